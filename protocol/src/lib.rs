@@ -1,0 +1,26 @@
+//! The fencing protocol as pure decisions. `docs/protocol.md` states the rules that the names
+//! N1 to N6 and O1 to O3 refer to.
+//!
+//! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
+//! [`node`] keeps that promise, and [`observer`] turns silence into a proof of death.
+//!
+//! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
+//! clock or do I/O by accident.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod device;
+pub mod driver;
+pub mod mail;
+pub mod node;
+pub mod observer;
+mod promise;
+pub mod record;
+mod terms;
+mod time;
+
+pub use promise::{BootId, DeviceId, LeasePromise, Promise, Seat, State};
+pub use terms::{Pace, Settings, Terms, Timeouts};
+pub use time::Time;

@@ -1,0 +1,261 @@
+//! The bytes on the SBD device: a superset of ClusterLabs sbd's format. `docs/formats.md` has the
+//! tables.
+//!
+//! Their tool reads the first 128 bytes of a sector and ignores the rest. Our records live in that
+//! tail, versioned and checksummed, and only the tail is ever trusted.
+
+use crate::mail::Mail;
+use crate::promise::{DeviceId, Promise, Seat, State};
+use crate::time::{Time, millis};
+use alloc::format;
+use alloc::string::String;
+use core::time::Duration;
+use crc::{CRC_32_ISCSI, CRC_64_XZ, Crc};
+use uuid::Uuid;
+use zerocopy::byteorder::big_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
+
+/// A record fills the start of its sector. The rest of a larger sector is zero.
+pub const RECORD_BYTES: usize = 512;
+pub type Record = [u8; RECORD_BYTES];
+
+/// How many slots a device is formatted with, and so the most nodes that a cluster can have.
+pub const SLOTS: u16 = 4096;
+
+const MAGIC: [u8; 4] = *b"SBDk";
+const VERSION: u8 = 1;
+const SBD_MAGIC: [u8; 8] = *b"SBD_SBD_";
+const SBD_RESET: u8 = 2;
+const SBD_NAME_BYTES: usize = 63;
+
+static CHECKSUM: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+static NAME_HASH: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
+
+/// Why a sector holds no record of the kind asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Error {
+    #[error("is blank")]
+    Blank,
+    #[error("belongs to ClusterLabs sbd")]
+    ClusterLabs,
+    #[error("holds other data")]
+    Foreign,
+    #[error("is damaged")]
+    Damaged,
+    #[error("has format version {0}, which needs a later release")]
+    Version(u8),
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Header = 1,
+    Promise = 2,
+    Mail = 3,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Frame {
+    head: [u8; 128],
+    magic: [u8; 4],
+    version: u8,
+    kind: u8,
+    device: [u8; 16],
+    body: [u8; 358],
+    checksum: U32,
+}
+
+impl Frame {
+    fn seal(head: &[u8], kind: Kind, device: DeviceId, body: &[u8]) -> Record {
+        let mut frame = Self {
+            head: padded(head),
+            magic: MAGIC,
+            version: VERSION,
+            kind: kind as u8,
+            device: device.into_bytes(),
+            body: padded(body),
+            checksum: U32::ZERO,
+        };
+        frame.checksum = frame.sum().into();
+        transmute!(frame)
+    }
+
+    fn sum(&self) -> u32 {
+        let mut digest = CHECKSUM.digest();
+        for part in [&self.magic[..], &[self.version, self.kind], &self.device, &self.body] {
+            digest.update(part);
+        }
+        digest.finalize()
+    }
+
+    fn check(sector: &[u8]) -> Result<Self, Error> {
+        let (frame, _) = Self::read_from_prefix(sector).map_err(|_| Error::Damaged)?;
+        if frame.magic != MAGIC {
+            Err(match sector {
+                _ if sector.iter().all(|&byte| byte == 0) => Error::Blank,
+                _ if sector.starts_with(&SBD_MAGIC) => Error::ClusterLabs,
+                _ => Error::Foreign,
+            })
+        } else if frame.checksum.get() != frame.sum() {
+            Err(Error::Damaged)
+        } else if frame.version != VERSION {
+            Err(Error::Version(frame.version))
+        } else {
+            Ok(frame)
+        }
+    }
+
+    fn open<Body: FromBytes>(sector: &[u8], kind: Kind) -> Result<(DeviceId, Body), Error> {
+        let frame = Self::check(sector)?;
+        match Body::read_from_prefix(&frame.body) {
+            Ok((body, _)) if frame.kind == kind as u8 => Ok((Uuid::from_bytes(frame.device), body)),
+            _ => Err(Error::Damaged),
+        }
+    }
+}
+
+fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let mut array = [0; N];
+    array.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    array
+}
+
+/// Sector 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub device: DeviceId,
+    pub sector_bytes: u16,
+    pub slots: u16,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct HeaderBody {
+    sector_bytes: U16,
+    slots: U16,
+}
+
+impl Header {
+    /// `timeout` only informs ClusterLabs' tool: every promise carries its own bound.
+    pub fn encode(&self, timeout: Duration) -> Record {
+        let timeout = u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX);
+        let numbers = [self.sector_bytes.into(), timeout, 2, 1, timeout.saturating_mul(2)].map(U32::new);
+        let slots = u8::try_from(self.slots).unwrap_or(u8::MAX);
+        let head =
+            [&SBD_MAGIC[..], &[2, slots, 0, 0], numbers.as_bytes(), &[1], self.device.as_bytes()].concat();
+        let body = HeaderBody { sector_bytes: self.sector_bytes.into(), slots: self.slots.into() };
+        Frame::seal(&head, Kind::Header, self.device, body.as_bytes())
+    }
+
+    pub fn decode(sector: &[u8]) -> Result<Self, Error> {
+        let (device, body) = Frame::open::<HeaderBody>(sector, Kind::Header)?;
+        let header = Self { device, sector_bytes: body.sector_bytes.get(), slots: body.slots.get() };
+        let sane = matches!(header.sector_bytes, 512 | 1024 | 2048 | 4096) && header.slots > 0;
+        sane.then_some(header).ok_or(Error::Damaged)
+    }
+
+    /// Where a slot's promise starts. Its mailbox is the next sector.
+    pub fn slot_offset(&self, slot: u16) -> usize {
+        (1 + 2 * usize::from(slot)) * usize::from(self.sector_bytes)
+    }
+
+    pub fn mailbox_offset(&self, slot: u16) -> usize {
+        self.slot_offset(slot) + usize::from(self.sector_bytes)
+    }
+
+    pub fn device_bytes(&self) -> usize {
+        self.slot_offset(self.slots)
+    }
+}
+
+/// Whether formatting as `device` would destroy nothing. Its own records may be there: running
+/// agents put them back into a file that was emptied.
+pub fn is_blank(bytes: &[u8], device: DeviceId) -> bool {
+    bytes.chunks(RECORD_BYTES).all(|sector| {
+        sector.iter().all(|&byte| byte == 0)
+            || Frame::check(sector).is_ok_and(|frame| frame.device == device.into_bytes())
+    })
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct PromiseBody {
+    slot: U16,
+    boot: [u8; 16],
+    stamp_ns: U64,
+    state: u8,
+    bound_ms: U32,
+    node: [u8; 253],
+}
+
+pub fn encode_promise(promise: &Promise) -> Record {
+    let body = PromiseBody {
+        slot: promise.seat.slot.into(),
+        boot: promise.boot.into_bytes(),
+        stamp_ns: promise.stamp.0.into(),
+        state: match promise.state {
+            State::Unarmed => 1,
+            State::Armed => 2,
+            State::Dying => 3,
+        },
+        bound_ms: millis::of(promise.bound).into(),
+        node: padded(promise.node.as_bytes()),
+    };
+    let head = [&[1], short_name(&promise.node).as_bytes()].concat();
+    Frame::seal(&head, Kind::Promise, promise.seat.device, body.as_bytes())
+}
+
+pub fn decode_promise(sector: &[u8]) -> Result<Promise, Error> {
+    let (device, body) = Frame::open::<PromiseBody>(sector, Kind::Promise)?;
+    let node = body.node.split(|&byte| byte == 0).next().unwrap_or_default();
+    Ok(Promise {
+        node: str::from_utf8(node).map_err(|_| Error::Damaged)?.into(),
+        boot: Uuid::from_bytes(body.boot),
+        seat: Seat { device, slot: body.slot.get() },
+        stamp: Time(body.stamp_ns.get()),
+        state: match body.state {
+            1 => State::Unarmed,
+            2 => State::Armed,
+            3 => State::Dying,
+            _ => return Err(Error::Damaged),
+        },
+        bound: Duration::from_millis(body.bound_ms.get().into()),
+    })
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct MailBody {
+    what: u8,
+    boot: [u8; 16],
+}
+
+/// `None` clears the mailbox.
+pub fn encode_mail(mail: Option<Mail>, device: DeviceId, sender: &str) -> Record {
+    let (command, what, boot) = match mail {
+        None => return Record::new_zeroed(),
+        Some(Mail::Greeting(boot)) => (0, 1, boot),
+        Some(Mail::Order(boot)) => (SBD_RESET, 2, boot),
+    };
+    let head = [&[command], short_name(sender).as_bytes()].concat();
+    Frame::seal(&head, Kind::Mail, device, MailBody { what, boot: boot.into_bytes() }.as_bytes())
+}
+
+/// A mailbox that cannot be read counts as empty: mail only ever speeds things up.
+pub fn decode_mail(sector: &[u8], device: DeviceId) -> Option<Mail> {
+    let (_, body) = Frame::open::<MailBody>(sector, Kind::Mail).ok().filter(|(id, _)| *id == device)?;
+    match body.what {
+        1 => Some(Mail::Greeting(Uuid::from_bytes(body.boot))),
+        2 => Some(Mail::Order(Uuid::from_bytes(body.boot))),
+        _ => None,
+    }
+}
+
+/// A name of at most 63 bytes that stays distinct for names that differ only at the end.
+pub fn short_name(name: &str) -> String {
+    if name.len() <= SBD_NAME_BYTES {
+        return name.into();
+    }
+    let start = name.get(..name.floor_char_boundary(SBD_NAME_BYTES - 17)).unwrap_or_default();
+    format!("{}-{:016x}", start.trim_end_matches(['.', '-']), NAME_HASH.checksum(name.as_bytes()))
+}

@@ -1,0 +1,151 @@
+//! Which watchdogs may be armed, and how their timeouts are found (part of N3).
+
+use crate::terms::Timeouts;
+use core::time::Duration;
+
+/// `WDIOF_SETTIMEOUT`
+const CAN_SET_TIMEOUT: u32 = 0x80;
+/// `WDIOF_MAGICCLOSE`
+const HAS_MAGIC_CLOSE: u32 = 0x100;
+
+/// The highest minimum timeout that is searched for.
+const MAX_SHORT_SECONDS: u16 = 60;
+
+/// What is known of a driver. Before it is opened, sysfs may tell only some of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Driver<'a> {
+    pub identity: &'a str,
+    pub options: Option<u32>,
+    pub nowayout: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    #[error("it could never be disarmed: load its driver with nowayout=0")]
+    NoWayOut,
+    #[error("it has no magic close, so it would stop if the agent were killed: use another watchdog")]
+    NoMagicClose,
+    #[error(
+        "it is softdog, which does not fire if the kernel hangs: use a hardware watchdog, or set allowSoftdog"
+    )]
+    Softdog,
+    #[error("its driver reports no usable timeout: use another watchdog")]
+    NoTimeout,
+}
+
+/// The calls that [`Driver::calibrate`] makes on an open watchdog. `None` is a failure.
+pub trait Dial {
+    /// Sets the timeout, and returns the one that the driver chose.
+    fn set(&mut self, seconds: u16) -> Option<u16>;
+    fn get(&mut self) -> Option<u16>;
+}
+
+impl Driver<'_> {
+    pub fn is_softdog(&self) -> bool {
+        self.identity == "Software Watchdog"
+    }
+
+    pub fn check(&self, allow_softdog: bool) -> Result<(), Unfit> {
+        if self.nowayout == Some(true) {
+            Err(Unfit::NoWayOut)
+        } else if self.options.is_some_and(|options| options & HAS_MAGIC_CLOSE == 0) {
+            Err(Unfit::NoMagicClose)
+        } else if self.is_softdog() && !allow_softdog {
+            Err(Unfit::Softdog)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The smallest timeout worth asking for, and how many real seconds one of the driver's lasts.
+    fn habits(&self) -> (u16, u8) {
+        match self.identity {
+            // Some chipsets reset only on the second expiry.
+            "iTCO_wdt" => (3, 2),
+            // Each ping is a round trip to the BMC.
+            "IPMI" => (5, 1),
+            _ => (1, 1),
+        }
+    }
+
+    /// Finds `short` and `long`, and leaves the watchdog set to `long`.
+    pub fn calibrate(&self, dial: &mut impl Dial, long: Duration) -> Result<Timeouts, Unfit> {
+        let (floor, factor) = self.habits();
+        let can_set = self.options.is_some_and(|options| options & CAN_SET_TIMEOUT != 0);
+        let short = (floor..=MAX_SHORT_SECONDS).filter(|_| can_set).find_map(|seconds| dial.set(seconds));
+        if let Some(short) = short {
+            let wanted = u16::try_from(long.as_secs() / u64::from(factor)).unwrap_or(u16::MAX);
+            // A timeout past the hardware's maximum fails, and leaves the last one in place.
+            core::iter::successors(Some(wanted), |seconds| Some(seconds / 2))
+                .take_while(|&seconds| seconds > short)
+                .find_map(|seconds| dial.set(seconds));
+        }
+        let long_seconds = dial.get().ok_or(Unfit::NoTimeout)?;
+        let short_seconds = short.unwrap_or(long_seconds);
+        if short_seconds == 0 || long_seconds < short_seconds {
+            return Err(Unfit::NoTimeout);
+        }
+        Ok(Timeouts { short_seconds, long_seconds, factor })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use core::ops::RangeInclusive;
+
+    struct Hardware {
+        range: RangeInclusive<u16>,
+        step: u16,
+        timeout: u16,
+    }
+
+    impl Dial for Hardware {
+        fn set(&mut self, seconds: u16) -> Option<u16> {
+            self.range.contains(&seconds).then(|| {
+                self.timeout = seconds.next_multiple_of(self.step);
+                self.timeout
+            })
+        }
+
+        fn get(&mut self) -> Option<u16> {
+            Some(self.timeout)
+        }
+    }
+
+    fn real_times(
+        identity: &str,
+        options: u32,
+        range: RangeInclusive<u16>,
+        step: u16,
+        long: u64,
+    ) -> (u64, u64) {
+        let mut hardware = Hardware { range, step, timeout: 30 };
+        let driver = Driver { identity, options: Some(options), nowayout: None };
+        let timeouts = driver.calibrate(&mut hardware, Duration::from_secs(long)).unwrap();
+        assert_eq!(hardware.timeout, timeouts.long_seconds);
+        (timeouts.short().as_secs(), timeouts.long().as_secs())
+    }
+
+    #[test]
+    fn timeouts_are_the_real_ones_whatever_the_driver_does_to_them() {
+        assert_eq!(real_times("i6300ESB timer", 0x180, 1..=2046, 1, 7), (1, 7));
+        assert_eq!(real_times("rounds to minutes", 0x180, 1..=600, 60, 7), (60, 60));
+        assert_eq!(real_times("has a minimum", 0x180, 10..=600, 1, 7), (10, 10));
+        assert_eq!(real_times("has a maximum", 0x180, 1..=16, 1, 100), (1, 12));
+        assert_eq!(real_times("cannot be set", 0x100, 1..=600, 1, 7), (30, 30));
+        assert_eq!(real_times("iTCO_wdt", 0x180, 3..=600, 1, 15), (6, 14));
+        assert_eq!(real_times("IPMI", 0x180, 1..=600, 1, 7), (5, 7));
+    }
+
+    #[test]
+    fn a_watchdog_that_cannot_keep_the_promise_is_unfit() {
+        let good = Driver { identity: "x", options: Some(0x180), nowayout: Some(false) };
+        assert_eq!(good.check(false), Ok(()));
+        assert_eq!(Driver::default().check(false), Ok(()));
+        assert_eq!(Driver { nowayout: Some(true), ..good }.check(true), Err(Unfit::NoWayOut));
+        assert_eq!(Driver { options: Some(0x80), ..good }.check(true), Err(Unfit::NoMagicClose));
+        let softdog = Driver { identity: "Software Watchdog", ..good };
+        assert_eq!((softdog.check(false), softdog.check(true)), (Err(Unfit::Softdog), Ok(())));
+    }
+}

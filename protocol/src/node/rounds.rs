@@ -1,0 +1,193 @@
+//! When a node goes to each witness, and what its rounds have shown (N1).
+
+use crate::promise::{Seat, State};
+use crate::terms::Pace;
+use crate::time::Time;
+use core::time::Duration;
+
+/// Between Lease rounds while the device is on time.
+pub const LEASE_INTERVAL: Duration = Duration::from_secs(20);
+
+/// The most that a Lease round may take.
+pub const LEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// How long after a failed Lease round began the next one does. News is held back as long.
+const LEASE_RETRY: Duration = Duration::from_secs(1);
+
+/// A write that failed lands within this long of a later one, or never.
+pub const LATE_WRITE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Witness {
+    Device,
+    Lease,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Round {
+    pub stamp: Time,
+    pub state: State,
+    pub seat: Seat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Track {
+    /// The last round begun.
+    pub last: Option<Round>,
+    pub in_flight: bool,
+    pub failed: bool,
+    /// The last clean round on the current seat.
+    pub clean: Option<Round>,
+}
+
+impl Track {
+    fn clean_stamp(&self) -> Option<Time> {
+        self.clean.map(|round| round.stamp)
+    }
+
+    /// Whether a round that promised `state` is over, however it went.
+    pub fn has_tried(&self, state: State) -> bool {
+        !self.in_flight && self.last.is_some_and(|round| round.state == state)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Rounds {
+    pub seat: Seat,
+    pub pace: Pace,
+    pub device: Track,
+    pub lease: Track,
+    /// The Lease has named this seat, so observers know where to look.
+    pub seat_is_named: bool,
+    /// The agent has something to report on its Lease.
+    pub has_news: bool,
+    last_stamp: Time,
+    /// The last stamp that promised anything.
+    last_binding: Option<Time>,
+    /// When the first device write since the last failure finished.
+    steady_since: Option<Time>,
+}
+
+impl Rounds {
+    pub fn new(seat: Seat, pace: Pace) -> Self {
+        Self {
+            seat,
+            pace,
+            device: Track::default(),
+            lease: Track::default(),
+            seat_is_named: false,
+            has_news: false,
+            last_stamp: Time::default(),
+            last_binding: None,
+            steady_since: None,
+        }
+    }
+
+    /// Rounds on another seat show nothing about this one. One in flight still has to end.
+    pub fn move_to(&mut self, seat: Seat, pace: Pace) {
+        self.pace = pace;
+        if self.seat != seat {
+            self.seat = seat;
+            self.seat_is_named = false;
+            self.steady_since = None;
+            self.device.clean = None;
+            self.lease.clean = None;
+        }
+    }
+
+    fn track(&mut self, witness: Witness) -> &mut Track {
+        match witness {
+            Witness::Device => &mut self.device,
+            Witness::Lease => &mut self.lease,
+        }
+    }
+
+    /// When the next round on `witness` should begin, for a node whose state is `state`.
+    pub fn due(&self, witness: Witness, state: State) -> Time {
+        let (track, is_allowed) = match witness {
+            Witness::Device => (&self.device, self.seat_is_named),
+            Witness::Lease => (&self.lease, true),
+        };
+        if track.in_flight || !is_allowed {
+            return Time::NEVER;
+        }
+        let Some(last) = track.last.filter(|last| (last.state, last.seat) == (state, self.seat)) else {
+            return Time::default();
+        };
+        match witness {
+            // Repeating `Dying` would restart the observers' timers.
+            _ if state == State::Dying && !track.failed => Time::NEVER,
+            _ if state == State::Dying => last.stamp + super::feed::RETRY,
+            Witness::Device => last.stamp + self.pace.device,
+            Witness::Lease if track.failed || self.has_news => {
+                last.stamp + LEASE_RETRY.min(self.pace.lease_alone)
+            }
+            Witness::Lease => {
+                let late_at = self.device_late_at();
+                let alone = if last.stamp < late_at { late_at } else { last.stamp + self.pace.lease_alone };
+                alone.min(last.stamp + LEASE_INTERVAL)
+            }
+        }
+    }
+
+    pub fn device_late_at(&self) -> Time {
+        self.device_stamp().map_or(Time::default(), |stamp| stamp + self.pace.device + self.pace.late)
+    }
+
+    pub fn device_stamp(&self) -> Option<Time> {
+        self.device.clean_stamp()
+    }
+
+    pub fn begin(&mut self, witness: Witness, state: State, now: Time) -> Round {
+        self.last_stamp = now.max(self.last_stamp + Duration::from_nanos(1));
+        let round = Round { stamp: self.last_stamp, state, seat: self.seat };
+        if state != State::Unarmed {
+            self.last_binding = Some(round.stamp);
+        }
+        self.has_news &= witness != Witness::Lease;
+        let track = self.track(witness);
+        track.last = Some(round);
+        track.in_flight = true;
+        round
+    }
+
+    /// Ends the round in flight. Returns it if it reached the current seat's witness.
+    pub fn end(&mut self, witness: Witness, succeeded: bool, now: Time) -> Option<Round> {
+        let seat = self.seat;
+        let track = self.track(witness);
+        let round = track.last.filter(|_| track.in_flight)?;
+        track.in_flight = false;
+        track.failed = !succeeded;
+        let counts = succeeded && round.seat == seat;
+        if witness == Witness::Device {
+            self.steady_since = counts.then(|| self.steady_since.unwrap_or(now));
+        }
+        counts.then_some(round)
+    }
+
+    pub fn record_clean(&mut self, witness: Witness, round: Round) {
+        self.seat_is_named |= witness == Witness::Lease;
+        self.track(witness).clean = Some(round);
+    }
+
+    /// The stamp that the deadline counts from.
+    pub fn newest_clean(&self) -> Option<Time> {
+        self.device.clean_stamp().max(self.lease.clean_stamp())
+    }
+
+    fn retraction(&self, track: &Track) -> Option<Time> {
+        let round = track.clean?;
+        (round.state == State::Unarmed && Some(round.stamp) > self.last_binding).then_some(round.stamp)
+    }
+
+    /// N3: the Lease says `Unarmed`, and no promise of this boot is newer.
+    pub fn lease_says_unarmed(&self) -> bool {
+        self.retraction(&self.lease).is_some()
+    }
+
+    /// N5: a witness says `Unarmed`, and no earlier write can still land over that.
+    pub fn is_safely_unarmed(&self) -> bool {
+        let on_device = self.retraction(&self.device).zip(self.steady_since);
+        self.lease_says_unarmed() || on_device.is_some_and(|(stamp, steady)| stamp > steady + LATE_WRITE)
+    }
+}

@@ -1,0 +1,176 @@
+//! When we may say that a boot has ended (O1 to O3).
+
+use crate::device;
+use crate::promise::{BootId, LeasePromise, Promise, State};
+use crate::time::Time;
+use core::time::Duration;
+use serde::{Deserialize, Serialize};
+
+/// What a Lease holds. `None` if it is missing, or holds no promise that can be read.
+pub type LeaseReading = Option<LeasePromise>;
+
+/// What a slot holds.
+pub type SlotReading = Result<Promise, device::Error>;
+
+/// How long a promise must stand unchanged. The margin covers clock rates that differ by 1%.
+pub fn patience(bound: Duration) -> Duration {
+    bound + bound / 100 + Duration::from_millis(250)
+}
+
+/// O3: why there is no proof.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+pub enum Missing {
+    #[error("its Lease holds no promise")]
+    NoPromise,
+    #[error("its last promise was made unarmed")]
+    Unarmed,
+    #[error("its slot has not been read")]
+    SlotUnread,
+    #[error("its slot is blank or damaged")]
+    SlotUnreadable,
+    #[error("its slot holds a promise of another node, boot or device")]
+    SlotForeign,
+    #[error("its slot is older than its Lease says, so the storage is stale or not shared")]
+    SlotStale,
+    #[error("it has not been silent for its bound")]
+    Silence,
+}
+
+/// A read that went to the witness itself: a quorum GET, or direct I/O.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fresh<T> {
+    pub begun: Time,
+    pub ended: Time,
+    pub value: T,
+}
+
+/// The proof that will hold if neither witness changes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Prospect {
+    /// The newest promise.
+    pub promise: Promise,
+    pub silent_since: Time,
+    /// Reads begun after this can prove the boot dead.
+    pub due: Time,
+    pub needs_slot: bool,
+}
+
+/// The boot has ended. Only [`Vigil::prove`] makes one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Proof {
+    pub promise: Promise,
+    pub silence: Duration,
+}
+
+impl Proof {
+    pub fn boot(&self) -> BootId {
+        self.promise.boot
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Seen<T> {
+    value: T,
+    since: Time,
+}
+
+/// O1: a witness's timer restarts when it changes in any way.
+fn see<T: PartialEq>(seen: &mut Option<Seen<T>>, value: T, now: Time) {
+    if seen.as_ref().is_none_or(|seen| seen.value != value) {
+        *seen = Some(Seen { value, since: now });
+    }
+}
+
+/// One observer's watch over one node.
+///
+/// Every `now` must be read after the value arrived. Values may be stale or out of order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Vigil {
+    lease: Option<Seen<LeaseReading>>,
+    slot: Option<Seen<SlotReading>>,
+}
+
+impl Vigil {
+    pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
+        see(&mut self.lease, value, now);
+    }
+
+    pub fn saw_slot(&mut self, value: SlotReading, now: Time) {
+        see(&mut self.slot, value, now);
+    }
+
+    /// The device is no longer the one that was read before.
+    pub fn forget_slot(&mut self) {
+        self.slot = None;
+    }
+
+    pub fn lease(&self) -> Option<&LeasePromise> {
+        self.lease.as_ref()?.value.as_ref()
+    }
+
+    /// When the Lease was first seen as it is now.
+    pub fn lease_since(&self) -> Option<Time> {
+        self.lease.as_ref().map(|seen| seen.since)
+    }
+
+    pub fn slot(&self) -> Option<&Promise> {
+        self.slot.as_ref()?.value.as_ref().ok()
+    }
+
+    /// The slot's promise, if it is the one that the Lease vouches for.
+    pub fn matching_slot(&self) -> Result<(&Promise, Time), Missing> {
+        let LeasePromise { promise: lease, device_stamp } = self.lease().ok_or(Missing::NoPromise)?;
+        let seen = self.slot.as_ref().ok_or(Missing::SlotUnread)?;
+        let slot = seen.value.as_ref().map_err(|_| Missing::SlotUnreadable)?;
+        if (&slot.node, slot.boot, slot.seat) != (&lease.node, lease.boot, lease.seat) {
+            Err(Missing::SlotForeign)
+        } else if Some(slot.stamp) < *device_stamp {
+            Err(Missing::SlotStale)
+        } else {
+            Ok((slot, seen.since))
+        }
+    }
+
+    pub fn prospect(&self) -> Result<Prospect, Missing> {
+        let (lease, lease_since) = self.lease().zip(self.lease_since()).ok_or(Missing::NoPromise)?;
+        let lease = &lease.promise;
+        // After `Dying` the terms are gone, so the boot cannot touch its watchdog again without
+        // first changing its Lease (N3).
+        let needs_slot = lease.state != State::Dying;
+        let (newest, silent_since) = if needs_slot {
+            let (slot, slot_since) = self.matching_slot()?;
+            (if slot.stamp > lease.stamp { slot } else { lease }, slot_since.max(lease_since))
+        } else {
+            (lease, lease_since)
+        };
+        if newest.state == State::Unarmed {
+            return Err(Missing::Unarmed);
+        }
+        let due = silent_since + patience(newest.bound);
+        Ok(Prospect { promise: newest.clone(), silent_since, due, needs_slot })
+    }
+
+    /// O2: the boot is dead if reads of both witnesses, the Lease first, begun after its bound ran
+    /// out, show no change.
+    pub fn prove(
+        &mut self,
+        lease: Fresh<LeaseReading>,
+        slot: Option<Fresh<SlotReading>>,
+    ) -> Result<Proof, Missing> {
+        let slot_is_fresh = slot.as_ref().is_some_and(|slot| slot.begun >= lease.ended);
+        // A change restarts the timer, and so moves `due` past these reads.
+        self.saw_lease(lease.value, lease.ended);
+        if let Some(slot) = slot {
+            self.saw_slot(slot.value, slot.ended);
+        }
+        let prospect = self.prospect()?;
+        if lease.begun <= prospect.due {
+            Err(Missing::Silence)
+        } else if prospect.needs_slot && !slot_is_fresh {
+            Err(Missing::SlotUnread)
+        } else {
+            Ok(Proof { promise: prospect.promise, silence: lease.begun.since(prospect.silent_since) })
+        }
+    }
+}

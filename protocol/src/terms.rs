@@ -1,0 +1,96 @@
+//! The times that a node lives by.
+
+use crate::promise::{BootId, Seat};
+use crate::time::millis;
+use alloc::string::String;
+use core::time::Duration;
+use serde::{Deserialize, Serialize};
+
+/// How often a node goes to its witnesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Pace {
+    /// Between device rounds.
+    #[serde(rename = "deviceMs", with = "millis")]
+    pub device: Duration,
+    /// How long a device round may take before it counts as late.
+    #[serde(rename = "lateMs", with = "millis")]
+    pub late: Duration,
+    /// Between Lease rounds while the device is late.
+    #[serde(rename = "leaseAloneMs", with = "millis")]
+    pub lease_alone: Duration,
+}
+
+/// What the administrator asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// `T`: how long a node lives without any witness.
+    #[serde(rename = "timeoutMs", with = "millis")]
+    pub timeout: Duration,
+    /// The most that the everyday watchdog timeout should be.
+    #[serde(rename = "longMs", with = "millis")]
+    pub long: Duration,
+    pub pings_per_timeout: u8,
+    pub pace: Pace,
+    pub watchdog_path: String,
+    pub allow_softdog: bool,
+    /// Whether to reset through sysrq, rather than wait for the watchdog.
+    pub reset_at_once: bool,
+}
+
+/// What the watchdog's driver granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Timeouts {
+    /// The smallest timeout, as the driver reports it.
+    pub short_seconds: u16,
+    /// The everyday timeout, as the driver reports it.
+    pub long_seconds: u16,
+    /// Real seconds in one of the driver's.
+    pub factor: u8,
+}
+
+impl Timeouts {
+    /// What a driver with one-second steps grants.
+    pub fn ideal(settings: &Settings) -> Self {
+        let long_seconds = u16::try_from(settings.long.as_secs()).unwrap_or(u16::MAX).max(1);
+        Self { short_seconds: 1, long_seconds, factor: 1 }
+    }
+
+    /// The longest that the timer can run when the driver reports `seconds`.
+    pub fn real(self, seconds: u16) -> Duration {
+        Duration::from_secs(u64::from(seconds) * u64::from(self.factor))
+    }
+
+    pub fn short(self) -> Duration {
+        self.real(self.short_seconds)
+    }
+
+    pub fn long(self) -> Duration {
+        self.real(self.long_seconds)
+    }
+
+    /// The bound that a node with this watchdog promises for `timeout`.
+    ///
+    /// It is at least `3·long` and some slack, or the feed rule would refuse `long` even right
+    /// after a clean round.
+    pub fn bound(self, timeout: Duration) -> Duration {
+        (timeout + 2 * self.short()).max(3 * self.long() + Duration::from_secs(3))
+    }
+}
+
+/// What a boot armed under. They are kept in the node's lock file, and bind every later agent of
+/// that boot until it disarms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Terms {
+    pub boot: BootId,
+    pub seat: Seat,
+    pub settings: Settings,
+    pub timeouts: Timeouts,
+}
+
+impl Terms {
+    pub fn bound(&self) -> Duration {
+        self.timeouts.bound(self.settings.timeout)
+    }
+}
