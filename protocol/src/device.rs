@@ -25,7 +25,10 @@ pub const SLOTS: u16 = 4096;
 const MAGIC: [u8; 4] = *b"SBDk";
 const VERSION: u8 = 1;
 const SBD_MAGIC: [u8; 8] = *b"SBD_SBD_";
+const SBD_TEST: u8 = 1;
 const SBD_RESET: u8 = 2;
+const SBD_OFF: u8 = 3;
+const SBD_CRASHDUMP: u8 = 5;
 const SBD_NAME_BYTES: usize = 63;
 
 static CHECKSUM: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
@@ -247,6 +250,32 @@ pub fn decode_mail(sector: &[u8], device: DeviceId) -> Option<Mail> {
     match body.what {
         1 => Some(Mail::Greeting(Uuid::from_bytes(body.boot))),
         2 => Some(Mail::Order(Uuid::from_bytes(body.boot))),
+        _ => None,
+    }
+}
+
+/// A message in ClusterLabs' own form, which names no boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Command {
+    /// The node answers by clearing its mailbox.
+    Test,
+    /// Their `reset`, `off` and `crashdump`. It is for the boot that was running when it appeared.
+    Reset,
+}
+
+pub fn encode_test(sender: &str) -> Record {
+    padded(&[&[SBD_TEST], short_name(sender).as_bytes()].concat())
+}
+
+/// There is no checksum, so only a mailbox exactly as their tool writes it counts: a command, a
+/// sender's name, and nothing else.
+pub fn decode_command(sector: &[u8]) -> Option<Command> {
+    let (&command, rest) = sector.get(..RECORD_BYTES)?.split_first()?;
+    let (sender, tail) = rest.split_at_checked(rest.iter().position(|byte| !byte.is_ascii_graphic())?)?;
+    let is_theirs = (1..=64).contains(&sender.len()) && tail.iter().all(|&byte| byte == 0);
+    match command {
+        SBD_TEST if is_theirs => Some(Command::Test),
+        SBD_RESET | SBD_OFF | SBD_CRASHDUMP if is_theirs => Some(Command::Reset),
         _ => None,
     }
 }

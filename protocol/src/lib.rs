@@ -1,8 +1,9 @@
 //! The fencing protocol as pure decisions. `docs/protocol.md` states the rules that the names
-//! N1 to N6 and O1 to O3 refer to.
+//! N1 to N6, O1 to O3 and R1 to R4 refer to.
 //!
 //! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
-//! [`node`] keeps that promise, and [`observer`] turns silence into a proof of death.
+//! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remedy`]
+//! turns a proof into a release.
 //!
 //! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
 //! clock or do I/O by accident.
@@ -18,9 +19,10 @@ pub mod node;
 pub mod observer;
 mod promise;
 pub mod record;
+pub mod remedy;
 mod terms;
 mod time;
 
 pub use promise::{BootId, DeviceId, LeasePromise, Promise, Seat, State};
 pub use terms::{Pace, Settings, Terms, Timeouts};
-pub use time::Time;
+pub use time::{Seen, Time};

@@ -2,7 +2,7 @@
 
 use crate::device;
 use crate::promise::{BootId, LeasePromise, Promise, State};
-use crate::time::Time;
+use crate::time::{Seen, Time};
 use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ pub enum Missing {
     SlotUnreadable,
     #[error("its slot holds a promise of another node, boot or device")]
     SlotForeign,
-    #[error("its slot is older than its Lease says, so the storage is stale or not shared")]
+    #[error("its slot is older than it should be, so the storage is stale, restored or not shared")]
     SlotStale,
     #[error("it has not been silent for its bound")]
     Silence,
@@ -69,72 +69,70 @@ impl Proof {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Seen<T> {
-    value: T,
-    since: Time,
-}
-
-/// O1: a witness's timer restarts when it changes in any way.
-fn see<T: PartialEq>(seen: &mut Option<Seen<T>>, value: T, now: Time) {
-    if seen.as_ref().is_none_or(|seen| seen.value != value) {
-        *seen = Some(Seen { value, since: now });
-    }
-}
-
-/// One observer's watch over one node.
+/// One observer's watch over one node. O1: a witness's timer restarts when it changes in any way.
 ///
-/// Every `now` must be read after the value arrived. Values may be stale or out of order.
+/// Every `now` must be read after the value arrived. Leases may be stale or out of order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Vigil {
-    lease: Option<Seen<LeaseReading>>,
-    slot: Option<Seen<SlotReading>>,
+    lease: Seen<LeaseReading>,
+    slot: Seen<SlotReading>,
+    /// The newest stamp seen in the slot. An older one shows that the device was rolled back.
+    high_water: Option<(BootId, Time)>,
 }
 
 impl Vigil {
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
-        see(&mut self.lease, value, now);
+        self.lease.see(value, now);
     }
 
     pub fn saw_slot(&mut self, value: SlotReading, now: Time) {
-        see(&mut self.slot, value, now);
+        if let Ok(promise) = &value
+            && self.lease().is_some_and(|lease| lease.promise.boot == promise.boot)
+            && self.high_water(promise.boot) < Some(promise.stamp)
+        {
+            self.high_water = Some((promise.boot, promise.stamp));
+        }
+        self.slot.see(value, now);
+    }
+
+    fn high_water(&self, boot: BootId) -> Option<Time> {
+        self.high_water.filter(|(of, _)| *of == boot).map(|(_, stamp)| stamp)
     }
 
     /// The device is no longer the one that was read before.
     pub fn forget_slot(&mut self) {
-        self.slot = None;
+        self.slot = Seen::default();
     }
 
     pub fn lease(&self) -> Option<&LeasePromise> {
-        self.lease.as_ref()?.value.as_ref()
+        self.lease.value()?.as_ref()
     }
 
     /// When the Lease was first seen as it is now.
-    pub fn lease_since(&self) -> Option<Time> {
-        self.lease.as_ref().map(|seen| seen.since)
+    pub fn lease_since(&self) -> Time {
+        self.lease.since()
     }
 
     pub fn slot(&self) -> Option<&Promise> {
-        self.slot.as_ref()?.value.as_ref().ok()
+        self.slot.value()?.as_ref().ok()
     }
 
-    /// The slot's promise, if it is the one that the Lease vouches for.
+    /// The slot's promise and when it was first seen, if it is the one that the Lease vouches for.
     pub fn matching_slot(&self) -> Result<(&Promise, Time), Missing> {
         let LeasePromise { promise: lease, device_stamp } = self.lease().ok_or(Missing::NoPromise)?;
-        let seen = self.slot.as_ref().ok_or(Missing::SlotUnread)?;
-        let slot = seen.value.as_ref().map_err(|_| Missing::SlotUnreadable)?;
+        let slot =
+            self.slot.value().ok_or(Missing::SlotUnread)?.as_ref().map_err(|_| Missing::SlotUnreadable)?;
         if (&slot.node, slot.boot, slot.seat) != (&lease.node, lease.boot, lease.seat) {
             Err(Missing::SlotForeign)
-        } else if Some(slot.stamp) < *device_stamp {
+        } else if Some(slot.stamp) < self.high_water(slot.boot).max(*device_stamp) {
             Err(Missing::SlotStale)
         } else {
-            Ok((slot, seen.since))
+            Ok((slot, self.slot.since()))
         }
     }
 
     pub fn prospect(&self) -> Result<Prospect, Missing> {
-        let (lease, lease_since) = self.lease().zip(self.lease_since()).ok_or(Missing::NoPromise)?;
-        let lease = &lease.promise;
+        let (lease, lease_since) = (&self.lease().ok_or(Missing::NoPromise)?.promise, self.lease_since());
         // After `Dying` the terms are gone, so the boot cannot touch its watchdog again without
         // first changing its Lease (N3).
         let needs_slot = lease.state != State::Dying;

@@ -28,6 +28,34 @@ impl Add<Duration> for Time {
     }
 }
 
+/// A value, and since when it has been seen without a change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Seen<T>(Option<(T, Time)>);
+
+impl<T> Default for Seen<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: PartialEq> Seen<T> {
+    /// `now` must be read after the value arrived.
+    pub fn see(&mut self, value: T, now: Time) {
+        if self.value() != Some(&value) {
+            self.0 = Some((value, now));
+        }
+    }
+
+    pub fn value(&self) -> Option<&T> {
+        self.0.as_ref().map(|(value, _)| value)
+    }
+
+    /// [`Time::NEVER`] if nothing has been seen.
+    pub fn since(&self) -> Time {
+        self.0.as_ref().map_or(Time::NEVER, |(_, since)| *since)
+    }
+}
+
 /// Durations are stored as whole milliseconds, rounded up so that a bound never shrinks.
 pub(crate) mod millis {
     use core::time::Duration;

@@ -1,0 +1,230 @@
+//! Where one remediation stands.
+
+use super::{Brake, Facts, NodeFacts, View};
+use crate::observer::patience;
+use crate::promise::{BootId, State};
+use core::time::Duration;
+use uuid::Uuid;
+
+/// The remediation's UID.
+pub type CaseId = Uuid;
+
+/// A new boot may renew its kubelet's Lease once before it posts its boot id.
+const RENEWALS_THAT_OUTLIVE: u8 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Case {
+    pub id: CaseId,
+    pub origin: Origin,
+    /// The boot that the request names.
+    pub asked: Option<BootId>,
+    pub timeout: Duration,
+    /// Whoever asked wants nothing further started.
+    pub is_called_off: bool,
+    /// The boot that an observer has proven dead.
+    pub proof: Option<BootId>,
+    /// The boot of which a person says that its machine is off.
+    pub confirmation: Option<BootId>,
+    pub record: Record,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// A person, or another operator.
+    #[default]
+    Request,
+    /// Our own trigger for unhealthy nodes.
+    Unhealthy,
+    /// It waits for a proof, and never kills.
+    Passive,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The Node's UID.
+    pub node: Uuid,
+    pub boot: BootId,
+}
+
+/// What the operator keeps in a remediation's status. Only `stage` and `is_vetoed` ever go back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Record {
+    pub target: Option<Target>,
+    pub stage: Stage,
+    /// It has passed the brakes.
+    pub is_admitted: bool,
+    /// It has reported failure. It takes a late proof, but starts no order.
+    pub is_overdue: bool,
+    /// The kubelet ran on after the proof, so no proof of this boot can be believed.
+    pub is_outlived: bool,
+    /// The kubelet ran on after the confirmation, which is void until it is taken back.
+    pub is_vetoed: bool,
+    pub is_released: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Stage {
+    #[default]
+    New,
+    UnknownNode,
+    NoBootId,
+    /// The request names a boot that is not the Node's.
+    WrongBoot,
+    /// The Node was deleted, or made again.
+    NodeGone,
+    NotArmed,
+    CalledOff,
+    Held(Brake),
+    /// Passive, and without a proof.
+    Watching,
+    /// Ordered, and without a proof.
+    Fencing,
+    AwaitingKubelet,
+    Outlived,
+    Releasing,
+    Released,
+    /// The Node reports a new boot.
+    Rebooted,
+    /// The Node bears none of our marks.
+    Recovered,
+}
+
+impl Stage {
+    pub fn is_final(self) -> bool {
+        matches!(
+            self,
+            Self::UnknownNode | Self::NoBootId | Self::WrongBoot | Self::NodeGone | Self::Recovered
+        )
+    }
+}
+
+impl Record {
+    pub fn has_succeeded(&self) -> bool {
+        matches!(self.stage, Stage::Released | Stage::Rebooted | Stage::Recovered)
+    }
+}
+
+impl Case {
+    pub fn is_proven(&self) -> bool {
+        self.record.target.is_some_and(|target| self.proof == Some(target.boot))
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.record.target.is_some_and(|target| self.confirmation == Some(target.boot))
+            && !self.record.is_vetoed
+    }
+
+    /// Whether it is about the Node's current boot.
+    pub(super) fn is_for(&self, facts: &Facts) -> bool {
+        !self.record.stage.is_final() && self.record.target.is_some() && self.record.target == facts.target()
+    }
+
+    pub(super) fn is_admitted_for(&self, facts: &Facts) -> bool {
+        self.is_for(facts) && self.record.is_admitted
+    }
+
+    /// Whether someone says that the current boot has ended.
+    pub(super) fn is_claimed_for(&self, facts: &Facts) -> bool {
+        self.is_for(facts) && (self.is_proven() || self.is_confirmed())
+    }
+
+    /// Whether a remediation from our trigger would add nothing to this one.
+    pub(super) fn stands_for(&self, facts: &Facts) -> bool {
+        let is_waiting = matches!(self.record.stage, Stage::Held(_));
+        self.is_for(facts) && (self.origin == Origin::Unhealthy || is_waiting || self.is_proven())
+    }
+
+    /// Our trigger opened it, and its cause has passed before anything was done.
+    pub(super) fn is_needless(&self, facts: &Facts) -> bool {
+        self.origin == Origin::Unhealthy
+            && self.is_for(facts)
+            && !(self.record.is_admitted || self.record.is_released || self.is_claimed_for(facts))
+            && facts.node.as_ref().is_some_and(|node| node.symptoms.is_empty())
+    }
+}
+
+impl View<'_> {
+    pub(super) fn judge(&mut self, case: &Case) -> Record {
+        let record = case.record;
+        let at = |stage| Record { stage, ..record };
+        if record.stage.is_final() {
+            return record;
+        }
+        let Some(target) = record.target else { return self.accept(case) };
+        match self.facts.node.as_ref().filter(|node| node.uid == target.node) {
+            None if record.has_succeeded() => record,
+            None => at(Stage::NodeGone),
+            Some(node) => match node.boot {
+                None => record,
+                Some(boot) if boot == target.boot => self.pursue(case, node),
+                Some(_) if node.is_our_cordon || node.fenced.is_some() || !node.is_ready => {
+                    at(Stage::Rebooted)
+                }
+                Some(_) => at(Stage::Recovered),
+            },
+        }
+    }
+
+    /// R1: the target is recorded before anything else, so that a later boot is never taken for it.
+    fn accept(&self, case: &Case) -> Record {
+        let refusal = match self.facts.target() {
+            None if self.facts.node.is_none() => Stage::UnknownNode,
+            None => Stage::NoBootId,
+            Some(target) if case.asked.is_some_and(|asked| asked != target.boot) => Stage::WrongBoot,
+            target => return Record { target, ..case.record },
+        };
+        Record { stage: refusal, ..case.record }
+    }
+
+    /// The Node still shows the target boot.
+    fn pursue(&mut self, case: &Case, node: &NodeFacts) -> Record {
+        let facts = self.facts;
+        let mut record = case.record;
+        let (since_proof, since_confirmation) = self.timers.renewals(case.id);
+        record.is_outlived |= since_proof >= RENEWALS_THAT_OUTLIVE
+            || facts.cases.iter().any(|other| other.is_for(facts) && other.record.is_outlived);
+        record.is_vetoed = case.confirmation.is_some() && (record.is_vetoed || since_confirmation > 0);
+        record.is_released |= facts.is_fenced() && node.is_tainted;
+        let is_confirmed = case.is_confirmed() && !record.is_vetoed;
+        record.stage = match () {
+            () if record.is_outlived && !is_confirmed => Stage::Outlived,
+            () if record.is_released => Stage::Released,
+            () if case.is_proven() || is_confirmed || facts.is_fenced() => match self.kubelet_is_still() {
+                true => Stage::Releasing,
+                false => Stage::AwaitingKubelet,
+            },
+            () if record.is_admitted => Stage::Fencing,
+            () => self.admit(case, node),
+        };
+        record.is_admitted |= record.stage == Stage::Fencing;
+        record.is_overdue |= record.stage == case.record.stage && self.is_overdue(case);
+        record
+    }
+
+    /// R1: whether a live node may be ordered to end.
+    fn admit(&mut self, case: &Case, node: &NodeFacts) -> Stage {
+        let is_armed = matches!(self.facts.state(), Some(State::Armed | State::Dying)) && !node.is_resting;
+        if case.origin == Origin::Passive {
+            Stage::Watching
+        } else if case.is_called_off {
+            Stage::CalledOff
+        } else if !is_armed || case.record.is_overdue {
+            Stage::NotArmed
+        } else if self.facts.cases.iter().any(|other| other.is_admitted_for(self.facts)) {
+            Stage::Fencing
+        } else {
+            self.brake(case, node).map_or(Stage::Fencing, Stage::Held)
+        }
+    }
+
+    fn is_overdue(&mut self, case: &Case) -> bool {
+        let proof_takes = match case.record.stage {
+            Stage::Fencing | Stage::Watching => {
+                patience(self.facts.promise().map_or(Duration::ZERO, |it| it.bound))
+            }
+            Stage::NotArmed => Duration::ZERO,
+            _ => return false,
+        };
+        self.has_come(self.timers.stage_since(case.id) + proof_takes + case.timeout)
+    }
+}

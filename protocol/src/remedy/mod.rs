@@ -1,0 +1,175 @@
+//! What the operator does about one node (R1, R3, R4, and the trigger that kills).
+//!
+//! The operator gathers [`Facts`], shows them to the node's [`Timers`], and asks [`plan`] for one
+//! [`Step`]. Each step is one write, and all progress is in the facts, so any replica can carry on
+//! after any step. A replica that knows less only waits longer.
+
+mod brakes;
+mod case;
+mod facts;
+mod timers;
+
+pub use brakes::{Brake, Brakes, Budget, ControlPlane, Fleet, STRIKE_MEMORY, Storm, Strikes};
+pub use case::{Case, CaseId, Origin, Record, Stage, Target};
+pub use facts::{Facts, LeaseFacts, NodeFacts, Pods, Policy};
+pub use timers::Timers;
+
+use crate::promise::{BootId, State};
+use crate::time::Time;
+use core::time::Duration;
+
+/// Longer than a kubelet leaves between two renewals of its Lease.
+pub const KUBELET_STILL: Duration = Duration::from_secs(12);
+
+/// Between the last pod's deletion and the taint. Taint eviction deletes by name, so it must not
+/// learn of the taint while it still knows the old pods, or it evicts their replacements.
+pub const TAINT_DELAY: Duration = Duration::from_millis(500);
+
+/// How long a node is Ready before our cordon is lifted.
+pub const SETTLE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    /// Plan again at this time, or when a fact changes.
+    Wait(Time),
+    /// Read the facts afresh, and plan again.
+    Look,
+    /// Write this remediation's status.
+    Record(CaseId, Record),
+    /// Create a remediation for a boot that has been unhealthy for too long.
+    Open(BootId),
+    /// Delete a remediation of ours whose node got well before its order.
+    Withdraw(CaseId),
+    /// Cordon the Node, and mark the cordon as ours.
+    Cordon,
+    /// Write these on the Lease.
+    Order(Option<BootId>, Strikes),
+    /// Record the fenced boot on the Node.
+    MarkFenced(BootId),
+    /// Delete the listed pods gracefully, so that no kubelet will start them again.
+    Condemn,
+    /// Force-delete the listed pods by UID.
+    ForceDelete,
+    Taint,
+    /// Remove the taint if it is ours, and the record of the fenced boot.
+    Untaint,
+    Uncordon,
+}
+
+/// Every write but the two on pods must be a compare-and-swap on the object in `facts`.
+pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
+    let mut view = View { facts, timers, policy, wake: Time::NEVER };
+    match view.step() {
+        // A cache may be any age, so it only ever tells us when to look.
+        Some(_) if !facts.is_fresh => Step::Look,
+        Some(step) => step,
+        None if !facts.is_fresh && timers.wants_fresh_renewal(facts) => Step::Look,
+        None => Step::Wait(view.wake),
+    }
+}
+
+struct View<'a> {
+    facts: &'a Facts,
+    timers: &'a Timers,
+    policy: &'a Policy,
+    /// The earliest timer that was asked about and has not run out.
+    wake: Time,
+}
+
+impl View<'_> {
+    /// Whether `time` had come when the facts were read.
+    fn has_come(&mut self, time: Time) -> bool {
+        let has_come = self.facts.begun >= time;
+        if !has_come {
+            self.wake = self.wake.min(time);
+        }
+        has_come
+    }
+
+    fn step(&mut self) -> Option<Step> {
+        let facts = self.facts;
+        // The status goes first, so that nothing is done to a node that no record explains.
+        for case in &facts.cases {
+            if case.is_needless(facts) {
+                return Some(Step::Withdraw(case.id));
+            }
+            let record = self.judge(case);
+            if record != case.record {
+                return Some(Step::Record(case.id, record));
+            }
+        }
+        let node = facts.node.as_ref()?;
+        let boot = node.boot?;
+        if node.fenced.is_some_and(|fenced| fenced != boot) {
+            return Some(Step::Untaint);
+        }
+        let is_releasing = facts.is_fenced() || facts.has_stage(Stage::Releasing);
+        let is_doomed = is_releasing || facts.cases.iter().any(|case| case.is_admitted_for(facts));
+        if is_doomed && !node.is_cordoned {
+            return Some(Step::Cordon);
+        }
+        self.order(is_doomed.then_some(boot)).or_else(|| match () {
+            () if is_releasing => self.release(node, boot),
+            () if is_doomed => None,
+            () => self.recover(node).or_else(|| self.trigger(node, boot)),
+        })
+    }
+
+    /// R1. A released boot gets an order too, in case it was only paused.
+    fn order(&mut self, order: Option<BootId>) -> Option<Step> {
+        let lease = self.facts.lease.as_ref()?;
+        let strikes = match order {
+            Some(boot) => lease.strikes.with(boot),
+            None if lease.strikes.count > 0 && self.has_come(self.timers.struck() + STRIKE_MEMORY) => {
+                Strikes::default()
+            }
+            None => lease.strikes,
+        };
+        ((order, strikes) != (lease.order, lease.strikes)).then_some(Step::Order(order, strikes))
+    }
+
+    fn kubelet_is_still(&mut self) -> bool {
+        self.has_come(self.timers.kubelet_still_since().max(self.policy.api_since) + KUBELET_STILL)
+    }
+
+    /// R3. The pods are listed before the Node and the kubelet's Lease are read. So when a condemned
+    /// pod is forced, no new boot had shown itself before it was condemned, however long we stall.
+    fn release(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
+        if node.is_tainted || self.facts.has_stage(Stage::Outlived) && !self.facts.has_stage(Stage::Releasing)
+        {
+            return None;
+        }
+        if !self.kubelet_is_still() {
+            return None;
+        }
+        match self.facts.pods {
+            _ if node.fenced.is_none() => Some(Step::MarkFenced(boot)),
+            None => Some(Step::Look),
+            Some(Pods::Bound) => Some(Step::Condemn),
+            Some(Pods::Condemned) => Some(Step::ForceDelete),
+            Some(Pods::Gone) => {
+                self.has_come(self.timers.pods_gone_since() + TAINT_DELAY).then_some(Step::Taint)
+            }
+        }
+    }
+
+    /// R4.
+    fn recover(&mut self, node: &NodeFacts) -> Option<Step> {
+        // Someone has lifted it for us. A later cordon is theirs.
+        let is_lifted = !node.is_cordoned;
+        let is_fit = node.is_ready
+            && self.facts.state() != Some(State::Dying)
+            && !self.policy.brakes.is_capped(self.facts.strikes());
+        (node.is_our_cordon && (is_lifted || is_fit && self.has_come(self.timers.ready_since() + SETTLE)))
+            .then_some(Step::Uncordon)
+    }
+
+    fn trigger(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
+        let is_taken = self.facts.cases.iter().any(|case| case.stands_for(self.facts));
+        let may_open = self.policy.is_automatic
+            && !(node.is_excluded || node.is_resting || node.is_our_cordon || is_taken)
+            && self.facts.state() == Some(State::Armed);
+        (may_open && self.has_come(self.timers.unhealthy_at(self.policy.api_since)))
+            .then_some(Step::Open(boot))
+    }
+}

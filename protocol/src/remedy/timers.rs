@@ -1,0 +1,114 @@
+//! How long each fact about a node has held, on one operator's own clock.
+
+use super::{CaseId, Facts, Pods, Stage, Strikes};
+use crate::promise::BootId;
+use crate::time::{Seen, Time};
+use alloc::collections::BTreeMap;
+use core::time::Duration;
+
+/// Every replica keeps these, so that one that takes over loses no time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Timers {
+    renewal: Seen<Option<u64>>,
+    /// A cache that repeats itself says nothing new, and must not undo a fresh read.
+    cached_renewal: Option<Option<u64>>,
+    fresh_renewal: Option<Option<u64>>,
+    ready: Seen<(Option<BootId>, bool)>,
+    /// When each symptom of `symptom_boot` appeared, by how long it is tolerated.
+    symptoms: BTreeMap<Duration, Time>,
+    symptom_boot: Option<BootId>,
+    strikes: Seen<Strikes>,
+    pods: Seen<(Option<BootId>, Pods)>,
+    cases: BTreeMap<CaseId, CaseTimers>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct CaseTimers {
+    stage: Seen<Stage>,
+    /// The kubelet's renewals since the proof was read. Only fresh reads count, since a cache may
+    /// bring old renewals late.
+    since_proof: Option<u8>,
+    since_confirmation: Option<u8>,
+}
+
+impl Timers {
+    /// `now` must be read after the last of the facts.
+    pub fn observe(&mut self, facts: &Facts, now: Time) {
+        let last = if facts.is_fresh { &mut self.fresh_renewal } else { &mut self.cached_renewal };
+        let has_changed = last.replace(facts.renewal) != Some(facts.renewal);
+        if facts.is_fresh || has_changed {
+            self.renewal.see(facts.renewal, now);
+        }
+        let boot = facts.target().map(|target| target.boot);
+        self.ready.see((boot, facts.node.as_ref().is_some_and(|node| node.is_ready)), now);
+        self.strikes.see(facts.strikes(), now);
+        if let Some(pods) = facts.pods {
+            self.pods.see((boot, pods), now);
+        }
+        self.observe_symptoms(facts, boot, now);
+        self.observe_cases(facts, has_changed && facts.renewal.is_some(), now);
+    }
+
+    fn observe_symptoms(&mut self, facts: &Facts, boot: Option<BootId>, now: Time) {
+        let symptoms = facts.node.as_ref().map_or(&[][..], |node| &node.symptoms);
+        let is_same_boot = core::mem::replace(&mut self.symptom_boot, boot) == boot;
+        self.symptoms.retain(|symptom, _| is_same_boot && symptoms.contains(symptom));
+        for &symptom in symptoms {
+            self.symptoms.entry(symptom).or_insert(now);
+        }
+    }
+
+    fn observe_cases(&mut self, facts: &Facts, has_renewed: bool, now: Time) {
+        self.cases.retain(|id, _| facts.cases.iter().any(|case| case.id == *id));
+        for case in &facts.cases {
+            let timers = self.cases.entry(case.id).or_default();
+            timers.stage.see(case.record.stage, now);
+            if facts.is_fresh {
+                let count = |so_far: Option<u8>| so_far.map_or(0, |n| n.saturating_add(has_renewed.into()));
+                timers.since_proof = case.is_proven().then(|| count(timers.since_proof));
+                timers.since_confirmation = case.is_confirmed().then(|| count(timers.since_confirmation));
+            }
+        }
+    }
+
+    /// Whether the kubelet may have renewed, uncounted, since someone called its boot dead.
+    pub(super) fn wants_fresh_renewal(&self, facts: &Facts) -> bool {
+        let is_counting =
+            |id| self.cases.get(id).is_some_and(|it| it.since_proof.or(it.since_confirmation).is_some());
+        let has_news = self.renewal.value() != self.fresh_renewal.as_ref();
+        facts.cases.iter().any(|case| case.is_claimed_for(facts) && (has_news || !is_counting(&case.id)))
+    }
+
+    /// When the node will have been unhealthy for too long. A break in the API restarts the wait.
+    pub fn unhealthy_at(&self, api_since: Time) -> Time {
+        let ends = self.symptoms.iter().map(|(&tolerated, &since)| since.max(api_since) + tolerated);
+        ends.min().unwrap_or(Time::NEVER)
+    }
+
+    pub(super) fn kubelet_still_since(&self) -> Time {
+        self.renewal.since()
+    }
+
+    pub(super) fn ready_since(&self) -> Time {
+        self.ready.since()
+    }
+
+    pub(super) fn struck(&self) -> Time {
+        self.strikes.since()
+    }
+
+    pub(super) fn pods_gone_since(&self) -> Time {
+        self.pods.since()
+    }
+
+    pub(super) fn stage_since(&self, case: CaseId) -> Time {
+        self.cases.get(&case).map_or(Time::NEVER, |timers| timers.stage.since())
+    }
+
+    /// The kubelet's renewals since the proof, and since the confirmation.
+    pub(super) fn renewals(&self, case: CaseId) -> (u8, u8) {
+        self.cases
+            .get(&case)
+            .map_or((0, 0), |it| (it.since_proof.unwrap_or(0), it.since_confirmation.unwrap_or(0)))
+    }
+}
