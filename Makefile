@@ -1,0 +1,6 @@
+test:
+	e2e/tools.sh
+	cargo build --workspace --bins --tests
+	cargo test --workspace
+
+.PHONY: test

@@ -1,0 +1,163 @@
+//! etcd, the API server, the controller manager and the scheduler, for both levels of the lab.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddrV4;
+use std::os::unix::process::CommandExt as _;
+use std::path::PathBuf;
+use std::process::Child;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::Credentials;
+use crate::process::{CommandExt, tail, tool};
+use crate::{Kubectl, wait_for};
+
+const API_SERVER: &str = "kube-apiserver";
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+
+pub(crate) struct Settings {
+    /// Holds the [`Credentials`], and gets etcd's data.
+    pub dir: PathBuf,
+    pub logs: PathBuf,
+    pub api: SocketAddrV4,
+    pub etcd_port: u16,
+    pub etcd_peer_port: u16,
+    pub process_group: Option<u32>,
+}
+
+pub(crate) struct Components {
+    settings: Settings,
+    admin: Kubectl,
+    running: BTreeMap<&'static str, Child>,
+}
+
+impl Components {
+    /// Returns once pods can be created in the default namespace.
+    pub fn start(settings: Settings, credentials: &Credentials) -> Result<Self> {
+        for (file, user, group) in [
+            ("admin.conf", "admin", "system:masters"),
+            ("manager.conf", "system:kube-controller-manager", "lab"),
+            ("scheduler.conf", "system:kube-scheduler", "lab"),
+        ] {
+            let token = credentials.add_user(user, group)?;
+            credentials.write_kubeconfig(&settings.dir.join(file), settings.api, &token)?;
+        }
+        let mut components =
+            Self { admin: Kubectl::new(settings.dir.join("admin.conf")), settings, running: BTreeMap::new() };
+        components.start_etcd()?;
+        components.start_api()?;
+        components.start_controllers()?;
+        Ok(components)
+    }
+
+    pub fn admin(&self) -> &Kubectl {
+        &self.admin
+    }
+
+    fn start_etcd(&mut self) -> Result<()> {
+        let client = format!("http://127.0.0.1:{}", self.settings.etcd_port);
+        let peer = format!("http://127.0.0.1:{}", self.settings.etcd_peer_port);
+        // Without fsync, a build on the same disk cannot stall the cluster.
+        let flags = format!(
+            "--data-dir=etcd --unsafe-no-fsync --initial-cluster=default={peer}
+             --listen-client-urls={client} --advertise-client-urls={client}
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer}"
+        );
+        self.spawn("etcd", &flags)
+    }
+
+    /// Starts the API server, or resumes it, and waits until it is ready.
+    pub fn start_api(&mut self) -> Result<()> {
+        if self.running.contains_key(API_SERVER) {
+            self.signal_api(Signal::SIGCONT)?;
+        } else {
+            self.spawn(API_SERVER, &self.api_flags())?;
+        }
+        self.wait_until_answered("--raw=/readyz")
+    }
+
+    fn api_flags(&self) -> String {
+        let (ip, port) = (self.settings.api.ip(), self.settings.api.port());
+        let etcd_port = self.settings.etcd_port;
+        // The kubernetes Service cannot point at loopback.
+        let reconciler = if ip.is_loopback() { "none" } else { "lease" };
+        format!(
+            "--etcd-servers=http://127.0.0.1:{etcd_port} --endpoint-reconciler-type={reconciler}
+             --bind-address={ip} --advertise-address={ip} --secure-port={port}
+             --tls-cert-file=apiserver.crt --tls-private-key-file=apiserver.key
+             --token-auth-file=tokens.csv --authorization-mode=Node,RBAC
+             --enable-admission-plugins=NodeRestriction --allow-privileged
+             --service-account-issuer=https://kubernetes.default.svc
+             --service-account-key-file=sa.key --service-account-signing-key-file=sa.key
+             --service-cluster-ip-range=10.96.0.0/24 --kubelet-preferred-address-types=InternalIP"
+        )
+    }
+
+    fn start_controllers(&mut self) -> Result<()> {
+        self.spawn(
+            "kube-controller-manager",
+            "--kubeconfig=manager.conf --secure-port=0 --leader-elect=false
+             --use-service-account-credentials --service-account-private-key-file=sa.key
+             --root-ca-file=ca.crt --flex-volume-plugin-dir=flex",
+        )?;
+        self.spawn("kube-scheduler", "--kubeconfig=scheduler.conf --secure-port=0 --leader-elect=false")?;
+        self.wait_until_answered("serviceaccount/default")
+    }
+
+    pub fn stop_api(&mut self) -> Result<()> {
+        if let Some(mut server) = self.running.remove(API_SERVER) {
+            server.kill()?;
+            server.wait()?;
+        }
+        Ok(())
+    }
+
+    pub fn signal_api(&self, signal: Signal) -> Result<()> {
+        let server = self.running.get(API_SERVER);
+        let server = server.context("the API server is stopped: run `lab api start` first")?;
+        Ok(kill(Pid::from_raw(server.id().try_into()?), signal)?)
+    }
+
+    fn spawn(&mut self, program: &'static str, flags: &str) -> Result<()> {
+        let mut command = tool(program)?;
+        command.args(flags.split_whitespace()).env_clear().current_dir(&self.settings.dir);
+        if let Some(group) = self.settings.process_group {
+            command.process_group(group.try_into()?);
+        }
+        let child = command.spawn_logged(&self.log(program))?;
+        self.running.insert(program, child);
+        Ok(())
+    }
+
+    fn log(&self, program: &str) -> PathBuf {
+        self.settings.logs.join(format!("{program}.log"))
+    }
+
+    fn wait_until_answered(&mut self, what: &str) -> Result<()> {
+        let exited = wait_for(&format!("`kubectl get {what}`"), START_TIMEOUT, || {
+            for (program, child) in &mut self.running {
+                if child.try_wait()?.is_some() {
+                    return Ok(Some(Some(*program)));
+                }
+            }
+            self.admin.run(&["get", "--request-timeout=5s", what])?;
+            Ok(Some(None))
+        })?;
+        if let Some(program) = exited {
+            self.running.remove(program);
+            bail!("{program} exited:\n{}", tail(&self.log(program)));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Components {
+    fn drop(&mut self) {
+        for child in self.running.values_mut() {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! A real control plane with no nodes, for tests.
+
+mod components;
+mod credentials;
+
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::Result;
+
+use crate::{Kubectl, paths};
+pub(crate) use components::{Components, Settings};
+pub(crate) use credentials::Credentials;
+
+/// etcd, the API server with RBAC on, the controller manager and the scheduler, on loopback.
+///
+/// Its processes and its directory go when it is dropped, or when this process ends in any way,
+/// so it may live in a `static`.
+pub struct ControlPlane {
+    components: Components,
+    credentials: Credentials,
+    api: SocketAddrV4,
+    dir: PathBuf,
+    _janitor: Janitor,
+}
+
+impl ControlPlane {
+    pub fn start() -> Result<Self> {
+        // Another process can take a port between our choosing it and its use.
+        let lost_a_port = |error: &anyhow::Error| error.to_string().contains("already in use");
+        for _ in 0..2 {
+            match Self::start_on_free_ports() {
+                Err(error) if lost_a_port(&error) => {}
+                result => return result,
+            }
+        }
+        Self::start_on_free_ports()
+    }
+
+    fn start_on_free_ports() -> Result<Self> {
+        let temporary = tempfile::Builder::new().prefix("sbd-control-plane-").tempdir()?;
+        std::fs::set_permissions(&temporary, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        let janitor = Janitor::hire(temporary.path())?;
+        let dir = temporary.keep();
+        let credentials = Credentials::create(&dir, Ipv4Addr::LOCALHOST)?;
+        let [api_port, etcd_port, etcd_peer_port] = free_ports()?;
+        let api = SocketAddrV4::new(Ipv4Addr::LOCALHOST, api_port);
+        let settings = Settings {
+            dir: dir.clone(),
+            logs: dir.clone(),
+            api,
+            etcd_port,
+            etcd_peer_port,
+            process_group: Some(janitor.0.id()),
+        };
+        Ok(Self {
+            components: Components::start(settings, &credentials)?,
+            credentials,
+            api,
+            dir,
+            _janitor: janitor,
+        })
+    }
+
+    /// kubectl, as the cluster's administrator.
+    pub fn kubectl(&self) -> &Kubectl {
+        self.components.admin()
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        self.kubectl().kubeconfig()
+    }
+
+    /// Holds the components' logs, and has room for a test's own files.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Writes a kubeconfig with a real token of an existing ServiceAccount.
+    pub fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
+        let request = ["create", "token", name, "-n", namespace, "--duration=24h"];
+        let token = self.kubectl().run(&request)?;
+        let file = tempfile::Builder::new().suffix(".conf").tempfile_in(&self.dir)?;
+        let (_, path) = file.keep()?;
+        self.credentials.write_kubeconfig(&path, self.api, token.trim())?;
+        Ok(path)
+    }
+}
+
+fn free_ports() -> Result<[u16; 3]> {
+    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let listeners = [bind()?, bind()?, bind()?];
+    let [a, b, c] = listeners.each_ref().map(TcpListener::local_addr);
+    Ok([a?.port(), b?.port(), c?.port()])
+}
+
+/// Leads the process group of the components. When its standard input closes, which even SIGKILL
+/// to this process does, it steps out of the group, kills it and removes the directory.
+struct Janitor(Child);
+
+impl Janitor {
+    fn hire(dir: &Path) -> Result<Self> {
+        const SCRIPT: &str = r#"read -r _
+            "$1" sh -c 'kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }' - $$ "$2" &
+            wait"#;
+        let child = Command::new("sh")
+            .args(["-c", SCRIPT, "janitor"])
+            .arg(paths::tool("setsid")?)
+            .arg(dir)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self(child))
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        self.0.wait().ok();
+        // The output closes only when the directory has been removed.
+        if let Some(mut output) = self.0.stdout.take() {
+            std::io::copy(&mut output, &mut std::io::sink()).ok();
+        }
+    }
+}

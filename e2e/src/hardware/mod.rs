@@ -1,0 +1,46 @@
+//! A node's hardware, served over FUSE from outside the node. Each boot gets its own.
+
+mod board;
+mod storage;
+mod watchdog;
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use anyhow::{Context, Result};
+use fuser::{Config, Filesystem, Session, SessionACL};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+
+pub(crate) use board::Board;
+pub(crate) use storage::{Link, Locks, PrivateCopies};
+
+/// A mounted filesystem, served by its own thread until the last node that sees it is gone.
+///
+/// The supervisor must never look inside one: if it waited on itself, nothing could end it.
+struct Mount(PathBuf);
+
+impl Mount {
+    fn new(filesystem: impl Filesystem, path: &Path) -> Result<Self> {
+        fs::create_dir_all(path)?;
+        let fuse = File::options().read(true).write(true).open("/dev/fuse")?;
+        let fd = fuse.as_raw_fd();
+        let options = format!("fd={fd},rootmode=40000,user_id=0,group_id=0,allow_other");
+        let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
+        mount(Some("lab"), path, Some("fuse"), flags, Some(&*options))
+            .with_context(|| format!("cannot mount FUSE on {}", path.display()))?;
+        let mounted = Self(path.to_owned());
+        let session = Session::from_fd(filesystem, fuse.into(), SessionACL::All, Config::default())?;
+        thread::spawn(move || session.run());
+        Ok(mounted)
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if let Err(error) = umount2(&self.0, MntFlags::MNT_DETACH) {
+            eprintln!("cannot unmount {}: {error}", self.0.display());
+        }
+    }
+}

@@ -1,0 +1,285 @@
+//! Turns FUSE requests into jobs on the link. Nothing is cached, so each one meets its faults.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use fuser::{
+    BsdFileFlags, Errno, FileAttr, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
+    KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, RequestId, TimeOrNow, WriteFlags,
+};
+use nix::libc::{F_UNLCK, F_WRLCK, O_EXCL, O_TRUNC};
+
+use super::link::Queue;
+
+const UNCACHED: Duration = Duration::ZERO;
+const DIRECT: FopenFlags = FopenFlags::FOPEN_DIRECT_IO;
+
+pub struct Storage(pub(super) Arc<Queue>);
+
+fn answer_entry(reply: ReplyEntry, result: io::Result<FileAttr>) {
+    match result {
+        Ok(attributes) => reply.entry(&UNCACHED, &attributes, Generation(0)),
+        Err(error) => reply.error(error.into()),
+    }
+}
+
+fn answer_attributes(reply: ReplyAttr, result: io::Result<FileAttr>) {
+    match result {
+        Ok(attributes) => reply.attr(&UNCACHED, &attributes),
+        Err(error) => reply.error(error.into()),
+    }
+}
+
+fn answer(reply: ReplyEmpty, result: io::Result<()>) {
+    match result {
+        Ok(()) => reply.ok(),
+        Err(error) => reply.error(error.into()),
+    }
+}
+
+impl Filesystem for Storage {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        // Otherwise the kernel keeps locks to each mount, and so to each node.
+        let added = config.add_capabilities(InitFlags::FUSE_FLOCK_LOCKS);
+        added.map_err(|_| io::Error::other("this kernel's FUSE does not pass on flock"))
+    }
+
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        // EAGAIN has fuser ask again, since a fatal signal may follow a harmless one.
+        self.0.abandon_if_killed(request).then_some(()).ok_or(Errno::EAGAIN)
+    }
+
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = name.to_owned();
+        self.0.send(request, move |view| answer_entry(reply, view.lookup(parent, &name)));
+    }
+
+    fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
+        self.0.clean_up(move |view| view.forget(ino, lookups));
+    }
+
+    fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.0.send(request, move |view| answer_attributes(reply, view.attributes(ino)));
+    }
+
+    /// Only the size can be set: owners, modes and times are ignored.
+    fn setattr(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        _mode: Option<u32>,
+        _uid: Option<u32>,
+        _gid: Option<u32>,
+        size: Option<u64>,
+        _: Option<TimeOrNow>,
+        _: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        self.0.send(request, move |view| {
+            let resized = size.map_or(Ok(()), |size| view.truncate(ino, size));
+            answer_attributes(reply, resized.and_then(|()| view.attributes(ino)));
+        });
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        _mode: u32,
+        _umask: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let name = name.to_owned();
+        self.0.send(request, move |view| answer_entry(reply, view.make_directory(parent, &name)));
+    }
+
+    fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.to_owned();
+        self.0.send(request, move |view| {
+            answer(reply, view.path(parent).and_then(|dir| fs::remove_file(dir.join(name))));
+        });
+    }
+
+    fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.to_owned();
+        self.0.send(request, move |view| {
+            answer(reply, view.path(parent).and_then(|dir| fs::remove_dir(dir.join(name))));
+        });
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        new_parent: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        if !flags.is_empty() {
+            return reply.error(Errno::EINVAL); // As NFS does.
+        }
+        let (name, new_name) = (name.to_owned(), new_name.to_owned());
+        self.0.send(request, move |view| {
+            let rename = || fs::rename(view.path(parent)?.join(name), view.path(new_parent)?.join(new_name));
+            answer(reply, rename());
+        });
+    }
+
+    fn readdir(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        self.0.send(request, move |view| match view.list(ino) {
+            Ok(entries) => {
+                for (next, (name, ino, kind)) in (1..).zip(entries) {
+                    if next > offset && reply.add(ino, next, kind, name) {
+                        break;
+                    }
+                }
+                reply.ok();
+            }
+            Err(error) => reply.error(error.into()),
+        });
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        parent: INodeNo,
+        name: &OsStr,
+        _mode: u32,
+        _umask: u32,
+        flags: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        let name = name.to_owned();
+        self.0.send(request, move |view| {
+            let created = view.create(parent, &name, flags & O_EXCL != 0).and_then(|file| {
+                // Another node may have made the file since this one looked for it.
+                if flags & O_TRUNC != 0 {
+                    view.truncate(file.ino, 0)?;
+                }
+                Ok((view.attributes(file.ino)?, view.open(file.ino)?))
+            });
+            match created {
+                Ok((file, handle)) => reply.created(&UNCACHED, &file, Generation(0), handle, DIRECT),
+                Err(error) => reply.error(error.into()),
+            }
+        });
+    }
+
+    fn open(&self, request: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.0.send(request, move |view| match view.open(ino) {
+            Ok(handle) => reply.opened(handle, DIRECT),
+            Err(error) => reply.error(error.into()),
+        });
+    }
+
+    fn read(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        self.0.send(request, move |view| match view.read(ino, handle, offset, size) {
+            Ok(data) => reply.data(&data),
+            Err(error) => reply.error(error.into()),
+        });
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let data = data.to_vec();
+        self.0.send(request, move |view| match view.write(ino, handle, offset, &data) {
+            Ok(()) => reply.written(data.len() as u32),
+            Err(error) => reply.error(error.into()),
+        });
+    }
+
+    /// What the machine's page cache holds already survives a node, so this only makes the trip.
+    fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.0.send(request, move |_| reply.ok());
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _flush: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.0.clean_up(move |view| view.close(handle));
+        reply.ok();
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        _: LockOwner,
+        kind: i32,
+        _pid: u32,
+        wait: bool,
+        reply: ReplyEmpty,
+    ) {
+        if kind == F_UNLCK {
+            return self.0.send(request, move |view| {
+                view.unlock(handle);
+                reply.ok();
+            });
+        }
+        let mut reply = Some(reply);
+        self.0.send_until_done(request, move |view| {
+            let result = match view.try_lock(ino, handle, kind == F_WRLCK) {
+                Ok(false) if wait => return false,
+                Ok(false) => Err(nix::Error::EWOULDBLOCK.into()),
+                result => result.map(drop),
+            };
+            if let Some(reply) = reply.take() {
+                answer(reply, result);
+            }
+            true
+        });
+    }
+}

@@ -1,0 +1,106 @@
+//! Where things are on this machine.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Node;
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().unwrap_or(package)
+}
+
+pub fn target() -> PathBuf {
+    repository().join("target")
+}
+
+/// The archive that `make image` writes.
+pub fn product_image() -> PathBuf {
+    target().join("image/sbd-operator.tar")
+}
+
+/// A program that `make tools` found or installed.
+pub fn tool(name: &str) -> Result<PathBuf> {
+    let path = target().join("tools/bin").join(name);
+    ensure!(path.exists(), "{name} is missing: run `make tools`");
+    Ok(path)
+}
+
+/// One of the workspace's binaries, from the same build as the running program or test.
+pub fn binary(name: &str) -> Result<PathBuf> {
+    let running = env::current_exe()?;
+    let mut candidates = running.ancestors().skip(1).take(2).map(|dir| dir.join(name));
+    candidates
+        .find(|path| path.is_file())
+        .with_context(|| format!("{name} is not built: run `cargo build --bin {name}`"))
+}
+
+/// The directory that holds all of one lab's state.
+#[derive(Clone, Debug)]
+pub(crate) struct LabDir(PathBuf);
+
+impl LabDir {
+    pub fn new(path: &Path) -> Result<Self> {
+        Ok(Self(std::path::absolute(path)?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.join(path)
+    }
+
+    /// Marks the directory as safe to delete, and is locked for as long as the lab runs.
+    pub fn marker(&self) -> PathBuf {
+        self.join("lab.lock")
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.join("kubeconfig")
+    }
+
+    pub fn control_plane(&self) -> PathBuf {
+        self.join("control-plane")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.join("logs")
+    }
+
+    pub fn supervisor_log(&self) -> PathBuf {
+        self.logs().join("supervisor.log")
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.join("images")
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.join("ledger")
+    }
+
+    /// What backs the shared storage: one directory for each volume.
+    pub fn volumes(&self) -> PathBuf {
+        self.join("volumes")
+    }
+
+    /// A link to a claim's volume, which can be followed while the API is down.
+    pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
+        self.join("claims").join(namespace).join(name)
+    }
+
+    /// The copy of `lab` that nodes run, which a rebuild leaves alone.
+    pub fn node_program(&self) -> PathBuf {
+        self.join("nodes/lab")
+    }
+
+    /// One of a node's mount points, which are empty when seen from outside the lab.
+    pub fn node(&self, node: Node, part: &str) -> PathBuf {
+        self.join(format!("nodes/{node}/{part}"))
+    }
+}

@@ -1,0 +1,98 @@
+//! Running other programs.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::paths;
+
+/// What a finished command said.
+#[derive(Debug)]
+pub struct Output {
+    pub command: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Its standard output if it succeeded, else an error that quotes it.
+    pub fn success(self) -> Result<String> {
+        ensure!(self.status.success(), "`{}` failed ({}): {}", self.command, self.status, self.stderr.trim());
+        Ok(self.stdout)
+    }
+}
+
+pub(crate) fn tool(name: &str) -> Result<Command> {
+    Ok(Command::new(paths::tool(name)?))
+}
+
+pub(crate) trait CommandExt {
+    /// Runs to the end, whatever the exit status.
+    fn capture(&mut self, input: Option<&str>) -> Result<Output>;
+
+    /// Starts in the background, appending all output to `log`.
+    fn spawn_logged(&mut self, log: &Path) -> Result<Child>;
+
+    fn run(&mut self) -> Result<String> {
+        self.capture(None)?.success()
+    }
+}
+
+impl CommandExt for Command {
+    fn capture(&mut self, input: Option<&str>) -> Result<Output> {
+        let command = describe(self);
+        let mut child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .with_context(|| format!("cannot run `{command}`"))?;
+        let stdin = child.stdin.take();
+        let output = thread::scope(|scope| {
+            if let Some((mut stdin, input)) = stdin.zip(input) {
+                // A command that stops reading says why in its own output.
+                scope.spawn(move || stdin.write_all(input.as_bytes()).ok());
+            }
+            child.wait_with_output()
+        })?;
+        Ok(Output {
+            command,
+            status: output.status,
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        })
+    }
+
+    fn spawn_logged(&mut self, log: &Path) -> Result<Child> {
+        let log = append_to(log)?;
+        self.stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .with_context(|| format!("cannot start `{}`", describe(self)))
+    }
+}
+
+fn describe(command: &Command) -> String {
+    let program = Path::new(command.get_program()).file_name();
+    let words = program.into_iter().chain(command.get_args());
+    let words: Vec<_> = words.map(|word| word.to_string_lossy()).collect();
+    words.join(" ")
+}
+
+pub(crate) fn append_to(path: &Path) -> Result<File> {
+    let file = File::options().create(true).append(true).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The end of a log, for an error message.
+pub(crate) fn tail(log: &Path) -> String {
+    let text = std::fs::read_to_string(log).unwrap_or_default();
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(10)..].join("\n")
+}

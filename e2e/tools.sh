@@ -1,0 +1,192 @@
+#!/usr/bin/env bash
+# Finds or installs every program that the tests, the lab and the image build run, and links each
+# into target/tools/bin, which is the only place where the lab looks.
+#
+# A program comes from PATH if its version fits, else from the system's package manager or
+# micromamba, else from its makers.
+set -euo pipefail
+
+KUBERNETES=1.34.3
+ETCD=3.6.5
+HELM=3.19.0
+
+tools=$(realpath -m "$(dirname "$0")/../target/tools")
+bin=$tools/bin
+unpacked=$tools/unpacked
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+
+die() { echo "tools.sh: $*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif has sudo; then
+    sudo "$@"
+  else
+    die "this needs root, and there is no sudo. As root, run: $*"
+  fi
+}
+
+fits() { # NAME FILE
+  case $1 in
+    kubectl) [[ $("$2" version --client 2>/dev/null) =~ Client\ Version:\ v1\.3[345]\. ]] ;;
+    kube*) [[ $("$2" --version 2>/dev/null) == *" v${KUBERNETES%.*}."* ]] ;;
+    busybox) ! ldd "$2" &>/dev/null ;; # It goes into images that have no C library.
+    openssl) [[ $("$2" version) =~ ^OpenSSL\ [3-9] ]] ;;
+  esac
+}
+
+# Links the first copy of NAME that fits, and fails if there is none.
+link() { # NAME
+  local name=$1 directory directories
+  [ ! -x "$bin/$name" ] || return 0
+  case $name in
+    # Not from PATH, where `bridge` is another program.
+    bridge | host-local | loopback) directories=(/opt/cni/bin {,"$unpacked"}/usr/{lib,libexec}/cni) ;;
+    *)
+      IFS=: read -ra directories <<<"$PATH"
+      directories+=("$unpacked"{,/usr}/bin "$tools/conda/bin" "$tools/downloads")
+      ;;
+  esac
+  for directory in "${directories[@]}"; do
+    if [ "$directory" != "$bin" ] && [ -x "$directory/$name" ] && fits "$name" "$directory/$name"; then
+      ln -sfn "$(realpath -s "$directory/$name")" "$bin/$name"
+      return 0
+    fi
+  done
+  return 1
+}
+
+# PROGRAM APT-PACKAGE DNF-PACKAGE
+SYSTEM="
+cc gcc gcc
+openssl openssl openssl
+ip iproute2 iproute
+nft nftables nftables
+nsenter util-linux util-linux
+setpriv util-linux util-linux
+setsid util-linux util-linux
+unshare util-linux util-linux
+runc runc runc
+buildah buildah buildah
+shellcheck shellcheck ShellCheck
+containerd containerd containerd
+containerd-shim-runc-v2 containerd containerd
+ctr containerd containerd
+busybox busybox-static busybox
+bridge containernetworking-plugins containernetworking-plugins
+host-local containernetworking-plugins containernetworking-plugins
+loopback containernetworking-plugins containernetworking-plugins"
+
+# PROGRAM CONDA-PACKAGE
+KUBERNETES_TOOLS="
+kubectl kubernetes-client=${KUBERNETES%.*}
+kube-apiserver kubernetes-server=${KUBERNETES%.*}
+kube-controller-manager kubernetes-server=${KUBERNETES%.*}
+kube-scheduler kubernetes-server=${KUBERNETES%.*}
+kubelet kubernetes-node=${KUBERNETES%.*}
+kube-proxy kubernetes-node=${KUBERNETES%.*}
+etcd etcd
+helm kubernetes-helm"
+
+# Prints one column of the rows whose program cannot be linked, without repeats.
+missing() { # TABLE COLUMN
+  local row
+  while read -ra row; do
+    [ ${#row[@]} = 0 ] || link "${row[0]}" || echo "${row[$2]}"
+  done <<<"$1" | sort -u
+}
+
+from_apt() { # PACKAGE...
+  local package install=() unpack=()
+  for package; do
+    case $package in
+      # Installed, the first would start a service and the second would replace the system's busybox.
+      containerd | busybox-static) unpack+=("$package") ;;
+      *) install+=("$package") ;;
+    esac
+  done
+  as_root apt-get update -qq
+  if [ ${#install[@]} != 0 ]; then
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${install[@]}"
+  fi
+  for package in "${unpack[@]}"; do
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User=root "$package")
+    dpkg-deb --extract "$scratch/${package}_"*.deb "$unpacked"
+  done
+}
+
+system_tools() {
+  local packages
+  if has apt-get; then
+    mapfile -t packages < <(missing "$SYSTEM" 1)
+    [ ${#packages[@]} = 0 ] || from_apt "${packages[@]}"
+  elif has dnf; then
+    mapfile -t packages < <(missing "$SYSTEM" 2)
+    [ ${#packages[@]} = 0 ] || as_root dnf install -y "${packages[@]}"
+  fi
+  # The image's binaries are linked statically, and Fedora packages that C library apart.
+  if has dnf && has cc && [ "$(cc -print-file-name=libc.a)" = libc.a ]; then
+    as_root dnf install -y glibc-static
+  fi
+}
+
+# Downloads URL to the scratch directory, and checks it against the makers' list of SHA-256 sums.
+fetch() { # URL SUMS-URL
+  local file=${1##*/} sum
+  has curl || die "downloading $file needs curl: install it, or micromamba"
+  curl -fsSL --retry 3 -o "$scratch/$file" "$1" || die "cannot download $1"
+  sum=$(curl -fsSL --retry 3 "$2" | awk -v file="$file" 'NF == 1 || $2 == file { print $1 }')
+  (cd "$scratch" && sha256sum --check --quiet <<<"$sum  $file") || die "$1 does not match $2"
+}
+
+from_makers() { # PROGRAM
+  local arch url
+  case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) die "no download of $1 is known for $(uname -m): put it on PATH" ;;
+  esac
+  case $1 in
+    etcd)
+      url=https://github.com/etcd-io/etcd/releases/download/v$ETCD/etcd-v$ETCD-linux-$arch.tar.gz
+      fetch "$url" "${url%/*}/SHA256SUMS"
+      ;;
+    helm)
+      url=https://get.helm.sh/helm-v$HELM-linux-$arch.tar.gz
+      fetch "$url" "$url.sha256sum"
+      ;;
+    *)
+      url=https://dl.k8s.io/release/v$KUBERNETES/bin/linux/$arch/$1
+      fetch "$url" "$url.sha256"
+      ;;
+  esac
+  [[ $url != *.tar.gz ]] || tar -xzf "$scratch/${url##*/}" -C "$scratch" --strip-components=1
+  install -D "$scratch/$1" "$tools/downloads/$1"
+}
+
+kubernetes_tools() {
+  local packages program verb=create
+  mapfile -t packages < <(missing "$KUBERNETES_TOOLS" 1)
+  if [ ${#packages[@]} != 0 ] && has micromamba; then
+    [ ! -d "$tools/conda/conda-meta" ] || verb=install
+    micromamba "$verb" -q -y -p "$tools/conda" -c conda-forge "${packages[@]}" ||
+      echo "tools.sh: micromamba failed; trying the makers' downloads" >&2
+  fi
+  for program in $(missing "$KUBERNETES_TOOLS" 0); do from_makers "$program"; done
+}
+
+[ "$(uname -s)" = Linux ] || die "the lab is made of Linux namespaces: run this in a Linux virtual machine"
+has cargo || die "cargo is missing: install Rust with rustup (https://rustup.rs), then open a new shell"
+
+mkdir -p "$bin"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+system_tools
+kubernetes_tools
+
+absent=$(missing "$SYSTEM$KUBERNETES_TOOLS" 0 | xargs)
+[ -z "$absent" ] || die "install these and put them on PATH: $absent" \
+  "(a static busybox, OpenSSL 3, and the CNI plugins in /opt/cni/bin)"
