@@ -39,7 +39,7 @@ pub enum Fault {
     /// Stop, start or pause the API server's process; etcd keeps its data
     Api { action: ApiAction },
     /// Stop or start a node's kubelet; its pods keep running, and a reboot starts it
-    Kubelet { action: KubeletAction, node: Node },
+    Kubelet { node: Node, action: KubeletAction },
     /// Set how a node's watchdog behaves; this outlasts a reboot
     Watchdog { node: Node, mode: WatchdogMode },
 }
@@ -164,12 +164,16 @@ pub enum WatchdogMode {
     Broken,
     /// There is no /dev/watchdog; one that is already armed keeps running
     Missing,
+    /// Opening it fails with EBUSY, as where systemd holds it
+    Busy,
+    /// A magic close succeeds, and does not disarm it
+    Nowayout,
 }
 
 /// A node reset itself. Cutting its power is not a reset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reset {
-    /// Unix time, taken once none of the node's processes could run.
+    /// Unix time, taken once the node's processes had been stopped.
     pub time: f64,
     pub node: Node,
     pub cause: ResetCause,

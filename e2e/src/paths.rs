@@ -1,6 +1,7 @@
 //! Where things are on this machine.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -94,12 +95,26 @@ impl LabDir {
         self.join("claims").join(namespace).join(name)
     }
 
-    /// The copy of `lab` that nodes run, which a rebuild leaves alone.
-    pub fn node_program(&self) -> PathBuf {
-        self.join("nodes/lab")
+    /// The lab's own copy of `lab`, which a rebuild leaves alone.
+    pub fn program(&self) -> PathBuf {
+        self.join("program/lab")
     }
 
-    /// One of a node's mount points, which are empty when seen from outside the lab.
+    /// The arguments that make `lab` run one of its [`Internal`](crate::Internal) commands here.
+    pub fn internal<'a>(&'a self, command: &'a str) -> [&'a OsStr; 4] {
+        ["--dir".as_ref(), self.0.as_ref(), "internal".as_ref(), command.as_ref()]
+    }
+
+    /// The lab ends when this is deleted, or when an owner that wrote in it no longer has it locked.
+    pub fn lease(&self) -> PathBuf {
+        self.join("lease")
+    }
+
+    pub fn cgroup(&self) -> PathBuf {
+        self.join("cgroup.json")
+    }
+
+    /// One of a node's directories. Its mount points are empty when seen from outside the lab.
     pub fn node(&self, node: Node, part: &str) -> PathBuf {
         self.join(format!("nodes/{node}/{part}"))
     }

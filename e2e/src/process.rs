@@ -31,6 +31,18 @@ pub(crate) fn tool(name: &str) -> Result<Command> {
     Ok(Command::new(paths::tool(name)?))
 }
 
+/// `program`, through sudo unless this process is root.
+pub(crate) fn as_root(program: &Path) -> Result<Command> {
+    if nix::unistd::geteuid().is_root() {
+        return Ok(Command::new(program));
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let sudo = std::env::split_paths(&path).map(|dir| dir.join("sudo")).find(|it| it.exists());
+    let mut sudo = Command::new(sudo.context("the lab needs root for its namespaces, and there is no sudo")?);
+    sudo.arg(program);
+    Ok(sudo)
+}
+
 pub(crate) trait CommandExt {
     /// Runs to the end, whatever the exit status.
     fn capture(&mut self, input: Option<&str>) -> Result<Output>;

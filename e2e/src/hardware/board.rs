@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Mount;
 use super::watchdog::Watchdog;
-use crate::ResetCause;
+use crate::{ResetCause, WatchdogMode};
 
 const WATCHDOG: INodeNo = INodeNo(2);
 const SYSRQ: INodeNo = INodeNo(3);
@@ -36,14 +36,14 @@ struct Shared {
 
 struct State {
     watchdog: Watchdog,
-    broken: bool,
+    mode: WatchdogMode,
     /// `None` once it has been pulled, or the power has gone.
     reset_line: Option<Box<dyn FnOnce(ResetCause) + Send>>,
 }
 
 impl State {
     fn reset(&mut self, cause: ResetCause) {
-        if let Some(pull) = self.reset_line.take_if(|_| !self.broken) {
+        if let Some(pull) = self.reset_line.take_if(|_| self.mode != WatchdogMode::Broken) {
             pull(cause);
         }
     }
@@ -55,7 +55,7 @@ impl Board {
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
                 watchdog: Watchdog::new(),
-                broken: false,
+                mode: WatchdogMode::Ok,
                 reset_line: Some(Box::new(reset)),
             }),
             deadline_moved: Condvar::new(),
@@ -66,8 +66,10 @@ impl Board {
         Ok(Self { shared, _mount })
     }
 
-    pub fn set_broken(&self, broken: bool) {
-        self.shared.state.lock().broken = broken;
+    pub fn set_mode(&self, mode: WatchdogMode) {
+        let mut state = self.shared.state.lock();
+        state.mode = mode;
+        state.watchdog.nowayout = mode == WatchdogMode::Nowayout;
     }
 }
 
@@ -96,6 +98,14 @@ impl Shared {
 struct Files(Arc<Shared>);
 
 impl Files {
+    fn mode(&self) -> WatchdogMode {
+        self.0.state.lock().mode
+    }
+
+    fn present(&self) -> impl Iterator<Item = (&str, INodeNo)> {
+        FILES.into_iter().filter(|(_, ino)| *ino != WATCHDOG || self.mode() != WatchdogMode::Missing)
+    }
+
     fn watchdog<T>(&self, action: impl FnOnce(&mut Watchdog, Instant) -> T) -> T {
         let result = action(&mut self.0.state.lock().watchdog, Instant::now());
         self.0.deadline_moved.notify_one();
@@ -129,8 +139,8 @@ fn attributes(ino: INodeNo) -> FileAttr {
 
 impl Filesystem for Files {
     fn lookup(&self, _: &Request, _parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match FILES.into_iter().find(|(file, _)| *file == name) {
-            Some((_, ino)) => reply.entry(&NEVER_CHANGES, &attributes(ino), Generation(0)),
+        match self.present().find(|(file, _)| *file == name) {
+            Some((_, ino)) => reply.entry(&Duration::ZERO, &attributes(ino), Generation(0)),
             None => reply.error(Errno::ENOENT),
         }
     }
@@ -163,7 +173,7 @@ impl Filesystem for Files {
     }
 
     fn readdir(&self, _: &Request, _: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        for (next, (name, ino)) in (1..).zip(FILES).filter(|(next, _)| *next > offset) {
+        for (next, (name, ino)) in (1..).zip(self.present()).filter(|(next, _)| *next > offset) {
             if reply.add(ino, next, FileType::RegularFile, name) {
                 break;
             }
@@ -172,6 +182,9 @@ impl Filesystem for Files {
     }
 
     fn open(&self, _: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        if ino == WATCHDOG && self.mode() == WatchdogMode::Busy {
+            return reply.error(Errno::EBUSY);
+        }
         if ino == WATCHDOG
             && let Err(errno) = self.watchdog(Watchdog::open)
         {

@@ -19,11 +19,12 @@ pub struct Watchdog {
     deadline: Option<Instant>,
     held: bool,
     magic: bool,
+    pub nowayout: bool,
 }
 
 impl Watchdog {
     pub fn new() -> Self {
-        Self { timeout_seconds: 30, deadline: None, held: false, magic: false }
+        Self { timeout_seconds: 30, deadline: None, held: false, magic: false, nowayout: false }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -60,7 +61,7 @@ impl Watchdog {
 
     pub fn close(&mut self, now: Instant) {
         self.held = false;
-        if self.magic {
+        if self.magic && !self.nowayout {
             self.deadline.take_if(|deadline| now < *deadline);
         } else {
             self.ping(now);
@@ -144,6 +145,15 @@ mod tests {
         watchdog.write(b"V", at(1));
         watchdog.close(at(2));
         assert_eq!(watchdog.deadline(), None);
+    }
+
+    #[test]
+    fn with_nowayout_a_magic_close_only_pings() {
+        let (mut watchdog, at) = opened();
+        watchdog.nowayout = true;
+        watchdog.write(b"V", at(1));
+        watchdog.close(at(2));
+        assert_eq!(watchdog.deadline(), Some(at(32)));
     }
 
     #[test]

@@ -93,7 +93,7 @@ impl Queue {
         request: &Request,
         attempt: impl FnMut(&mut View) -> bool + Send + 'static,
     ) {
-        self.push(Some((request.unique(), request.pid())), Box::new(attempt));
+        self.push(Some((request.request_id(), request.pid())), Box::new(attempt));
     }
 
     pub fn clean_up(&self, action: impl FnOnce(&mut View) + Send + 'static) {

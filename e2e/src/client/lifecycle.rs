@@ -1,0 +1,124 @@
+//! Bringing a lab up and down.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::cluster::keeper;
+use crate::process::{CommandExt, append_to, as_root, tail};
+use crate::{Cluster, Node, paths, wait_for};
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+impl Cluster {
+    /// Starts a lab without the product. It stays until [`Cluster::down`].
+    pub fn up(&self) -> Result<()> {
+        self.prepare()?;
+        File::create(self.dir.lease())?;
+        self.start()
+    }
+
+    /// Makes the lab's directory, and returns what keeps the lab alive once it is started.
+    pub(crate) fn prepare_owned(&self) -> Result<File> {
+        self.prepare()?;
+        let mut lease = File::create(self.dir.lease())?;
+        lease.lock()?;
+        writeln!(lease, "{}", std::process::id())?;
+        Ok(lease)
+    }
+
+    /// Removes every trace, and is safe to repeat.
+    pub fn down(&self) -> Result<()> {
+        if fs::read_dir(self.dir()).map_or(true, |mut entries| entries.next().is_none()) {
+            return Ok(());
+        }
+        ensure!(self.dir.marker().exists(), "{} is neither empty nor a lab", self.dir().display());
+        self.stop()?;
+        Ok(fs::remove_dir_all(self.dir())?)
+    }
+
+    /// Leaves only the logs and the ledger.
+    pub fn stop(&self) -> Result<()> {
+        fs::remove_file(self.dir.lease()).ok();
+        wait_for("the lab to end", TIMEOUT, || Ok((!self.is_running()).then_some(())))?;
+        if self.dir.cgroup().exists() {
+            as_root(&paths::binary("lab")?)?.args(self.dir.internal("clean")).run()?;
+        }
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        File::open(self.dir.marker()).is_ok_and(|marker| marker.try_lock_shared().is_err())
+    }
+
+    fn prepare(&self) -> Result<()> {
+        ensure!(!self.is_running(), "a lab is already up in {}: run `make lab-down`", self.dir().display());
+        self.down()?;
+        fs::create_dir_all(self.dir().parent().context("a lab cannot live in /")?)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
+        File::create(self.dir.marker())?;
+        for path in [self.dir.logs(), self.dir.images(), self.dir.join("program"), self.dir.join("bin")] {
+            fs::create_dir(path)?;
+        }
+        // By another process: a child forked while this one had the file open would keep it busy.
+        std::process::Command::new("cp").arg(paths::binary("lab")?).arg(self.dir.program()).run()?;
+        self.write_env()
+    }
+
+    fn write_env(&self) -> Result<()> {
+        for name in ["kubectl", "helm"] {
+            symlink(paths::tool(name)?, self.dir.join("bin").join(name))?;
+        }
+        for name in ["lab", "sbdctl"] {
+            if let Ok(program) = paths::binary(name) {
+                symlink(program, self.dir.join("bin").join(name))?;
+            }
+        }
+        let dir = self.dir().to_string_lossy().replace('\'', r"'\''");
+        let env = format!(
+            "export LAB_DIR='{dir}'\n\
+             export KUBECONFIG=\"$LAB_DIR/kubeconfig\"\n\
+             export KUBECACHEDIR=\"$LAB_DIR/kubeconfig.cache\"\n\
+             export PATH=\"$LAB_DIR/bin:$PATH\"\n"
+        );
+        Ok(fs::write(self.dir.join("env"), env)?)
+    }
+
+    /// Returns once every node can take pods.
+    pub(crate) fn start(&self) -> Result<()> {
+        let log = self.dir.supervisor_log();
+        let mut launcher = as_root(&paths::tool("setsid")?)?
+            .arg("--fork")
+            .arg(self.dir.program())
+            .args(self.dir.internal("keep"))
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(append_to(&log)?)
+            .spawn()?;
+        let answer = launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
+        launcher.wait()?;
+        let started = answer.as_deref() == Some(keeper::STARTED)
+            && wait_for("the nodes to be ready", TIMEOUT, || match self.is_running() {
+                true => self.nodes_are_ready().map(|ready| ready.then_some(true)),
+                false => Ok(Some(false)),
+            })?;
+        ensure!(started, "the lab did not start:\n{}", tail(&log));
+        Ok(())
+    }
+
+    fn nodes_are_ready(&self) -> Result<bool> {
+        self.resets()?;
+        let nodes = self.kubectl().get(&["nodes"])?;
+        let is_ready = |node: &&Value| {
+            let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+            node["spec"]["taints"].is_null()
+                && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+        };
+        Ok(nodes["items"].as_array().into_iter().flatten().filter(is_ready).count() == Node::ALL.len())
+    }
+}

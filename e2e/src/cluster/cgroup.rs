@@ -1,0 +1,184 @@
+//! One control group, across all the hierarchies of cgroup v1 or in the one of v2.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::LabDir;
+use crate::wait_for;
+
+pub const MOUNT_POINT: &str = "/sys/fs/cgroup";
+const V1_CONTROLLERS: [&str; 8] =
+    ["cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids"];
+const V2_CONTROLLERS: [&str; 5] = ["cpu", "cpuset", "memory", "io", "pids"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cgroup {
+    pub hierarchies: Vec<Hierarchy>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hierarchy {
+    /// As in /proc/self/cgroup: separated by commas, and empty for v2.
+    pub controllers: String,
+    path: PathBuf,
+}
+
+impl Hierarchy {
+    pub fn is_v2(&self) -> bool {
+        self.controllers.is_empty()
+    }
+
+    fn has(&self, controller: &str) -> bool {
+        self.controllers.split(',').any(|it| it == controller)
+    }
+}
+
+impl Cgroup {
+    /// Where labs go. On v1 that is the caller's group, whose limits then hold. On v2 a group with
+    /// processes cannot pass controllers down, so it is the root.
+    pub fn parent_of_labs() -> Result<Self> {
+        if statfs(MOUNT_POINT).context("no cgroups at /sys/fs/cgroup")?.filesystem_type()
+            == CGROUP2_SUPER_MAGIC
+        {
+            let root = Hierarchy { controllers: String::new(), path: MOUNT_POINT.into() };
+            return Ok(Self { hierarchies: vec![root] });
+        }
+        let mut hierarchies = Vec::new();
+        for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
+            if let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..]
+                && let Some(name) = controllers.split(',').find(|it| V1_CONTROLLERS.contains(it))
+            {
+                let root = Path::new(MOUNT_POINT).join(name);
+                // In a container, what is mounted may be the caller's group itself.
+                let path = Some(root.join(path.trim_start_matches('/'))).filter(|it| it.is_dir());
+                hierarchies.push(Hierarchy { controllers: controllers.into(), path: path.unwrap_or(root) });
+            }
+        }
+        for name in V1_CONTROLLERS {
+            let mounted = hierarchies.iter().any(|it| it.has(name) && it.path.is_dir());
+            ensure!(mounted, "the cgroup v1 controller {name} is not mounted under {MOUNT_POINT}");
+        }
+        Ok(Self { hierarchies })
+    }
+
+    pub fn save_as_lab(&self, dir: &LabDir) -> Result<()> {
+        Ok(fs::write(dir.cgroup(), serde_json::to_string(self)?)?)
+    }
+
+    pub fn of_lab(dir: &LabDir) -> Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(dir.cgroup())?)?)
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        let mut child = self.clone();
+        child.hierarchies.iter_mut().for_each(|it| it.path.push(name));
+        child
+    }
+
+    pub fn create(&self) -> Result<()> {
+        for hierarchy @ Hierarchy { path, .. } in &self.hierarchies {
+            fs::create_dir(path).with_context(|| format!("cannot make the cgroup {}", path.display()))?;
+            if hierarchy.has("cpuset") {
+                for file in ["cpuset.cpus", "cpuset.mems"] {
+                    write(path, file, &fs::read_to_string(path.join("..").join(file))?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the children use the controllers. On v2, this group must then have no processes.
+    pub fn delegate(&self) -> Result<()> {
+        for Hierarchy { path, .. } in self.hierarchies.iter().filter(|it| it.is_v2()) {
+            let available = fs::read_to_string(path.join("cgroup.controllers"))?;
+            for name in available.split_whitespace().filter(|it| V2_CONTROLLERS.contains(it)) {
+                write(path, "cgroup.subtree_control", &format!("+{name}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Weighs as much as eight processes, so that a build nearby does not starve a watchdog's feeder.
+    pub fn favour(&self) {
+        for Hierarchy { path, .. } in &self.hierarchies {
+            write(path, "cpu.shares", "8192").or_else(|_| write(path, "cpu.weight", "800")).ok();
+        }
+    }
+
+    /// Moves this process here.
+    pub fn join(&self) -> Result<()> {
+        self.hierarchies.iter().try_for_each(|it| write(&it.path, "cgroup.procs", "0"))
+    }
+
+    fn freezer(&self) -> Result<&Hierarchy> {
+        self.hierarchies.iter().find(|it| it.is_v2() || it.has("freezer")).context("there is no freezer")
+    }
+
+    pub fn freeze(&self) -> Result<()> {
+        let freezer = self.freezer()?;
+        set_frozen(freezer, &freezer.path, true)
+    }
+
+    /// Thaws this group and all below it.
+    pub fn thaw(&self) -> Result<()> {
+        let freezer = self.freezer()?;
+        for path in subtree(&freezer.path) {
+            set_frozen(freezer, &path, false)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+        }
+        Ok(())
+    }
+
+    /// Those here and below that the caller's PID namespace can see.
+    pub fn processes(&self) -> Result<Vec<Pid>> {
+        let mut all = Vec::new();
+        for path in subtree(&self.freezer()?.path) {
+            let listed = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
+            all.extend(
+                listed.lines().filter_map(|it| it.parse().ok()).filter(|it| *it > 0).map(Pid::from_raw),
+            );
+        }
+        Ok(all)
+    }
+
+    /// Removes this group and all below it, once their dying processes have gone.
+    pub fn remove(&self) -> Result<()> {
+        wait_for("the cgroups to empty", Duration::from_secs(60), || {
+            for path in self.hierarchies.iter().flat_map(|it| subtree(&it.path)) {
+                match fs::remove_dir(&path) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    result => result.with_context(|| path.display().to_string())?,
+                }
+            }
+            Ok(Some(()))
+        })
+    }
+}
+
+fn set_frozen(freezer: &Hierarchy, path: &Path, frozen: bool) -> Result<()> {
+    match freezer.is_v2() {
+        true => write(path, "cgroup.freeze", if frozen { "1" } else { "0" }),
+        false => write(path, "freezer.state", if frozen { "FROZEN" } else { "THAWED" }),
+    }
+}
+
+fn write(group: &Path, file: &str, value: &str) -> Result<()> {
+    let path = group.join(file);
+    fs::write(&path, value).with_context(|| format!("cannot write {value:?} to {}", path.display()))
+}
+
+/// Children come before their parents.
+fn subtree(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return Vec::new();
+    };
+    let children = entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+    children.flat_map(|it| subtree(&it.path())).chain([path.to_owned()]).collect()
+}

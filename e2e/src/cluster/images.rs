@@ -1,0 +1,74 @@
+//! The images that every node has, packed here because the lab has no registry.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use tar::{Builder, EntryType, Header};
+
+use crate::node::PAUSE_IMAGE;
+use crate::node::guards::UNLINKED_APPLETS;
+use crate::process::{CommandExt, tool};
+use crate::{BUSYBOX_IMAGE, paths};
+
+const PAUSE: &str = "trap 'exit 0' TERM INT; while :; do sleep 100000 & wait; done";
+
+pub fn write_all(dir: &Path) -> Result<()> {
+    let layer = busybox_layer()?;
+    let digest = sha256(&layer)?;
+    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    let mut archive = Builder::new(Vec::new());
+    let mut manifest = Vec::new();
+    for (file, name, command) in
+        [("busybox.json", BUSYBOX_IMAGE, &["sh"][..]), ("pause.json", PAUSE_IMAGE, &["sh", "-c", PAUSE])]
+    {
+        let config = json!({
+            "architecture": architecture,
+            "os": "linux",
+            "config": {"Cmd": command, "Env": ["PATH=/bin"]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{digest}")]},
+        });
+        add_file(&mut archive, file, config.to_string().as_bytes())?;
+        manifest.push(json!({"Config": file, "RepoTags": [name], "Layers": ["layer.tar"]}));
+    }
+    add_file(&mut archive, "layer.tar", &layer)?;
+    add_file(&mut archive, "manifest.json", &serde_json::to_vec(&manifest)?)?;
+    Ok(fs::write(dir.join("busybox.tar"), archive.into_inner()?)?)
+}
+
+fn busybox_layer() -> Result<Vec<u8>> {
+    let mut layer = Builder::new(Vec::new());
+    layer.append_data(&mut header(EntryType::Directory, 0o755, 0), "bin", &[][..])?;
+    layer.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", &[][..])?;
+    add_file(&mut layer, "bin/busybox", &fs::read(paths::tool("busybox")?)?)?;
+    for applet in tool("busybox")?.arg("--list").run()?.lines() {
+        if !UNLINKED_APPLETS.contains(&applet) {
+            layer.append_link(
+                &mut header(EntryType::Symlink, 0o777, 0),
+                format!("bin/{applet}"),
+                "busybox",
+            )?;
+        }
+    }
+    Ok(layer.into_inner()?)
+}
+
+fn add_file(archive: &mut Builder<Vec<u8>>, path: &str, data: &[u8]) -> Result<()> {
+    Ok(archive.append_data(&mut header(EntryType::Regular, 0o755, data.len()), path, data)?)
+}
+
+fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size as u64);
+    header
+}
+
+fn sha256(data: &[u8]) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, data)?;
+    let line = tool("openssl")?.args(["dgst", "-sha256", "-r"]).arg(file.path()).run()?;
+    Ok(line.split(' ').next().context("openssl printed no digest")?.to_owned())
+}

@@ -1,0 +1,217 @@
+//! A node from the outside: its power, its resets, and the faults that outlast a boot.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdin, Command, Stdio};
+use std::sync::Arc;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+use parking_lot::Mutex;
+
+use super::cgroup::Cgroup;
+use super::network;
+use crate::hardware::{Board, Link, Locks, PrivateCopies};
+use crate::node::{START_KUBELET, STOP_KUBELET};
+use crate::paths::LabDir;
+use crate::process::{append_to, tail};
+use crate::{KubeletAction, Node, Reset, ResetCause, StorageMode, WatchdogMode, unix_time, wait_for};
+
+/// Long enough for a proof of death to come before the next boot.
+const BOOT_DELAY: Duration = Duration::from_secs(45);
+
+/// What the machines share.
+pub struct Rack {
+    dir: LabDir,
+    cgroup: Cgroup,
+    locks: Arc<Locks>,
+    resets: Mutex<Vec<Reset>>,
+}
+
+impl Rack {
+    pub fn new(dir: LabDir, cgroup: Cgroup) -> Self {
+        Self { dir, cgroup, locks: Arc::default(), resets: Mutex::default() }
+    }
+
+    pub fn resets(&self) -> Vec<Reset> {
+        self.resets.lock().clone()
+    }
+}
+
+pub struct Machine {
+    node: Node,
+    rack: Arc<Rack>,
+    cgroup: Cgroup,
+    copies: Arc<PrivateCopies>,
+    state: Mutex<State>,
+}
+
+struct State {
+    boot: Option<Boot>,
+    /// Counts the uses of the power switch, each of which cancels a pending reset or reboot.
+    epoch: u64,
+    boot_delay: Duration,
+    storage: StorageMode,
+    watchdog: WatchdogMode,
+}
+
+struct Boot {
+    init: Pid,
+    console: ChildStdin,
+    board: Board,
+    link: Link,
+}
+
+impl Machine {
+    pub fn new(node: Node, rack: Arc<Rack>) -> Arc<Self> {
+        let (storage, watchdog) = (StorageMode::Ok, WatchdogMode::Ok);
+        let state = Mutex::new(State { boot: None, epoch: 0, boot_delay: BOOT_DELAY, storage, watchdog });
+        Arc::new(Self { node, cgroup: rack.cgroup.child(node.name()), rack, copies: Arc::default(), state })
+    }
+
+    pub fn power_on(self: &Arc<Self>) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.boot.is_none() { self.boot(&mut state) } else { Ok(()) }
+    }
+
+    pub fn power_off(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.epoch += 1;
+        state.boot.take().map_or(Ok(()), |boot| self.end(boot, None))
+    }
+
+    pub fn set_frozen(&self, frozen: bool) -> Result<()> {
+        let state = self.state.lock();
+        state.boot.as_ref().with_context(|| format!("{} is off", self.node))?;
+        if frozen { self.cgroup.freeze() } else { self.cgroup.thaw() }
+    }
+
+    pub fn set_boot_delay(&self, seconds: u32) -> Result<()> {
+        self.state.lock().boot_delay = Duration::from_secs(seconds.into());
+        Ok(())
+    }
+
+    pub fn set_storage(&self, mode: StorageMode) -> Result<()> {
+        let mut state = self.state.lock();
+        state.storage = mode;
+        self.apply_faults(&state);
+        if mode != StorageMode::Private {
+            self.copies.discard();
+        }
+        Ok(())
+    }
+
+    pub fn set_watchdog(&self, mode: WatchdogMode) -> Result<()> {
+        let mut state = self.state.lock();
+        state.watchdog = mode;
+        self.apply_faults(&state);
+        Ok(())
+    }
+
+    pub fn control_kubelet(&self, action: KubeletAction) -> Result<()> {
+        let wanted = matches!(action, KubeletAction::Start);
+        match &mut self.state.lock().boot {
+            Some(boot) => writeln!(boot.console, "{}", if wanted { START_KUBELET } else { STOP_KUBELET })?,
+            None => anyhow::bail!("{} is off", self.node),
+        }
+        let is_kubelet = |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"kubelet\n");
+        wait_for("the node to obey (is it frozen?)", Duration::from_secs(30), || {
+            Ok((self.cgroup.processes()?.iter().any(is_kubelet) == wanted).then_some(()))
+        })
+    }
+
+    fn apply_faults(&self, state: &State) {
+        if let Some(boot) = &state.boot {
+            boot.board.set_mode(state.watchdog);
+            boot.link.set_mode(
+                state.storage,
+                (state.storage == StorageMode::Private).then(|| self.copies.clone()),
+            );
+        }
+    }
+
+    fn boot(self: &Arc<Self>, state: &mut State) -> Result<()> {
+        let (dir, node) = (&self.rack.dir, self.node);
+        state.epoch += 1;
+        let (machine, epoch) = (self.clone(), state.epoch);
+        let board = Board::mount(&dir.node(node, "board"), move |cause| {
+            // Stops the node now; killing it takes a lock and a few milliseconds.
+            machine.cgroup.freeze().ok();
+            thread::spawn(move || {
+                machine.reset(epoch, cause).unwrap_or_else(|error| eprintln!("{node}: {error:#}"));
+            });
+        })?;
+        let link = Link::mount(&dir.node(node, "storage"), &dir.volumes(), self.rack.locks.clone())?;
+        self.cgroup.remove()?;
+        self.cgroup.create()?;
+        let (init, console) = self.start_init()?;
+        state.boot = Some(Boot { init, console, board, link });
+        self.apply_faults(state);
+        eprintln!("{:.3} {node} booted", unix_time());
+        Ok(())
+    }
+
+    /// Returns once the node has checked its guards and has a network.
+    fn start_init(&self) -> Result<(Pid, ChildStdin)> {
+        let (dir, node) = (&self.rack.dir, self.node);
+        let log = dir.logs().join(format!("{node}.log"));
+        let mut launcher = Command::new(dir.program())
+            .args(dir.internal("launch"))
+            .arg(node.name())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(append_to(&log)?)
+            .spawn()?;
+        let (mut console, output) = launcher.stdin.take().zip(launcher.stdout.take()).context("no pipes")?;
+        launcher.wait()?;
+        let mut lines = BufReader::new(output).lines().map_while(Result::ok);
+        let mut next = || lines.next().with_context(|| format!("{node} refused to boot:\n{}", tail(&log)));
+        let init = Pid::from_raw(next()?.parse()?);
+        network::plug(node, init)?;
+        writeln!(console)?;
+        next()?;
+        Ok((init, console))
+    }
+
+    /// As when power goes, nothing leaves the node: no closed connection, no released lock.
+    fn end(&self, boot: Boot, cause: Option<ResetCause>) -> Result<()> {
+        let Boot { init, console: _console, board, link } = boot;
+        self.cgroup.freeze()?;
+        let time = unix_time();
+        drop((board, link));
+        for pid in self.cgroup.processes()? {
+            kill(pid, Signal::SIGKILL).ok();
+        }
+        network::unplug(self.node)?;
+        self.cgroup.thaw()?;
+        waitpid(init, None)?;
+        if let Some(cause) = cause {
+            let reset = Reset { time, node: self.node, cause };
+            eprintln!("{reset}");
+            self.rack.resets.lock().push(reset);
+        }
+        Ok(())
+    }
+
+    fn reset(self: &Arc<Self>, epoch: u64, cause: ResetCause) -> Result<()> {
+        let start = Instant::now();
+        loop {
+            let mut state = self.state.lock();
+            if state.epoch != epoch {
+                return Ok(());
+            }
+            if let Some(boot) = state.boot.take() {
+                self.end(boot, Some(cause))?;
+            }
+            if start.elapsed() >= state.boot_delay {
+                return self.boot(&mut state);
+            }
+            drop(state);
+            sleep(Duration::from_millis(100));
+        }
+    }
+}

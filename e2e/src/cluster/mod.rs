@@ -1,0 +1,15 @@
+//! The part of a lab that runs as root, outside its nodes.
+//!
+//! The keeper stays in the machine's namespaces, to clean up. It starts the supervisor, which is
+//! PID 1 of the lab's own network, mount and PID namespaces, so that one kill ends everything.
+
+pub(crate) mod cgroup;
+mod forward;
+mod images;
+pub(crate) mod keeper;
+mod machine;
+pub(crate) mod network;
+pub(crate) mod preflight;
+mod provisioner;
+pub(crate) mod supervisor;
+pub(crate) mod wire;

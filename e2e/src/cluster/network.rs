@@ -1,0 +1,79 @@
+//! The lab's network: one bridge, with the control plane as its router, and no way out.
+
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use crate::Node;
+use crate::process::{CommandExt, tool};
+
+pub const ROUTER: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
+pub const API: SocketAddrV4 = SocketAddrV4::new(ROUTER, 6443);
+pub const ALL_PODS: &str = "10.244.0.0/16";
+
+pub fn address(node: Node) -> Ipv4Addr {
+    Ipv4Addr::new(10, 77, 0, 10 + node.number())
+}
+
+pub fn pods(node: Node) -> String {
+    format!("10.244.{}.0/24", node.number())
+}
+
+pub(super) fn create() -> Result<()> {
+    let routes = Node::ALL.map(|node| format!("route add {} via {}\n", pods(node), address(node)));
+    ip(&format!(
+        "link set lo up
+         link add br0 address 02:00:00:00:00:01 type bridge
+         address add {ROUTER}/24 dev br0
+         link set br0 up
+         {}",
+        routes.concat()
+    ))
+    .context("the lab needs the kernel's bridge driver")?;
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+    let chains = Node::ALL.map(|node| format!("chain {node} {{ }}\n"));
+    nft(&format!(
+        "table ip lab {{
+           {}
+           chain input {{ type filter hook input priority 0; jump n1; jump n2; jump n3; }}
+           chain output {{ type filter hook output priority 0; jump n1; jump n2; jump n3; }}
+         }}",
+        chains.concat()
+    ))
+    .context("the lab needs the kernel's nf_tables")
+}
+
+/// Gives the network namespace of `init` an `eth0` on the bridge.
+pub(super) fn plug(node: Node, init: Pid) -> Result<()> {
+    ip(&format!(
+        "link add {node} type veth peer name eth0 address 02:00:00:00:00:1{} netns {init}
+         link set {node} master br0 up",
+        node.number()
+    ))
+    .context("the lab needs the kernel's veth driver")
+}
+
+pub(super) fn unplug(node: Node) -> Result<()> {
+    ip(&format!("link delete {node}"))
+}
+
+/// Drops, or stops dropping, what passes between the API server's port and a node or its pods.
+pub(super) fn set_api_cut(node: Node, cut: bool) -> Result<()> {
+    let (addresses, port) = (format!("{{ {}, {} }}", address(node), pods(node)), API.port());
+    let mut script = format!("flush chain ip lab {node}\n");
+    if cut {
+        script += &format!("add rule ip lab {node} ip saddr {addresses} tcp dport {port} drop\n");
+        script += &format!("add rule ip lab {node} ip daddr {addresses} tcp sport {port} drop\n");
+    }
+    nft(&script)
+}
+
+fn ip(script: &str) -> Result<()> {
+    tool("ip")?.args(["-batch", "-"]).capture(Some(script))?.success().map(drop)
+}
+
+fn nft(script: &str) -> Result<()> {
+    tool("nft")?.args(["-f", "-"]).capture(Some(script))?.success().map(drop)
+}

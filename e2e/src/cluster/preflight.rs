@@ -1,0 +1,35 @@
+//! What a lab needs of this machine, checked first so that the message can name it.
+
+use std::fs::{self, File};
+
+use anyhow::{Context, Result, ensure};
+
+use super::cgroup::Cgroup;
+use crate::node::guards::capabilities;
+
+const NEEDED: [(u32, &str); 3] = [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN"), (27, "CAP_MKNOD")];
+
+pub fn check() -> Result<()> {
+    let effective = capabilities("CapEff")?;
+    for (bit, name) in NEEDED {
+        ensure!(
+            effective & (1 << bit) != 0,
+            "the lab needs root with {name}: a container must be privileged"
+        );
+    }
+    File::open("/dev/fuse").context("the lab needs /dev/fuse: try `modprobe fuse`")?;
+    let parent = Cgroup::parent_of_labs()?;
+    parent.delegate().context("the lab needs a writable root cgroup that can pass controllers down")?;
+    if parent.hierarchies.iter().any(|it| it.is_v2()) {
+        let available = fs::read_to_string("/sys/fs/cgroup/cgroup.controllers")?;
+        for name in ["cpu", "memory", "pids"] {
+            let present = available.split_whitespace().any(|it| it == name);
+            ensure!(
+                present,
+                "the lab needs the cgroup v2 controller {name}, and has only: {}",
+                available.trim()
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! The supervisor's socket: one line of JSON each way.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::LabDir;
+use crate::{Fault, Reset};
+
+pub const SOCKET: &str = "lab.sock";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    Inject(Fault),
+    Status,
+}
+
+/// Every request that succeeds is answered with the resets so far.
+pub type Reply = Result<Vec<Reset>, String>;
+
+pub fn listen(dir: &LabDir) -> io::Result<UnixListener> {
+    by_short_path(dir, UnixListener::bind)
+}
+
+pub fn connect(dir: &LabDir) -> io::Result<UnixStream> {
+    by_short_path(dir, UnixStream::connect)
+}
+
+/// A socket's path may have only 107 bytes, and a checkout can be anywhere.
+fn by_short_path<T>(dir: &LabDir, open: fn(String) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(dir.path())?;
+    open(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
+}
+
+pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
+    Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
+    let line = BufReader::new(stream).lines().next().context("the connection closed")??;
+    Ok(serde_json::from_str(&line)?)
+}

@@ -1,0 +1,109 @@
+//! A lab that belongs to one scenario.
+
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{Cluster, Node, paths, product};
+
+/// It ends when it is dropped, or when this process ends in any way. Unless [`Lab::finish`] passed,
+/// its logs stay under `target/labs`.
+pub struct Lab {
+    cluster: Cluster,
+    _lease: File,
+}
+
+impl Lab {
+    /// Three ready nodes, without the product.
+    pub fn bare() -> Result<Self> {
+        Self::start_and(|_| Ok(()))
+    }
+
+    /// With the product, and an SBDConfig `default` that has default settings and is Ready.
+    pub fn start() -> Result<Self> {
+        Self::with_config(json!({}))
+    }
+
+    /// As [`Lab::start`], with these fields in the SBDConfig's spec.
+    pub fn with_config(spec: Value) -> Result<Self> {
+        Self::start_and(|cluster| {
+            product::install(cluster)?;
+            product::configure(cluster, spec)?;
+            product::wait_until_ready(cluster)
+        })
+    }
+
+    fn start_and(install: impl FnOnce(&Cluster) -> Result<()>) -> Result<Self> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        // A start takes all the CPU that it can get, and two would upset the labs that are running.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let test = std::thread::current().name().unwrap_or("lab").replace("::", "-");
+        let name = format!("{test}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let cluster = Cluster::at(&paths::target().join("labs").join(name))?;
+        let lab = Self { _lease: cluster.prepare_owned()?, cluster };
+        let turn = STARTING.lock();
+        lab.cluster.start()?;
+        drop(turn);
+        install(&lab)?;
+        Ok(lab)
+    }
+
+    /// Ends every scenario: no pod ever ran in two places, and the nodes that were reset are exactly
+    /// `expected`, in any order, with a node named once for each of its resets.
+    pub fn finish(self, expected: &[Node]) -> Result<()> {
+        self.check(expected)?;
+        self.cluster.down()
+    }
+
+    /// What [`Lab::finish`] checks.
+    pub fn check(&self, expected: &[Node]) -> Result<()> {
+        self.ledger()?.ensure_no_overlap()?;
+        let resets = self.resets()?;
+        let as_expected = |node: Node| {
+            resets.iter().filter(|it| it.node == node).count()
+                == expected.iter().filter(|it| **it == node).count()
+        };
+        ensure!(
+            Node::ALL.into_iter().all(as_expected),
+            "expected resets of {expected:?}, but saw {resets:?}"
+        );
+        Ok(())
+    }
+
+    fn save_objects(&self) {
+        for (file, query) in [
+            ("pods.txt", "pods --all-namespaces --output=wide"),
+            ("events.txt", "events --all-namespaces --sort-by=.metadata.creationTimestamp"),
+            ("objects.yaml", "nodes,pods,leases,pvc,daemonsets --all-namespaces --output=yaml"),
+            ("product.yaml", "sbdconfig,sbdremediation --all-namespaces --output=yaml"),
+        ] {
+            let args: Vec<_> = ["get", "--request-timeout=3s"].into_iter().chain(query.split(' ')).collect();
+            match self.kubectl().run(&args) {
+                Ok(text) => drop(fs::write(self.dir.logs().join(file), text)),
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+impl Deref for Lab {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.dir().exists() {
+            self.save_objects();
+            self.cluster.stop().unwrap_or_else(|error| eprintln!("{error:#}"));
+            eprintln!("the lab's logs are in {}", self.dir.logs().display());
+        }
+    }
+}

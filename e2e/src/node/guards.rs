@@ -1,0 +1,111 @@
+//! What keeps a node, and the privileged pods on it, from resetting or retuning this machine.
+//!
+//! These stop accidents, not a hostile pod. [`super::runc`] has the ones for containers.
+
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::sys::stat::major;
+use nix::sys::statfs::{PROC_SUPER_MAGIC, statfs};
+use nix::sys::statvfs::{FsFlags, statvfs};
+
+use super::mounts::{bind, make_read_only};
+use crate::process::tool;
+
+const DANGEROUS_CAPABILITIES: [(u32, &str); 4] =
+    [(16, "sys_module"), (17, "sys_rawio"), (22, "sys_boot"), (25, "sys_time")];
+
+/// The kernel's reset switch, and the settings that a kubelet writes, with the values that it wants.
+const COVERED: [(&str, &str); 7] = [
+    ("/proc/sysrq-trigger", ""),
+    ("/proc/sys/vm/overcommit_memory", "1"),
+    ("/proc/sys/vm/panic_on_oom", "0"),
+    ("/proc/sys/kernel/panic", "10"),
+    ("/proc/sys/kernel/panic_on_oops", "1"),
+    ("/proc/sys/kernel/keys/root_maxkeys", "1000000"),
+    ("/proc/sys/kernel/keys/root_maxbytes", "25000000"),
+];
+
+/// Busybox itself, and those of its applets that call reboot(2).
+pub const UNLINKED_APPLETS: [&str; 6] = ["busybox", "reboot", "poweroff", "halt", "init", "linuxrc"];
+
+/// The major number of null, zero, full, random and urandom.
+pub(super) const MEMORY_DEVICES: u64 = 1;
+
+/// `setpriv`, so that the program given to it and all its descendants can never reboot the machine,
+/// set its clock, load a module or do raw I/O.
+pub fn without_dangerous_capabilities() -> Result<Command> {
+    let dropped = DANGEROUS_CAPABILITIES.map(|(_, name)| format!("-{name}")).join(",");
+    let mut setpriv = tool("setpriv")?;
+    setpriv.arg(format!("--bounding-set={dropped}")).arg(format!("--inh-caps={dropped}"));
+    Ok(setpriv)
+}
+
+/// One of this process's capability sets, by its name in /proc/self/status.
+pub fn capabilities(set: &str) -> Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let mask = status.lines().find_map(|line| line.strip_prefix(set)?.strip_prefix(":\t"));
+    Ok(u64::from_str_radix(mask.with_context(|| format!("the kernel shows no {set}"))?, 16)?)
+}
+
+/// Makes /proc/sys read-only but for `net`, which is the node's own, and puts plain files over the rest.
+pub(super) fn protect_proc() -> Result<()> {
+    bind("/proc/sys", "/proc/sys")?;
+    bind("/proc/sys/net", "/proc/sys/net")?;
+    make_read_only("/proc/sys")?;
+    COVERED
+        .iter()
+        .filter(|(path, _)| Path::new(path).exists())
+        .try_for_each(|(path, value)| cover(path, value))
+}
+
+pub(super) fn cover(path: &str, value: &str) -> Result<()> {
+    fs::create_dir_all("/run/lab/covers")?;
+    let file = Path::new("/run/lab/covers").join(path.replace('/', "-"));
+    fs::write(&file, format!("{value}\n"))?;
+    bind(file, path)
+}
+
+/// Looks at the outcome of every guard. A node that fails this starts nothing.
+pub(super) fn check() -> Result<()> {
+    let within_reach = capabilities("CapBnd")? | capabilities("CapPrm")? | capabilities("CapInh")?;
+    for (bit, name) in DANGEROUS_CAPABILITIES {
+        ensure!(within_reach & (1 << bit) == 0, "the node has the capability {name}");
+    }
+    COVERED.iter().try_for_each(|(path, _)| check_covered_or_absent(path))?;
+    for path in ["/proc/sys", "/sys", "/usr"] {
+        ensure!(statvfs(path)?.flags().contains(FsFlags::ST_RDONLY), "{path} is writable");
+    }
+    for entry in fs::read_dir("/dev")? {
+        let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
+        let kind = metadata.file_type();
+        let real =
+            kind.is_block_device() || (kind.is_char_device() && major(metadata.rdev()) != MEMORY_DEVICES);
+        ensure!(!real, "{} is one of the machine's devices", path.display());
+    }
+    Ok(())
+}
+
+fn check_covered_or_absent(path: &str) -> Result<()> {
+    match statfs(path) {
+        Err(Errno::ENOENT) => {}
+        found => ensure!(found?.filesystem_type() != PROC_SUPER_MAGIC, "{path} is the real kernel's"),
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_the_real_kernel_is_refused_and_a_plain_or_absent_one_is_not() {
+        assert!(check_covered_or_absent("/proc/version").is_err());
+        check_covered_or_absent("/proc/no-such-file").unwrap();
+        check_covered_or_absent(env!("CARGO_MANIFEST_PATH")).unwrap();
+    }
+}

@@ -1,0 +1,30 @@
+//! Loads the lab's image archives into a node's containerd.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::config::snapshotter;
+use crate::process::CommandExt;
+use crate::product;
+
+/// Imports those that are new, or have changed since this node last did.
+pub fn import() -> Result<()> {
+    for (file, name) in [("busybox.tar", None), (product::ARCHIVE, Some(product::IMAGE))] {
+        let archive = Path::new("/lab/images").join(file);
+        let Ok(metadata) = archive.metadata() else { continue };
+        let (stamp, version) = (format!("/var/lib/{file}.imported"), format!("{:?}", metadata.modified()?));
+        if fs::read_to_string(&stamp).is_ok_and(|imported| imported == version) {
+            continue;
+        }
+        Command::new("ctr")
+            .args(["--namespace=k8s.io", "images", "import", "--snapshotter", snapshotter()?])
+            .args(name.map(|name| format!("--index-name={name}")))
+            .arg(archive)
+            .run()?;
+        fs::write(stamp, version)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! A node from the inside: its namespaces, its filesystem, its guards and its daemons.
+
+mod config;
+mod daemons;
+pub(crate) mod enter;
+pub(crate) mod guards;
+pub(crate) mod images;
+pub(crate) mod init;
+mod mounts;
+mod root;
+pub(crate) mod runc;
+
+pub(crate) const PAUSE_IMAGE: &str = "lab.invalid/pause:1";
+pub(crate) const SHARED_STORAGE: &str = "/run/lab/shared";
+
+/// Lines that a node's init obeys on its standard input.
+pub(crate) const START_KUBELET: &str = "start kubelet";
+pub(crate) const STOP_KUBELET: &str = "stop kubelet";
+
+/// Exists once the guards have been checked.
+const GUARDED: &str = "/run/lab/guarded";
+const PATH: &str = "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin:/lab/busybox";

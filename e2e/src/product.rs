@@ -1,0 +1,103 @@
+//! Installs the image and the manifests that users get.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::{Cluster, Node, STORAGE_CLASS, SYSRQ_PATH, paths, wait_for};
+
+pub const NAMESPACE: &str = "sbd-system";
+pub const IMAGE: &str = "lab.invalid/sbd-operator:lab";
+pub(crate) const ARCHIVE: &str = "product.tar";
+const TIMEOUT: Duration = Duration::from_secs(180);
+
+/// Imports the image and applies `config/default`. It does not wait for the operator.
+pub fn install(cluster: &Cluster) -> Result<()> {
+    import_image(cluster)?;
+    let overlay = write_overlay(cluster)?;
+    let kubectl = cluster.kubectl();
+    kubectl.run(&["apply", "--server-side", "--force-conflicts", "-k", &overlay.to_string_lossy()])?;
+    kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"]).map(drop)
+}
+
+/// Applies the SBDConfig `default`, on the class `shared` unless `spec` names another.
+pub fn configure(cluster: &Cluster, mut spec: Value) -> Result<()> {
+    let fields = spec.as_object_mut().context("an SBDConfig's spec is an object")?;
+    fields.entry("sharedStorageClass").or_insert(STORAGE_CLASS.into());
+    let config = json!({
+        "apiVersion": api_version(cluster)?,
+        "kind": "SBDConfig",
+        "metadata": {"name": "default", "namespace": NAMESPACE},
+        "spec": spec,
+    });
+    cluster.kubectl().apply(&config.to_string())
+}
+
+fn api_version(cluster: &Cluster) -> Result<String> {
+    let template =
+        r#"{range .items[?(@.spec.names.kind=="SBDConfig")]}{.spec.group}/{.status.storedVersions[0]}{end}"#;
+    cluster.kubectl().run(&["get", "crd", &format!("--output=jsonpath={template}")])
+}
+
+/// Waits for the Ready condition of the SBDConfig `default`.
+pub fn wait_until_ready(cluster: &Cluster) -> Result<()> {
+    let (kubectl, config) = (cluster.kubectl(), ["sbdconfig", "default", "-n", NAMESPACE]);
+    wait_for("the SBDConfig to be Ready", TIMEOUT, || {
+        Ok(kubectl.has_condition(&config, "Ready")?.then_some(()))
+    })
+    .with_context(|| {
+        let status = kubectl.get(&config).map(|it| it["status"].clone()).unwrap_or_default();
+        let pods = kubectl.run(&["get", "pods", "-o", "wide", "-n", NAMESPACE]).unwrap_or_default();
+        format!("the product did not come up\nstatus: {status:#}\n{pods}")
+    })
+}
+
+/// Puts a rebuilt image and manifests into a running lab, and replaces the product's pods.
+pub fn reload(cluster: &Cluster) -> Result<()> {
+    install(cluster)?;
+    let kubectl = cluster.kubectl();
+    kubectl.run(&["delete", "pods", "--all", "-n", NAMESPACE, "--timeout=90s"])?;
+    kubectl.run(&["rollout", "status", "deployment,daemonset", "-n", NAMESPACE, "--timeout=120s"]).map(drop)
+}
+
+/// A node that is off imports it when it boots.
+fn import_image(cluster: &Cluster) -> Result<()> {
+    let (source, partial) = (paths::product_image(), cluster.dir.images().join("partial"));
+    fs::copy(&source, &partial)
+        .with_context(|| format!("cannot read {}: run `make image`", source.display()))?;
+    fs::rename(partial, cluster.dir.images().join(ARCHIVE))?;
+    for node in Node::ALL {
+        let output = cluster.shell(node, "lab internal import")?;
+        if !output.stderr.contains(&format!("{node} is off")) {
+            output.success()?;
+        }
+    }
+    Ok(())
+}
+
+fn write_overlay(cluster: &Cluster) -> Result<PathBuf> {
+    let overlay = cluster.dir.join("overlay");
+    fs::create_dir_all(&overlay)?;
+    // kustomize takes no absolute path.
+    let to_root = "../".repeat(overlay.canonicalize()?.components().count() - 1);
+    let base = PathBuf::from(to_root).join(paths::repository().strip_prefix("/")?).join("config/default");
+    let (name, tag) = IMAGE.split_once(':').context("the image has no tag")?;
+    let patch = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "sbd-operator", "namespace": NAMESPACE},
+        "spec": {"template": {"spec": {"containers": [
+            {"name": "operator", "env": [{"name": "SBD_SYSRQ_PATH", "value": SYSRQ_PATH}]},
+        ]}}},
+    });
+    let kustomization = json!({
+        "resources": [base],
+        "images": [{"name": "sbd-operator", "newName": name, "newTag": tag}],
+        "patches": [{"patch": patch.to_string()}],
+    });
+    fs::write(overlay.join("kustomization.yaml"), format!("{kustomization:#}\n"))?;
+    Ok(overlay)
+}

@@ -1,0 +1,87 @@
+//! A StatefulSet whose pods write to the ledger five times a second.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::{BUSYBOX_IMAGE, Cluster, Node, Run, wait_for};
+
+const SCRIPT: &str = r#"trap 'exit 0' TERM
+while :; do echo "$POD $NODE ${EPOCHREALTIME:-$(date +%s)} $POD_UID" >>"/ledger/$POD"; sleep 0.2; done"#;
+
+pub struct Workload<'a> {
+    cluster: &'a Cluster,
+    name: String,
+}
+
+impl<'a> Workload<'a> {
+    /// Starts it in the namespace `default`, on `preferred` whenever that node takes pods, and
+    /// returns once every pod has written.
+    pub fn start(cluster: &'a Cluster, name: &str, replicas: u32, preferred: Node) -> Result<Self> {
+        cluster.kubectl().apply(&manifest(name, replicas, preferred).to_string())?;
+        let workload = Self { cluster, name: name.to_owned() };
+        wait_for(&format!("{name} to run"), Duration::from_secs(180), || {
+            let ledger = cluster.ledger()?;
+            Ok((0..replicas).all(|it| !ledger.runs(&workload.pod(it)).is_empty()).then_some(()))
+        })?;
+        Ok(workload)
+    }
+
+    pub fn pod(&self, ordinal: u32) -> String {
+        format!("{}-{ordinal}", self.name)
+    }
+
+    /// The newest copy of a pod that has run, by the ledger.
+    pub fn latest_run(&self, ordinal: u32) -> Result<Run> {
+        let pod = self.pod(ordinal);
+        self.cluster.ledger()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
+    }
+
+    /// Where the API says that a pod is scheduled. It fails while there is no such pod.
+    pub fn scheduled_on(&self, ordinal: u32) -> Result<Option<Node>> {
+        let pod = self.cluster.kubectl().get(&["pod", &self.pod(ordinal)])?;
+        pod["spec"]["nodeName"].as_str().map(str::parse).transpose()
+    }
+
+    /// Waits until a pod has written from a node other than `from`.
+    pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<Run> {
+        wait_for(&format!("{} to leave {from}", self.pod(ordinal)), timeout, || {
+            Ok(Some(self.latest_run(ordinal)?).filter(|run| run.node != from))
+        })
+    }
+}
+
+fn manifest(name: &str, replicas: u32, preferred: Node) -> Value {
+    let env = [("POD", "metadata.name"), ("NODE", "spec.nodeName"), ("POD_UID", "metadata.uid")]
+        .map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}));
+    let preference = json!({"weight": 100, "preference": {"matchExpressions": [
+        {"key": "kubernetes.io/hostname", "operator": "In", "values": [preferred.name()]},
+    ]}});
+    let pod = json!({
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [preference]}},
+        // Keeps the scheduler from spreading the replicas, as it does by default.
+        "topologySpreadConstraints": [{
+            "maxSkew": 1, "topologyKey": "kubernetes.io/os", "whenUnsatisfiable": "ScheduleAnyway",
+        }],
+        "containers": [{
+            "name": "writer",
+            "image": BUSYBOX_IMAGE,
+            "command": ["sh", "-c", SCRIPT],
+            "env": env,
+            "volumeMounts": [{"name": "ledger", "mountPath": "/ledger"}],
+        }],
+        "volumes": [{"name": "ledger", "hostPath": {"path": "/ledger"}}],
+    });
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": name},
+        "spec": {
+            "replicas": replicas,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {"app": name}},
+            "template": {"metadata": {"labels": {"app": name}}, "spec": pod},
+        },
+    })
+}

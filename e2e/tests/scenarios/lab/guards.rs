@@ -1,0 +1,44 @@
+//! These only look. A test that tried a guard by writing would be a disaster on the day that it failed.
+
+use anyhow::{Context, Result, ensure};
+use sbd_e2e::Lab;
+use sbd_e2e::Node::N1;
+
+use super::pods;
+
+const SYS_MODULE_RAWIO_BOOT_AND_TIME: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
+
+pub fn nodes_and_privileged_pods_cannot_reach_the_machine(lab: &Lab) -> Result<()> {
+    let on_node = |script: &str| lab.shell(N1, script)?.success();
+    let in_pod = |script: &str| pods::run(lab, N1, script);
+    check(on_node, &["/proc/sys", "/sys", "/usr"]).context("on the node")?;
+    check(in_pod, &["/proc", "/sys"]).context("in the pod")?;
+    ensure!(
+        in_pod("stat -fc %t /host/dev/watchdog /host/sysrq/sysrq-trigger")? == "65735546\n65735546",
+        "not FUSE"
+    );
+    Ok(())
+}
+
+fn check(run: impl Fn(&str) -> Result<String>, read_only: &[&str]) -> Result<()> {
+    let bounding = run("sed -n 's/^CapBnd:.//p' /proc/self/status")?;
+    ensure!(u64::from_str_radix(bounding.trim(), 16)? & SYS_MODULE_RAWIO_BOOT_AND_TIME == 0);
+
+    let mounts = run("cat /proc/mounts")?;
+    for path in read_only {
+        let top = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some(path));
+        let options = top.and_then(|line| line.split(' ').nth(3));
+        ensure!(options.is_some_and(|it| it.starts_with("ro")), "{path} is not read-only: {top:?}");
+    }
+
+    let sysrq = run("[ ! -e /proc/sysrq-trigger ] || stat -fc %T /proc/sysrq-trigger")?;
+    ensure!(sysrq.trim() != "proc", "the real sysrq-trigger is there");
+
+    // In hexadecimal: memory devices such as null, the terminal, and pseudo-terminals.
+    let devices = run(r"find /dev \( -type b -o -type c \) -exec stat -c '%t %F %n' {} +")?;
+    for device in devices.lines() {
+        let harmless = ["1 char", "5 char", "88 char"].iter().any(|it| device.starts_with(it));
+        ensure!(harmless, "one of the machine's devices is there: {device}");
+    }
+    Ok(())
+}

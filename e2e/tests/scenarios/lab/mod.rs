@@ -1,0 +1,57 @@
+//! The lab's tests of itself. The checks share two labs, because a start costs more than most of them.
+
+mod guards;
+mod hardware;
+mod network;
+mod pods;
+mod storage;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sbd_e2e::Node::{N1, N2, N3};
+use sbd_e2e::{Lab, Workload, wait_for};
+
+const PATIENCE: Duration = Duration::from_secs(90);
+
+fn eventually(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
+    wait_for(what, PATIENCE, || Ok(check()?.then_some(())))
+}
+
+#[test]
+fn the_lab_guards_this_machine_and_its_faults_are_real() -> Result<()> {
+    let lab = Lab::bare()?;
+    pods::start(&lab)?;
+    // Nothing touches a reset switch until the guards have passed.
+    guards::nodes_and_privileged_pods_cannot_reach_the_machine(&lab)?;
+    network::pods_reach_each_other_and_the_api(&lab)?;
+    network::a_cut_takes_only_the_api_from_only_that_node(&lab)?;
+    storage::nodes_share_data_and_locks(&lab)?;
+    storage::each_fault_hits_one_node(&lab)?;
+    storage::a_claim_made_again_binds_to_an_empty_volume(&lab)?;
+    hardware::a_watchdog_can_be_missing_busy_or_broken(&lab)?;
+    hardware::a_frozen_node_is_reset_by_its_watchdog(&lab)?;
+    hardware::sysrq_resets_a_node_into_a_new_boot(&lab)?;
+    ensure!(lab.check(&[N1]).is_err(), "the final check missed a reset");
+    lab.finish(&[N1, N2])
+}
+
+#[test]
+fn the_lab_catches_a_pod_released_from_a_live_node_and_leaves_no_trace() -> Result<()> {
+    let lab = Lab::bare()?;
+    let db = Workload::start(&lab, "db", 1, N3)?;
+    ensure!(db.latest_run(0)?.node == N3);
+    lab.kubelet(N3, sbd_e2e::KubeletAction::Stop)?;
+    lab.check(&[])?;
+
+    lab.kubectl().run(&["cordon", "n3"])?;
+    lab.kubectl().run(&["delete", "pod", "db-0", "--force"])?;
+    db.wait_until_moved(0, N3, PATIENCE)?;
+    eventually("the overlap", || Ok(lab.check(&[]).is_err_and(|it| it.to_string().contains("two places"))))?;
+
+    lab.storage(N3, sbd_e2e::StorageMode::Hang)?;
+    lab.freeze(N3)?;
+    lab.down()?;
+    ensure!(!lab.dir().exists());
+    lab.down()
+}

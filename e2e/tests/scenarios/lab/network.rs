@@ -1,0 +1,30 @@
+use anyhow::{Result, ensure};
+use sbd_e2e::Node::{N1, N2};
+use sbd_e2e::{Lab, Node, Witness};
+
+use super::{eventually, pods};
+
+fn reaches_api(lab: &Lab, node: Node) -> Result<bool> {
+    let connect = "timeout 2 nc $KUBERNETES_SERVICE_HOST $KUBERNETES_SERVICE_PORT -e true";
+    Ok(pods::shell(lab, node, connect)?.status.success())
+}
+
+pub fn pods_reach_each_other_and_the_api(lab: &Lab) -> Result<()> {
+    let kubectl = lab.kubectl();
+    let address = kubectl.run(&["get", "pod", "n2", "--output=jsonpath={.status.podIP}"])?;
+    let fetch = format!("busybox wget -qO- http://{address}:8082");
+    eventually("one pod to reach another", || Ok(pods::run(lab, N1, &fetch)? == "n2"))?;
+    ensure!(lab.shell(N1, &fetch)?.success()? == "n2\n");
+    ensure!(kubectl.run(&["get", "--raw", "/api/v1/namespaces/default/pods/n2:8082/proxy/"])? == "n2\n");
+    ensure!(kubectl.run(&["logs", "n2"])? == "started\n");
+    eventually("the kubernetes Service", || Ok(reaches_api(lab, N1)? && reaches_api(lab, N2)?))
+}
+
+pub fn a_cut_takes_only_the_api_from_only_that_node(lab: &Lab) -> Result<()> {
+    lab.cut(N1, Witness::Api)?;
+    ensure!(!reaches_api(lab, N1)?);
+    pods::run(lab, N1, "ls /shared")?;
+    eventually("n2 to reach the API", || reaches_api(lab, N2))?;
+    lab.heal(N1, Witness::Api)?;
+    eventually("n1 to reach the API", || reaches_api(lab, N1))
+}
