@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Cluster, Node, STORAGE_CLASS, SYSRQ_PATH, paths, wait_for};
 
+pub const API_VERSION: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 pub const NAMESPACE: &str = "sbd-system";
 pub const IMAGE: &str = "lab.invalid/sbd-operator:lab";
 pub(crate) const ARCHIVE: &str = "product.tar";
@@ -28,18 +29,12 @@ pub fn configure(cluster: &Cluster, mut spec: Value) -> Result<()> {
     let fields = spec.as_object_mut().context("an SBDConfig's spec is an object")?;
     fields.entry("sharedStorageClass").or_insert(STORAGE_CLASS.into());
     let config = json!({
-        "apiVersion": api_version(cluster)?,
+        "apiVersion": API_VERSION,
         "kind": "SBDConfig",
         "metadata": {"name": "default", "namespace": NAMESPACE},
         "spec": spec,
     });
     cluster.kubectl().apply(&config.to_string())
-}
-
-fn api_version(cluster: &Cluster) -> Result<String> {
-    let template =
-        r#"{range .items[?(@.spec.names.kind=="SBDConfig")]}{.spec.group}/{.status.storedVersions[0]}{end}"#;
-    cluster.kubectl().run(&["get", "crd", &format!("--output=jsonpath={template}")])
 }
 
 /// Waits for the Ready condition of the SBDConfig `default`.

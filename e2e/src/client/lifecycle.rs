@@ -102,8 +102,9 @@ impl Cluster {
             .spawn()?;
         let answer = launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
         launcher.wait()?;
+        let what = format!("the nodes, whose logs are in {}", self.dir.logs().display());
         let started = answer.as_deref() == Some(keeper::STARTED)
-            && wait_for("the nodes to be ready", TIMEOUT, || match self.is_running() {
+            && wait_for(&what, TIMEOUT, || match self.is_running() {
                 true => self.nodes_are_ready().map(|ready| ready.then_some(true)),
                 false => Ok(Some(false)),
             })?;

@@ -186,7 +186,8 @@ impl Machine {
         for pid in self.cgroup.processes()? {
             kill(pid, Signal::SIGKILL).ok();
         }
-        network::unplug(self.node)?;
+        // The cable is already gone if the node's init has failed.
+        network::unplug(self.node).unwrap_or_else(|error| eprintln!("{error:#}"));
         self.cgroup.thaw()?;
         waitpid(init, None)?;
         if let Some(cause) = cause {

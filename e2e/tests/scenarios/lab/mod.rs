@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2, N3};
-use sbd_e2e::{Lab, Workload, wait_for};
+use sbd_e2e::{KubeletAction, Lab, StorageMode, Workload, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -32,6 +32,7 @@ fn the_lab_guards_this_machine_and_its_faults_are_real() -> Result<()> {
     hardware::a_watchdog_can_be_missing_busy_or_broken(&lab)?;
     hardware::a_frozen_node_is_reset_by_its_watchdog(&lab)?;
     hardware::sysrq_resets_a_node_into_a_new_boot(&lab)?;
+    network::the_api_can_hang_or_stop_and_keeps_its_data(&lab)?;
     ensure!(lab.check(&[N1]).is_err(), "the final check missed a reset");
     lab.finish(&[N1, N2])
 }
@@ -41,7 +42,7 @@ fn the_lab_catches_a_pod_released_from_a_live_node_and_leaves_no_trace() -> Resu
     let lab = Lab::bare()?;
     let db = Workload::start(&lab, "db", 1, N3)?;
     ensure!(db.latest_run(0)?.node == N3);
-    lab.kubelet(N3, sbd_e2e::KubeletAction::Stop)?;
+    lab.kubelet(N3, KubeletAction::Stop)?;
     lab.check(&[])?;
 
     lab.kubectl().run(&["cordon", "n3"])?;
@@ -49,7 +50,7 @@ fn the_lab_catches_a_pod_released_from_a_live_node_and_leaves_no_trace() -> Resu
     db.wait_until_moved(0, N3, PATIENCE)?;
     eventually("the overlap", || Ok(lab.check(&[]).is_err_and(|it| it.to_string().contains("two places"))))?;
 
-    lab.storage(N3, sbd_e2e::StorageMode::Hang)?;
+    lab.storage(N3, StorageMode::Hang)?;
     lab.freeze(N3)?;
     lab.down()?;
     ensure!(!lab.dir().exists());

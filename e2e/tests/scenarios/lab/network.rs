@@ -1,6 +1,6 @@
 use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2};
-use sbd_e2e::{Lab, Node, Witness};
+use sbd_e2e::{ApiAction, Lab, Node, Witness};
 
 use super::{eventually, pods};
 
@@ -27,4 +27,18 @@ pub fn a_cut_takes_only_the_api_from_only_that_node(lab: &Lab) -> Result<()> {
     eventually("n2 to reach the API", || reaches_api(lab, N2))?;
     lab.heal(N1, Witness::Api)?;
     eventually("n1 to reach the API", || reaches_api(lab, N1))
+}
+
+pub fn the_api_can_hang_or_stop_and_keeps_its_data(lab: &Lab) -> Result<()> {
+    let ask = || lab.kubectl().run(&["get", "pod", "n3", "--request-timeout=1s"]);
+    lab.api(ApiAction::Hang)?;
+    ensure!(reaches_from_node(lab)? && ask().is_err());
+    lab.api(ApiAction::Stop)?;
+    ensure!(!reaches_from_node(lab)?);
+    lab.api(ApiAction::Start)?;
+    eventually("the API to answer", || ask().map(|_| true))
+}
+
+fn reaches_from_node(lab: &Lab) -> Result<bool> {
+    Ok(lab.shell(N2, "timeout 2 busybox nc 10.77.0.1 6443 -e true")?.status.success())
 }
