@@ -1,4 +1,4 @@
-IMAGE ?= sbd-operator:latest
+IMAGE ?=
 ONLY ?=
 JOBS ?= 3
 
@@ -38,7 +38,7 @@ image: tools ## Build the image, as the OCI archive target/image/sbd-operator.ta
 	install -D -t target/image/bin target/$(TRIPLE)/release/sbd-operator target/$(TRIPLE)/release/sbd-agent
 	$(BUILDAH) rmi --all --force >/dev/null
 	$(BUILDAH) build --quiet --isolation chroot --timestamp 0 --tag sbd-operator .
-	$(BUILDAH) push --quiet sbd-operator oci-archive:$(ARCHIVE).new:$(IMAGE)
+	$(BUILDAH) push --quiet sbd-operator oci-archive:$(ARCHIVE).new:localhost/sbd-operator:latest
 	mv $(ARCHIVE).new $(ARCHIVE)
 
 push: image ## Build the image and push it to IMAGE=registry/name:tag

@@ -50,7 +50,8 @@ pub fn wait_until_ready(cluster: &Cluster) -> Result<()> {
     })
 }
 
-/// Puts a rebuilt image and manifests into a running lab, and replaces the product's pods.
+/// Puts a rebuilt image and manifests into a running lab, whose nodes must be on, and replaces
+/// the product's pods.
 pub fn reload(cluster: &Cluster) -> Result<()> {
     install(cluster)?;
     let kubectl = cluster.kubectl();
@@ -58,19 +59,12 @@ pub fn reload(cluster: &Cluster) -> Result<()> {
     kubectl.run(&["rollout", "status", "deployment,daemonset", "-n", NAMESPACE, "--timeout=120s"]).map(drop)
 }
 
-/// A node that is off imports it when it boots.
 fn import_image(cluster: &Cluster) -> Result<()> {
     let (source, partial) = (paths::product_image(), cluster.dir.images().join("partial"));
     fs::copy(&source, &partial)
         .with_context(|| format!("cannot read {}: run `make image`", source.display()))?;
     fs::rename(partial, cluster.dir.images().join(ARCHIVE))?;
-    for node in Node::ALL {
-        let output = cluster.shell(node, "lab internal import")?;
-        if !output.stderr.contains(&format!("{node} is off")) {
-            output.success()?;
-        }
-    }
-    Ok(())
+    Node::ALL.into_iter().try_for_each(|node| cluster.shell(node, "lab internal import")?.success().map(drop))
 }
 
 fn write_overlay(cluster: &Cluster) -> Result<PathBuf> {
