@@ -1,0 +1,24 @@
+//! Searches every scope of the model, or the one named. `--deeper` allows each one more kill.
+
+use sbd_sim::model::{SCOPES, search};
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word == "--deeper");
+    if let Some(unknown) = names.iter().find(|name| SCOPES.iter().all(|scope| scope.name != *name)) {
+        eprintln!("no scope is named {unknown:?}: try one of {:?}", SCOPES.map(|scope| scope.name));
+        return ExitCode::FAILURE;
+    }
+    for scope in
+        SCOPES.into_iter().filter(|scope| names.is_empty() || names.iter().any(|it| it == scope.name))
+    {
+        match search(&if flags.is_empty() { scope } else { scope.deeper() }) {
+            Ok(coverage) => println!("{}: {coverage:?}", scope.name),
+            Err(counterexample) => {
+                println!("{}: {counterexample}", scope.name);
+                return ExitCode::FAILURE;
+            }
+        }
+    }
+    ExitCode::SUCCESS
+}

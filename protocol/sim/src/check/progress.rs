@@ -1,0 +1,35 @@
+//! Nothing stays stuck once the faults have passed. Without this, a node that never armed would
+//! satisfy every other checker.
+
+use super::{Rule, agent_calm_since, observer_calm_since, operator_calm_since};
+use crate::secs;
+use crate::world::World;
+use sbd_protocol::Time;
+use sbd_protocol::node::{Goal, Standing};
+
+pub fn check(world: &World, node: usize) {
+    let machine = world.machines[node].borrow();
+    let Some(agent) = machine.agent.as_ref().filter(|agent| agent.replaced_after.get().is_none()) else {
+        return;
+    };
+    let calm_since =
+        [agent_calm_since(world, node), observer_calm_since(world, node), machine.history.reach.changed_at]
+            .into_iter()
+            .fold(operator_calm_since(world), Time::max);
+    let objects = world.stores[node].read();
+    if world.now() < calm_since.max(machine.history.goal_changed_at) + secs(25)
+        || objects.lease.value.is_none()
+    {
+        return;
+    }
+    let is_ordered = machine.history.ordered.contains(&machine.history.boot);
+    let should_arm = matches!(objects.goal, Goal::Join { arm: true, .. });
+    if !is_ordered && should_arm != (agent.standing.get() == Standing::Armed) {
+        world.violate(Rule::Progress, node, format!("the agent stays {:?}", agent.standing.get()));
+    }
+    let is_fenced =
+        objects.node.value.as_ref().is_some_and(|it| it.boot == machine.boot && it.fenced.is_some());
+    if is_fenced && world.now() > machine.history.booted_at + world.setup.boot_id_lag + secs(40) {
+        world.violate(Rule::Progress, node, "a node that is back stays fenced");
+    }
+}

@@ -1,0 +1,38 @@
+//! A monotonic clock with its own rate and origin.
+
+use sbd_protocol::Time;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    /// Ticks in 10,000 true ones.
+    rate: u64,
+    origin_ns: u64,
+}
+
+impl Clock {
+    pub const TRUE_RATE: u64 = 10_000;
+    /// The fastest and the slowest differ by just under 1%.
+    pub const RATES: [u64; 3] = [9_951, Self::TRUE_RATE, 10_049];
+    pub const TRUE: Self = Self { rate: Self::TRUE_RATE, origin_ns: 0 };
+    pub const SLOWEST: Self = Self { rate: Self::RATES[0], origin_ns: 0 };
+
+    pub fn new(rate: u64, origin: Duration) -> Self {
+        Self { rate, origin_ns: origin.as_nanos() as u64 }
+    }
+
+    pub fn read(self, now: Time) -> Time {
+        Time(self.origin_ns + now.0 * self.rate / Self::TRUE_RATE)
+    }
+
+    /// The first true time at which it reads `reading`.
+    pub fn when(self, reading: Time) -> Time {
+        let scaled = reading.0.saturating_sub(self.origin_ns).checked_mul(Self::TRUE_RATE);
+        scaled.map_or(Time::NEVER, |scaled| Time(scaled.div_ceil(self.rate)))
+    }
+
+    /// How long `duration` on this clock truly lasts.
+    pub fn stretch(self, duration: Duration) -> Duration {
+        Duration::from_nanos(duration.as_nanos() as u64 * Self::TRUE_RATE / self.rate)
+    }
+}
