@@ -1,6 +1,6 @@
 IMAGE ?=
 ONLY ?=
-JOBS ?= 3
+JOBS ?= 4
 
 # The lab finds its tools, its image and itself here.
 export CARGO_TARGET_DIR := $(CURDIR)/target

@@ -19,7 +19,6 @@ pub fn check() -> Result<()> {
     }
     File::open("/dev/fuse").context("the lab needs /dev/fuse: try `modprobe fuse`")?;
     let parent = Cgroup::parent_of_labs()?;
-    parent.delegate().context("the lab needs a writable root cgroup that can pass controllers down")?;
     if parent.hierarchies.iter().any(|it| it.is_v2()) {
         let available = fs::read_to_string("/sys/fs/cgroup/cgroup.controllers")?;
         for name in ["cpu", "memory", "pids"] {
@@ -31,5 +30,5 @@ pub fn check() -> Result<()> {
             );
         }
     }
-    Ok(())
+    parent.delegate().context("the lab needs a writable root cgroup that can pass controllers down")
 }
