@@ -1,0 +1,13 @@
+//! The Kubernetes resources of sbd-operator, and what it keeps on Leases and Nodes. No client.
+
+pub mod conditions;
+pub mod config;
+pub mod crd;
+mod duration;
+pub mod lease;
+pub mod names;
+pub mod remediation;
+
+pub use config::SBDConfig;
+pub use duration::{GoDuration, show};
+pub use remediation::{StorageBasedRemediation, StorageBasedRemediationTemplate};

@@ -1,0 +1,24 @@
+//! What the operator and the agent both need to run in a cluster.
+
+pub mod clock;
+mod connection;
+mod follow;
+pub mod http;
+pub mod logging;
+pub mod metrics;
+
+pub use connection::{ApiError, Connection};
+pub use follow::{Change, Key, Watch};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Starts to catch SIGTERM and SIGINT. The future ends at the first of them.
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

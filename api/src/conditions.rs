@@ -1,0 +1,67 @@
+//! The types of our conditions, and the one way to set them.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+pub const READY: &str = "Ready";
+
+pub const DAEMON_SET_READY: &str = "DaemonSetReady";
+pub const SHARED_STORAGE_READY: &str = "SharedStorageReady";
+pub const SELECTOR_OVERLAP: &str = "SelectorOverlap";
+pub const STORM: &str = "Storm";
+
+pub const PROCESSING: &str = "Processing";
+pub const FENCING_IN_PROGRESS: &str = "FencingInProgress";
+pub const FENCING_SUCCEEDED: &str = "FencingSucceeded";
+pub const SUCCEEDED: &str = "Succeeded";
+pub const OUTLIVED_PROOF: &str = "OutlivedProof";
+
+/// What a condition says. `holds` is `None` for Unknown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub holds: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(
+        holds: impl Into<Option<bool>>,
+        reason: impl Into<String>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { holds: holds.into(), reason: reason.into(), message: message.into() }
+    }
+}
+
+/// Keeps the transition time unless the status changes.
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    verdict: Verdict,
+    generation: Option<i64>,
+    now: Timestamp,
+) {
+    let status = verdict.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let unchanged = find(conditions, kind).filter(|old| old.status == status);
+    let new = Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: verdict.reason,
+        message: verdict.message,
+        observed_generation: generation,
+        last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+    };
+    match conditions.iter_mut().find(|old| old.type_ == kind) {
+        Some(old) => *old = new,
+        None => conditions.push(new),
+    }
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|condition| condition.status == "True")
+}

@@ -1,0 +1,220 @@
+//! From a spec to the values in effect. It repeats the CRD's checks, which may be from another release.
+
+use super::{RebootMethod, SBDConfigSpec, Timings};
+use crate::{GoDuration, show};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use sbd_protocol::remedy::{Brakes, Budget};
+use sbd_protocol::{Pace, Settings, Timeouts};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+const DEFAULT_TIMEOUT_SECONDS: i32 = 30;
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("spec.{field} {problem}")]
+pub struct Invalid {
+    pub field: &'static str,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Class(String),
+    Claim(String),
+}
+
+/// A Node condition that is tolerated only for so long.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symptom {
+    pub kind: String,
+    pub status: String,
+    pub tolerated: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Effective {
+    pub storage: Storage,
+    pub settings: Settings,
+    pub scan_interval: Duration,
+    pub stale_node_timeout: Duration,
+    /// Maintenance and detect-only switch it off too.
+    pub is_automatic: bool,
+    pub symptoms: Vec<Symptom>,
+    pub history_limit: usize,
+    pub brakes: Brakes,
+}
+
+impl SBDConfigSpec {
+    pub fn effective(&self) -> Result<Effective, Invalid> {
+        let settings = self.settings()?;
+        let automatic = &self.automatic_remediation;
+        let symptoms = automatic.unhealthy_conditions.iter().map(|condition| {
+            let tolerated =
+                duration("automaticRemediation.unhealthyConditions.duration", &condition.duration)?;
+            Ok(Symptom { kind: condition.type_.clone(), status: condition.status.clone(), tolerated })
+        });
+        Ok(Effective {
+            storage: self.storage()?,
+            scan_interval: interval("peerCheckInterval", &self.peer_check_interval, settings.timeout)?,
+            stale_node_timeout: duration("staleNodeTimeout", &self.stale_node_timeout)?,
+            is_automatic: automatic.enabled && !self.maintenance && !self.is_detect_only(),
+            symptoms: symptoms.collect::<Result<_, _>>()?,
+            history_limit: within("automaticRemediation.historyLimit", automatic.history_limit, 1..=1000)?,
+            brakes: self.effective_brakes()?,
+            settings,
+        })
+    }
+
+    fn storage(&self) -> Result<Storage, Invalid> {
+        match (self.shared_storage_class.clone(), self.shared_storage_pvc.clone()) {
+            (Some(class), None) => Ok(Storage::Class(class)),
+            (None, Some(claim)) => Ok(Storage::Claim(claim)),
+            (None, None) => Err(invalid("sharedStorageClass", "or spec.sharedStoragePVC must be set")),
+            (Some(_), Some(_)) => {
+                Err(invalid("sharedStoragePVC", "cannot be set together with sharedStorageClass"))
+            }
+        }
+    }
+
+    fn settings(&self) -> Result<Settings, Invalid> {
+        let seconds = self.sbd_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        let timeout = Duration::from_secs(within("sbdTimeoutSeconds", seconds, 5..=600)?);
+        let cap =
+            self.watchdog_timeout.as_ref().map_or(Ok(timeout), |cap| duration("watchdogTimeout", cap))?;
+        if !self.sbd_watchdog_path.starts_with("/dev/") || self.sbd_watchdog_path.contains("..") {
+            return Err(invalid(
+                "sbdWatchdogPath",
+                "must be an absolute path under /dev, such as /dev/watchdog",
+            ));
+        }
+        Ok(Settings {
+            timeout,
+            long: Duration::from_secs(cap.min(timeout / 4).as_secs().max(1)),
+            pings_per_timeout: within("petIntervalMultiple", self.pet_interval_multiple, 3..=20)?,
+            pace: Pace {
+                device: interval("sbdUpdateInterval", &self.sbd_update_interval, timeout)?,
+                late: interval("iotimeout", &self.iotimeout, timeout)?,
+                lease_alone: whole_millis(timeout / 6),
+            },
+            watchdog_path: self.sbd_watchdog_path.clone(),
+            allow_softdog: self.allow_softdog,
+            reset_at_once: self.reboot_method != RebootMethod::None && !self.is_detect_only(),
+        })
+    }
+
+    fn effective_brakes(&self) -> Result<Brakes, Invalid> {
+        let brakes = &self.brakes;
+        let budget = match &brakes.max_unhealthy {
+            None => Some(Budget::Third),
+            Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(Budget::Count),
+            Some(IntOrString::String(text)) => text
+                .strip_suffix('%')
+                .and_then(|it| it.parse().ok())
+                .filter(|&it| it <= 100)
+                .map(Budget::Percent),
+        };
+        Ok(Brakes {
+            budget: budget
+                .ok_or(invalid("brakes.maxUnhealthy", "must be a count, or a percentage up to 100%"))?,
+            cooldown: duration("brakes.cooldown", &brakes.cooldown)?,
+            protects_control_plane: brakes.protect_control_plane,
+            backoff: duration("brakes.backoff", &brakes.backoff)?,
+            max_orders: within("brakes.maxOrdersPerHour", brakes.max_orders_per_hour, 1..=100)?,
+        })
+    }
+}
+
+impl Effective {
+    /// The bound that a node promises if its watchdog counts single seconds.
+    pub fn ideal_bound(&self) -> Duration {
+        Timeouts::ideal(&self.settings).bound(self.settings.timeout)
+    }
+
+    pub fn timings(&self) -> Timings {
+        let Settings { long, pace, .. } = self.settings;
+        Timings {
+            sbd_timeout_seconds: self.settings.timeout.as_secs(),
+            watchdog_timeout: show(long),
+            sbd_update_interval: show(pace.device),
+            peer_check_interval: show(self.scan_interval),
+            iotimeout: show(pace.late),
+        }
+    }
+}
+
+fn invalid(field: &'static str, problem: impl Into<String>) -> Invalid {
+    Invalid { field, problem: problem.into() }
+}
+
+fn within<T: TryFrom<i32>>(
+    field: &'static str,
+    value: i32,
+    range: RangeInclusive<i32>,
+) -> Result<T, Invalid> {
+    let converted = T::try_from(value).ok().filter(|_| range.contains(&value));
+    converted.ok_or_else(|| invalid(field, format!("must be from {} to {}", range.start(), range.end())))
+}
+
+fn duration(field: &'static str, value: &GoDuration) -> Result<Duration, Invalid> {
+    value.parse().map_err(|hint| invalid(field, hint))
+}
+
+/// An interval that leaves room for several tries within `timeout`.
+fn interval(field: &'static str, value: &GoDuration, timeout: Duration) -> Result<Duration, Invalid> {
+    Ok(whole_millis(duration(field, value)?.min(timeout / 6).max(MIN_INTERVAL)))
+}
+
+/// The lock file keeps milliseconds, and a restarted agent must find its settings unchanged.
+fn whole_millis(duration: Duration) -> Duration {
+    Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sbd_protocol::record;
+    use serde_json::{Value, json};
+
+    fn effective(mut spec: Value) -> Result<Effective, Invalid> {
+        spec["sharedStorageClass"] = "nfs".into();
+        serde_json::from_value::<SBDConfigSpec>(spec).unwrap().effective()
+    }
+
+    #[test]
+    fn the_defaults_give_a_bound_of_32_seconds() {
+        let effective = effective(json!({})).unwrap();
+        assert_eq!(effective.settings.long, Duration::from_secs(7));
+        assert_eq!(effective.ideal_bound(), Duration::from_secs(32));
+        assert_eq!(effective.brakes, Brakes::default());
+    }
+
+    #[test]
+    fn an_interval_that_would_endanger_the_timeout_is_clamped() {
+        let spec = json!({"sbdTimeoutSeconds": 10, "sbdUpdateInterval": "60s", "peerCheckInterval": "1ns"});
+        let timings = effective(spec).unwrap().timings();
+        assert_eq!((&*timings.sbd_update_interval, &*timings.peer_check_interval), ("1.666s", "100ms"));
+    }
+
+    #[test]
+    fn settings_come_back_from_the_lock_file_unchanged() {
+        for seconds in 5..=600 {
+            let settings =
+                effective(json!({"sbdTimeoutSeconds": seconds, "iotimeout": "1h"})).unwrap().settings;
+            assert_eq!(record::decode(&record::encode(&settings)), Ok(settings));
+        }
+    }
+
+    #[test]
+    fn a_value_that_got_past_the_crd_is_refused_by_name() {
+        for (spec, field) in [
+            (json!({"sbdTimeoutSeconds": -1}), "sbdTimeoutSeconds"),
+            (json!({"iotimeout": "-5s"}), "iotimeout"),
+            (json!({"sbdWatchdogPath": "/dev/../etc/passwd"}), "sbdWatchdogPath"),
+            (json!({"sharedStoragePVC": "mine"}), "sharedStoragePVC"),
+            (json!({"brakes": {"maxUnhealthy": "101%"}}), "brakes.maxUnhealthy"),
+        ] {
+            assert_eq!(effective(spec).unwrap_err().field, field);
+        }
+    }
+}

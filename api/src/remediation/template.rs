@@ -1,0 +1,54 @@
+//! `StorageBasedRemediationTemplate`, from which Node Health Check makes remediations.
+
+use super::RemediationSpec;
+use crate::crd::rule;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What each remediation is made from.
+#[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "storage-based-remediation.medik8s.io",
+    version = "v1alpha1",
+    kind = "StorageBasedRemediationTemplate",
+    namespaced,
+    status = "TemplateStatus",
+    category = "sbd",
+    shortname = "sbrt",
+    doc = "What Node Health Check copies into each StorageBasedRemediation that it creates.",
+    printcolumn(name = "Reason", type_ = "string", json_path = ".spec.template.spec.reason"),
+    printcolumn(name = "Timeout", type_ = "integer", json_path = ".spec.template.spec.timeoutSeconds"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(default)]
+pub struct TemplateSpec {
+    /// The remediation to make.
+    pub template: Template,
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule(
+        "!has(self.spec.confirmPoweredOff)",
+        "a template may not hold confirmPoweredOff: only a person can say that one machine is off"
+    ),
+    rule(
+        "!has(self.spec.bootID) && self.spec.?nodeName.orValue('') == ''",
+        "a template may not hold nodeName or bootID: it serves every node"
+    ),
+]))]
+#[serde(default)]
+pub struct Template {
+    /// The remediation's spec. It may be empty.
+    pub spec: RemediationSpec,
+}
+
+/// Nothing acts on a template, so this stays empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TemplateStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}

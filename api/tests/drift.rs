@@ -1,0 +1,9 @@
+mod generated;
+
+#[test]
+fn the_generated_files_match_the_types() {
+    for (path, wanted) in generated::files().unwrap() {
+        let found = std::fs::read_to_string(&path).unwrap_or_default();
+        assert!(found == wanted, "{} has drifted from the types: run `make crds`", path.display());
+    }
+}

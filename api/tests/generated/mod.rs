@@ -1,0 +1,21 @@
+//! Every file that is generated from the types.
+
+mod reference;
+
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+const NOTICE: &str = "Generated from the types in api/ by `make crds`. Do not edit.";
+
+/// Each file's path, and what it should hold.
+pub fn files() -> Result<Vec<(PathBuf, String)>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let crds = sbd_api::crd::all();
+    let mut files =
+        vec![(root.join("docs/reference.md"), format!("<!-- {NOTICE} -->\n{}", reference::page(&crds)))];
+    for crd in &crds {
+        let yaml = format!("# {NOTICE}\n{}", serde_saphyr::to_string(crd)?);
+        files.push((root.join(format!("config/crd/{}.yaml", crd.spec.names.plural)), yaml));
+    }
+    Ok(files)
+}

@@ -1,0 +1,93 @@
+//! Tells a blank device from one that holds anything, and formats only the first.
+
+use super::raw::Raw;
+use super::{FileLock, Problem};
+use sbd_protocol::DeviceId;
+use sbd_protocol::device::{self, Error, Header, SLOTS};
+use std::path::Path;
+use std::time::Duration;
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+/// RAID and partition tables also live this close to the end of a disk.
+const TAIL_BYTES: usize = 1024 * 1024;
+
+/// Signatures, by offset, that let a refusal say what it found.
+const SIGNATURES: [(usize, &[u8], &str); 9] = [
+    (0, b"XFSB", "an XFS file system"),
+    (0, b"LUKS\xba\xbe", "a LUKS volume"),
+    (1080, b"\x53\xef", "an ext2, ext3 or ext4 file system"),
+    (65600, b"_BHRfS_M", "a Btrfs file system"),
+    (512, b"LABELONE", "an LVM physical volume"),
+    (4086, b"SWAPSPACE2", "swap space"),
+    (512, b"EFI PART", "a GPT partition table"),
+    (4096, b"EFI PART", "a GPT partition table"),
+    (510, b"\x55\xaa", "a partition table or a boot sector"),
+];
+
+/// Writes the header, unless the device has it already. Nothing is ever erased, and every agent
+/// would write the same bytes, so two at once do no harm.
+pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Problem> {
+    let _lock = FileLock::new(path).hold_briefly();
+    let mut raw = Raw::open(path, true)?;
+    if examine(&mut raw, id)?.is_some() {
+        return Ok(());
+    }
+    let header = layout(&mut raw, id)?;
+    if !raw.is_block && raw.len()? < header.device_bytes() {
+        raw.file.set_len(header.device_bytes() as u64)?;
+    }
+    raw.write(0, &header.encode(timeout))?;
+    tracing::info!(device = %id, slots = header.slots, sector_bytes = header.sector_bytes, "formatted the device");
+    Ok(())
+}
+
+/// The device's header, or `None` if formatting would make it usable and destroy nothing.
+pub(super) fn examine(raw: &mut Raw, id: DeviceId) -> Result<Option<Header>, Problem> {
+    let (length, sector_bytes) = (raw.len()?, raw.sector_bytes);
+    match Header::decode(raw.read(0, sector_bytes)?) {
+        Ok(header) if header.device != id => Err(Problem::OtherDevice(header.device)),
+        Ok(header) if usize::from(header.sector_bytes) != sector_bytes => Err(Problem::Occupied(format!(
+            "was formatted with {}-byte sectors, not {sector_bytes}",
+            header.sector_bytes
+        ))),
+        Ok(header) => Ok(Some(header).filter(|header| length >= header.device_bytes())),
+        Err(error @ (Error::ClusterLabs | Error::Version(_))) => Err(Problem::Occupied(error.to_string())),
+        Err(_) if is_blank(raw, id)? => Ok(None),
+        Err(_) => Err(Problem::Occupied(format!(
+            "holds {}",
+            name_contents(raw.read(0, CHUNK_BYTES.min(length).next_multiple_of(sector_bytes))?)
+        ))),
+    }
+}
+
+fn layout(raw: &mut Raw, id: DeviceId) -> Result<Header, Problem> {
+    let sector_bytes = u16::try_from(raw.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
+    let sector_bytes = sector_bytes.ok_or(Problem::Occupied("has sectors of over 4096 bytes".into()))?;
+    let room = if raw.is_block { (raw.len()? / raw.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
+    match u16::try_from(room).unwrap_or(SLOTS).min(SLOTS) {
+        0 => Err(Problem::Full(0)),
+        slots => Ok(Header { device: id, sector_bytes, slots }),
+    }
+}
+
+/// Looks at all that we would ever write, and at the end of the device.
+fn is_blank(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
+    let length = raw.len()?;
+    let ours = layout(raw, id)?.device_bytes().min(length);
+    let tail = length.saturating_sub(TAIL_BYTES) / raw.sector_bytes * raw.sector_bytes;
+    for offset in (0..ours).step_by(CHUNK_BYTES).chain((tail..length).step_by(CHUNK_BYTES)) {
+        if !device::is_blank(raw.read(offset, CHUNK_BYTES)?, id) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn name_contents(start: &[u8]) -> &'static str {
+    let is_there = |offset: usize, signature| start.get(offset..).is_some_and(|it| it.starts_with(signature));
+    SIGNATURES
+        .iter()
+        .find(|(offset, signature, _)| is_there(*offset, signature))
+        .map_or("other data", |it| it.2)
+}

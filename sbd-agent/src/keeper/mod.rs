@@ -1,0 +1,149 @@
+//! The thread that keeps this node's promise: it runs [`Node`], and does what that says.
+//!
+//! It waits only on its inbox. Its channels, metrics and log all take a message without blocking.
+
+mod host;
+mod report;
+mod witnesses;
+
+use crate::device::Problem;
+use crate::lock_file::LockFile;
+use crate::metrics::Metrics;
+use crate::{Options, sys};
+use host::Host;
+use report::Reporter;
+pub use report::Rest;
+use sbd_api::lease::Report;
+use sbd_protocol::mail::Mail;
+use sbd_protocol::node::{Action, Goal, Node, RoundFailed, Witness};
+use sbd_protocol::{BootId, LeasePromise, Promise, Terms, Time};
+use sbd_service::clock;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender};
+use tokio::sync::mpsc::UnboundedSender;
+use witnesses::Witnesses;
+
+pub enum Input {
+    /// What the cluster wants, and why not to arm if that is so.
+    Goal(Goal, Option<Rest>),
+    /// Seen on the Lease by the watch.
+    Order(BootId),
+    DeviceRound(Result<Option<Mail>, Problem>),
+    /// The order in the reply.
+    LeaseRound(Result<Option<BootId>, RoundFailed>),
+    /// The observer's findings have changed.
+    News,
+    Stop,
+}
+
+pub struct Keeper {
+    node: Node,
+    host: Host,
+    witnesses: Witnesses,
+    reporter: Reporter,
+    device_rounds: Sender<Promise>,
+    lease_rounds: UnboundedSender<(LeasePromise, Report)>,
+    metrics: Arc<Metrics>,
+}
+
+impl Keeper {
+    pub fn new(
+        options: &Options,
+        boot: BootId,
+        lock: LockFile,
+        terms: Option<Terms>,
+        device_rounds: Sender<Promise>,
+        lease_rounds: UnboundedSender<(LeasePromise, Report)>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let now = clock::now();
+        Self {
+            reporter: Reporter::new(terms.is_some(), now),
+            node: Node::new(options.node_name.clone(), boot, terms, now),
+            host: Host::new(options, lock, metrics.clone()),
+            witnesses: Witnesses::new(metrics.clone()),
+            device_rounds,
+            lease_rounds,
+            metrics,
+        }
+    }
+
+    pub fn start(self, inbox: Receiver<Input>) -> std::io::Result<()> {
+        std::thread::Builder::new().name("keeper".into()).spawn(move || self.run(&inbox)).map(drop)
+    }
+
+    fn run(mut self, inbox: &Receiver<Input>) {
+        if let Err(error) = sys::hurry() {
+            tracing::warn!(%error, "real-time priority was refused, so the watchdog is fed at the best ordinary one");
+        }
+        loop {
+            inbox.try_iter().for_each(|input| self.receive(input));
+            let now = clock::now();
+            match self.node.poll(now) {
+                Action::Call(call) => {
+                    let reply = self.host.make(&call);
+                    self.node.finish(&call, reply, clock::now());
+                }
+                Action::DeviceRound(promise) => {
+                    self.witnesses.begin(Witness::Device, now);
+                    self.device_rounds.send(promise).ok();
+                }
+                Action::LeaseRound(promise) => {
+                    self.witnesses.begin(Witness::Lease, now);
+                    let report = self.reporter.send(&self.node, &self.host, &self.witnesses, now);
+                    self.lease_rounds.send((promise, report)).ok();
+                }
+                Action::Sleep(wake) => self.sleep(inbox, wake, now),
+                Action::Exit => return,
+            }
+        }
+    }
+
+    fn sleep(&mut self, inbox: &Receiver<Input>, wake: Time, now: Time) {
+        self.metrics.set_standing(
+            self.node.standing(now),
+            self.node.deadline(),
+            now >= self.node.device_late_at(),
+        );
+        if self.reporter.has_news(&self.node, &self.host, &self.witnesses, now) {
+            self.node.announce();
+        } else if let Ok(input) = inbox.recv_timeout(clock::until(wake)) {
+            self.receive(input);
+        }
+    }
+
+    fn receive(&mut self, input: Input) {
+        let now = clock::now();
+        match input {
+            Input::Goal(goal, rest) => {
+                if let (Goal::Join { settings, .. }, Some(Rest::DetectOnly)) = (&goal, rest) {
+                    self.host.inspect(settings);
+                }
+                self.reporter.rest = rest;
+                self.node.set_goal(goal);
+            }
+            Input::Order(boot) if self.obeys() => self.node.read_order(boot),
+            Input::Order(_) => {}
+            Input::DeviceRound(result) => {
+                let result = self.witnesses.note_problem(result);
+                self.round_ended(Witness::Device, result, now);
+            }
+            Input::LeaseRound(result) => {
+                self.round_ended(Witness::Lease, result.map(|it| it.map(Mail::Order)), now)
+            }
+            Input::News => self.node.announce(),
+            Input::Stop => self.node.stop(),
+        }
+    }
+
+    fn round_ended(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>, now: Time) {
+        self.witnesses.end(witness, result.is_ok(), now);
+        let obeys = self.obeys();
+        let result = result.map(|mail| mail.filter(|mail| obeys || !matches!(mail, Mail::Order(_))));
+        self.node.round_ended(witness, result, now);
+    }
+
+    fn obeys(&self) -> bool {
+        self.reporter.rest != Some(Rest::DetectOnly) || self.node.terms().is_some()
+    }
+}

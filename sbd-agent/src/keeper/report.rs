@@ -1,0 +1,144 @@
+//! What the agent says of itself, on its Lease and in its log.
+
+use super::host::Host;
+use super::witnesses::Witnesses;
+use sbd_api::lease::{Crashes, Report};
+use sbd_api::show;
+use sbd_protocol::node::{Node, Standing};
+use sbd_protocol::{Seen, Time};
+use std::time::Duration;
+
+/// An agent that has stayed up this long after arming did not crash of it.
+const STEADY_AFTER_ARMING: Duration = Duration::from_secs(5);
+/// The kubelet forgets a container's crashes after as long.
+const STEADY_AFTER_RESTART: Duration = Duration::from_secs(600);
+
+/// An observer greets a node only once it has seen the slot keep up with a new promise on the
+/// Lease, so a node that has just begun to wait makes one that often.
+const KNOCK: Duration = Duration::from_secs(1);
+const KNOCK_FOR: Duration = Duration::from_secs(15);
+
+/// Why a node that could arm does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rest {
+    Maintenance,
+    DetectOnly,
+    CrashLoop,
+}
+
+pub struct Reporter {
+    pub rest: Option<Rest>,
+    standing: Seen<Standing>,
+    steady_from: Time,
+    /// The last report that was sent, or that a round has been asked for.
+    told: Report,
+    told_at: Time,
+}
+
+impl Reporter {
+    pub fn new(is_resumed: bool, now: Time) -> Self {
+        let steady_from = if is_resumed { now + STEADY_AFTER_RESTART } else { now };
+        Self { rest: None, standing: Seen::default(), steady_from, told: Report::default(), told_at: now }
+    }
+
+    /// Whether a Lease round should be brought forward. Each piece of news counts once.
+    pub fn has_news(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> bool {
+        let report = self.compose(node, host, witnesses, now);
+        let knocks = self.standing.value() == Some(&Standing::AwaitingObserver)
+            && now >= self.told_at + KNOCK
+            && now < self.standing.since() + KNOCK_FOR;
+        let has_news = knocks || report != self.told;
+        if has_news {
+            self.tell(report, now);
+        }
+        has_news
+    }
+
+    pub fn send(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> Report {
+        let report = self.compose(node, host, witnesses, now);
+        self.tell(report.clone(), now);
+        Report { stalls: witnesses.stalls, ..report }
+    }
+
+    fn tell(&mut self, report: Report, now: Time) {
+        if (&report.reason, &report.message) != (&self.told.reason, &self.told.message) {
+            tracing::info!(reason = report.reason, "{}", report.message);
+        }
+        match (&report.device_problem, &self.told.device_problem) {
+            (Some(problem), old) if old.as_ref() != Some(problem) => tracing::warn!("{problem}"),
+            (None, Some(_)) => tracing::info!("the device works"),
+            _ => {}
+        }
+        (self.told, self.told_at) = (report, now);
+    }
+
+    fn compose(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> Report {
+        let standing = node.standing(now);
+        self.standing.see(standing, now);
+        let (device, device_problem) = witnesses.device(now >= node.device_late_at());
+        let (reason, message) = self.explain(standing, node, host, device_problem.as_deref());
+        let shaky = match standing {
+            Standing::Armed => now < self.steady_from.max(self.standing.since() + STEADY_AFTER_ARMING),
+            Standing::AwaitingObserver | Standing::Arming | Standing::Resuming => true,
+            _ => false,
+        };
+        let crashes = Crashes { shaky, ..Crashes::default() };
+        Report {
+            reason: reason.into(),
+            message,
+            device,
+            device_problem,
+            watchdog: host.report.clone(),
+            crashes,
+            ..Report::default()
+        }
+    }
+
+    fn explain(
+        &self,
+        standing: Standing,
+        node: &Node,
+        host: &Host,
+        device_problem: Option<&str>,
+    ) -> (&'static str, String) {
+        let (reason, message) = match (standing, self.rest, &host.failure) {
+            (Standing::Idle, ..) => ("Idle", "the agent is starting, or has stopped"),
+            (Standing::Resting, Some(Rest::DetectOnly), Some(failure)) => {
+                return (
+                    "DetectOnly",
+                    format!("detectOnlyMode is Enabled, and without it the agent {}", failure.message),
+                );
+            }
+            (Standing::Resting, Some(Rest::DetectOnly), None) => ("DetectOnly", "detectOnlyMode is Enabled"),
+            (Standing::Resting, Some(Rest::CrashLoop), _) => (
+                "CrashLoop",
+                "several boots in a row ended just after the agent armed or restarted: read its log, then delete its pod to arm again",
+            ),
+            (Standing::Resting, ..) => ("Maintenance", "it is in maintenance"),
+            (Standing::AwaitingLease, ..) => ("AwaitingLease", "waiting for the API"),
+            (Standing::AwaitingDevice, ..) => {
+                ("AwaitingDevice", device_problem.unwrap_or("waiting for the device"))
+            }
+            (Standing::AwaitingObserver, ..) => {
+                ("AwaitingObserver", "waiting for an agent on another node to see its writes on the device")
+            }
+            (Standing::Refused, _, Some(failure)) => (failure.reason, failure.message.as_str()),
+            (Standing::Refused | Standing::Arming, ..) => ("Arming", "arming the watchdog"),
+            (Standing::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
+            (Standing::Armed, ..) => {
+                let (timeout, bound) =
+                    node.terms().map(|it| (it.timeouts.long(), it.bound())).unwrap_or_default();
+                let (timeout, bound) = (show(timeout), show(bound));
+                return (
+                    "Armed",
+                    format!(
+                        "armed, with a watchdog timeout of {timeout}; it ends within {bound} of losing both witnesses"
+                    ),
+                );
+            }
+            (Standing::Disarming, ..) => ("Disarming", "disarming, once a witness has heard that"),
+            (Standing::Ending, ..) => ("Resetting", "obeying an order to reset"),
+        };
+        (reason, message.into())
+    }
+}

@@ -1,0 +1,64 @@
+//! This node's Lease rounds (N1): a compare-and-swap, whose reply carries any order.
+
+use crate::Agent;
+use crate::keeper::Input;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{Patch, PatchParams};
+use sbd_api::lease::{Annotation, NodeLease, Report};
+use sbd_protocol::LeasePromise;
+use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedReceiver;
+
+pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<(LeasePromise, Report)>) {
+    let mut was_failing = false;
+    while let Some((promise, report)) = inbox.recv().await {
+        let result = agent.api.call_within(LEASE_DEADLINE, write(agent, &promise, report)).await;
+        match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
+            (Err(error), false) => tracing::warn!(%error, "cannot renew the Lease"),
+            (Ok(_), true) => tracing::info!("the Lease is renewed again"),
+            _ => {}
+        }
+        agent.tell(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
+    }
+}
+
+/// Takes note of our Lease, wherever it was read.
+pub fn saw(agent: &Agent, lease: &Lease) -> NodeLease {
+    let lease = NodeLease::from(lease);
+    agent.crashes.learn(&lease, agent.boot);
+    agent.lease_version.replace(Some(lease.resource_version.clone()));
+    lease
+}
+
+/// The resourceVersion keeps a round that was given up from landing over a later one.
+async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kube::Result<NodeLease> {
+    let (leases, name) = (agent.api.within::<Lease>(&agent.options.namespace), &agent.options.node_name);
+    report.findings = agent.findings.borrow().clone();
+    loop {
+        let version = match agent.lease_version.take() {
+            Some(version) => version,
+            None => saw(agent, &leases.get(name).await?).resource_version,
+        };
+        report.crashes = agent.crashes.report(report.crashes.shaky);
+        match leases
+            .patch(name, &PatchParams::default(), &Patch::Merge(patch(&version, promise, &report)))
+            .await
+        {
+            Err(kube::Error::Api(status)) if status.code == 409 => drop(agent.lease_version.take()),
+            result => return result.map(|lease| saw(agent, &lease)),
+        }
+    }
+}
+
+fn patch(version: &str, promise: &LeasePromise, report: &Report) -> Value {
+    json!({
+        "metadata": {
+            "resourceVersion": version,
+            "annotations": { LeasePromise::KEY: promise.encode(), Report::KEY: report.encode() },
+        },
+        // For `kubectl get lease`. Nothing reads these.
+        "spec": { "holderIdentity": promise.promise.boot, "renewTime": MicroTime(jiff::Timestamp::now()) },
+    })
+}

@@ -1,0 +1,135 @@
+//! The agent: threads around [`sbd_protocol`].
+//!
+//! The [`keeper`] thread makes every decision about this node, and owns its watchdog. It never
+//! waits on storage or the network: the [`device`] thread does the one, and the main thread's
+//! tasks the other.
+
+mod crashes;
+pub mod device;
+mod duties;
+mod keeper;
+mod lease;
+mod lock_file;
+mod metrics;
+mod observer;
+mod options;
+mod sys;
+mod watchdog;
+
+pub use options::Options;
+
+use anyhow::Context;
+use crashes::CrashCount;
+use keeper::{Input, Keeper};
+use lock_file::LockFile;
+use metrics::Metrics;
+use sbd_api::lease::Finding;
+use sbd_protocol::BootId;
+use sbd_service::{Connection, http};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
+
+/// What the main thread's tasks share.
+struct Agent {
+    options: Options,
+    boot: BootId,
+    api: Connection,
+    metrics: Arc<Metrics>,
+    keeper: Sender<Input>,
+    /// Our Lease's resourceVersion, as last seen.
+    lease_version: RefCell<Option<String>>,
+    crashes: CrashCount,
+    findings: RefCell<Option<BTreeMap<u16, Finding>>>,
+}
+
+impl Agent {
+    fn tell(&self, input: Input) {
+        // The keeper has ended only if the process is about to.
+        self.keeper.send(input).ok();
+    }
+}
+
+/// Returns once the agent has been told to stop and has disarmed.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    if let Err(error) = sys::lock_memory() {
+        tracing::warn!(%error, "cannot lock the agent in memory, so memory pressure may reset the node");
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(options));
+    // A thread may hang on the storage for ever.
+    runtime.shutdown_background();
+    result
+}
+
+/// [`run`], on the caller's runtime.
+pub async fn serve(options: Options) -> anyhow::Result<()> {
+    let mut termination = Box::pin(sbd_service::termination()?);
+    let boot = read_boot_id(&options)?;
+    let api = Connection::infer().await?;
+    let listener = http::listen(options.listen).await?;
+    let metrics = Arc::new(Metrics::new()?);
+    let lock = tokio::select! {
+        lock = wait_for_lock(&options) => lock?,
+        () = &mut termination => return Ok(()),
+    };
+    tracing::info!(node = options.node_name, %boot, version = env!("CARGO_PKG_VERSION"), "started");
+
+    let (keeper, inbox) = mpsc::channel();
+    let (lease_rounds, lease_inbox) = tokio::sync::mpsc::unbounded_channel();
+    let terms = lock.terms().filter(|terms| terms.boot == boot);
+    let device_rounds =
+        device::rounds::start(options.device.clone(), terms.as_ref().map(|it| it.seat), keeper.clone())?;
+    Keeper::new(&options, boot, lock, terms, device_rounds, lease_rounds, metrics.clone()).start(inbox)?;
+
+    let crashes = CrashCount::new(options.pod_uid.clone());
+    let agent = Agent {
+        options,
+        boot,
+        api,
+        metrics,
+        keeper,
+        lease_version: None.into(),
+        crashes,
+        findings: None.into(),
+    };
+    let stop = async {
+        termination.await;
+        tracing::info!("told to stop");
+        agent.tell(Input::Stop);
+    };
+    let forever =
+        async { tokio::join!(stop, duties::follow(&agent), http::serve(listener, &*agent.metrics)) };
+    tokio::select! {
+        // The keeper closes this channel when the agent may exit.
+        () = lease::make_rounds(&agent, lease_inbox) => {}
+        _ = forever => {}
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn read_boot_id(options: &Options) -> anyhow::Result<BootId> {
+    let read = || anyhow::Ok(std::fs::read_to_string(&options.boot_id_path)?.trim().parse()?);
+    read()
+        .with_context(|| format!("{} holds no boot id: check --boot-id-path", options.boot_id_path.display()))
+}
+
+/// N3: one agent a node. The one before may still be disarming.
+async fn wait_for_lock(options: &Options) -> anyhow::Result<LockFile> {
+    let mut has_said = false;
+    loop {
+        let lock = LockFile::try_take(&options.state_dir).with_context(|| {
+            format!("cannot lock a file in {}: check --state-dir", options.state_dir.display())
+        })?;
+        if let Some(lock) = lock {
+            return Ok(lock);
+        }
+        if !std::mem::replace(&mut has_said, true) {
+            tracing::info!("waiting for the other agent on this node to stop");
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads every slot in use, in one read, and says what it finds.
+
+use super::disk::Disk;
+use super::{Observer, RETRY, publish};
+use crate::device::{Device, Identity, Problem};
+use sbd_api::config::Effective;
+use sbd_api::lease::{Finding, MAX_FINDINGS};
+use sbd_protocol::mail::Mail;
+use sbd_protocol::observer::{Fresh, SlotReading};
+use sbd_protocol::{Time, device};
+use sbd_service::clock;
+use std::time::Duration;
+
+/// However often the bell rings.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+
+struct Scan {
+    identity: Identity,
+    slots: Vec<(SlotReading, Option<Mail>)>,
+}
+
+pub async fn run(observer: &Observer<'_>) {
+    let mut disk = Disk::new(&observer.agent.options);
+    let mut identity = None;
+    loop {
+        let begun = clock::now();
+        let Some(effective) = observer.effective().filter(|_| observer.has_all_peers.get()) else {
+            clock::doze(&observer.scan_bell, begun + RETRY).await;
+            continue;
+        };
+        let scan = read(observer, &mut disk, &effective).await;
+        // On another file, what we saw before says nothing.
+        let is_same_file = match &scan {
+            Ok(scan) => identity.replace(scan.identity) == Some(scan.identity),
+            Err(problem) => matches!(problem, Problem::Io(_)),
+        };
+        if !is_same_file {
+            observer.peers.borrow_mut().values_mut().for_each(|peer| peer.vigil.forget_slot());
+        }
+        match scan {
+            Ok(scan) => digest(observer, &effective, &scan, begun),
+            Err(_) => publish(observer.agent, None),
+        }
+        tokio::time::sleep(clock::until(begun + SHORTEST_INTERVAL)).await;
+        clock::doze(&observer.scan_bell, begun + effective.scan_interval).await;
+    }
+}
+
+async fn read(observer: &Observer<'_>, disk: &mut Disk, effective: &Effective) -> Result<Scan, Problem> {
+    let last =
+        observer.peers.borrow().values().filter_map(|peer| Some(peer.vigil.lease()?.promise.seat.slot)).max();
+    let count = last.map_or(0, |last| last.saturating_add(1));
+    let mut scan = std::pin::pin!(disk.run(move |device, _| decode(device, count)));
+    match tokio::time::timeout(effective.settings.pace.late, &mut scan).await {
+        Ok(scan) => scan,
+        Err(_) => {
+            publish(observer.agent, None);
+            scan.await
+        }
+    }
+}
+
+fn decode(device: &mut Device, count: u16) -> Result<Scan, Problem> {
+    let (header, identity) = (device.header, device.identity());
+    let sector_bytes = usize::from(header.sector_bytes);
+    let slots =
+        device.read_slots(count)?.get(sector_bytes..).unwrap_or_default().chunks_exact(2 * sector_bytes);
+    let slots = slots.map(|slot| {
+        let (promise, mailbox) = slot.split_at(sector_bytes);
+        (device::decode_promise(promise), device::decode_mail(mailbox, header.device))
+    });
+    Ok(Scan { identity, slots: slots.collect() })
+}
+
+fn digest(observer: &Observer<'_>, effective: &Effective, scan: &Scan, begun: Time) {
+    let (agent, ended) = (observer.agent, clock::now());
+    let mut findings = Vec::new();
+    for (name, peer) in observer.peers.borrow_mut().iter_mut() {
+        let Some(seat) = peer.vigil.lease().map(|lease| lease.promise.seat) else { continue };
+        let Some((slot, mailbox)) = scan.slots.get(usize::from(seat.slot)) else { continue };
+        if seat.device != agent.options.device_uuid {
+            continue;
+        }
+        peer.saw_slot(Fresh { begun, ended, value: slot.clone() }, *mailbox);
+        findings.extend(peer.finding(effective.ideal_bound(), ended).map(|finding| (seat.slot, finding)));
+        let pace = effective.settings.pace;
+        let is_heard = peer.silence(ended) <= pace.lease_alone + pace.late;
+        agent.metrics.peers.with_label_values(&[name]).set(is_heard.into());
+    }
+    // The dead also show in their remediations.
+    findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
+    publish(agent, Some(findings.into_iter().take(MAX_FINDINGS).collect()));
+    for bell in [&observer.post_bell, &observer.judge_bell, &observer.clerk_bell] {
+        bell.notify_one();
+    }
+}

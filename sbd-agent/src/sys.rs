@@ -1,0 +1,113 @@
+//! The system calls that have no safe wrapper. All of the agent's `unsafe` is here.
+
+#![allow(unsafe_code)]
+
+use nix::sys::mman::{MlockAllFlags, mlockall};
+use nix::{NixPath, ioctl_read, ioctl_read_bad, ioctl_readwrite};
+use std::ffi::c_int;
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+/// `struct watchdog_info`
+#[derive(Default)]
+#[repr(C)]
+pub struct WatchdogInfo {
+    pub options: u32,
+    firmware_version: u32,
+    pub identity: [u8; 32],
+}
+
+mod raw {
+    use super::{WatchdogInfo, c_int, ioctl_read, ioctl_read_bad, ioctl_readwrite};
+
+    ioctl_read!(get_support, b'W', 0, WatchdogInfo);
+    ioctl_read!(get_boot_status, b'W', 2, c_int);
+    ioctl_read!(keep_alive, b'W', 5, c_int);
+    ioctl_readwrite!(set_timeout, b'W', 6, c_int);
+    ioctl_read!(get_timeout, b'W', 7, c_int);
+    ioctl_read_bad!(sector_bytes, libc::BLKSSZGET, c_int);
+}
+
+fn ioctl<T>(
+    request: unsafe fn(c_int, *mut T) -> nix::Result<c_int>,
+    file: &File,
+    mut value: T,
+) -> io::Result<T> {
+    // SAFETY: each request in `raw` touches at most the `T` that it is declared with, and any bytes
+    // are a valid value of those types. The descriptor is open for as long as `file` is borrowed.
+    unsafe { request(file.as_raw_fd(), &raw mut value) }?;
+    Ok(value)
+}
+
+pub fn watchdog_info(watchdog: &File) -> io::Result<WatchdogInfo> {
+    ioctl(raw::get_support, watchdog, WatchdogInfo::default())
+}
+
+pub fn watchdog_boot_status(watchdog: &File) -> io::Result<c_int> {
+    ioctl(raw::get_boot_status, watchdog, 0)
+}
+
+pub fn ping(watchdog: &File) -> io::Result<()> {
+    ioctl(raw::keep_alive, watchdog, 0).map(drop)
+}
+
+/// Returns the timeout that the driver chose.
+pub fn set_timeout(watchdog: &File, seconds: c_int) -> io::Result<c_int> {
+    ioctl(raw::set_timeout, watchdog, seconds)
+}
+
+pub fn get_timeout(watchdog: &File) -> io::Result<c_int> {
+    ioctl(raw::get_timeout, watchdog, 0)
+}
+
+pub fn sector_bytes(block_device: &File) -> io::Result<c_int> {
+    ioctl(raw::sector_bytes, block_device, 0)
+}
+
+/// Makes a network file system ask its server whether the names in `directory` have changed.
+/// NFS otherwise trusts them for up to a minute.
+pub fn revalidate(directory: &Path) -> io::Result<()> {
+    let mut unused = MaybeUninit::<libc::statx>::uninit();
+    let status = directory.with_nix_path(|path| {
+        // SAFETY: `path` is a C string, and `unused` has room for the result.
+        unsafe {
+            libc::statx(
+                libc::AT_FDCWD,
+                path.as_ptr(),
+                libc::AT_STATX_FORCE_SYNC,
+                libc::STATX_MTIME,
+                unused.as_mut_ptr(),
+            )
+        }
+    })?;
+    Ok(nix::errno::Errno::result(status).map(drop)?)
+}
+
+/// Gives the calling thread real-time priority, or failing that the best ordinary one.
+pub fn hurry() -> io::Result<()> {
+    let parameter = libc::sched_param { sched_priority: 50 };
+    // SAFETY: `parameter` outlives the call. On Linux, 0 is the calling thread.
+    if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &raw const parameter) } == 0 {
+        return Ok(());
+    }
+    let refusal = io::Error::last_os_error();
+    // SAFETY: it takes no pointer.
+    unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
+    Err(refusal)
+}
+
+/// Brings in and locks all of the program now, and later memory as it is touched.
+pub fn lock_memory() -> io::Result<()> {
+    mlockall(MlockAllFlags::MCL_CURRENT)?;
+    mlockall(MlockAllFlags::from_bits_retain(libc::MCL_FUTURE | libc::MCL_ONFAULT))?;
+    // Under a limit on locked memory, a later allocation would fail instead of going unlocked.
+    if let Err(error) = memmap2::MmapOptions::new().len(1 << 30).no_reserve_swap().map_anon() {
+        nix::sys::mman::munlockall()?;
+        mlockall(MlockAllFlags::MCL_CURRENT)?;
+        return Err(error);
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! The Linux watchdog. Opening it starts it, and only [`Watchdog::disarm`] stops it.
+
+mod sysfs;
+
+use crate::sys;
+use sbd_api::lease::WatchdogReport;
+use sbd_protocol::driver::{Dial, Driver, Unfit};
+use sbd_protocol::{Settings, Timeouts};
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use sysfs::Sysfs;
+
+/// `WDIOF_CARDRESET`
+const ENDED_LAST_BOOT: i32 = 0x20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("it does not exist: load the watchdog's driver, or set sbdWatchdogPath")]
+    Missing,
+    #[error("another program holds it: turn off systemd's RuntimeWatchdogSec, or any watchdog daemon")]
+    Busy,
+    #[error("it is not a watchdog: set sbdWatchdogPath")]
+    NotAWatchdog,
+    #[error("it is softdog with soft_noboot, which never resets: load it without that option")]
+    NeverResets,
+    #[error(transparent)]
+    Unfit(#[from] Unfit),
+    #[error("it cannot be opened: {0}")]
+    Io(io::Error),
+}
+
+impl Refusal {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Missing => "WatchdogMissing",
+            Self::Busy => "WatchdogBusy",
+            Self::NotAWatchdog | Self::NeverResets | Self::Unfit(_) => "WatchdogUnfit",
+            Self::Io(_) => "WatchdogFailed",
+        }
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        match (error.kind(), error.raw_os_error()) {
+            (ErrorKind::NotFound, _) | (_, Some(libc::ENODEV | libc::ENXIO)) => Self::Missing,
+            (ErrorKind::ResourceBusy, _) => Self::Busy,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+pub struct Watchdog {
+    file: File,
+    options: u32,
+    pub report: WatchdogReport,
+}
+
+impl Watchdog {
+    /// Refuses what it can without starting it. Detect-only mode gets no further than this.
+    pub fn inspect(dev_dir: &Path, settings: &Settings) -> Result<WatchdogReport, Refusal> {
+        let sysfs = Sysfs::of(&locate(dev_dir, settings))?;
+        let driver = sysfs.driver();
+        driver.check(settings.allow_softdog)?;
+        if driver.is_softdog() && sysfs::softdog_never_resets() {
+            return Err(Refusal::NeverResets);
+        }
+        let warning = "sysfs does not show nowayout: if that is set, disarming resets the node";
+        Ok(WatchdogReport {
+            identity: driver.identity.into(),
+            ended_last_boot: sysfs.boot_status.is_some_and(|status| status & ENDED_LAST_BOOT != 0),
+            warning: driver.nowayout.is_none().then(|| warning.into()),
+        })
+    }
+
+    /// N3. After a refusal the watchdog is stopped.
+    pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), Refusal> {
+        Self::inspect(dev_dir, settings)?;
+        let mut watchdog = Self::open(dev_dir, settings)?;
+        let identity = watchdog.report.identity.clone();
+        let driver = Driver { identity: &identity, options: Some(watchdog.options), nowayout: None };
+        match driver
+            .check(settings.allow_softdog)
+            .and_then(|()| driver.calibrate(&mut watchdog, settings.long))
+        {
+            Ok(timeouts) => Ok((watchdog, timeouts)),
+            Err(unfit) => {
+                watchdog.disarm()?;
+                Err(unfit.into())
+            }
+        }
+    }
+
+    /// N4. Nothing here pings.
+    pub fn open(dev_dir: &Path, settings: &Settings) -> Result<Self, Refusal> {
+        let warning = Self::inspect(dev_dir, settings).ok().and_then(|report| report.warning);
+        let file = File::options().write(true).open(locate(dev_dir, settings))?;
+        // Nothing is ever written to a file that has not answered this.
+        let info = sys::watchdog_info(&file).map_err(|_| Refusal::NotAWatchdog)?;
+        let identity = info.identity.split(|&byte| byte == 0).next().unwrap_or_default();
+        let report = WatchdogReport {
+            identity: String::from_utf8_lossy(identity).into(),
+            ended_last_boot: sys::watchdog_boot_status(&file)
+                .is_ok_and(|status| status & ENDED_LAST_BOOT != 0),
+            warning,
+        };
+        Ok(Self { file, options: info.options, report })
+    }
+
+    pub fn ping(&self) -> io::Result<()> {
+        sys::ping(&self.file)
+    }
+
+    /// After this, dropping the watchdog stops it. Otherwise that pings it once more.
+    pub fn disarm(&mut self) -> io::Result<()> {
+        self.file.write_all(b"V")
+    }
+}
+
+impl Dial for Watchdog {
+    fn set(&mut self, seconds: u16) -> Option<u16> {
+        sys::set_timeout(&self.file, seconds.into()).ok()?.try_into().ok()
+    }
+
+    fn get(&mut self) -> Option<u16> {
+        sys::get_timeout(&self.file).ok()?.try_into().ok()
+    }
+}
+
+fn locate(dev_dir: &Path, settings: &Settings) -> std::path::PathBuf {
+    dev_dir.join(settings.watchdog_path.trim_start_matches("/dev/").trim_start_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sbd_api::config::SBDConfigSpec;
+
+    fn settings() -> Settings {
+        SBDConfigSpec { shared_storage_class: Some("x".into()), ..SBDConfigSpec::default() }
+            .effective()
+            .unwrap()
+            .settings
+    }
+
+    #[test]
+    fn a_missing_watchdog_is_refused_and_not_created() {
+        let dev = tempfile::tempdir().unwrap();
+        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(Refusal::Missing)));
+        assert!(!dev.path().join("watchdog").exists());
+    }
+
+    #[test]
+    fn a_file_that_is_no_watchdog_is_refused_and_not_written() {
+        let dev = tempfile::tempdir().unwrap();
+        std::fs::write(dev.path().join("watchdog"), "data").unwrap();
+        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(Refusal::NotAWatchdog)));
+        assert_eq!(std::fs::read(dev.path().join("watchdog")).unwrap(), b"data");
+    }
+}

@@ -1,0 +1,76 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use anyhow::Context;
+use futures::StreamExt;
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpStream};
+
+/// Callers can take neither all our file descriptors nor much memory.
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST_BYTES: usize = 16 * 1024;
+const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
+
+pub trait Probe {
+    fn is_ready(&self) -> bool;
+    fn metrics(&self) -> String;
+}
+
+/// `[::]` stands for every address, also on a kernel without IPv6.
+pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let listener = match TcpListener::bind(address).await {
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        result => result,
+    };
+    let listener =
+        listener.with_context(|| format!("cannot listen on {address}: choose another with --listen"))?;
+    tracing::info!(address = %listener.local_addr()?, "serving probes and metrics");
+    Ok(listener)
+}
+
+/// Never ends.
+pub async fn serve(listener: TcpListener, probe: &impl Probe) {
+    let connections =
+        futures::stream::unfold(listener, |listener| async { Some((listener.accept().await, listener)) });
+    let served = connections.for_each_concurrent(MAX_CONNECTIONS, |connection| async {
+        match connection {
+            Ok((stream, _)) => converse(stream, probe).await,
+            Err(_) => tokio::time::sleep(CONNECTION_DEADLINE).await,
+        }
+    });
+    served.await;
+}
+
+async fn converse(stream: TcpStream, probe: &impl Probe) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), probe))));
+    let mut http = http1::Builder::new();
+    let connection = http
+        .keep_alive(false)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    tokio::time::timeout(CONNECTION_DEADLINE, connection).await.ok();
+}
+
+fn answer(path: &str, probe: &impl Probe) -> Response<Full<Bytes>> {
+    let (status, body) = match path {
+        "/readyz" if !probe.is_ready() => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n".into()),
+        "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".into()),
+        "/metrics" => (StatusCode::OK, probe.metrics()),
+        _ => (StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n".to_string()),
+    };
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+    response
+}
