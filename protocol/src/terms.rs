@@ -73,9 +73,11 @@ impl Timeouts {
     /// The bound that a node with this watchdog promises for `timeout`.
     ///
     /// It is at least `3·long` and some slack, or the feed rule would refuse `long` even right
-    /// after a clean round.
+    /// after a clean round. A driver that may fire late may also fire on time, and the node must
+    /// live for `timeout` then too.
     pub fn bound(self, timeout: Duration) -> Duration {
-        (timeout + 2 * self.short()).max(3 * self.long() + Duration::from_secs(3))
+        let lateness = self.short().saturating_sub(Duration::from_secs(self.short_seconds.into()));
+        (timeout + 2 * self.short() + lateness).max(3 * self.long() + Duration::from_secs(3))
     }
 }
 
