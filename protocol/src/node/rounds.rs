@@ -5,7 +5,7 @@ use crate::terms::Pace;
 use crate::time::Time;
 use core::time::Duration;
 
-/// Between Lease rounds while the device is on time.
+/// The most time between Lease rounds while the device is on time.
 pub const LEASE_INTERVAL: Duration = Duration::from_secs(20);
 
 /// The most that a Lease round may take.
@@ -125,9 +125,15 @@ impl Rounds {
             Witness::Lease => {
                 let late_at = self.device_late_at();
                 let alone = if last.stamp < late_at { late_at } else { last.stamp + self.pace.lease_alone };
-                alone.min(last.stamp + LEASE_INTERVAL)
+                alone.min(last.stamp + self.lease_interval())
             }
         }
+    }
+
+    /// Two thirds of `T` at most. The Lease then changes within every bound, so an observer whose
+    /// view of the device has frozen cannot prove a node dead that still reaches the API.
+    fn lease_interval(&self) -> Duration {
+        LEASE_INTERVAL.min(self.pace.lease_alone.saturating_mul(4))
     }
 
     pub fn device_late_at(&self) -> Time {
