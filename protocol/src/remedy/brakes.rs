@@ -1,6 +1,6 @@
 //! What holds back an order. No brake ever holds back a proof or a release.
 
-use super::{Case, NodeFacts, Origin, View};
+use super::{Case, NodeFacts, Origin, Stage, View};
 use crate::promise::BootId;
 use crate::time::Time;
 use core::time::Duration;
@@ -145,8 +145,18 @@ impl View<'_> {
             () if control_plane.is_some_and(|it| it.others < 2) => Brake::Quorum,
             () if fleet.others_out >= fleet.others => Brake::LastSurvivor,
             () if fleet.others_out >= brakes.budget.of(fleet.others + 1) => Brake::Budget,
-            () if !self.has_come(fleet.storm.holds_until(brakes.cooldown)) => Brake::Cooldown,
+            () if !self.has_come(self.storm(case).holds_until(brakes.cooldown)) => Brake::Cooldown,
             () => return None,
         })
+    }
+
+    /// A replica that started during a cooldown never saw the storm, and takes it to have just ended.
+    fn storm(&self, case: &Case) -> Storm {
+        match self.policy.fleet.storm {
+            Storm::Never if case.record.stage == Stage::Held(Brake::Cooldown) => {
+                Storm::Ended(self.timers.stage_since(case.id))
+            }
+            storm => storm,
+        }
     }
 }

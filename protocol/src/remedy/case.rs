@@ -123,6 +123,12 @@ impl Case {
         self.is_for(facts) && self.record.is_admitted
     }
 
+    /// The same for any boot of the Node, since a cached Node may be a boot behind its remediations.
+    pub(super) fn is_admitted_on(&self, facts: &Facts) -> bool {
+        let is_on = |target: Target| facts.node.as_ref().is_some_and(|node| node.uid == target.node);
+        self.record.is_admitted && !self.record.stage.is_final() && self.record.target.is_some_and(is_on)
+    }
+
     /// Whether someone says that the current boot has ended.
     pub(super) fn is_claimed_for(&self, facts: &Facts) -> bool {
         self.is_for(facts) && (self.is_proven() || self.is_confirmed())

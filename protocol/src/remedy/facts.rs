@@ -91,7 +91,15 @@ impl Facts {
         let is_unwell = |node: &NodeFacts| !node.is_ready || !node.symptoms.is_empty();
         self.node.as_ref().is_some_and(|node| is_unwell(node) || node.is_our_cordon || node.fenced.is_some())
             || self.state() == Some(State::Dying)
-            || self.cases.iter().any(|case| case.is_admitted_for(self) || case.is_claimed_for(self))
+            || self.cases.iter().any(|case| case.is_admitted_on(self) || case.is_claimed_for(self))
+    }
+
+    /// Whether the kubelet has vetoed the only ground for a release that has not reached the taint.
+    pub(super) fn is_fenced_in_error(&self) -> bool {
+        let is_void = |case: &Case| case.is_for(self) && case.record.is_vetoed && !case.record.is_released;
+        self.is_fenced()
+            && self.cases.iter().any(is_void)
+            && !self.cases.iter().any(|case| case.is_claimed_for(self))
     }
 
     pub(super) fn strikes(&self) -> Strikes {

@@ -100,7 +100,7 @@ impl View<'_> {
         }
         let node = facts.node.as_ref()?;
         let boot = node.boot?;
-        if node.fenced.is_some_and(|fenced| fenced != boot) {
+        if node.fenced.is_some_and(|fenced| fenced != boot) || facts.is_fenced_in_error() {
             return Some(Step::Untaint);
         }
         let is_releasing = facts.is_fenced() || facts.has_stage(Stage::Releasing);
