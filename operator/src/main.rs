@@ -1,1 +1,16 @@
-fn main() {}
+use clap::Parser;
+use sbd_operator::Options;
+use std::process::ExitCode;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let options = Options::parse();
+    let _logs = sbd_service::logging::start(options.log_level);
+    match sbd_operator::run(options).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../crd
+  - namespace.yaml
+  - operator.yaml
+  - operator-rbac.yaml
+  - agent-rbac.yaml
+  - node-health-check-rbac.yaml
+  - agent-policies.yaml
+  - user-policies.yaml

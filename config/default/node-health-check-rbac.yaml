@@ -1,0 +1,14 @@
+# Node Health Check, where it is installed, gathers the ClusterRoles that have this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sbd-node-health-check
+  labels:
+    rbac.ext-remediation/aggregate-to-ext-remediation: "true"
+rules:
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [storagebasedremediationtemplates]
+    verbs: [get, list, watch]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [storagebasedremediations]
+    verbs: [get, list, watch, create, update, patch, delete]

@@ -1,0 +1,101 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sbd-operator
+  namespace: sbd-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sbd-operator
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, delete]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [sbdconfigs, storagebasedremediations]
+    verbs: [get, list, watch]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [sbdconfigs/status, storagebasedremediations/status]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sbd-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sbd-operator}
+subjects:
+  - {kind: ServiceAccount, name: sbd-operator, namespace: sbd-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sbd-operator
+  namespace: sbd-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [storagebasedremediations]
+    verbs: [create, delete]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [sbdconfigs/finalizers]
+    verbs: [update]
+  # It names the observers in that Role, and may grant only what it holds.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    resourceNames: [sbd-observers]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [observers]
+    verbs: [act]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sbd-operator
+  namespace: sbd-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sbd-operator}
+subjects:
+  - {kind: ServiceAccount, name: sbd-operator, namespace: sbd-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sbd-operator
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sbd-operator
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sbd-operator}
+subjects:
+  - {kind: ServiceAccount, name: sbd-operator, namespace: sbd-system}

@@ -1,0 +1,70 @@
+# Owning a namespace must not be enough to reset a node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sbd-fencing-is-cluster-wide
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [storage-based-remediation.medik8s.io]
+        apiVersions: ["*"]
+        resources: [storagebasedremediations, storagebasedremediations/status]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: is-elsewhere
+      expression: request.namespace != 'sbd-system'
+  validations:
+    - expression: >-
+        (request.operation == 'UPDATE' ? ['update', 'patch'] : [request.operation.lowerAscii()]).exists(verb,
+        authorizer.group('storage-based-remediation.medik8s.io').resource('storagebasedremediations')
+        .subresource(request.?subResource.orValue('')).check(verb).allowed())
+      message: a remediation resets a node, so outside sbd-system this takes a cluster-wide grant
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sbd-fencing-is-cluster-wide
+spec:
+  policyName: sbd-fencing-is-cluster-wide
+  validationActions: [Deny]
+---
+# An armed agent needs its Lease to disarm when the storage is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sbd-uninstall-order
+spec:
+  # Once the CRDs are gone the agents have disarmed, and this must not be in the way.
+  failurePolicy: Ignore
+  paramKind: {apiVersion: storage-based-remediation.medik8s.io/v1alpha1, kind: SBDConfig}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [namespaces], resourceNames: [sbd-system], operations: [DELETE]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [serviceaccounts], resourceNames: [sbd-agent], operations: [DELETE]}
+      - apiGroups: [rbac.authorization.k8s.io]
+        apiVersions: ["*"]
+        resources: [roles, rolebindings, clusterroles, clusterrolebindings]
+        resourceNames: [sbd-agent]
+        operations: [DELETE]
+  matchConditions:
+    - name: is-ours
+      expression: oldObject.metadata.?namespace.orValue('sbd-system') == 'sbd-system'
+  validations:
+    - expression: params.?status.?armedNodes.orValue(0) == 0
+      message: >-
+        nodes are armed, and could reset. First run:
+        kubectl delete sbdconfig --all --namespace sbd-system --cascade=foreground
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sbd-uninstall-order
+spec:
+  policyName: sbd-uninstall-order
+  validationActions: [Deny]
+  paramRef:
+    namespace: sbd-system
+    selector: {}
+    parameterNotFoundAction: Allow

@@ -1,0 +1,189 @@
+//! The watches that keep the mirror up to date, and wake the controllers.
+
+use super::{Cluster, ConfigView, NodeView, renewal};
+use crate::{Operator, config, leader, roster};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::rbac::v1::Role;
+use kube::core::DeserializeGuard;
+use kube::{Api, Resource, ResourceExt};
+use sbd_api::lease::NodeLease;
+use sbd_api::{SBDConfig, StorageBasedRemediation, names};
+use sbd_service::{Change, Key, Watch, clock};
+use serde::de::DeserializeOwned;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+/// Never ends.
+pub async fn follow(operator: &Operator) {
+    let (api, namespace) = (&operator.api, &*operator.options.namespace);
+    let mirror = Mirror { operator, unlisted: 0.into() };
+    let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
+    tokio::join!(
+        mirror.keep(Watch::urgent(), api.all(), set_node),
+        mirror.keep(Watch::urgent(), api.within(names::KUBELET_LEASES), set_renewal),
+        mirror.keep(Watch::urgent(), api.within(namespace), set_lease),
+        mirror.keep(Watch::urgent(), api.all(), set_remediation),
+        mirror.keep(Watch::relaxed(), api.all(), set_config),
+        mirror.keep(Watch::relaxed(), api.within(namespace), |cluster, key, it| set(
+            &mut cluster.claims,
+            key,
+            it
+        )),
+        mirror.keep(Watch::relaxed(), api.all(), |cluster, key, it| set(&mut cluster.classes, key, it)),
+        mirror.keep(agents(), api.within(namespace), |cluster, key, it| set(
+            &mut cluster.daemon_sets,
+            key,
+            it
+        )),
+        mirror.keep(agents(), api.within(namespace), set_agent),
+        mirror.keep(Watch::relaxed().named(roster::OBSERVER_ROLE), api.within(namespace), set_role),
+    );
+}
+
+/// Who should hear of a change.
+enum Wake {
+    Upkeep,
+    Remedy(String),
+    Both(String),
+    Everything,
+}
+
+struct Mirror<'a> {
+    operator: &'a Operator,
+    /// How many watches are yet to make their first list.
+    unlisted: Cell<usize>,
+}
+
+impl Mirror<'_> {
+    fn keep<K>(
+        &self,
+        watch: Watch,
+        api: Api<K>,
+        set: fn(&mut Cluster, Key, Option<K>) -> Wake,
+    ) -> impl Future<Output = ()>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (operator, mut is_listed) = (self.operator, false);
+        self.unlisted.update(|count| count + 1);
+        watch.follow(api, move |change| {
+            let wake = match change {
+                Change::Set(key, object) => set(&mut operator.cluster.borrow_mut(), key, object),
+                Change::Listed if std::mem::replace(&mut is_listed, true) => return,
+                Change::Listed => {
+                    self.unlisted.update(|count| count - 1);
+                    operator.is_synced.set(self.unlisted.get() == 0);
+                    Wake::Everything
+                }
+            };
+            match wake {
+                Wake::Upkeep => operator.upkeep_bell.notify_one(),
+                Wake::Remedy(node) => operator.queue.add(&node),
+                Wake::Both(node) => {
+                    operator.upkeep_bell.notify_one();
+                    operator.queue.add(&node);
+                }
+                Wake::Everything => operator.look_at_everything(),
+            }
+        })
+    }
+}
+
+impl Operator {
+    pub fn look_at_everything(&self) {
+        let cluster = self.cluster.borrow();
+        let targets = cluster.remediations.values().map(StorageBasedRemediation::node_name);
+        cluster.nodes.keys().map(String::as_str).chain(targets).for_each(|node| self.queue.add(node));
+        self.upkeep_bell.notify_one();
+    }
+}
+
+fn set<T>(map: &mut BTreeMap<String, T>, key: Key, value: Option<T>) -> Wake {
+    match value {
+        Some(value) => map.insert(key.name, value),
+        None => map.remove(&key.name),
+    };
+    Wake::Upkeep
+}
+
+fn set_node(cluster: &mut Cluster, key: Key, node: Option<Node>) -> Wake {
+    match node {
+        None if cluster.leases.contains_key(&key.name) => {
+            cluster.departures.insert(key.name.clone(), clock::now())
+        }
+        _ => cluster.departures.remove(&key.name),
+    };
+    set(&mut cluster.nodes, key.clone(), node.map(NodeView::from));
+    Wake::Both(key.name)
+}
+
+fn set_renewal(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
+    set(&mut cluster.renewals, key.clone(), lease.as_ref().and_then(renewal));
+    Wake::Remedy(key.name)
+}
+
+fn set_lease(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
+    let Some(lease) = lease.filter(|_| key.name != leader::LEASE) else {
+        cluster.departures.remove(&key.name);
+        let was_known = cluster.leases.remove(&key.name).is_some();
+        return if was_known { Wake::Both(key.name) } else { Wake::Remedy(key.name) };
+    };
+    let view = cluster.leases.entry(key.name.clone()).or_default();
+    let (lease, label) = (NodeLease::from(&lease), lease.labels().get(names::CONFIG).cloned());
+    // Most changes are only a new stamp.
+    let gist = |it: &NodeLease| {
+        (it.assignment.clone(), it.promise.as_ref().map(|it| it.promise.state), it.report.clone())
+    };
+    let is_news = gist(&lease) != gist(&view.lease);
+    view.see(lease, label, clock::now());
+    if is_news { Wake::Both(key.name) } else { Wake::Remedy(key.name) }
+}
+
+fn decoded<K: Resource<DynamicType = ()>>(key: &Key, object: DeserializeGuard<K>) -> Option<K> {
+    let log = |error: &_| tracing::error!(kind = %K::kind(&()), key.namespace, key.name, %error, "cannot decode, so ignoring");
+    object.0.inspect_err(log).ok()
+}
+
+fn set_remediation(
+    cluster: &mut Cluster,
+    key: Key,
+    new: Option<DeserializeGuard<StorageBasedRemediation>>,
+) -> Wake {
+    let new = new.and_then(|it| decoded(&key, it));
+    let node = new.as_ref().or(cluster.remediations.get(&key)).map(|it| it.node_name().into());
+    match new {
+        Some(new) => cluster.remediations.insert(key, new),
+        None => cluster.remediations.remove(&key),
+    };
+    node.map_or(Wake::Upkeep, Wake::Both)
+}
+
+fn set_config(cluster: &mut Cluster, key: Key, config: Option<DeserializeGuard<SBDConfig>>) -> Wake {
+    let generation = |cluster: &Cluster| {
+        cluster.configs.get(&key).map(|it| it.as_ref().map(|it| it.config.metadata.generation))
+    };
+    let before = generation(cluster);
+    match config.filter(|it| it.meta().deletion_timestamp.is_none()) {
+        Some(config) => cluster.configs.insert(key.clone(), decoded(&key, config).map(ConfigView::new)),
+        None => cluster.configs.remove(&key),
+    };
+    if generation(cluster) == before { Wake::Upkeep } else { Wake::Everything }
+}
+
+fn set_agent(cluster: &mut Cluster, key: Key, pod: Option<Pod>) -> Wake {
+    let stuck = pod.and_then(|pod| {
+        let state = pod.status?.container_statuses?.into_iter().next()?.state?;
+        Some((pod.spec?.node_name?, state.waiting?.reason?))
+    });
+    set(&mut cluster.stuck_agents, key, stuck)
+}
+
+fn set_role(cluster: &mut Cluster, _: Key, role: Option<Role>) -> Wake {
+    let names = |role: Role| {
+        role.rules.into_iter().flatten().flat_map(|it| it.resource_names.unwrap_or_default()).collect()
+    };
+    cluster.licensed = role.map(names);
+    Wake::Upkeep
+}

@@ -1,0 +1,122 @@
+//! A mirror of what the operator needs from the API. Any part of it may be stale.
+
+mod census;
+#[cfg(test)]
+pub mod fixture;
+mod follow;
+mod node;
+mod protection;
+
+pub use census::{Census, Group};
+pub use follow::follow;
+pub use node::{NodeView, renewal};
+pub use protection::Gap;
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+use sbd_api::config::Effective;
+use sbd_api::lease::{DeviceState, NodeLease};
+use sbd_api::{SBDConfig, StorageBasedRemediation, names};
+use sbd_protocol::{DeviceId, Promise, Seen, Time};
+use sbd_service::Key;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Cluster {
+    pub namespace: String,
+    pub nodes: BTreeMap<String, NodeView>,
+    /// When each missing Node that still has a Lease was found missing.
+    pub departures: BTreeMap<String, Time>,
+    /// Of the kubelets' Leases.
+    pub renewals: BTreeMap<String, u64>,
+    pub leases: BTreeMap<String, LeaseView>,
+    /// `None` for one that cannot be decoded.
+    pub configs: BTreeMap<Key, Option<ConfigView>>,
+    pub remediations: BTreeMap<Key, StorageBasedRemediation>,
+    pub claims: BTreeMap<String, PersistentVolumeClaim>,
+    pub classes: BTreeMap<String, StorageClass>,
+    pub daemon_sets: BTreeMap<String, DaemonSet>,
+    /// The node of each agent pod that is not running, and why it is not.
+    pub stuck_agents: BTreeMap<String, (String, String)>,
+    /// The nodes that the observers' Role names. `None` without that Role.
+    pub licensed: Option<BTreeSet<String>>,
+}
+
+pub struct ConfigView {
+    pub config: SBDConfig,
+    pub effective: Result<Effective, String>,
+}
+
+impl ConfigView {
+    pub fn new(config: SBDConfig) -> Self {
+        Self { effective: config.spec.effective().map_err(|invalid| invalid.to_string()), config }
+    }
+
+    pub fn device(&self) -> Option<DeviceId> {
+        self.config.status.as_ref()?.device_uuid.as_ref()?.parse().ok()
+    }
+}
+
+#[derive(Default)]
+pub struct LeaseView {
+    pub lease: NodeLease,
+    /// Its config label.
+    pub label: Option<String>,
+    pub heard: Seen<Option<Promise>>,
+    pub device: Seen<Option<DeviceState>>,
+}
+
+impl LeaseView {
+    pub fn see(&mut self, lease: NodeLease, label: Option<String>, now: Time) {
+        self.heard.see(lease.promise.as_ref().map(|it| it.promise.clone()), now);
+        self.device.see(lease.report.as_ref().map(|it| it.device), now);
+        (self.lease, self.label) = (lease, label);
+    }
+}
+
+impl Cluster {
+    pub fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..Self::default() }
+    }
+
+    pub fn lease(&self, node: &str) -> Option<&NodeLease> {
+        self.leases.get(node).map(|view| &view.lease)
+    }
+
+    fn entry(&self, config: &str) -> Option<&Option<ConfigView>> {
+        self.configs.get(&Key { namespace: self.namespace.clone(), name: config.into() })
+    }
+
+    pub fn config(&self, name: &str) -> Option<&ConfigView> {
+        self.entry(name)?.as_ref()
+    }
+
+    pub fn effective(&self, config: &str) -> Option<&Effective> {
+        self.config(config)?.effective.as_ref().ok()
+    }
+
+    /// The configs that are honoured.
+    pub fn valid_configs(&self) -> impl Iterator<Item = &ConfigView> {
+        let ours = self.configs.iter().filter(|(key, _)| key.namespace == self.namespace);
+        ours.filter_map(|(_, view)| view.as_ref()).filter(|view| view.effective.is_ok())
+    }
+
+    /// The oldest config that selects the node. One that has become invalid keeps the nodes it had.
+    pub fn config_of<'a>(&'a self, node: &'a NodeView) -> Option<&'a str> {
+        let is_invalid = |name: &&String| self.entry(name).is_some() && self.effective(name).is_none();
+        let selecting =
+            self.valid_configs().map(|view| &view.config).filter(|it| it.spec.selects(&node.labels));
+        let oldest = selecting.min_by_key(|config| config.creation_timestamp());
+        node.labels
+            .get(names::CONFIG)
+            .filter(is_invalid)
+            .or_else(|| oldest?.metadata.name.as_ref())
+            .map(String::as_str)
+    }
+
+    pub fn remediations_of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a StorageBasedRemediation> {
+        self.remediations.values().filter(move |remediation| remediation.node_name() == node)
+    }
+}

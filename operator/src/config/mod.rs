@@ -1,0 +1,152 @@
+//! Makes each SBDConfig's claim and DaemonSet, and writes its status.
+
+mod claim;
+mod daemon_set;
+mod detection;
+mod status;
+
+pub use daemon_set::AGENT_SELECTOR;
+
+use crate::Operator;
+use crate::cluster::Census;
+use claim::Plan;
+use daemon_set::Origin;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Resource, ResourceExt};
+use kube_runtime::events::EventType;
+use sbd_api::SBDConfig;
+use sbd_api::conditions::{self, READY, SHARED_STORAGE_READY, STORM};
+use sbd_api::config::SBDConfigStatus;
+use sbd_service::{ApiError, Key};
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+#[derive(Default)]
+pub struct Controller {
+    origin: Option<Origin>,
+    /// What was last applied to each DaemonSet, and the generation that it gave.
+    applied: BTreeMap<String, (Value, Option<i64>)>,
+}
+
+impl Controller {
+    pub async fn reconcile(&mut self, operator: &Operator, census: &Census) {
+        let keys: Vec<_> = operator.cluster.borrow().configs.keys().cloned().collect();
+        self.applied.retain(|name, _| operator.cluster.borrow().daemon_sets.contains_key(name));
+        for key in keys {
+            let provided = self.provide(operator, &key).await;
+            let written = write_status(operator, census, &key, provided.as_ref().err()).await;
+            for error in [provided, written].into_iter().filter_map(Result::err) {
+                operator.note_failure("config", &key.name, &error);
+            }
+        }
+    }
+
+    /// A config that is invalid, or whose new storage is not to be had, leaves its agents as they are.
+    async fn provide(&mut self, operator: &Operator, key: &Key) -> Result<(), ApiError> {
+        let found = {
+            let cluster = operator.cluster.borrow();
+            let view = cluster.config(&key.name).filter(|_| key.namespace == cluster.namespace);
+            view.and_then(|view| Some((view.config.clone(), claim::plan(&cluster, view)?)))
+        };
+        let Some((config, plan)) = found else { return Ok(()) };
+        let claims = operator.api.within::<PersistentVolumeClaim>(&key.namespace);
+        match plan {
+            Plan::Create(claim) => {
+                operator.api.call(claims.create(&PostParams::default(), &claim)).await.map(drop)
+            }
+            Plan::Wait(_) => Ok(()),
+            Plan::Use(claim) => {
+                self.apply_daemon_set(operator, &config, &claim).await?;
+                let spent = claim::spent(&operator.cluster.borrow(), &config, &claim);
+                match spent {
+                    Some(name) => {
+                        operator.api.call(claims.delete(&name, &DeleteParams::default())).await.map(drop)
+                    }
+                    None => Ok(()),
+                }
+            }
+        }
+    }
+
+    async fn apply_daemon_set(
+        &mut self,
+        operator: &Operator,
+        config: &SBDConfig,
+        claim: &PersistentVolumeClaim,
+    ) -> Result<(), ApiError> {
+        let origin = match &self.origin {
+            Some(origin) => origin,
+            None => self.origin.insert(find_origin(operator).await?),
+        };
+        let (name, wanted) =
+            (daemon_set::name(config), daemon_set::render(config, claim, origin, &operator.options));
+        let generation =
+            operator.cluster.borrow().daemon_sets.get(&name).and_then(|it| it.metadata.generation);
+        if self.applied.get(&name).is_none_or(|applied| (&applied.0, applied.1) != (&wanted, generation)) {
+            let (api, params) = (
+                operator.api.within::<DaemonSet>(&operator.options.namespace),
+                PatchParams::apply("sbd-operator").force(),
+            );
+            let applied = operator.api.call(api.patch(&name, &params, &Patch::Apply(&wanted))).await?;
+            self.applied.insert(name, (wanted, applied.metadata.generation));
+        }
+        Ok(())
+    }
+}
+
+/// Reading our own pod means that the image is named in one place, however it is installed.
+async fn find_origin(operator: &Operator) -> Result<Origin, ApiError> {
+    let options = &operator.options;
+    let pod = match &options.pod_name {
+        Some(name) => operator.api.call(operator.api.within::<Pod>(&options.namespace).get(name)).await?.spec,
+        None => None,
+    };
+    let pod = pod.unwrap_or_default();
+    let own_image = pod.containers.into_iter().find(|it| it.name == "operator").and_then(|it| it.image);
+    Ok(Origin { image: options.agent_image.clone().or(own_image), pull_secrets: pod.image_pull_secrets })
+}
+
+async fn write_status(
+    operator: &Operator,
+    census: &Census,
+    key: &Key,
+    failure: Option<&ApiError>,
+) -> Result<(), ApiError> {
+    let found = {
+        let cluster = operator.cluster.borrow();
+        let refusal = failure
+            .filter(|it| matches!(it, ApiError::Refused(_)) && !it.is_conflict())
+            .map(ToString::to_string);
+        let view = cluster.configs.get(key).and_then(Option::as_ref);
+        view.map(|view| (view.config.clone(), status::render(operator, &cluster, census, view, refusal)))
+    };
+    let Some((mut config, new)) = found.filter(|(config, new)| config.status.as_ref() != Some(new)) else {
+        return Ok(());
+    };
+    let old = config.status.replace(new.clone()).unwrap_or_default();
+    let configs = operator.api.within::<SBDConfig>(&key.namespace);
+    operator.api.call(configs.replace_status(&config.name_any(), &PostParams::default(), &config)).await?;
+    announce(operator, &config, &old, &new);
+    Ok(())
+}
+
+fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
+    for (kind, good) in [(READY, "True"), (SHARED_STORAGE_READY, "True"), (STORM, "False")] {
+        let (old, Some(new)) =
+            (conditions::find(&old.conditions, kind), conditions::find(&new.conditions, kind))
+        else {
+            continue;
+        };
+        let is_good = new.status == good;
+        if old.map_or(!is_good, |old| old.reason != new.reason) {
+            let type_ = if is_good { EventType::Normal } else { EventType::Warning };
+            operator.events.emit(config.object_ref(&()), type_, &new.reason, &new.message);
+        }
+    }
+    let seen = |status: &SBDConfigStatus| status.detection.clone().unwrap_or_default().would_have_fenced;
+    for entry in seen(new).iter().filter(|entry| !seen(old).contains(entry)) {
+        operator.events.emit(config.object_ref(&()), EventType::Warning, "WouldHaveFenced", entry);
+    }
+}

@@ -1,0 +1,231 @@
+//! An SBDConfig's status: what is protected, and the first thing to fix.
+
+use super::claim::{self, Plan};
+use super::{daemon_set, detection};
+use crate::Operator;
+use crate::cluster::{Census, Cluster, ConfigView, Gap, Group};
+use kube::ResourceExt;
+use sbd_api::conditions::{
+    self, DAEMON_SET_READY, READY, SELECTOR_OVERLAP, SHARED_STORAGE_READY, STORM, Verdict,
+};
+use sbd_api::config::{Effective, SBDConfigStatus, Unprotected};
+use sbd_api::lease::{DeviceState, Finding};
+use sbd_api::{SBDConfig, show};
+use sbd_protocol::Time;
+use sbd_protocol::observer::Missing;
+use sbd_protocol::remedy::Storm;
+use std::time::Duration;
+
+const MAX_LISTED: usize = 20;
+
+/// `refusal` is why the API server would not take the claim or the DaemonSet.
+pub fn render(
+    operator: &Operator,
+    cluster: &Cluster,
+    census: &Census,
+    view: &ConfigView,
+    refusal: Option<String>,
+) -> SBDConfigStatus {
+    let config = &view.config;
+    let mut status = config.status.clone().unwrap_or_default();
+    let is_at_home = config.namespace().as_ref() == Some(&cluster.namespace);
+    let nobody = Group::default();
+    let group = census.groups.get(&config.name_any()).filter(|_| is_at_home).unwrap_or(&nobody);
+    count(&mut status, cluster, group);
+    let verdicts = match (&view.effective, claim::plan(cluster, view)) {
+        _ if !is_at_home => {
+            let message = format!(
+                "an SBDConfig starts privileged pods, so it is honoured only in {}: create it there",
+                cluster.namespace
+            );
+            vec![(READY, Verdict::new(false, "WrongNamespace", message))]
+        }
+        (Ok(effective), Some(plan)) => {
+            if let Plan::Use(claim) = &plan {
+                (status.claim_name, status.device_uuid) = (claim.metadata.name.clone(), claim.uid());
+            }
+            status.effective = Some(effective.timings());
+            status.failover_time = Some(show(Duration::from_secs(group.failover.as_secs() + 1)));
+            let seen = status.detection.take().unwrap_or_default();
+            status.detection =
+                config.spec.is_detect_only().then(|| detection::update(operator, cluster, group, seen));
+            let (storage, overlap) = (storage(cluster, group, &plan), overlap(cluster, config));
+            let ready = refusal.map_or_else(
+                || ready(&status, &plan, &storage, &overlap),
+                |it| Verdict::new(false, "Refused", it),
+            );
+            let (agents, storm) = (agents(cluster, config), storm(group, effective, census.taken));
+            vec![
+                (READY, ready),
+                (DAEMON_SET_READY, agents),
+                (SHARED_STORAGE_READY, storage),
+                (SELECTOR_OVERLAP, overlap),
+                (STORM, storm),
+            ]
+        }
+        (invalid, _) => {
+            let problem = invalid.as_ref().err().map_or("", String::as_str);
+            vec![(READY, Verdict::new(false, "Invalid", format!("{problem}; until then nothing changes")))]
+        }
+    };
+    status.observed_generation = config.metadata.generation;
+    for (kind, verdict) in verdicts {
+        conditions::set(
+            &mut status.conditions,
+            kind,
+            verdict,
+            config.metadata.generation,
+            jiff::Timestamp::now(),
+        );
+    }
+    status
+}
+
+fn count(status: &mut SBDConfigStatus, cluster: &Cluster, group: &Group) {
+    let gaps = group.members.iter().filter_map(|(node, member)| Some((node, member.gap.as_ref()?)));
+    status.total_nodes = group.members.len();
+    status.ready_nodes = status.total_nodes - gaps.clone().count();
+    status.armed_nodes = group.members.values().filter(|member| member.is_armed).count();
+    status.protected = Some(format!("{}/{}", status.ready_nodes, status.total_nodes));
+    let listed = gaps.take(MAX_LISTED).map(|(node, gap)| Unprotected {
+        node: node.clone(),
+        reason: gap.reason.clone(),
+        message: gap.message.clone(),
+    });
+    status.unprotected = listed.collect();
+    let is_observer = |node: &&String| {
+        cluster.lease(node).and_then(|it| it.assignment.as_ref()).is_some_and(|it| it.observer)
+    };
+    status.observers = group.members.keys().filter(is_observer).cloned().collect();
+}
+
+fn ready(status: &SBDConfigStatus, plan: &Plan, storage: &Verdict, overlap: &Verdict) -> Verdict {
+    let lacks_volume = !matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
+    if overlap.holds == Some(true) {
+        Verdict { holds: Some(false), ..overlap.clone() }
+    } else if status.total_nodes == 0 {
+        Verdict::new(
+            false,
+            "NoNodes",
+            "no node is selected: fix nodeSelector, or set it to {} for every Linux node",
+        )
+    } else if lacks_volume || storage.holds == Some(false) && status.ready_nodes == 0 {
+        storage.clone()
+    } else if status.total_nodes == 1 {
+        Verdict::new(false, "OneNode", "only one node is selected, and it takes another to prove it dead")
+    } else if let Some(first) = status.unprotected.first() {
+        let more = match status.total_nodes - status.ready_nodes - 1 {
+            0 => String::new(),
+            more => format!(" (and {more} more)"),
+        };
+        Verdict::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
+    } else {
+        Verdict::new(true, "Protected", "every node is protected")
+    }
+}
+
+fn storage(cluster: &Cluster, group: &Group, plan: &Plan) -> Verdict {
+    match plan {
+        Plan::Wait(verdict) => verdict.clone(),
+        Plan::Create(claim) => {
+            Verdict::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
+        }
+        Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group)),
+    }
+}
+
+fn device(cluster: &Cluster, group: &Group) -> Verdict {
+    let first = |state| {
+        group.members.iter().find(|(_, it)| it.device.is_some_and(|it| it.0 == state)).map(|(name, _)| name)
+    };
+    let problem = |node: &str| {
+        let problem = cluster.lease(node).and_then(|it| it.report.as_ref()?.device_problem.as_deref());
+        format!("on {node}, {}", problem.unwrap_or("the device fails"))
+    };
+    match (
+        first(DeviceState::Ok),
+        first(DeviceState::Blank),
+        first(DeviceState::Refused),
+        first(DeviceState::Failing),
+    ) {
+        (_, _, Some(node), _) => Verdict::new(false, "DeviceRefused", problem(node)),
+        (Some(user), Some(node), ..) => Verdict::new(
+            false,
+            Gap::NOT_SHARED,
+            format!(
+                "{node} does not see the device that {user} uses: if this lasts, the volume is not shared between nodes"
+            ),
+        ),
+        (.., Some(node)) => Verdict::new(false, "DeviceFailing", problem(node)),
+        (None, Some(_), ..) => {
+            Verdict::new(false, "Formatting", "the device is blank, and is being formatted")
+        }
+        (None, ..) => Verdict::new(None, "NoAgent", "no agent has opened the device yet"),
+        (Some(_), ..) => {
+            mismatch(cluster, group).unwrap_or(Verdict::new(true, "Shared", "the agents reach the device"))
+        }
+    }
+}
+
+/// Any observer's finding counts here, though one good observer is enough to protect a node.
+fn mismatch(cluster: &Cluster, group: &Group) -> Option<Verdict> {
+    group.working_observers.iter().find_map(|observer| {
+        let findings =
+            cluster.lease(observer)?.report.as_ref()?.findings.as_ref().filter(|it| !it.is_empty())?;
+        group.members.keys().find_map(|node| {
+            match findings.get(&cluster.lease(node)?.promise.as_ref()?.promise.seat.slot)? {
+                Finding::Unprovable(missing) if *missing != Missing::Unarmed => Some(Verdict::new(
+                    false,
+                    Gap::NOT_SHARED,
+                    format!("{observer} does not see the writes of {node}: {missing}"),
+                )),
+                _ => None,
+            }
+        })
+    })
+}
+
+fn agents(cluster: &Cluster, config: &SBDConfig) -> Verdict {
+    let Some(daemon_set) = cluster.daemon_sets.get(&daemon_set::name(config)) else {
+        return Verdict::new(false, "NotCreated", "the agents start once there is storage");
+    };
+    let status = daemon_set.status.clone().unwrap_or_default();
+    let (ready, updated, wanted) =
+        (status.number_ready, status.updated_number_scheduled.unwrap_or(0), status.desired_number_scheduled);
+    let is_ready = daemon_set::is_rolled_out(daemon_set) && wanted > 0;
+    let message = format!("of {wanted} agents, {ready} are ready and {updated} are up to date");
+    Verdict::new(is_ready, if is_ready { "RolledOut" } else { "RollingOut" }, message)
+}
+
+fn overlap(cluster: &Cluster, config: &SBDConfig) -> Verdict {
+    let selected = cluster.nodes.values().filter(|node| config.spec.selects(&node.labels));
+    let mut lost = selected.filter_map(|node| {
+        Some((&node.name, cluster.config_of(node).filter(|it| Some(*it) != config.metadata.name.as_deref())?))
+    });
+    match lost.next() {
+        None => Verdict::new(false, "NoOverlap", "no older SBDConfig selects these nodes"),
+        Some((node, other)) => {
+            let message = format!(
+                "{} of the selected nodes, such as {node}, belong to the older SBDConfig {other}: change one nodeSelector",
+                lost.count() + 1
+            );
+            Verdict::new(true, "SelectorOverlap", message)
+        }
+    }
+}
+
+fn storm(group: &Group, effective: &Effective, now: Time) -> Verdict {
+    match group.storm {
+        Storm::Raging => Verdict::new(
+            true,
+            "Storm",
+            "more nodes are unhealthy than brakes.maxUnhealthy allows, so no live node is reset",
+        ),
+        storm if now < storm.holds_until(effective.brakes.cooldown) => Verdict::new(
+            true,
+            "CoolingDown",
+            format!("no live node is reset for {} after a storm", show(effective.brakes.cooldown)),
+        ),
+        _ => Verdict::new(false, "Calm", "no storm holds back orders"),
+    }
+}

@@ -1,0 +1,41 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+/// Runs the fencing agents, orders nodes to reset, and releases the workloads of dead ones.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(name = "sbd-operator", version)]
+pub struct Options {
+    /// The one namespace in which SBDConfigs are honoured
+    #[arg(long, env = "POD_NAMESPACE", default_value = sbd_api::names::DEFAULT_NAMESPACE)]
+    pub namespace: String,
+
+    /// This pod, whose image and pull secrets the agents get
+    #[arg(long, env = "POD_NAME", required_unless_present = "agent_image")]
+    pub pod_name: Option<String>,
+
+    /// The agents' image, in place of this pod's
+    #[arg(long, env = "SBD_AGENT_IMAGE")]
+    pub agent_image: Option<String>,
+
+    /// Each agent's CPU request
+    #[arg(long, env = "SBD_AGENT_CPU", default_value = "10m")]
+    pub agent_cpu: String,
+
+    /// Each agent's memory request
+    #[arg(long, env = "SBD_AGENT_MEMORY", default_value = "32Mi")]
+    pub agent_memory: String,
+
+    /// Where sysrq-trigger is on the nodes. Without it, only their watchdogs reset them
+    #[arg(long, env = "SBD_SYSRQ_PATH")]
+    pub sysrq_path: Option<PathBuf>,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, default_value = "[::]:8080")]
+    pub listen: SocketAddr,
+
+    /// debug, info, warn or error
+    #[arg(long, env = "LOG_LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}

@@ -1,0 +1,67 @@
+//! How a [`Record`] is read from a status. `status.reason` is the stage's name.
+
+use sbd_api::StorageBasedRemediation as Remediation;
+use sbd_api::remediation::RemediationStatus;
+use sbd_protocol::remedy::{Brake, Record, Stage, Target};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+pub const BRAKES: [Brake; 9] = {
+    use Brake::*;
+    [Excluded, SwitchedOff, Cap, Backoff, ControlPlane, Quorum, LastSurvivor, Budget, Cooldown]
+};
+
+static STAGES: LazyLock<BTreeMap<String, Stage>> = LazyLock::new(|| {
+    use Stage::*;
+    let refusals = [UnknownNode, NoBootId, WrongBoot, NodeGone, NotArmed, CalledOff];
+    let course =
+        [New, Watching, Fencing, AwaitingKubelet, Outlived, Releasing, Released, Rebooted, Recovered];
+    refusals.into_iter().chain(course).chain(BRAKES.map(Held)).map(|stage| (name(stage), stage)).collect()
+});
+
+pub fn name(stage: Stage) -> String {
+    match stage {
+        Stage::Held(brake) => format!("HeldBy{brake:?}"),
+        stage => format!("{stage:?}"),
+    }
+}
+
+/// A reason from a later release counts as new, and is worked out again from the rest.
+pub fn stage(status: &RemediationStatus) -> Stage {
+    status.reason.as_ref().and_then(|reason| STAGES.get(reason)).copied().unwrap_or_default()
+}
+
+pub fn record(remediation: &Remediation) -> Record {
+    let Some(status) = &remediation.status else { return Record::default() };
+    // An id that cannot be read matches no Node, so the remediation ends instead of starting afresh.
+    let id = |text: &String| text.parse().unwrap_or_default();
+    Record {
+        target: status
+            .node_uid
+            .as_ref()
+            .zip(status.boot_id.as_ref())
+            .map(|(node, boot)| Target { node: id(node), boot: id(boot) }),
+        stage: stage(status),
+        is_admitted: status.ordered_at.is_some(),
+        is_overdue: status.timed_out_at.is_some(),
+        is_outlived: status.outlived_at.is_some(),
+        is_vetoed: status.vetoed_at.is_some(),
+        is_released: status.released_at.is_some(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reasons_keep_their_names() {
+        let names: Vec<_> = STAGES.keys().cloned().collect();
+        assert_eq!(
+            names.join(" "),
+            "AwaitingKubelet CalledOff Fencing HeldByBackoff HeldByBudget HeldByCap HeldByControlPlane HeldByCooldown \
+             HeldByExcluded HeldByLastSurvivor HeldByQuorum HeldBySwitchedOff New NoBootId NodeGone NotArmed Outlived \
+             Rebooted Recovered Released Releasing UnknownNode Watching WrongBoot"
+        );
+    }
+}

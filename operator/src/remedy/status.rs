@@ -1,0 +1,207 @@
+//! Writes a [`Record`] into a remediation's status, with its times, evidence and conditions.
+
+use super::sight::{self, Sight};
+use super::{reasons, words};
+use crate::Operator;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::PostParams;
+use kube::{Resource, ResourceExt};
+use kube_runtime::events::EventType;
+use sbd_api::StorageBasedRemediation as Remediation;
+use sbd_api::conditions::{
+    self, FENCING_IN_PROGRESS, FENCING_SUCCEEDED, OUTLIVED_PROOF, PROCESSING, READY, SUCCEEDED, Verdict,
+};
+use sbd_api::remediation::{Evidence, EvidenceKind, Phase, RemediationStatus};
+use sbd_protocol::remedy::{Case, Record, Stage};
+use sbd_service::ApiError;
+
+const MAX_REMAINING: usize = 20;
+
+/// By compare-and-swap, and only if something has changed.
+pub async fn write(
+    operator: &Operator,
+    sight: &Sight,
+    remediation: &Remediation,
+    record: Record,
+) -> Result<(), ApiError> {
+    let new = render(operator, sight, remediation, record, Timestamp::now());
+    let old = remediation.status.clone().unwrap_or_default();
+    if new == old {
+        return Ok(());
+    }
+    let changed = Remediation { status: Some(new.clone()), ..remediation.clone() };
+    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    operator.api.call(api.replace_status(&remediation.name_any(), &PostParams::default(), &changed)).await?;
+    if (&new.reason, new.phase) != (&old.reason, old.phase) && record.stage != Stage::New {
+        let type_ = if matches!(new.phase, Some(Phase::Failed | Phase::Held)) {
+            EventType::Warning
+        } else {
+            EventType::Normal
+        };
+        operator.events.emit(
+            remediation.object_ref(&()),
+            type_,
+            &reasons::name(record.stage),
+            new.message.as_deref().unwrap_or_default(),
+        );
+    }
+    measure(operator, &old, &new);
+    Ok(())
+}
+
+fn render(
+    operator: &Operator,
+    sight: &Sight,
+    remediation: &Remediation,
+    record: Record,
+    now: Timestamp,
+) -> RemediationStatus {
+    let old = remediation.status.clone().unwrap_or_default();
+    let case = Case { record, ..sight::case(remediation) };
+    let since = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
+    let mut status = RemediationStatus {
+        observed_generation: remediation.metadata.generation,
+        phase: Some(phase(record)),
+        reason: Some(reasons::name(record.stage)),
+        node_name: Some(sight.name.clone()),
+        node_uid: record.target.map(|it| it.node.to_string()),
+        boot_id: record.target.map(|it| it.boot.to_string()),
+        evidence: evidence(&case, old.evidence, now),
+        remaining: if record.stage == Stage::Released { remaining(sight, old.remaining) } else { Vec::new() },
+        accepted_at: since(old.accepted_at, record.target.is_some()),
+        ordered_at: since(old.ordered_at, record.is_admitted),
+        timed_out_at: since(old.timed_out_at, record.is_overdue),
+        outlived_at: since(old.outlived_at, record.is_outlived),
+        vetoed_at: since(old.vetoed_at, record.is_vetoed),
+        released_at: since(old.released_at, record.is_released),
+        rebooted_at: since(old.rebooted_at, matches!(record.stage, Stage::Rebooted | Stage::Recovered)),
+        recovered_at: since(old.recovered_at, record.stage == Stage::Recovered),
+        ..old
+    };
+    status.message = Some(words::message(operator, sight, &case, &status));
+    for (kind, verdict) in verdicts(record, &status) {
+        conditions::set(&mut status.conditions, kind, verdict, remediation.metadata.generation, now);
+    }
+    status
+}
+
+fn phase(record: Record) -> Phase {
+    match record.stage {
+        Stage::Released | Stage::Rebooted | Stage::Recovered => Phase::Succeeded,
+        Stage::AwaitingKubelet | Stage::Releasing => Phase::Releasing,
+        Stage::UnknownNode | Stage::NoBootId | Stage::WrongBoot | Stage::NodeGone => Phase::Failed,
+        Stage::CalledOff | Stage::Outlived => Phase::Failed,
+        _ if record.is_overdue => Phase::Failed,
+        Stage::New | Stage::NotArmed | Stage::Watching => Phase::Pending,
+        Stage::Held(_) => Phase::Held,
+        Stage::Fencing => Phase::Fencing,
+    }
+}
+
+/// An observer's proof stands unless the kubelet has outlived it.
+fn evidence(case: &Case, old: Option<Evidence>, now: Timestamp) -> Option<Evidence> {
+    let (record, kind) = (case.record, old.as_ref().map(|it| it.kind));
+    let stands = old.is_some() && (!record.is_outlived || !case.is_proven());
+    let (kind, detail) = match record.stage {
+        _ if kind == Some(EvidenceKind::Confirmation) && !case.is_confirmed() && !record.is_released => {
+            return None;
+        }
+        _ if stands => return old,
+        Stage::Releasing | Stage::Released if case.is_confirmed() => {
+            (EvidenceKind::Confirmation, "a person confirmed that the machine is off")
+        }
+        Stage::Rebooted | Stage::Recovered => (EvidenceKind::NewBoot, "the Node reports another boot"),
+        _ => return old,
+    };
+    let boot_id = record.target?.boot.to_string();
+    Some(Evidence {
+        kind,
+        boot_id,
+        observer: None,
+        detail: detail.into(),
+        silent_since: None,
+        proven_at: MicroTime(now),
+    })
+}
+
+fn remaining(sight: &Sight, old: Vec<String>) -> Vec<String> {
+    let pods: Vec<_> = match &sight.pods {
+        None => old.into_iter().filter(|entry| entry.starts_with("pod ")).collect(),
+        Some(pods) => (pods.iter())
+            .map(|pod| {
+                format!(
+                    "pod {}/{}, for its finalizers {:?}",
+                    pod.namespace().unwrap_or_default(),
+                    pod.name_any(),
+                    pod.finalizers()
+                )
+            })
+            .collect(),
+    };
+    let volumes = sight.node.iter().flat_map(|node| &node.volumes).map(|name| format!("volume {name}"));
+    pods.into_iter().chain(volumes).take(MAX_REMAINING).collect()
+}
+
+fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdict); 6] {
+    let verdict = |holds: Option<bool>| {
+        Verdict::new(holds, reasons::name(record.stage), status.message.clone().unwrap_or_default())
+    };
+    let outcome = match status.phase {
+        Some(Phase::Succeeded) => Some(true),
+        Some(Phase::Failed) => Some(false),
+        // Node Health Check escalates at once on False.
+        _ => None,
+    };
+    let evidence = status.evidence.as_ref().filter(|it| !record.is_outlived || it.proof().is_none());
+    let ended = match evidence {
+        Some(evidence) => Verdict::new(true, format!("{:?}", evidence.kind), &evidence.detail),
+        None => verdict(outcome),
+    };
+    let flag = |holds: bool| Verdict::new(holds, reasons::name(record.stage), "");
+    [
+        (PROCESSING, flag(outcome.is_none())),
+        (FENCING_IN_PROGRESS, flag(record.stage == Stage::Fencing)),
+        (FENCING_SUCCEEDED, ended),
+        (READY, verdict(Some(outcome == Some(true)))),
+        (SUCCEEDED, verdict(outcome)),
+        (OUTLIVED_PROOF, flag(record.stage == Stage::Outlived)),
+    ]
+}
+
+/// Counts each outcome once, and times each phase as it ends.
+fn measure(operator: &Operator, old: &RemediationStatus, new: &RemediationStatus) {
+    let outcome = match new.phase {
+        _ if new.outlived_at.is_some() && old.outlived_at.is_none() => Some("outlived"),
+        phase if phase == old.phase => None,
+        Some(Phase::Succeeded) => Some(if new.released_at.is_some() { "released" } else { "rebooted" }),
+        Some(Phase::Failed) => Some("failed"),
+        _ => None,
+    };
+    if let Some(outcome) = outcome {
+        operator.metrics.outcomes.with_label_values(&[outcome]).inc();
+    }
+    for ((phase, before), (_, now)) in spans(old).into_iter().zip(spans(new)) {
+        if let (None, Some(seconds)) = (before, now) {
+            operator.metrics.phases.with_label_values(&[phase]).observe(seconds);
+        }
+    }
+}
+
+/// The proof is written by an observer, so the time up to it is taken only once we have succeeded.
+fn spans(status: &RemediationStatus) -> [(&'static str, Option<f64>); 4] {
+    let span = |from: Option<&MicroTime>, to: Option<&MicroTime>| {
+        Some(to?.0.duration_since(from?.0).as_secs_f64().max(0.0))
+    };
+    let evidence = status.evidence.as_ref().filter(|_| status.phase == Some(Phase::Succeeded));
+    let proven = evidence.map(|it| &it.proven_at);
+    [
+        ("admission", span(status.accepted_at.as_ref(), status.ordered_at.as_ref())),
+        (
+            "proof",
+            span(status.ordered_at.as_ref().or(evidence.and_then(|it| it.silent_since.as_ref())), proven),
+        ),
+        ("release", span(proven, status.released_at.as_ref())),
+        ("recovery", span(status.rebooted_at.as_ref(), status.recovered_at.as_ref())),
+    ]
+}

@@ -1,0 +1,107 @@
+//! What a remediation tells a person: what it waits for, or what went wrong and the way out.
+
+use super::sight::Sight;
+use crate::Operator;
+use crate::cluster::Gap;
+use sbd_api::names;
+use sbd_api::remediation::RemediationStatus;
+use sbd_protocol::remedy::{Brake, Case, Stage};
+
+const CONFIRM: &str = "if you know that the machine is off, set spec.confirmPoweredOff to status.bootID";
+
+pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &RemediationStatus) -> String {
+    let (record, name) = (case.record, &sight.name);
+    let census = operator.recent_census();
+    let member = census.group_of(name).and_then(|group| group.members.get(name));
+    let gap = member
+        .and_then(|it| it.gap.as_ref())
+        .filter(|gap| ![Gap::DEAD, Gap::RESETTING].contains(&&*gap.reason));
+    let cause = match member {
+        None => Some("no SBDConfig selects it"),
+        Some(_) => gap.map(|gap| gap.message.as_str()),
+    };
+    let message = match (record.stage, cause) {
+        (Stage::New, _) => "accepted".into(),
+        (Stage::UnknownNode, _) => {
+            format!("there is no Node named {name:?}: delete this, and name the node in spec.nodeName")
+        }
+        (Stage::NoBootId, _) => "the Node reports no boot id, so there is no boot to fence".into(),
+        (Stage::WrongBoot, _) => "spec.bootID is not the Node's current boot, so nothing was done".into(),
+        (Stage::NodeGone, _) => "the Node was deleted, so nothing is left to release".into(),
+        (Stage::CalledOff, _) => "Node Health Check gave up on it before the order, so none was given".into(),
+        (Stage::NotArmed, None) if record.is_overdue => {
+            "the node was not armed in time, so no order was given: create a new remediation".into()
+        }
+        (Stage::NotArmed, cause) => format!(
+            "the node is not armed ({}), so its death cannot be proven; {CONFIRM}",
+            cause.unwrap_or("it is disarming")
+        ),
+        (Stage::Held(brake), _) => format!("held: {}", holds(brake)),
+        (Stage::Watching | Stage::Fencing, Some(cause)) => {
+            format!("no proof can be had yet: {cause}; {CONFIRM}")
+        }
+        (Stage::Watching | Stage::Fencing, None) if record.is_overdue => {
+            format!("no proof came in time, and one is still awaited; {CONFIRM}")
+        }
+        (Stage::Watching, None) => "waiting for a proof of death, and giving no order".into(),
+        (Stage::Fencing, None) => "ordered to reset; waiting for the proof".into(),
+        (Stage::AwaitingKubelet, _) => {
+            "its boot has ended; waiting for its kubelet's Lease to stand still".into()
+        }
+        (Stage::Outlived, _) => format!(
+            "its kubelet ran on after the proof, so its watchdog does not work: power the machine off; {CONFIRM}"
+        ),
+        (Stage::Releasing, _) => "force-deleting its pods".into(),
+        (Stage::Released, _) if status.remaining.is_empty() => {
+            "workloads released; waiting for the node to boot again".into()
+        }
+        (Stage::Released, _) => {
+            "workloads released, but for those in status.remaining; waiting for the node to boot again".into()
+        }
+        (Stage::Rebooted, _) => format!("it has booted again; {}", return_to_service(operator, sight)),
+        (Stage::Recovered, _) if record.is_released => {
+            "workloads released, and the node is back in service".into()
+        }
+        (Stage::Recovered, _) => {
+            "the node rebooted, so nothing had to be forced; it is back in service".into()
+        }
+    };
+    match case.confirmation {
+        _ if record.has_succeeded() || record.target.is_none() || case.is_confirmed() => message,
+        Some(_) if record.is_vetoed => format!(
+            "confirmPoweredOff is vetoed, since the kubelet still runs: remove it. Otherwise {message}"
+        ),
+        Some(_) => {
+            format!("confirmPoweredOff is ignored, since it is not status.bootID. Otherwise {message}")
+        }
+        None => message,
+    }
+}
+
+fn holds(brake: Brake) -> String {
+    match brake {
+        Brake::Excluded => return format!("the node has the label {}", names::EXCLUDE),
+        Brake::SwitchedOff => "automatic remediation is off",
+        Brake::Cap => "the node has had all its orders for the hour (brakes.maxOrdersPerHour)",
+        Brake::Backoff => "the node was fenced only just now (brakes.backoff)",
+        Brake::ControlPlane => "another control-plane node is out (brakes.protectControlPlane)",
+        Brake::Quorum => "without this node etcd would have no quorum (brakes.protectControlPlane)",
+        Brake::LastSurvivor => "it is the last node of its SBDConfig in service",
+        Brake::Budget => "too many nodes would be out at once (brakes.maxUnhealthy)",
+        Brake::Cooldown => "many nodes were unhealthy at once not long ago (brakes.cooldown)",
+    }
+    .into()
+}
+
+fn return_to_service(operator: &Operator, sight: &Sight) -> String {
+    let cluster = operator.cluster.borrow();
+    let effective = sight.node.as_ref().and_then(|node| cluster.effective(cluster.config_of(node)?));
+    let brakes = effective.map(|it| it.brakes).unwrap_or_default();
+    match sight.lease.as_ref().is_some_and(|lease| brakes.is_capped(lease.strikes)) {
+        true => "it keeps failing, so it stays cordoned for an hour (brakes.maxOrdersPerHour)".into(),
+        false => format!(
+            "it returns to service once it has been Ready for {}",
+            sbd_api::show(sbd_protocol::remedy::SETTLE)
+        ),
+    }
+}
