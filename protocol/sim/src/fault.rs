@@ -34,6 +34,8 @@ pub enum Fault {
     Storage(Health),
     Api(Health),
     CorruptSlot,
+    /// Breaks an assumption: the node's writes succeed, and no other node sees them.
+    UnshareStorage,
     KillAgent {
         restart_after: Duration,
     },
@@ -60,6 +62,7 @@ pub enum Fault {
     Cordon(bool),
     Request,
     DeleteRemediations,
+    DeleteOldestRemediation,
     /// A person says, or no longer says, that the machine is off.
     Confirm(bool),
     DeleteLease {
@@ -90,6 +93,7 @@ pub fn inflict(world: &Rc<World>, node: usize, fault: Fault) {
         (Fault::Freeze, _) => freeze(world, node),
         (Fault::Storage(health), _) => machine.borrow().storage.set(world, health),
         (Fault::Api(health), _) => machine.borrow().api.set(world, health),
+        (Fault::UnshareStorage, _) => machine.borrow_mut().has_own_copy = true,
         (Fault::CorruptSlot, _) => {
             (0..2).for_each(|device| storage::corrupt(world, storage::seat(device, node)))
         }
@@ -172,6 +176,7 @@ fn edit(world: &Rc<World>, node: usize, objects: &mut Objects, fault: Fault) {
         Fault::Cordon(is_cordoned) => objects.edit_node(|facts| facts.is_cordoned = is_cordoned),
         Fault::Request => drop(objects.open(world.new_id(), Origin::Request, None)),
         Fault::DeleteRemediations => objects.cases.clear(),
+        Fault::DeleteOldestRemediation => drop(objects.cases.drain(..objects.cases.len().min(1))),
         Fault::Confirm(is_off) => {
             let boot = objects.target().map(|target| target.boot).filter(|_| is_off);
             objects.cases.iter_mut().for_each(|case| case.edit().confirmation = boot);

@@ -128,7 +128,8 @@ impl Tally {
         }
     }
 
-    pub fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self, ran_until: Time) {
+        *self.0.entry("virtual seconds").or_default() += ran_until.0 / 1_000_000_000;
         for (what, count) in &other.0 {
             *self.0.entry(what).or_default() += count;
         }

@@ -20,9 +20,10 @@ pub use check::{Rule, Violation};
 pub use cluster::Cluster;
 pub use fault::{Fault, Hazards};
 pub use journal::{Cause, Entry, Event, Tally};
+pub use platform::api::Objects;
 pub use platform::link::Health;
 pub use platform::watchdog::Hardware;
-pub use schedule::run_seed;
+pub use schedule::{run_seed, run_seeds};
 pub use setup::Setup;
 
 use std::time::Duration;

@@ -3,6 +3,7 @@
 use crate::check::{Violation, a1};
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault, Hazards};
+use crate::journal::Tally;
 use crate::platform::link::Health;
 use crate::platform::watchdog::Hardware;
 use crate::setup::Setup;
@@ -10,6 +11,7 @@ use crate::world::World;
 use crate::{millis, secs};
 use fastrand::Rng;
 use sbd_protocol::remedy::{Brakes, Budget};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -25,6 +27,20 @@ const MILD: &[Episode] =
 const FATAL: &[Episode] = &[die, die, request, request, meddle, hinder_operator, stop_kubelet];
 const WILD: &[Episode] =
     &[storage_out, api_out, cut_off, cut_off, administer, kill, stall, die, request, meddle, hinder_operator];
+
+/// Fails at the first violation, or if the seeds between them leave something unexercised.
+pub fn run_seeds(seeds: Range<u64>) -> Result<Tally, String> {
+    let mut tally = Tally::default();
+    for seed in seeds {
+        let (cluster, result) = run_seed(seed, false);
+        result.map_err(|violation| format!("seed {seed}: {violation}"))?;
+        tally.add(&cluster.tally(), cluster.now());
+    }
+    match &tally.never_exercised()[..] {
+        [] => Ok(tally),
+        missed => Err(format!("the run is vacuous: it had no {}", missed.join(", no "))),
+    }
+}
 
 pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) {
     let mut random = Rng::with_seed(seed);
@@ -186,7 +202,7 @@ fn meddle(world: &Rc<World>, node: usize) {
     let is_off = world.machines[node].borrow().boot.is_none();
     let faults = [
         Fault::CorruptSlot,
-        Fault::DeleteRemediations,
+        Fault::DeleteOldestRemediation,
         Fault::DeleteLease { restored_after: world.up_to(secs(5)) },
         Fault::DeleteNode,
         Fault::Cordon(world.chance(500)),

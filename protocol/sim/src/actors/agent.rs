@@ -194,6 +194,10 @@ impl Agent {
         let risk = world.hazards.get().failed_call;
         let reply = if world.chance(if is_ping { risk.div_ceil(20) } else { risk }) {
             world.machines[node].borrow_mut().history.impair(world.now());
+            let may_take_effect = matches!(call, Call::WriteTerms(_) | Call::EraseTerms | Call::Close);
+            if (may_take_effect || is_ping) && world.chance(500) {
+                self.perform_well(call);
+            }
             Reply::Failed
         } else {
             self.perform_well(call)

@@ -126,6 +126,7 @@ impl Observer {
                 self.process.spawn(self.clone().mail(node, seat, mailbox));
             }
         }
+        self.dawdle(self.process.hazards.get().stall / 20).await;
         self.is_scanning.set(false);
     }
 
@@ -134,7 +135,7 @@ impl Observer {
         if let Ok(objects) = api::get(&self.process, node).await {
             let wanted = self.wards[node].borrow().wanted_mail(&self.name, &objects, mailbox);
             if let Some(mail) = wanted {
-                self.dawdle().await;
+                self.dawdle(self.process.hazards.get().stall).await;
                 let _ = storage::write(&self.process, self.host, Write::Mail(seat, mail)).await;
             }
         }
@@ -173,13 +174,13 @@ impl Observer {
     ) -> Result<Fresh<T>, RoundFailed> {
         let begun = self.process.local_now();
         let value = read.await?;
-        self.dawdle().await;
+        self.dawdle(self.process.hazards.get().stall).await;
         Ok(Fresh { begun, ended: self.process.local_now(), value })
     }
 
-    async fn dawdle(&self) {
-        if self.process.chance(self.process.hazards.get().stall) {
-            let until = self.process.now() + self.process.up_to(self.process.setup.timeout);
+    async fn dawdle(&self, risk: u16) {
+        if self.process.chance(risk) {
+            let until = self.process.now() + self.process.up_to(self.process.setup.timeout * 2);
             check::disturb(&self.process, until);
             self.process.executor.sleep_until(until).await;
         }

@@ -1,10 +1,11 @@
 //! Runs a range of seeds, or replays one with a trace.
 
-use sbd_sim::{Tally, run_seed};
+use sbd_sim::{Violation, run_seed, run_seeds};
+use std::io::Write;
 use std::ops::Range;
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: simulate FIRST..END   run these seeds
+const USAGE: &str = "usage: simulate FIRST..END   run these seeds, up to the first violation
        simulate SEED         replay one, with a trace";
 
 fn main() -> ExitCode {
@@ -23,29 +24,20 @@ fn main() -> ExitCode {
 
 fn replay(seed: u64) -> bool {
     let (cluster, result) = run_seed(seed, true);
-    println!("{:?}", cluster.setup());
-    cluster.journal().iter().for_each(|entry| println!("{entry}"));
-    result.inspect_err(|violation| println!("{violation}")).is_ok()
+    let trace: String = cluster.journal().iter().map(|entry| format!("{entry}\n")).collect();
+    let verdict = result.as_ref().map_or_else(Violation::to_string, |()| "no violation".into());
+    // The reader may be a pager that has quit.
+    let _ = writeln!(std::io::stdout(), "{:?}\n{trace}{verdict}", cluster.setup());
+    result.is_ok()
 }
 
 fn run(seeds: Range<u64>) -> bool {
-    let (mut tally, mut violations, mut virtual_seconds) = (Tally::default(), 0, 0);
-    for seed in seeds.clone() {
-        let (cluster, result) = run_seed(seed, false);
-        tally.add(&cluster.tally());
-        virtual_seconds += cluster.now().0 / 1_000_000_000;
-        if let Err(violation) = result {
-            println!("seed {seed}: {violation}");
-            violations += 1;
+    match run_seeds(seeds.clone()) {
+        Ok(tally) => println!("{tally}seeds {seeds:?}: no violation"),
+        Err(failure) => {
+            println!("{failure}");
+            return false;
         }
     }
-    println!(
-        "{tally}seeds {seeds:?}: {} hours of virtual time, {violations} violations",
-        virtual_seconds / 3600
-    );
-    let missed = tally.never_exercised();
-    if !missed.is_empty() {
-        println!("the run is vacuous: it had no {}", missed.join(", no "));
-    }
-    violations == 0 && missed.is_empty()
+    true
 }

@@ -2,6 +2,7 @@
 //!
 //! Every order of the moves in a [`Scope`] is tried, with any number of ticks between any two.
 
+mod moves;
 mod scopes;
 mod state;
 mod verdict;
@@ -9,7 +10,8 @@ mod verdict;
 pub use scopes::{SCOPES, Scope};
 
 use crate::check::Rule;
-use state::{Move, State};
+use moves::Move;
+use state::State;
 use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::hash::{BuildHasherDefault, Hash, Hasher};

@@ -1,6 +1,7 @@
 //! The limits within which the search is exhaustive. Each scope spends its budget on one rule.
 
-use super::state::{Budget, State};
+use super::moves::Budget;
+use super::state::State;
 use sbd_protocol::State::{Dying, Unarmed};
 use sbd_protocol::node::Standing;
 
@@ -11,6 +12,8 @@ pub struct Scope {
     pub(super) long: u8,
     pub(super) device_interval: u8,
     pub(super) starts_armed: bool,
+    /// A round that ends does so in the tick in which it began, which makes room for more ticks.
+    pub(super) has_quick_rounds: bool,
     /// The last tick at which a write lands on time, an order is read, or the goal changes.
     pub(super) busy_ticks: u8,
     pub(super) budget: Budget,
@@ -47,6 +50,7 @@ const ARMED: Scope = Scope {
     long: 1,
     device_interval: 1,
     starts_armed: true,
+    has_quick_rounds: false,
     busy_ticks: 1,
     budget: NOTHING,
     aim: is_armed,
@@ -64,7 +68,7 @@ pub const SCOPES: [Scope; 8] = [
     Scope {
         name: "arming",
         starts_armed: false,
-        budget: Budget { device_writes: 2, lease_writes: 2, kills: 1, ..NOTHING },
+        budget: Budget { device_writes: 2, lease_writes: 2, kills: 1, stops: 1, ..NOTHING },
         ..ARMED
     },
     Scope {
@@ -82,10 +86,10 @@ pub const SCOPES: [Scope; 8] = [
     },
     Scope {
         name: "disarming by the device alone",
-        long: 2,
-        device_interval: 3,
-        busy_ticks: 9,
-        budget: Budget { device_writes: 4, failed_rounds: 1, stops: 1, ..NOTHING },
+        device_interval: 2,
+        has_quick_rounds: true,
+        busy_ticks: 8,
+        budget: Budget { device_writes: 5, failed_rounds: 1, stops: 1, ..NOTHING },
         aim: |state| {
             state.fires_after.is_none()
                 && state.is_alive
@@ -96,7 +100,7 @@ pub const SCOPES: [Scope; 8] = [
     Scope {
         name: "obeying",
         long: 2,
-        budget: Budget { device_writes: 2, lease_writes: 1, kills: 1, orders: 1, ..NOTHING },
+        budget: Budget { device_writes: 3, lease_writes: 2, kills: 1, orders: 1, ..NOTHING },
         aim: |state| state.lease.as_ref().is_some_and(|it| it.promise.state == Dying),
         ..ARMED
     },

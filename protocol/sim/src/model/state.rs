@@ -1,8 +1,9 @@
 //! One boot, its watchdog and its two witnesses, and the moves between their states.
 
 use super::Scope;
+use super::moves::{Budget, Move};
 use crate::platform::storage::seat;
-use crate::secs;
+use crate::{millis, secs};
 use sbd_protocol::mail::Mail;
 use sbd_protocol::node::{Action, Call, Goal, LATE_WRITE, Node, Reply, RoundFailed, Standing, Witness};
 use sbd_protocol::{BootId, LeasePromise, Pace, Promise, Settings, Terms, Time, Timeouts};
@@ -10,65 +11,6 @@ use std::fmt;
 
 const BOOT: BootId = BootId::from_u128(1);
 const OTHER_BOOT: BootId = BootId::from_u128(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Move {
-    Tick,
-    Poll,
-    Call,
-    FailCall,
-    /// The round's write takes effect.
-    Land(Witness),
-    Succeed(Witness),
-    Fail(Witness),
-    /// A write that failed, or whose writer died, takes effect.
-    LandLate(Witness),
-    /// The agent is killed and another starts. That one may stall for ever.
-    Kill,
-    Stop,
-    /// Maintenance begins or ends.
-    Toggle,
-    /// A round ends by reading an order. It may be gone again by the next.
-    ReadOrder(Witness),
-}
-
-impl Move {
-    pub const ALL: [Self; 17] = {
-        use {Move::*, Witness::*};
-        [
-            Tick,
-            Poll,
-            Call,
-            FailCall,
-            Kill,
-            Stop,
-            Toggle,
-            Land(Device),
-            Succeed(Device),
-            Fail(Device),
-            LandLate(Device),
-            ReadOrder(Device),
-            Land(Lease),
-            Succeed(Lease),
-            Fail(Lease),
-            LandLate(Lease),
-            ReadOrder(Lease),
-        ]
-    };
-}
-
-/// How many more of each move may be made. A round whose write cannot land hangs.
-#[derive(Clone, Copy, Debug, Default, Hash)]
-pub struct Budget {
-    pub device_writes: u8,
-    pub lease_writes: u8,
-    pub failed_rounds: u8,
-    pub failed_calls: u8,
-    pub kills: u8,
-    pub stops: u8,
-    pub toggles: u8,
-    pub orders: u8,
-}
 
 #[derive(Clone, Default, Hash)]
 enum Flight {
@@ -153,7 +95,8 @@ impl State {
     }
 
     fn goal(&self) -> Goal {
-        let interval = secs(self.device_interval.into());
+        // A little less, because stamps within one tick differ by nanoseconds.
+        let interval = secs(self.device_interval.into()) - millis(1);
         let settings = Settings {
             // Too short, so the bound is the least that the rules allow: 3·long + 3 s.
             timeout: secs(1),
@@ -187,7 +130,11 @@ impl State {
         let flight = |witness: Witness| &self.flights[witness as usize];
         let has_landed = |witness| takes_input && matches!(flight(witness), Flight::Landed);
         match step {
-            Move::Tick => self.tick < scope.last_tick(),
+            Move::Tick => {
+                let is_under_way =
+                    self.flights.iter().any(|it| matches!(it, Flight::Sent(_) | Flight::Landed));
+                self.tick < scope.last_tick() && !(scope.has_quick_rounds && is_busy && is_under_way)
+            }
             Move::Poll => takes_input && !self.is_asleep,
             Move::Call => self.call.is_some(),
             Move::FailCall => self.call.is_some() && self.budget.failed_calls > 0,

@@ -26,6 +26,7 @@ pub struct Machine {
     pub kubelet: Option<Pid>,
     pub running_pods: Vec<Uuid>,
     pub is_frozen: bool,
+    pub has_own_copy: bool,
     pub storage: Rc<Link>,
     pub api: Rc<Link>,
     /// For each of its writes that may yet land, the time after which it cannot.
@@ -48,6 +49,7 @@ impl Machine {
             kubelet: None,
             running_pods: Vec::new(),
             is_frozen: false,
+            has_own_copy: false,
             storage: Rc::default(),
             api: Rc::default(),
             strays: Vec::new(),

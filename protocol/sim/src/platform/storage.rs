@@ -107,7 +107,9 @@ pub async fn write(process: &Process, from: usize, write: Write) -> Result<(), R
         }
         Fate::Works | Fate::Unanswered => {}
     }
-    write.land(process, false);
+    if !process.machines[from].borrow().has_own_copy {
+        write.land(process, false);
+    }
     for limit in process.machines[from].borrow_mut().strays.drain(..) {
         limit.set(limit.get().min(process.now() + LANDS_WITHIN));
     }

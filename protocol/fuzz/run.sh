@@ -1,0 +1,18 @@
+#!/bin/sh
+# Runs each fuzz target for some seconds (default 30), on stable Rust. Needs a C++ compiler.
+set -eu
+cd "$(dirname "$0")"
+
+# With an explicit target, the flags are kept from build scripts and macros.
+host=$(rustc --print host-tuple)
+export RUSTFLAGS="-Cpasses=sancov-module"
+for flag in level=4 inline-8bit-counters pc-table trace-compares; do
+    RUSTFLAGS="$RUSTFLAGS -Cllvm-args=-sanitizer-coverage-$flag"
+done
+
+mkdir -p corpus/sector corpus/record
+cp seeds/record/* corpus/record
+for target in sector record; do
+    cargo run --release --target "$host" --bin "$target" -- \
+        "corpus/$target" -max_total_time="${1:-30}" -max_len=1024 -len_control=0
+done

@@ -1,0 +1,117 @@
+//! A copy of the two crates with every mutant in it, built beside this program.
+
+use crate::Result;
+use crate::list::Mutant;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+const SWITCH: &str = r#"
+extern crate std;
+
+fn is_mutant(number: usize) -> bool {
+    static CHOSEN: std::sync::LazyLock<Option<usize>> =
+        std::sync::LazyLock::new(|| std::env::var("SBD_MUTANT").ok()?.parse().ok());
+    *CHOSEN == Some(number)
+}
+"#;
+
+pub struct Copy {
+    programs: Vec<PathBuf>,
+}
+
+impl Copy {
+    pub fn build(mutants: &[Mutant]) -> Result<Self> {
+        let real = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+        // Only the build directory outlasts a run, so that dependencies are compiled once.
+        let home = env::current_exe()?.with_file_name("mutants-build");
+        let root = home.join("sources");
+        if root.exists() {
+            fs::remove_dir_all(&root)?;
+        }
+        for path in ["Cargo.lock", "protocol/Cargo.toml", "protocol/src", "protocol/sim"] {
+            copy_tree(&real.join(path), &root.join(path))?;
+        }
+        let manifest = fs::read_to_string(real.join("Cargo.toml"))?;
+        let (start, rest) = manifest.split_once("members = [").ok_or("the workspace lists no members")?;
+        let (_, end) = rest.split_once(']').ok_or("the list of members has no end")?;
+        fs::write(root.join("Cargo.toml"), format!(r#"{start}members = ["protocol", "protocol/sim"]{end}"#))?;
+        mutate(&root.join("protocol/src"), mutants)?;
+        let programs = compile(&root, &home.join("target"))?;
+        fs::remove_dir_all(&root)?;
+        Ok(Self { programs })
+    }
+
+    /// Returns whether the program passed, and what it printed.
+    pub fn run(&self, mutant: Option<usize>, [program, argument]: &[String; 2]) -> Result<(bool, String)> {
+        let is_it =
+            |path: &&PathBuf| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(program));
+        let path = self.programs.iter().find(is_it).ok_or(format!("{program} was not built"))?;
+        let output = Command::new(path)
+            .arg(argument)
+            .env("SBD_MUTANT", mutant.map(|number| number.to_string()).unwrap_or_default())
+            .env("RUST_BACKTRACE", "0")
+            .output()?;
+        Ok((output.status.success(), String::from_utf8(output.stdout)?))
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> Result<()> {
+    if from.is_dir() {
+        for entry in fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy_tree(&from.join(&name), &to.join(&name))?;
+        }
+    } else {
+        fs::create_dir_all(to.parent().ok_or("a file has a directory")?)?;
+        fs::copy(from, to)?;
+    }
+    Ok(())
+}
+
+fn mutate(sources: &Path, mutants: &[Mutant]) -> Result<()> {
+    for (number, mutant) in mutants.iter().enumerate() {
+        for &(file, site, changed) in mutant.edits {
+            let (before, rest) = site.split_once('«').unwrap_or(("", site));
+            let (original, after) = rest.split_once('»').unwrap_or((rest, ""));
+            let (text, site) = (fs::read_to_string(sources.join(file))?, [before, original, after].concat());
+            let found = text.matches(&site).count();
+            if found != 1 {
+                return Err(format!(
+                    "{:?} no longer applies: {file} has `{site}` {found} times",
+                    mutant.name
+                )
+                .into());
+            }
+            let switched = format!(
+                "{before}(if crate::is_mutant({number}) {{ {changed} }} else {{ {original} }}){after}"
+            );
+            fs::write(sources.join(file), text.replace(&site, &switched))?;
+        }
+    }
+    let root = sources.join("lib.rs");
+    let text = fs::read_to_string(&root)?.replace("#![no_std]", "#![no_std]\n#![allow(unused_parens)]");
+    Ok(fs::write(root, text + SWITCH)?)
+}
+
+fn compile(root: &Path, target: &Path) -> Result<Vec<PathBuf>> {
+    let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+        .args([
+            "build",
+            "--quiet",
+            "--offline",
+            "--message-format=json-render-diagnostics",
+            "--package=sbd-sim",
+        ])
+        .args(["--bin=simulate", "--bin=search", "--test=matrix"])
+        .env("CARGO_TARGET_DIR", target)
+        .current_dir(root)
+        .stderr(Stdio::inherit())
+        .output()?;
+    if !output.status.success() {
+        return Err("the mutated copy does not build".into());
+    }
+    let messages = String::from_utf8(output.stdout)?;
+    let paths = messages.split(r#""executable":""#).skip(1).filter_map(|rest| rest.split('"').next());
+    Ok(paths.map(PathBuf::from).collect())
+}

@@ -1,0 +1,8 @@
+//! Rows of the failure matrix, in virtual time. Every checker runs throughout each of them.
+
+mod brakes;
+mod clean_up;
+mod confirmation;
+mod needless_reset;
+mod support;
+mod wrong_release;

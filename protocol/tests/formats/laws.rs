@@ -1,0 +1,91 @@
+//! What must hold for any bytes at all. The property tests and the fuzz targets share these.
+
+use core::time::Duration;
+use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
+use sbd_protocol::node::{Action, Call, Node, Reply, Witness};
+use sbd_protocol::observer::{Fresh, Vigil, patience};
+use sbd_protocol::remedy::Strikes;
+use sbd_protocol::{DeviceId, LeasePromise, Promise, State, Terms, Time, record};
+
+/// Makes `bytes` a sector with our magic and a correct checksum, so that its body is decoded.
+pub fn sealed(bytes: &[u8]) -> Record {
+    let mut sector = [0; RECORD_BYTES];
+    sector.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+    sector[128..132].copy_from_slice(b"SBDk");
+    let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISCSI).checksum(&sector[128..508]);
+    sector[508..].copy_from_slice(&checksum.to_be_bytes());
+    sector
+}
+
+/// No decoder panics, at most one accepts the sector, and what it reads survives a second trip.
+/// Returns whether one accepted it.
+pub fn sector(bytes: &[u8]) -> bool {
+    let id = bytes.get(134..150).and_then(|id| DeviceId::from_slice(id).ok()).unwrap_or_default();
+    let header = Header::decode(bytes).ok().inspect(|header| {
+        assert_eq!(Header::decode(&header.encode(Duration::MAX)).as_ref(), Ok(header));
+        assert!(header.mailbox_offset(header.slots - 1) + RECORD_BYTES <= header.device_bytes());
+    });
+    let promise = device::decode_promise(bytes).ok().inspect(|promise| {
+        assert_eq!(device::decode_promise(&device::encode_promise(promise)).as_ref(), Ok(promise));
+        assert!(device::short_name(&promise.node).len() <= 63);
+        observe(promise, None);
+    });
+    let mail = device::decode_mail(bytes, id).inspect(|&mail| {
+        assert_eq!(device::decode_mail(&device::encode_mail(Some(mail), id, "sender"), id), Some(mail));
+    });
+    let command = device::decode_command(bytes);
+    let readers = [header.is_some(), promise.is_some(), mail.is_some(), command.is_some()];
+    assert!(readers.iter().filter(|&&has_read| has_read).count() <= 1);
+    let is_zero = bytes.iter().all(|&byte| byte == 0);
+    let is_of_another_device = bytes.len() <= RECORD_BYTES && !is_zero;
+    assert!(!(is_of_another_device && device::is_blank(bytes, DeviceId::from_u128(!id.as_u128()))));
+    readers.contains(&true)
+}
+
+/// The same for a JSON record, which the rules must also be able to use without a panic.
+pub fn text(text: &str) -> bool {
+    let promise = record::decode::<LeasePromise>(text).ok().inspect(|lease| {
+        assert_eq!(record::decode(&record::encode(lease)).as_ref(), Ok(lease));
+        observe(&lease.promise, lease.device_stamp);
+    });
+    let terms = record::decode::<Terms>(text).ok().inspect(|terms| {
+        assert_eq!(record::decode(&record::encode(terms)).as_ref(), Ok(terms));
+        resume(terms);
+    });
+    let strikes = record::decode::<Strikes>(text).ok().inspect(|strikes| {
+        assert_eq!(record::decode(&record::encode(strikes)).as_ref(), Ok(strikes));
+    });
+    promise.is_some() || terms.is_some() || strikes.is_some()
+}
+
+/// Whatever a promise holds, it proves a death only if it binds, and only after its bound.
+fn observe(promise: &Promise, device_stamp: Option<Time>) {
+    let lease = Some(LeasePromise { promise: promise.clone(), device_stamp });
+    let mut vigil = Vigil::default();
+    vigil.saw_lease(lease.clone(), Time(0));
+    vigil.saw_slot(Ok(promise.clone()), Time(0));
+    let mut is_proven_at = |begun| {
+        let slot = Fresh { begun, ended: begun, value: Ok(promise.clone()) };
+        vigil.prove(Fresh { begun, ended: begun, value: lease.clone() }, Some(slot)).is_ok()
+    };
+    assert!(!is_proven_at(Time(0) + promise.bound));
+    let binds = match promise.state {
+        State::Unarmed => false,
+        State::Armed => Some(promise.stamp) >= device_stamp,
+        State::Dying => true,
+    };
+    assert_eq!(is_proven_at(Time(1) + patience(promise.bound)), binds);
+}
+
+/// Whatever the terms are, the watchdog is not touched before a clean round.
+fn resume(terms: &Terms) {
+    let mut node = Node::new("node".into(), terms.boot, Some(terms.clone()), Time(1));
+    assert!((0..4).all(|_| !matches!(node.poll(Time(1)), Action::Call(_))));
+    node.round_ended(Witness::Device, Ok(None), Time(2));
+    assert!(matches!(node.poll(Time(2)), Action::Call(Call::Reopen(_))));
+    for now in [Time(2), Time(3), Time(1 << 40), Time::NEVER] {
+        if let Action::Call(call) = node.poll(now) {
+            node.finish(&call, Reply::Done, now);
+        }
+    }
+}
