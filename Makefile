@@ -12,7 +12,7 @@ TRIPLE = $(shell rustc --print host-tuple)
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools lint build lab-binary image push crds lab-up lab-down e2e test demo
+.PHONY: help tools check-tools lint build lab-binary image push crds lab-up lab-down e2e test demo
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
@@ -20,14 +20,18 @@ help: ## List these targets
 tools: ## Find or install the programs that the other targets need
 	@e2e/tools.sh
 
-lint: tools ## Check formatting, clippy and shellcheck
+check-tools:
+	@e2e/tools.sh checks
+
+lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --test scenarios -- -D warnings
 	$(TOOLS)/shellcheck e2e/tools.sh .ci/run
+	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint
 
 # With the tests, so that dependencies get the same features as in `cargo test` and are built once.
-build: tools
+build: check-tools
 	cargo build --workspace --bins --tests
 
 lab-binary: tools
@@ -45,7 +49,7 @@ push: image ## Build the image and push it to IMAGE=registry/name:tag
 	$(if $(findstring /,$(IMAGE)),,$(error name a registry: make push IMAGE=registry.example/sbd-operator:0.1.0))
 	$(BUILDAH) push sbd-operator docker://$(IMAGE)
 
-crds: ## Generate config/crd from the types
+crds: ## Generate the CRDs and docs/reference.md from the types
 	cargo run -p sbd-api --example crdgen
 
 lab-up: image lab-binary ## Start a three-node cluster with the product in it; then `. target/lab/env`

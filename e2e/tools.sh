@@ -3,12 +3,13 @@
 # into target/tools/bin, which is the only place where the lab looks.
 #
 # A program comes from PATH if its version fits, else from the system's package manager or
-# micromamba, else from its makers.
+# micromamba, else from its makers. The argument `checks` adds those that only the tests need.
 set -euo pipefail
 
 KUBERNETES=1.34.3
 ETCD=3.6.5
 HELM=3.19.0
+ACTIONLINT=1.7.12
 
 tools=$(realpath -m "$(dirname "$0")/../target/tools")
 bin=$tools/bin
@@ -70,7 +71,6 @@ setsid util-linux util-linux
 unshare util-linux util-linux
 runc runc runc
 buildah buildah buildah
-shellcheck shellcheck ShellCheck
 containerd containerd containerd
 containerd-shim-runc-v2 containerd containerd
 ctr containerd containerd
@@ -90,6 +90,16 @@ kube-proxy kubernetes-node=${KUBERNETES%.*}
 etcd etcd
 helm kubernetes-helm"
 
+if [[ " $* " == *" checks "* ]]; then
+  SYSTEM+="
+git git git
+shellcheck shellcheck ShellCheck
+prometheus prometheus golang-github-prometheus
+promtool prometheus golang-github-prometheus"
+  KUBERNETES_TOOLS+="
+actionlint actionlint"
+fi
+
 # Prints one column of the rows whose program cannot be linked, without repeats.
 missing() { # TABLE COLUMN
   local row
@@ -102,8 +112,8 @@ from_apt() { # PACKAGE...
   local package install=() unpack=()
   for package; do
     case $package in
-      # Installed, the first would start a service and the second would replace the system's busybox.
-      containerd | busybox-static) unpack+=("$package") ;;
+      # Installed, these would start a service, or replace the system's busybox.
+      containerd | prometheus | busybox-static) unpack+=("$package") ;;
       *) install+=("$package") ;;
     esac
   done
@@ -156,6 +166,11 @@ from_makers() { # PROGRAM
     helm)
       url=https://get.helm.sh/helm-v$HELM-linux-$arch.tar.gz
       fetch "$url" "$url.sha256sum"
+      ;;
+    actionlint)
+      url=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT/actionlint_$ACTIONLINT
+      fetch "${url}_linux_$arch.tar.gz" "${url}_checksums.txt"
+      tar -xzf "$scratch/${url##*/}_linux_$arch.tar.gz" -C "$scratch"
       ;;
     *)
       url=https://dl.k8s.io/release/v$KUBERNETES/bin/linux/$arch/$1

@@ -16,6 +16,9 @@ use std::collections::BTreeMap;
 /// The most findings that one observer reports, so that its report fits in a record.
 pub const MAX_FINDINGS: usize = 128;
 
+/// The most slots that one drill tests, for the same reason.
+pub const MAX_DRILLED: usize = 2048;
+
 pub trait Annotation: Serialize + DeserializeOwned {
     const KEY: &'static str;
 
@@ -48,7 +51,15 @@ impl Annotation for Report {
     const KEY: &'static str = ours!("report");
 }
 
-/// Everything on one Lease.
+impl Annotation for Drill {
+    const KEY: &'static str = ours!("drill");
+}
+
+impl Annotation for DrillResult {
+    const KEY: &'static str = ours!("drill-result");
+}
+
+/// What the operator and the agents need of one Lease.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLease {
     pub resource_version: String,
@@ -92,6 +103,24 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub boot: BootId,
+}
+
+/// From a person, on an observer's Lease: send a harmless test to every node of its config.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drill {
+    pub id: String,
+}
+
+/// From that observer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DrillResult {
+    pub id: String,
+    /// By slot: the milliseconds until the node had answered, or 0 if it did not. Slots from
+    /// [`MAX_DRILLED`] on are not tested.
+    pub round_trip_ms: Vec<u32>,
+    /// Why the drill could not be run.
+    pub problem: Option<String>,
 }
 
 /// From the agent, with each promise: how it is. No proof rests on any of this.
@@ -192,6 +221,13 @@ mod tests {
             },
             r#"{"version":1,"config":"default","slot":7,"maintenance":true,"observer":true,"format":"01234567-89ab-cdef-0123-456789abcdef"}"#,
         );
+    }
+
+    #[test]
+    fn a_drill_keeps_its_bytes() {
+        assert_golden(Drill { id: "a".into() }, r#"{"version":1,"id":"a"}"#);
+        let result = DrillResult { id: "a".into(), round_trip_ms: vec![0, 512], problem: None };
+        assert_golden(result, r#"{"version":1,"id":"a","roundTripMs":[0,512],"problem":null}"#);
     }
 
     #[test]

@@ -20,7 +20,7 @@ spec:
     - name: new
       expression: object.metadata.?annotations.orValue({})
     - name: own
-      expression: "['storage-based-remediation.medik8s.io/promise', 'storage-based-remediation.medik8s.io/report']"
+      expression: "['promise', 'report', 'drill-result'].map(name, 'storage-based-remediation.medik8s.io/' + name)"
   validations:
     - expression: object.metadata.name == variables.node
       message: an agent may change only its own node's Lease
@@ -31,7 +31,7 @@ spec:
         && object.metadata.?labels == oldObject.metadata.?labels
         && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
         && object.metadata.?finalizers == oldObject.metadata.?finalizers
-      message: an agent may change only the promise and the report on its Lease
+      message: an agent may change only its promise and its reports on its Lease
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

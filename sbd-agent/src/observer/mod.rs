@@ -5,6 +5,7 @@
 
 mod clerk;
 mod disk;
+mod drill;
 mod judge;
 mod peer;
 mod post;
@@ -39,6 +40,9 @@ struct Observer<'a> {
     has_all_peers: Cell<bool>,
     /// `None` until they have been listed.
     cases: RefCell<Option<BTreeMap<Key, clerk::Case>>>,
+    /// The id of a drill that is asked of us, and not yet answered.
+    drill: RefCell<Option<String>>,
+    drill_bell: Notify,
     scan_bell: Notify,
     post_bell: Notify,
     judge_bell: Notify,
@@ -53,6 +57,8 @@ pub async fn observe(agent: &Agent, duties: Receiver<Duties>) {
         peers: RefCell::default(),
         has_all_peers: false.into(),
         cases: None.into(),
+        drill: None.into(),
+        drill_bell: Notify::new(),
         scan_bell: Notify::new(),
         post_bell: Notify::new(),
         judge_bell: Notify::new(),
@@ -65,6 +71,7 @@ pub async fn observe(agent: &Agent, duties: Receiver<Duties>) {
         post::run(&observer),
         judge::run(&observer),
         clerk::run(&observer),
+        drill::run(&observer),
     );
 }
 

@@ -1,0 +1,1 @@
+//! Installing, watching and operating the product.
