@@ -94,11 +94,11 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: "nodeName cannot change: create another remediation"
-              rule: self.?nodeName == oldSelf.?nodeName
+              rule: "has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName)"
             - message: "bootID cannot change: create another remediation"
-              rule: self.?bootID == oldSelf.?bootID
+              rule: "has(self.bootID) ? has(oldSelf.bootID) && self.bootID == oldSelf.bootID : !has(oldSelf.bootID)"
             - message: "passive cannot change: create another remediation"
-              rule: self.?passive == oldSelf.?passive
+              rule: "has(self.passive) ? has(oldSelf.passive) && self.passive == oldSelf.passive : !has(oldSelf.passive)"
           status:
             description: "What has happened, and what is awaited. The times are for people: nothing is decided by them."
             nullable: true
