@@ -157,8 +157,12 @@ impl Vigil {
         slot: Option<Fresh<SlotReading>>,
     ) -> Result<Proof, Missing> {
         let slot_is_fresh = slot.as_ref().is_some_and(|slot| slot.begun >= lease.ended);
-        // A change restarts the timer, and so moves `due` past these reads.
-        self.saw_lease(lease.value, lease.ended);
+        // A slow read must not undo a Lease that arrived meanwhile: a dead node sends no other.
+        let is_overtaken = self.lease.value().is_some() && self.lease_since() > lease.begun;
+        // A change, then or now, restarts the timer, and so moves `due` past these reads.
+        if !is_overtaken {
+            self.saw_lease(lease.value, lease.ended);
+        }
         if let Some(slot) = slot {
             self.saw_slot(slot.value, slot.ended);
         }
