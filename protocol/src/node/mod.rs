@@ -280,8 +280,8 @@ impl Node {
             (Phase::Unarmed { not_before } | Phase::Resuming { not_before, .. }, _) if now < *not_before => {
                 Err(*not_before)
             }
-            // N4: closing pings, so even opening needs a clean round.
-            (Phase::Resuming { terms, .. }, _) if deadline.is_some() => {
+            // N4: an open may stall while the timer runs out, and be followed by a close, which pings.
+            (Phase::Resuming { terms, .. }, _) if Some(now + 2 * terms.timeouts.long()) <= deadline => {
                 Ok(Call::Reopen(terms.settings.clone()))
             }
             (Phase::Forgetting, _) => Ok(Call::EraseTerms),
