@@ -197,6 +197,9 @@ impl Agent {
             let may_take_effect = matches!(call, Call::WriteTerms(_) | Call::EraseTerms | Call::Close);
             if (may_take_effect || is_ping) && world.chance(500) {
                 self.perform_well(call);
+            } else if matches!(call, Call::Reopen(_)) && world.chance(500) {
+                self.perform_well(call);
+                self.perform_well(&Call::Close);
             }
             Reply::Failed
         } else {

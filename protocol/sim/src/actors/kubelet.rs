@@ -88,6 +88,7 @@ fn write_status(world: &World, node: usize, posts_status: bool) {
                 .get_or_insert_with(|| NodeFacts { uid: world.new_id(), ..Default::default() });
             (facts.boot, facts.is_ready) = (boot, true);
             facts.symptoms.clear();
+            world.machines[node].borrow_mut().history.posted_at = world.now();
         }
     });
 }

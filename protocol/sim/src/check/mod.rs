@@ -53,7 +53,8 @@ impl fmt::Display for Violation {
 pub struct History {
     /// The boot that runs, or else the last one.
     pub boot: BootId,
-    pub booted_at: Time,
+    /// When the kubelet last changed its Node's status.
+    pub posted_at: Time,
     pub ended_at: Time,
     pub goal_changed_at: Time,
     /// The last terms that this boot wrote.
@@ -74,8 +75,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn begin_boot(&mut self, boot: BootId, now: Time) {
-        self.booted_at = now;
+    pub fn begin_boot(&mut self, boot: BootId) {
         (self.boot, self.terms, self.impaired_until, self.killed_at) = (boot, None, None, None);
     }
 

@@ -29,7 +29,7 @@ pub fn check(world: &World, node: usize) {
     }
     let is_fenced =
         objects.node.value.as_ref().is_some_and(|it| it.boot == machine.boot && it.fenced.is_some());
-    if is_fenced && world.now() > machine.history.booted_at + world.setup.boot_id_lag + secs(40) {
+    if is_fenced && world.now() > machine.history.posted_at + secs(2) {
         world.violate(Rule::Progress, node, "a node that is back stays fenced");
     }
 }

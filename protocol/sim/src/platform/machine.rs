@@ -87,7 +87,7 @@ pub fn boot(world: &Rc<World>, node: usize) {
         machine.clock = world.new_clock();
         machine.watchdog = Watchdog::new(world.setup.hardware, world.new_clock());
         machine.watchdog_moved = moved.clone();
-        machine.history.begin_boot(boot, world.now());
+        machine.history.begin_boot(boot);
     }
     world.record(node, Event::Booted(boot));
     let timer = start_process(world, node);

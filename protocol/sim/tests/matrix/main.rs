@@ -4,5 +4,6 @@ mod brakes;
 mod clean_up;
 mod confirmation;
 mod needless_reset;
+mod single_rules;
 mod support;
 mod wrong_release;

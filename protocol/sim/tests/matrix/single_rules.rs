@@ -1,0 +1,95 @@
+//! Orders of events that are easier to spell out than to bring about in a cluster.
+
+use crate::support::*;
+use sbd_protocol::node::{Action, Call, Node, Reply, Witness};
+use sbd_protocol::observer::{Fresh, Missing, Vigil};
+use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Terms, Time, Timeouts};
+
+const BOOT: BootId = BootId::from_u128(1);
+const SEAT: Seat = Seat { device: DeviceId::from_u128(2), slot: 0 };
+
+fn at(seconds: u64) -> Time {
+    Time(0) + secs(seconds)
+}
+
+fn promise(stamp: u64) -> Promise {
+    Promise {
+        node: "node".into(),
+        boot: BOOT,
+        seat: SEAT,
+        stamp: at(stamp),
+        state: State::Armed,
+        bound: secs(32),
+    }
+}
+
+fn lease(promise: Promise, quotes: u64) -> Option<LeasePromise> {
+    Some(LeasePromise { promise, device_stamp: Some(at(quotes)) })
+}
+
+fn read<T>(value: T, begun: u64, ended: u64) -> Fresh<T> {
+    Fresh { begun: at(begun), ended: at(ended), value }
+}
+
+/// It has seen a Lease of stamp 10 and a slot of stamp 15 since time 20.
+fn vigil() -> Vigil {
+    let mut vigil = Vigil::default();
+    vigil.saw_lease(lease(promise(10), 9), at(20));
+    vigil.saw_slot(Ok(promise(15)), at(20));
+    vigil
+}
+
+#[test]
+fn a_slow_read_of_the_lease_does_not_undo_a_newer_one() {
+    let (mut vigil, next_boot) = (vigil(), Promise { boot: BootId::from_u128(3), ..promise(1) });
+    vigil.saw_lease(lease(next_boot.clone(), 1), at(61));
+    vigil.saw_slot(Ok(next_boot.clone()), at(61));
+    assert!(vigil.prove(read(lease(promise(10), 9), 60, 62), None).is_err());
+    assert_eq!(vigil.prospect().unwrap().promise, next_boot);
+}
+
+#[test]
+fn a_proof_needs_a_read_of_the_slot_that_began_after_the_lease_was_read() {
+    let prove = |slot| vigil().prove(read(lease(promise(10), 9), 60, 62), slot).map(|proof| proof.boot());
+    assert_eq!(prove(None), Err(Missing::SlotUnread));
+    assert_eq!(prove(Some(read(Ok(promise(15)), 61, 63))), Err(Missing::SlotUnread));
+    assert_eq!(prove(Some(read(Ok(promise(15)), 62, 63))), Ok(BOOT));
+}
+
+#[test]
+fn a_slot_that_was_restored_from_a_copy_or_is_another_nodes_proves_nothing() {
+    let foreign = [
+        Promise { node: "other".into(), ..promise(15) },
+        Promise { boot: BootId::nil(), ..promise(15) },
+        Promise { seat: Seat { device: DeviceId::nil(), ..SEAT }, ..promise(15) },
+    ];
+    let slots = foreign.map(|slot| (slot, Missing::SlotForeign));
+    for (slot, missing) in slots.into_iter().chain([(promise(14), Missing::SlotStale)]) {
+        let mut vigil = vigil();
+        vigil.saw_slot(Ok(slot), at(21));
+        assert_eq!(vigil.prospect(), Err(missing));
+    }
+    let mut newcomer = Vigil::default();
+    newcomer.saw_lease(lease(promise(10), 9), at(20));
+    newcomer.saw_slot(Ok(promise(8)), at(20));
+    assert_eq!(newcomer.prospect(), Err(Missing::SlotStale));
+}
+
+/// Each attempt gets the device open and then fails, so closing it pings.
+#[test]
+fn an_open_that_fails_again_and_again_cannot_feed_the_watchdog_past_the_bound() {
+    let timeouts = Timeouts { short_seconds: 30, long_seconds: 30, factor: 1 };
+    let terms = Terms { boot: BOOT, seat: SEAT, settings: Setup::default().settings(secs(30)), timeouts };
+    let mut node = Node::new("node".into(), BOOT, Some(terms.clone()), at(0));
+    assert!(matches!(node.poll(at(0)), Action::DeviceRound(_)));
+    node.round_ended(Witness::Device, Ok(None), at(0));
+    let attempts = (0..200).map(at).filter(|&now| match node.poll(now) {
+        Action::Call(call @ Call::Reopen(_)) => {
+            node.finish(&call, Reply::Failed, now);
+            true
+        }
+        _ => false,
+    });
+    let last = attempts.max().unwrap();
+    assert!(last + 2 * timeouts.long() <= at(0) + terms.bound(), "{last:?}");
+}
