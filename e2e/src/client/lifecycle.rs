@@ -74,7 +74,7 @@ impl Cluster {
         for name in ["kubectl", "helm"] {
             symlink(paths::tool(name)?, self.dir.join("bin").join(name))?;
         }
-        for name in ["lab", "sbdctl"] {
+        for name in ["lab", "sbdctl", "kubectl-sbd"] {
             if let Ok(program) = paths::binary(name) {
                 symlink(program, self.dir.join("bin").join(name))?;
             }

@@ -1,0 +1,11 @@
+{{- if include "sbd.openshift" . }}
+{{- $namespace := include "sbd.namespace" . | quote }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sbd-agent-scc
+  namespace: {{ $namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
+subjects:
+  - {kind: ServiceAccount, name: sbd-agent, namespace: {{ $namespace }}}
+{{- end }}

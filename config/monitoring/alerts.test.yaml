@@ -1,0 +1,155 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a node that outlives its proof fires at once, and is remembered after it reboots
+    interval: 1m
+    input_series:
+      - {series: 'sbd_remediations_open{node="n1", phase="Failed", reason="Outlived"}', values: 1 1 1 stale}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: SBDNodeOutlivedProof
+        exp_alerts:
+          - exp_labels: {node: n1, severity: critical}
+            exp_annotations:
+              summary: "n1 ran on after it was proven dead. Power it off: its watchdog does not work."
+              runbook: docs/monitoring.md#sbdnodeoutlivedproof
+      - {eval_time: 2m, alertname: SBDFenceStuck, exp_alerts: []}
+      - eval_time: 10m
+        alertname: SBDNodeOutlivedProof
+        exp_alerts:
+          - exp_labels: {node: n1, severity: critical}
+            exp_annotations:
+              summary: "n1 ran on after it was proven dead. Power it off: its watchdog does not work."
+              runbook: docs/monitoring.md#sbdnodeoutlivedproof
+      - {eval_time: 20m, alertname: SBDNodeOutlivedProof, exp_alerts: []}
+
+  - name: an overdue fence is stuck, but not one that is in time or called off
+    interval: 1m
+    input_series:
+      - {series: 'sbd_remediations_open{node="n1", phase="Failed", reason="Fencing"}', values: 1x10}
+      - {series: 'sbd_remediations_open{node="n2", phase="Fencing", reason="Fencing"}', values: 1x10}
+      - {series: 'sbd_remediations_open{node="n3", phase="Failed", reason="CalledOff"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: SBDFenceStuck, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SBDFenceStuck
+        exp_alerts:
+          - exp_labels: {node: n1, severity: critical}
+            exp_annotations:
+              summary: "The workloads of n1 are not released. Run: sbdctl explain n1"
+              runbook: docs/monitoring.md#sbdfencestuck
+
+  - name: a fence stays held while one brake gives way to another
+    interval: 1m
+    input_series:
+      - {series: 'sbd_remediations_open{node="n1", phase="Held", reason="HeldByBudget"}', values: 1x5 stale}
+      - {series: 'sbd_remediations_open{node="n1", phase="Held", reason="HeldByCooldown"}', values: _x5 1x10}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SBDFenceHeld, exp_alerts: []}
+      - eval_time: 11m
+        alertname: SBDFenceHeld
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: "A brake holds back the fencing of n1. Run: sbdctl explain n1"
+              runbook: docs/monitoring.md#sbdfenceheld
+
+  - name: a node is unprotected unless someone chose that, or it is already dead
+    interval: 1m
+    input_series:
+      - {series: 'sbd_node_unprotected{config="default", node="n1", reason="WatchdogBusy"}', values: 1x10}
+      - {series: 'sbd_node_unprotected{config="default", node="n2", reason="Maintenance"}', values: 1x10}
+      - {series: 'sbd_node_unprotected{config="default", node="n3", reason="DetectOnly"}', values: 1x10}
+      - {series: 'sbd_node_unprotected{config="default", node="n4", reason="Dead"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SBDNodeUnprotected, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SBDNodeUnprotected
+        exp_alerts:
+          - exp_labels: {config: default, node: n1, severity: warning}
+            exp_annotations:
+              summary: "If n1 died, its workloads would not move. Run: sbdctl status"
+              runbook: docs/monitoring.md#sbdnodeunprotected
+      - eval_time: 0m
+        alertname: SBDNodeFenced
+        exp_alerts:
+          - exp_labels: {node: n4, severity: info}
+            exp_annotations:
+              summary: "n4 is proven dead, and has not booted again."
+              runbook: docs/monitoring.md#sbdnodefenced
+
+  - name: a config without nodes is reported
+    interval: 1m
+    input_series:
+      - {series: 'sbd_failover_seconds{config="default"}', values: 33x10}
+      - {series: 'sbd_failover_seconds{config="typo"}', values: 33x10}
+      - {series: 'sbd_node_protected{config="default", node="n1"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: SBDConfigCoversNothing
+        exp_alerts:
+          - exp_labels: {config: typo, severity: warning}
+            exp_annotations:
+              summary: "The SBDConfig typo has no nodes."
+              runbook: docs/monitoring.md#sbdconfigcoversnothing
+
+  - name: only an armed node lives on one witness, and a Lease of 20 s is fresh
+    interval: 1m
+    input_series:
+      - {series: 'sbd_witness_age_seconds{node="n1", witness="device"}', values: 0+60x10}
+      - {series: 'sbd_witness_age_seconds{node="n1", witness="lease"}', values: 20x10}
+      - {series: 'sbd_witness_age_seconds{node="n2", witness="device"}', values: 0+60x10}
+      - {series: 'sbd_agent_armed{node="n1"}', values: 1x10}
+      - {series: 'sbd_agent_armed{node="n2"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SBDNodeOnOneWitness, exp_alerts: []}
+      - eval_time: 3m
+        alertname: SBDNodeOnOneWitness
+        exp_alerts:
+          - exp_labels: {node: n1, witness: device, severity: warning}
+            exp_annotations:
+              summary: "n1 has lost its device witness, and resets if it loses the other."
+              runbook: docs/monitoring.md#sbdnodeononewitness
+
+  - name: a node at its cap is reported
+    interval: 1m
+    input_series:
+      - {series: 'sbd_node_capped{config="default", node="n1"}', values: 1x5}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: SBDNodeKeepsFailing
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: "n1 has had all its resets for the hour, and stays cordoned."
+              runbook: docs/monitoring.md#sbdnodekeepsfailing
+
+  - name: a change of leader is quiet, and having none is not
+    interval: 1m
+    input_series:
+      - {series: 'sbd_operator_leader{pod="a"}', values: 1 1 stale}
+      - {series: 'sbd_operator_leader{pod="b"}', values: 0 0 0 1 1 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SBDOperatorDown, exp_alerts: []}
+      - eval_time: 8m
+        alertname: SBDOperatorDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No operator leads, so no workload is released and most other SBD alerts are blind."
+              runbook: docs/monitoring.md#sbdoperatordown
+
+  - name: lasting errors are reported, and a burst is not
+    interval: 1m
+    input_series:
+      - {series: 'sbd_operator_errors_total{task="config"}', values: 0+60x20}
+      - {series: 'sbd_operator_errors_total{task="remedy"}', values: 0 100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: SBDOperatorErrors
+        exp_alerts:
+          - exp_labels: {task: config, severity: warning}
+            exp_annotations:
+              summary: "The operator's requests for its config task keep failing."
+              runbook: docs/monitoring.md#sbdoperatorerrors

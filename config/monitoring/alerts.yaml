@@ -1,0 +1,85 @@
+# Each alert has a runbook entry under its own name in docs/monitoring.md.
+groups:
+  - name: sbd-operator
+    rules:
+      - alert: SBDNodeOutlivedProof
+        expr: max by (node) (max_over_time(sbd_remediations_open{reason="Outlived"}[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} ran on after it was proven dead. Power it off: its watchdog does not work."
+          runbook: docs/monitoring.md#sbdnodeoutlivedproof
+
+      - alert: SBDFenceStuck
+        expr: >-
+          max by (node) (sbd_remediations_open{phase=~"Failed|Releasing", reason!~"Outlived|CalledOff"}) > 0
+          unless on (node) sbd_remediations_open{reason="Outlived"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The workloads of {{ $labels.node }} are not released. Run: sbdctl explain {{ $labels.node }}"
+          runbook: docs/monitoring.md#sbdfencestuck
+
+      - alert: SBDFenceHeld
+        expr: max by (node) (sbd_remediations_open{phase="Held"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A brake holds back the fencing of {{ $labels.node }}. Run: sbdctl explain {{ $labels.node }}"
+          runbook: docs/monitoring.md#sbdfenceheld
+
+      - alert: SBDNodeUnprotected
+        expr: max by (config, node) (sbd_node_unprotected{reason!~"Maintenance|DetectOnly|Dead"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "If {{ $labels.node }} died, its workloads would not move. Run: sbdctl status"
+          runbook: docs/monitoring.md#sbdnodeunprotected
+
+      - alert: SBDConfigCoversNothing
+        expr: max by (config) (sbd_failover_seconds) unless on (config) sbd_node_protected
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The SBDConfig {{ $labels.config }} has no nodes."
+          runbook: docs/monitoring.md#sbdconfigcoversnothing
+
+      # A Lease is renewed every 20 s while the device works.
+      - alert: SBDNodeOnOneWitness
+        expr: >-
+          max by (node, witness) (sbd_witness_age_seconds) > 30
+          and on (node) sbd_agent_armed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has lost its {{ $labels.witness }} witness, and resets if it loses the other."
+          runbook: docs/monitoring.md#sbdnodeononewitness
+
+      - alert: SBDNodeFenced
+        expr: max by (node) (sbd_node_unprotected{reason="Dead"}) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.node }} is proven dead, and has not booted again."
+          runbook: docs/monitoring.md#sbdnodefenced
+
+      - alert: SBDNodeKeepsFailing
+        expr: max by (node) (sbd_node_capped) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has had all its resets for the hour, and stays cordoned."
+          runbook: docs/monitoring.md#sbdnodekeepsfailing
+
+      - alert: SBDOperatorDown
+        expr: absent(sbd_operator_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator leads, so no workload is released and most other SBD alerts are blind.
+          runbook: docs/monitoring.md#sbdoperatordown
+
+      - alert: SBDOperatorErrors
+        expr: sum by (task) (rate(sbd_operator_errors_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The operator's requests for its {{ $labels.task }} task keep failing."
+          runbook: docs/monitoring.md#sbdoperatorerrors

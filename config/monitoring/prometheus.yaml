@@ -1,0 +1,20 @@
+# For a Prometheus in the cluster, without the Prometheus Operator. It needs to list and watch pods.
+rule_files: [alerts.yaml]
+scrape_configs:
+  - job_name: sbd
+    scrape_interval: 10s
+    kubernetes_sd_configs:
+      - role: pod
+        namespaces: {names: [sbd-system]}
+    relabel_configs:
+      - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name, __meta_kubernetes_pod_container_port_name]
+        regex: sbd-(agent|operator);metrics
+        action: keep
+      - source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name]
+        target_label: job
+      - source_labels: [__meta_kubernetes_pod_name]
+        target_label: pod
+      # Only for agents: the operator's `node` is the node that a series is about.
+      - source_labels: [job, __meta_kubernetes_pod_node_name]
+        regex: sbd-agent;(.+)
+        target_label: node

@@ -1,0 +1,5 @@
+//! On `PATH` under this name, `sbdctl` is also `kubectl sbd`.
+
+fn main() -> std::process::ExitCode {
+    sbdctl::main()
+}

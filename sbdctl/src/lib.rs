@@ -1,0 +1,58 @@
+//! The command line. Each command has a module, and returns whether its verdict is good.
+
+mod arguments;
+mod cluster;
+mod confirm;
+mod device;
+mod drill;
+mod explain;
+mod fence;
+mod fleet;
+mod incident;
+mod maintenance;
+mod migrate;
+mod output;
+mod preflight;
+mod status;
+mod teardown;
+
+use anyhow::Result;
+use arguments::{Arguments, Command, DeviceCommand};
+use clap::{CommandFactory, Parser};
+use cluster::Cluster;
+use output::Output;
+use std::process::ExitCode;
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(arguments))) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            output::note(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Arguments { access, output, command }: Arguments) -> Result<bool> {
+    let (output, cluster) = (&Output::new(output), Cluster::connect(&access));
+    match command {
+        Command::Status(options) => status::run(&cluster.await?, output, options).await,
+        Command::Preflight(options) => preflight::run(&cluster.await?, output, options).await,
+        Command::Drill => drill::run(&cluster.await?, output).await,
+        Command::Fence(options) => fence::run(&cluster.await?, output, options).await,
+        Command::Confirm(options) => confirm::run(&cluster.await?, output, options).await,
+        Command::Maintenance(options) => maintenance::run(&cluster.await?, output, options).await,
+        Command::Explain(options) => explain::run(&cluster.await?, output, options).await,
+        Command::Teardown(options) => teardown::run(&cluster.await?, output, options).await,
+        Command::Device(DeviceCommand::Dump { path }) => device::dump(output, &path),
+        Command::Migrate(options) => migrate::run(output, &access.namespace, &options),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sbdctl", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(|()| true)
+        }
+    }
+}

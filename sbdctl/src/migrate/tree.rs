@@ -1,0 +1,108 @@
+//! A YAML or JSON value that remembers the line of each part.
+
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+use std::fmt;
+
+#[derive(Clone)]
+pub struct Tree {
+    pub line: u64,
+    shape: Shape,
+}
+
+#[derive(Clone)]
+enum Shape {
+    Scalar(Value),
+    List(Vec<Tree>),
+    Map(Vec<(String, Tree)>),
+}
+
+impl Tree {
+    /// Those that are not null, which Kubernetes takes for absent.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let fields = if let Shape::Map(fields) = &self.shape { fields.as_slice() } else { &[] };
+        fields.iter().filter(|(_, it)| !it.is_null()).map(|(key, value)| (key.as_str(), value))
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        self.fields().find(|field| field.0 == key).map(|field| field.1)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        if let Shape::Scalar(value) = &self.get(key)?.shape { value.as_str() } else { None }
+    }
+
+    pub fn items(&self) -> Option<&[Self]> {
+        if let Shape::List(items) = &self.shape { Some(items) } else { None }
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.shape, Shape::Map(_))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.shape, Shape::Scalar(Value::Null))
+    }
+
+    pub fn value(&self) -> Value {
+        match &self.shape {
+            Shape::Scalar(value) => value.clone(),
+            Shape::List(items) => items.iter().map(Self::value).collect(),
+            Shape::Map(fields) => fields.iter().map(|(key, value)| (key.clone(), value.value())).collect(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Shape>::deserialize(deserializer)?;
+        Ok(Self { line: spanned.referenced.line(), shape: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Shape {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ShapeVisitor)
+    }
+}
+
+struct ShapeVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: Error>(self, value: $type) -> Result<Shape, E> {
+            Ok(Shape::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for ShapeVisitor {
+    type Value = Shape;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a value that JSON can hold")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: Error>(self) -> Result<Shape, E> {
+        Ok(Shape::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Shape, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Shape, A::Error> {
+        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Shape::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Shape, A::Error> {
+        let mut fields = Vec::new();
+        while let Some((key, value)) = access.next_entry::<Spanned<String>, Shape>()? {
+            fields.push((key.value, Tree { line: key.referenced.line(), shape: value }));
+        }
+        Ok(Shape::Map(fields))
+    }
+}

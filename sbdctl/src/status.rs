@@ -1,0 +1,133 @@
+//! `status`: each config, then each node.
+
+use crate::cluster::Cluster;
+use crate::fleet::{self, Fleet, Member};
+use crate::output::{self, Cell, Output};
+use anyhow::Result;
+use kube::ResourceExt;
+use sbd_api::lease::DeviceState;
+use sbd_api::{SBDConfig, show};
+use sbd_protocol::observer::patience;
+use sbd_protocol::remedy::KUBELET_STILL;
+use serde::Serialize;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Exit with 1 unless every selected node is protected
+    #[arg(long)]
+    check: bool,
+}
+
+#[derive(Serialize)]
+struct Status {
+    configs: Vec<Config>,
+    nodes: Vec<Node>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Config {
+    name: String,
+    ready: bool,
+    protected_nodes: usize,
+    total_nodes: usize,
+    message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    name: String,
+    config: Option<String>,
+    armed: bool,
+    protected: bool,
+    reason: String,
+    message: Option<String>,
+    watchdog: Option<String>,
+    device: Option<DeviceState>,
+    device_problem: Option<String>,
+    lease_ok: bool,
+    lease_age_seconds: Option<u64>,
+    slot: Option<u16>,
+    observer: bool,
+    failover_seconds: Option<u64>,
+}
+
+pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
+    let fleet = Fleet::read(cluster).await?;
+    let operator_problem = fleet::operator_problem(cluster).await;
+    let status = Status {
+        configs: fleet.configs.iter().map(config).collect(),
+        nodes: fleet.members.iter().map(|member| node(&fleet, member)).collect(),
+    };
+    output.result(&status, || text(output, &status))?;
+    let warning = operator_problem.or_else(|| fleet.configs.is_empty().then(|| Fleet::no_config(cluster)));
+    if let Some(warning) = &warning {
+        output::note(&format!("warning: nothing will be fenced, since {warning}"));
+    }
+    Ok(!options.check || warning.is_none() && status.configs.iter().all(|it| it.ready))
+}
+
+fn config(config: &SBDConfig) -> Config {
+    let (ready, message) = fleet::readiness(config);
+    let (protected_nodes, total_nodes) =
+        config.status.as_ref().map(|it| (it.ready_nodes, it.total_nodes)).unwrap_or_default();
+    Config { name: config.name_any(), ready, protected_nodes, total_nodes, message: message.into() }
+}
+
+fn node(fleet: &Fleet, member: &Member) -> Node {
+    let (gap, report) = (fleet.gap(member), member.report());
+    let is_alive = member.is_heard() && !member.is_fenced();
+    let failover = member.promise().map(|it| patience(it.bound).max(KUBELET_STILL).as_secs() + 1);
+    Node {
+        name: member.name.clone(),
+        config: member.config().map(Into::into),
+        armed: member.is_armed(),
+        protected: gap.is_none(),
+        watchdog: watchdog(member),
+        device: report.filter(|_| is_alive).map(|it| it.device),
+        device_problem: report.filter(|_| is_alive).and_then(|it| it.device_problem.clone()),
+        lease_ok: is_alive,
+        lease_age_seconds: member.lease_age.map(|age| age.as_secs()),
+        slot: member.slot(),
+        observer: member.is_observer(),
+        failover_seconds: failover.filter(|_| gap.is_none()),
+        reason: gap.as_ref().map_or("Armed", |gap| &gap.0).into(),
+        message: gap.map(|gap| gap.1),
+    }
+}
+
+pub fn watchdog(member: &Member) -> Option<String> {
+    let identity = &member.report()?.watchdog.as_ref()?.identity;
+    Some(if identity.is_empty() { "unnamed" } else { identity }.into())
+}
+
+fn text(output: &Output, status: &Status) -> String {
+    let seconds = |count| show(Duration::from_secs(count));
+    let lease = |node: &Node, age| {
+        let word = if node.lease_ok { "Ok" } else { "Silent" };
+        Cell::verdict(node.lease_ok, &format!("{word} ({})", seconds(age)))
+    };
+    let rows = status.nodes.iter().map(|node| {
+        [
+            Cell::of(&node.name),
+            Cell::maybe(node.config.as_ref()),
+            Cell::verdict(node.protected, &node.reason),
+            Cell::maybe(node.watchdog.as_ref()),
+            node.device.map_or(Cell::of("-"), |it| Cell::verdict(it == DeviceState::Ok, &format!("{it:?}"))),
+            node.lease_age_seconds.map_or(Cell::of("-"), |age| lease(node, age)),
+            Cell::maybe(node.slot),
+            Cell::of(if node.observer { "yes" } else { "no" }),
+            Cell::maybe(node.failover_seconds.map(seconds)),
+        ]
+    });
+    let titles = ["NODE", "CONFIG", "STATE", "WATCHDOG", "DEVICE", "LEASE", "SLOT", "OBSERVER", "FAILOVER"];
+    let configs = status.configs.iter().map(|it| {
+        format!("SBDConfig {}: {}/{} protected; {}", it.name, it.protected_nodes, it.total_nodes, it.message)
+    });
+    let problems = status.nodes.iter().filter(|node| node.config.is_some()).filter_map(|node| {
+        Some(format!("{}: {}", node.name, node.message.as_ref().or(node.device_problem.as_ref())?))
+    });
+    output.table(titles, rows) + "\n" + &output::lines(configs.chain(problems))
+}

@@ -1,0 +1,67 @@
+//! `teardown`: the first step of an uninstall. Agents need their rights and Leases to disarm, so
+//! those may go only after this.
+
+use crate::arguments;
+use crate::cluster::{Cluster, poll};
+use crate::output::{self, Output};
+use anyhow::{Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use kube::api::DeleteParams;
+use sbd_api::lease::{Annotation, Assignment};
+use sbd_api::{SBDConfig, names, show};
+use serde_json::json;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+
+    /// How long to wait for the nodes to disarm
+    #[arg(long, default_value = "4m", value_parser = arguments::duration, value_name = "DURATION")]
+    timeout: Duration,
+}
+
+pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: Options) -> Result<bool> {
+    let configs: Vec<_> =
+        cluster.list::<SBDConfig>(cluster.ours()).await?.iter().map(|it| it.name_any()).collect();
+    if !configs.is_empty() {
+        output::ask(
+            &format!("Delete the SBDConfigs ({}), and leave every node unprotected?", configs.join(", ")),
+            yes,
+        )?;
+    }
+    for name in &configs {
+        // In the foreground, so that the policy that guards the agents' rights holds until they are gone.
+        cluster.call(cluster.ours::<SBDConfig>().delete(name, &DeleteParams::foreground())).await?;
+        output.progress(&format!("Deleted the SBDConfig {name}"));
+    }
+    // The operator deletes a Lease only when its node can no longer be armed.
+    let mut left = Vec::new();
+    let wait = poll(timeout, async || {
+        let leases = cluster.list::<Lease>(cluster.ours()).await?;
+        left = leases.iter().filter(|it| Assignment::read(it).is_some()).map(|it| it.name_any()).collect();
+        Ok(left.is_empty().then_some(()))
+    });
+    ensure!(
+        wait.await?.is_some(),
+        "after {}, these nodes may still be armed: {}. Check that they and the operator run, then try again",
+        show(timeout),
+        left.join(", ")
+    );
+    let is_marked = |node: &&Node| {
+        [names::CORDONED, names::FENCED_BOOT].iter().any(|key| node.annotations().contains_key(*key))
+    };
+    // The chart's hook may not list nodes.
+    for node in cluster.list::<Node>(cluster.all()).await.unwrap_or_default().iter().filter(is_marked) {
+        output::note(&format!(
+            "warning: {} is still fenced, and without the operator its taint and cordon stay",
+            node.name_any()
+        ));
+    }
+    output.result(&json!({ "deleted": configs }), || "No node is armed\n".into())?;
+    Ok(true)
+}
