@@ -105,7 +105,9 @@ impl Agent {
 
     fn note_stall(&self, until: Time) {
         self.process.record(self.node, Event::Stalled { until });
-        self.process.machines[self.node].borrow_mut().history.impair(until);
+        let history = &mut self.process.machines[self.node].borrow_mut().history;
+        history.impair(until);
+        history.stalls.push(self.process.now()..until);
     }
 
     fn exit(&self, next_after: Duration) {

@@ -1,5 +1,5 @@
 //! A1: an outage of one witness resets nobody. Nor does one of both for less than `T` − 4 s, or
-//! `T`/6 less if the storage was out first.
+//! `T`/6 less if the storage was out first. A stall of the agent that runs into an outage is part of it.
 
 use super::History;
 use crate::secs;
@@ -79,7 +79,11 @@ pub fn aftermath(history: &History) -> Duration {
 pub fn excuses(history: &History, now: Time) -> bool {
     let Some(terms) = &history.terms else { return false };
     history.reach.outages(now).into_iter().any(|(outage, storage_was_out)| {
-        outage.end.since(outage.start) >= tolerated(terms.settings.timeout, storage_was_out)
+        let lengthen = |start: Time, stall: &Range<Time>| {
+            if stall.end >= start { start.min(stall.start) } else { start }
+        };
+        let start = history.stalls.iter().rev().fold(outage.start, lengthen);
+        outage.end.since(start) >= tolerated(terms.settings.timeout, storage_was_out)
             && now <= outage.end + aftermath(history)
     })
 }

@@ -14,6 +14,7 @@ use crate::world::World;
 use sbd_protocol::remedy::Step;
 use sbd_protocol::{BootId, Terms, Time};
 use std::fmt;
+use std::ops::Range;
 use std::rc::Rc;
 use uuid::Uuid;
 
@@ -66,6 +67,7 @@ pub struct History {
     pub forced_pods: Vec<Uuid>,
     pub renewed_at: Time,
     pub reach: a1::Reach,
+    pub stalls: Vec<Range<Time>>,
     /// Until when this boot's agent was stalled, absent for too long, or let down by a system call.
     pub impaired_until: Option<Time>,
     /// When this boot's agent was last killed at a time when its successor could resume.
