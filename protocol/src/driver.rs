@@ -8,6 +8,9 @@ const CAN_SET_TIMEOUT: u32 = 0x80;
 /// `WDIOF_MAGICCLOSE`
 const HAS_MAGIC_CLOSE: u32 = 0x100;
 
+/// The identity of the driver for a BMC's watchdog.
+pub const IPMI: &str = "IPMI";
+
 /// The highest minimum timeout that is searched for.
 const MAX_SHORT_SECONDS: u16 = 60;
 
@@ -45,10 +48,19 @@ impl Driver<'_> {
         self.identity == "Software Watchdog"
     }
 
+    pub fn is_ipmi(&self) -> bool {
+        self.identity == IPMI
+    }
+
+    /// `None` if the options are not known. The IPMI driver has both abilities, and declares neither.
+    fn has(&self, option: u32) -> Option<bool> {
+        self.options.map(|options| options & option != 0 || self.is_ipmi())
+    }
+
     pub fn check(&self, allow_softdog: bool) -> Result<(), Unfit> {
         if self.nowayout == Some(true) {
             Err(Unfit::NoWayOut)
-        } else if self.options.is_some_and(|options| options & HAS_MAGIC_CLOSE == 0) {
+        } else if self.has(HAS_MAGIC_CLOSE) == Some(false) {
             Err(Unfit::NoMagicClose)
         } else if self.is_softdog() && !allow_softdog {
             Err(Unfit::Softdog)
@@ -63,20 +75,29 @@ impl Driver<'_> {
             // Some chipsets reset only on the second expiry.
             "iTCO_wdt" => (3, 2),
             // Each ping is a round trip to the BMC.
-            "IPMI" => (5, 1),
+            IPMI => (5, 1),
             _ => (1, 1),
         }
+    }
+
+    /// Whether the driver reports `seconds` truthfully. IB700's rounds it up to an even number, and
+    /// reports it unchanged.
+    fn is_honest_about(&self, seconds: u16) -> bool {
+        self.identity != "IB700 WDT" || seconds.is_multiple_of(2)
     }
 
     /// Finds `short` and `long`, and leaves the watchdog set to `long`.
     pub fn calibrate(&self, dial: &mut impl Dial, long: Duration) -> Result<Timeouts, Unfit> {
         let (floor, factor) = self.habits();
-        let can_set = self.options.is_some_and(|options| options & CAN_SET_TIMEOUT != 0);
-        let short = (floor..=MAX_SHORT_SECONDS).filter(|_| can_set).find_map(|seconds| dial.set(seconds));
+        let can_set = self.has(CAN_SET_TIMEOUT) == Some(true);
+        let short = (floor..=MAX_SHORT_SECONDS)
+            .filter(|&seconds| can_set && self.is_honest_about(seconds))
+            .find_map(|seconds| dial.set(seconds));
         if let Some(short) = short {
             let wanted = u16::try_from(long.as_secs() / u64::from(factor)).unwrap_or(u16::MAX);
             // A timeout past the hardware's maximum fails, and leaves the last one in place.
             core::iter::successors(Some(wanted), |seconds| Some(seconds / 2))
+                .map(|seconds| seconds - u16::from(!self.is_honest_about(seconds)))
                 .take_while(|&seconds| seconds > short)
                 .find_map(|seconds| dial.set(seconds));
         }
@@ -135,7 +156,8 @@ mod tests {
         assert_eq!(real_times("has a maximum", 0x180, 1..=16, 1, 100), (1, 12));
         assert_eq!(real_times("cannot be set", 0x100, 1..=600, 1, 7), (30, 30));
         assert_eq!(real_times("iTCO_wdt", 0x180, 3..=600, 1, 15), (6, 14));
-        assert_eq!(real_times("IPMI", 0x180, 1..=600, 1, 7), (5, 7));
+        assert_eq!(real_times("IPMI", 0, 1..=600, 1, 7), (5, 7));
+        assert_eq!(real_times("IB700 WDT", 0x8180, 0..=30, 1, 7), (2, 6));
     }
 
     #[test]
@@ -145,6 +167,7 @@ mod tests {
         assert_eq!(Driver::default().check(false), Ok(()));
         assert_eq!(Driver { nowayout: Some(true), ..good }.check(true), Err(Unfit::NoWayOut));
         assert_eq!(Driver { options: Some(0x80), ..good }.check(true), Err(Unfit::NoMagicClose));
+        assert_eq!(Driver { identity: IPMI, options: Some(0), ..good }.check(false), Ok(()));
         let softdog = Driver { identity: "Software Watchdog", ..good };
         assert_eq!((softdog.check(false), softdog.check(true)), (Err(Unfit::Softdog), Ok(())));
     }

@@ -1,5 +1,6 @@
 //! The Linux watchdog. Opening it starts it, and only [`Watchdog::disarm`] stops it.
 
+mod softdog;
 mod sysfs;
 
 use crate::sys;
@@ -24,6 +25,8 @@ pub enum Refusal {
     NotAWatchdog,
     #[error("it is softdog with soft_noboot, which never resets: load it without that option")]
     NeverResets,
+    #[error("its action is none, so it never resets: load ipmi_watchdog with action=reset")]
+    NoAction,
     #[error(transparent)]
     Unfit(#[from] Unfit),
     #[error("it cannot be opened: {0}")]
@@ -35,7 +38,7 @@ impl Refusal {
         match self {
             Self::Missing => "WatchdogMissing",
             Self::Busy => "WatchdogBusy",
-            Self::NotAWatchdog | Self::NeverResets | Self::Unfit(_) => "WatchdogUnfit",
+            Self::NotAWatchdog | Self::NeverResets | Self::NoAction | Self::Unfit(_) => "WatchdogUnfit",
             Self::Io(_) => "WatchdogFailed",
         }
     }
@@ -63,14 +66,24 @@ impl Watchdog {
         let sysfs = Sysfs::of(&locate(dev_dir, settings))?;
         let driver = sysfs.driver();
         driver.check(settings.allow_softdog)?;
-        if driver.is_softdog() && sysfs::softdog_never_resets() {
+        let never_resets = if driver.is_softdog() { softdog::never_resets(dev_dir) } else { Some(false) };
+        if never_resets == Some(true) {
             return Err(Refusal::NeverResets);
         }
-        let warning = "sysfs does not show nowayout: if that is set, disarming resets the node";
+        if driver.is_ipmi() && sysfs::ipmi_never_resets() {
+            return Err(Refusal::NoAction);
+        }
+        let warning = match (never_resets, driver.nowayout) {
+            (None, _) => Some(
+                "the kernel's log does not show soft_noboot: if that is set, softdog never resets the node",
+            ),
+            (_, None) => Some("sysfs does not show nowayout: if that is set, disarming resets the node"),
+            _ => None,
+        };
         Ok(WatchdogReport {
             identity: driver.identity.into(),
             ended_last_boot: sysfs.boot_status.is_some_and(|status| status & ENDED_LAST_BOOT != 0),
-            warning: driver.nowayout.is_none().then(|| warning.into()),
+            warning: warning.map(Into::into),
         })
     }
 
@@ -78,18 +91,28 @@ impl Watchdog {
     pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), Refusal> {
         Self::inspect(dev_dir, settings)?;
         let mut watchdog = Self::open(dev_dir, settings)?;
-        let identity = watchdog.report.identity.clone();
-        let driver = Driver { identity: &identity, options: Some(watchdog.options), nowayout: None };
-        match driver
-            .check(settings.allow_softdog)
-            .and_then(|()| driver.calibrate(&mut watchdog, settings.long))
-        {
-            Ok(timeouts) => Ok((watchdog, timeouts)),
-            Err(unfit) => {
+        match watchdog.calibrate(settings) {
+            Ok(timeouts) => {
+                if watchdog.report.ended_last_boot {
+                    tracing::warn!("the watchdog ended this node's last boot");
+                }
+                Ok((watchdog, timeouts))
+            }
+            Err(refusal) => {
                 watchdog.disarm()?;
-                Err(unfit.into())
+                Err(refusal)
             }
         }
+    }
+
+    fn calibrate(&mut self, settings: &Settings) -> Result<Timeouts, Refusal> {
+        let identity = self.report.identity.clone();
+        let driver = Driver { identity: &identity, options: Some(self.options), nowayout: None };
+        driver.check(settings.allow_softdog)?;
+        let timeouts = driver.calibrate(self, settings.long)?;
+        // Neither opening IPMI's watchdog nor setting its timeout starts it.
+        self.ping()?;
+        Ok(timeouts)
     }
 
     /// N4. Nothing here pings.

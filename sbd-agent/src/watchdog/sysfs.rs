@@ -1,13 +1,15 @@
 //! What can be learned of a watchdog without starting it. A kernel may show any part of it, or none.
 
 use nix::sys::stat::{major, minor};
-use sbd_protocol::driver::Driver;
+use sbd_protocol::driver::{Driver, IPMI};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-/// `/dev/watchdog`, which is another name for the first watchdog.
+/// `/dev/watchdog`: another name for `watchdog0`, or if there is none, a driver outside the common core.
 const LEGACY_DEVICE: (u64, u64) = (10, 130);
+
+const FIRST: &str = "/sys/class/watchdog/watchdog0";
 
 #[derive(Default)]
 pub struct Sysfs {
@@ -22,7 +24,8 @@ impl Sysfs {
         let metadata = device.metadata()?;
         let directory = match (major(metadata.rdev()), minor(metadata.rdev())) {
             _ if !metadata.file_type().is_char_device() => return Ok(Self::default()),
-            LEGACY_DEVICE => "/sys/class/watchdog/watchdog0".into(),
+            LEGACY_DEVICE if Path::new(FIRST).exists() => FIRST.into(),
+            LEGACY_DEVICE => return Ok(Self::of_ipmi().unwrap_or_default()),
             (major, minor) => format!("/sys/dev/char/{major}:{minor}"),
         };
         let attribute = |name| read(&format!("{directory}/{name}"));
@@ -35,13 +38,23 @@ impl Sysfs {
         })
     }
 
+    /// That driver shows only its module's parameters.
+    fn of_ipmi() -> Option<Self> {
+        let nowayout = ipmi_parameter("nowayout")? != "N";
+        Some(Self { identity: IPMI.into(), nowayout: Some(nowayout), ..Self::default() })
+    }
+
     pub fn driver(&self) -> Driver<'_> {
         Driver { identity: &self.identity, options: self.options, nowayout: self.nowayout }
     }
 }
 
-pub fn softdog_never_resets() -> bool {
-    read("/sys/module/softdog/parameters/soft_noboot").is_some_and(|it| it != "0")
+pub fn ipmi_never_resets() -> bool {
+    ipmi_parameter("action").is_some_and(|it| it == "none")
+}
+
+fn ipmi_parameter(name: &str) -> Option<String> {
+    read(&format!("/sys/module/ipmi_watchdog/parameters/{name}"))
 }
 
 fn read(path: &str) -> Option<String> {
