@@ -1,6 +1,7 @@
 IMAGE ?=
 ONLY ?=
 JOBS ?= 4
+GUEST_JOBS ?= 3
 
 # The lab finds its tools, its image and itself here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
@@ -12,10 +13,10 @@ TRIPLE = $(shell rustc --print host-tuple)
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools check-tools lint build lab-binary image push crds lab-up lab-down e2e test demo
+.PHONY: help tools check-tools guest-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test demo
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
 tools: ## Find or install the programs that the other targets need
 	@e2e/tools.sh
@@ -23,11 +24,14 @@ tools: ## Find or install the programs that the other targets need
 check-tools:
 	@e2e/tools.sh checks
 
+guest-tools:
+	@e2e/tools.sh guests
+
 lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
-	cargo clippy --workspace --test scenarios -- -D warnings
-	$(TOOLS)/shellcheck e2e/tools.sh .ci/run
+	cargo clippy --workspace --test scenarios --test guests -- -D warnings
+	$(TOOLS)/shellcheck e2e/tools.sh e2e/guests/src/image/*.sh .ci/run
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint
 
 # With the tests, so that dependencies get the same features as in `cargo test` and are built once.
@@ -35,11 +39,12 @@ build: check-tools
 	cargo build --workspace --bins --tests
 
 lab-binary: tools
-	cargo build -p sbd-e2e --bin lab
+	cargo build --workspace --bin lab --bin sbdctl --bin kubectl-sbd
 
 image: tools ## Build the image, as the OCI archive target/image/sbd-operator.tar
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TRIPLE) -p sbd-operator -p sbd-agent
-	install -D -t target/image/bin target/$(TRIPLE)/release/sbd-operator target/$(TRIPLE)/release/sbd-agent
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TRIPLE) \
+		-p sbd-operator -p sbd-agent -p sbdctl --bin sbd-operator --bin sbd-agent --bin sbdctl
+	install -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,sbd-operator sbd-agent sbdctl)
 	$(BUILDAH) rmi --all --force >/dev/null
 	$(BUILDAH) build --quiet --isolation chroot --timestamp 0 --tag sbd-operator .
 	$(BUILDAH) push --quiet sbd-operator oci-archive:$(ARCHIVE).new:localhost/sbd-operator:latest
@@ -61,9 +66,14 @@ lab-down: ## Remove that cluster
 e2e: image build ## Run the cluster scenarios: those with ONLY=word in their name, JOBS=n side by side
 	cargo test --workspace --test scenarios -- --test-threads=$(JOBS) $(ONLY)
 
+test-guests: guest-tools image build ## Run the agent on real kernels, in QEMU: ONLY=word, GUEST_JOBS=n
+	cargo test --workspace --test guests -- --test-threads=$(GUEST_JOBS) --show-output $(ONLY)
+
 test: lint build ## Run every check and test
 	cargo test --workspace
-	$(MAKE) e2e
+	cargo run -p sbd-sim --bin mutants
+	$(MAKE) e2e ONLY='core:: lab::'
+	$(MAKE) test-guests ONLY=short_
 
 demo: image lab-binary ## Cut a node's power in a real cluster, and watch its pod move
 	$(LAB) demo

@@ -3,7 +3,8 @@
 # into target/tools/bin, which is the only place where the lab looks.
 #
 # A program comes from PATH if its version fits, else from the system's package manager or
-# micromamba, else from its makers. The argument `checks` adds those that only the tests need.
+# micromamba, else from its makers. The argument `checks` adds those that only the tests need, and
+# `guests` adds QEMU and what its guests run.
 set -euo pipefail
 
 KUBERNETES=1.34.3
@@ -65,6 +66,7 @@ cc gcc gcc
 openssl openssl openssl
 ip iproute2 iproute
 nft nftables nftables
+losetup mount util-linux
 nsenter util-linux util-linux
 setpriv util-linux util-linux
 setsid util-linux util-linux
@@ -98,6 +100,13 @@ prometheus prometheus golang-github-prometheus
 promtool prometheus golang-github-prometheus"
   KUBERNETES_TOOLS+="
 actionlint actionlint"
+fi
+
+if [[ " $* " == *" guests "* ]]; then
+  SYSTEM+="
+qemu-system-x86_64 qemu-system-x86 qemu-system-x86
+flock util-linux util-linux
+xz xz-utils xz"
 fi
 
 # Prints one column of the rows whose program cannot be linked, without repeats.
@@ -192,6 +201,25 @@ kubernetes_tools() {
   for program in $(missing "$KUBERNETES_TOOLS" 0); do from_makers "$program"; done
 }
 
+# Unpacks Debian's kernel, ClusterLabs sbd and the NFS server, with the libraries that this machine
+# lacks. Nothing is installed or linked into bin: these are for guests alone.
+guest_packages() {
+  local root=$tools/guest packages package
+  [ ! -d "$root" ] || return 0
+  if ! has apt-get || [ "$(uname -m)" != x86_64 ]; then die "the guests are made of Debian's packages for x86-64"; fi
+  as_root apt-get update -qq
+  mapfile -t packages < <(
+    apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" { print $2 }'
+    apt-get install --simulate --reinstall --no-install-recommends sbd nfs-common nfs-kernel-server |
+      awk '$1 == "Inst" { print $2 }'
+  )
+  mkdir "$scratch/guest"
+  (cd "$scratch/guest" && apt-get download -qq -o APT::Sandbox::User=root "${packages[@]}")
+  rm -rf "$root.new"
+  for package in "$scratch"/guest/*.deb; do dpkg-deb --extract "$package" "$root.new"; done
+  mv "$root.new" "$root"
+}
+
 [ "$(uname -s)" = Linux ] || die "the lab is made of Linux namespaces: run this in a Linux virtual machine"
 has cargo || die "cargo is missing: install Rust with rustup (https://rustup.rs), then open a new shell"
 
@@ -201,6 +229,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 system_tools
 kubernetes_tools
+[[ " $* " != *" guests "* ]] || guest_packages
 
 absent=$(missing "$SYSTEM$KUBERNETES_TOOLS" 0 | xargs)
 [ -z "$absent" ] || die "install these and put them on PATH: $absent" \

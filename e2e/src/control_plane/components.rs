@@ -26,6 +26,8 @@ pub(crate) struct Settings {
     pub etcd_port: u16,
     pub etcd_peer_port: u16,
     pub process_group: Option<u32>,
+    /// Whether a node whose kubelet is silent turns NotReady.
+    pub monitors_nodes: bool,
 }
 
 pub(crate) struct Components {
@@ -97,12 +99,13 @@ impl Components {
     }
 
     fn start_controllers(&mut self) -> Result<()> {
-        self.spawn(
-            "kube-controller-manager",
-            "--kubeconfig=manager.conf --secure-port=0 --leader-elect=false
+        let controllers = if self.settings.monitors_nodes { "*" } else { "*,-node-lifecycle-controller" };
+        let flags = format!(
+            "--kubeconfig=manager.conf --secure-port=0 --leader-elect=false --controllers={controllers}
              --use-service-account-credentials --service-account-private-key-file=sa.key
-             --root-ca-file=ca.crt --flex-volume-plugin-dir=flex",
-        )?;
+             --root-ca-file=ca.crt --flex-volume-plugin-dir=flex"
+        );
+        self.spawn("kube-controller-manager", &flags)?;
         self.spawn("kube-scheduler", "--kubeconfig=scheduler.conf --secure-port=0 --leader-elect=false")?;
         self.wait_until_answered("serviceaccount/default")
     }

@@ -28,18 +28,27 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn start() -> Result<Self> {
+        Self::start_with(true)
+    }
+
+    /// For Nodes that have no kubelet: each keeps the conditions that it is given.
+    pub fn without_node_monitor() -> Result<Self> {
+        Self::start_with(false)
+    }
+
+    fn start_with(monitors_nodes: bool) -> Result<Self> {
         // Another process can take a port between our choosing it and its use.
         let lost_a_port = |error: &anyhow::Error| error.to_string().contains("already in use");
         for _ in 0..2 {
-            match Self::start_on_free_ports() {
+            match Self::start_on_free_ports(monitors_nodes) {
                 Err(error) if lost_a_port(&error) => {}
                 result => return result,
             }
         }
-        Self::start_on_free_ports()
+        Self::start_on_free_ports(monitors_nodes)
     }
 
-    fn start_on_free_ports() -> Result<Self> {
+    fn start_on_free_ports(monitors_nodes: bool) -> Result<Self> {
         let temporary = tempfile::Builder::new().prefix("sbd-control-plane-").tempdir()?;
         std::fs::set_permissions(&temporary, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         let janitor = Janitor::hire(temporary.path())?;
@@ -54,6 +63,7 @@ impl ControlPlane {
             etcd_port,
             etcd_peer_port,
             process_group: Some(janitor.0.id()),
+            monitors_nodes,
         };
         Ok(Self {
             components: Components::start(settings, &credentials)?,
@@ -72,6 +82,20 @@ impl ControlPlane {
     /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         self.kubectl().kubeconfig()
+    }
+
+    pub fn api(&self) -> SocketAddrV4 {
+        self.api
+    }
+
+    /// The certificate that signed the API server's, which is also valid for 10.96.0.1.
+    pub fn ca_certificate(&self) -> PathBuf {
+        self.dir.join("ca.crt")
+    }
+
+    /// Kills the API server.
+    pub fn stop_api(&mut self) -> Result<()> {
+        self.components.stop_api()
     }
 
     /// Holds the components' logs, and has room for a test's own files.

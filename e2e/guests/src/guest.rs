@@ -1,0 +1,106 @@
+//! One QEMU guest: its life, its shell, and its faults.
+
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use sbd_e2e::{paths, wait_for};
+use serde_json::json;
+
+use crate::PATIENCE;
+use crate::image::Image;
+use crate::process::Process;
+use crate::qmp::{Qmp, Reset};
+use crate::shell::Shell;
+
+/// The CPU is emulated, so the kernel is spared what it would only do slowly. A panic hangs.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0";
+
+pub struct Guest {
+    pub name: &'static str,
+    qmp: Qmp,
+    shell: Mutex<Shell>,
+    _qemu: Process,
+}
+
+impl Guest {
+    /// Returns while it boots. `dir` gets its sockets and `logs` its console.
+    pub(crate) fn start(
+        name: &'static str,
+        image: &Image,
+        hardware: &[String],
+        dir: &Path,
+        logs: &Path,
+    ) -> Result<Self> {
+        let socket = format!("{name}.shell");
+        let listener = UnixListener::bind(dir.join(&socket))?;
+        let errors = logs.join(format!("{name}-qemu.log"));
+        let mut command = Process::command(&paths::tool("qemu-system-x86_64")?)?;
+        command
+            .args("-S -qmp stdio -nodefaults -display none -accel tcg -m 512".split(' '))
+            .args(["-append", KERNEL_ARGUMENTS, "-serial"])
+            .arg(format!("file:{}", logs.join(format!("{name}.log")).display()))
+            .args(["-kernel".as_ref(), &*image.kernel, "-initrd".as_ref(), &*image.initramfs])
+            .args(["-chardev", &format!("socket,id=shell,path={socket}")])
+            .args(["-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=shell"])
+            .args(hardware)
+            .current_dir(dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut qemu = Process::spawn(&mut command, &errors)?;
+        let qmp =
+            Qmp::attach(&mut qemu.0).with_context(|| std::fs::read_to_string(&errors).unwrap_or_default())?;
+        let shell = Mutex::new(Shell::new(listener.accept()?.0)?);
+        let guest = Self { name, qmp, shell, _qemu: qemu };
+        guest.set_paused(false)?;
+        Ok(guest)
+    }
+
+    /// Returns the id of the next boot.
+    pub(crate) fn wait_for_boot(&self) -> Result<String> {
+        let boot =
+            self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
+        self.qmp.note_boot();
+        Ok(boot)
+    }
+
+    /// Runs `script`, every command of which must succeed, and returns what it printed.
+    pub fn run(&self, script: &str) -> Result<String> {
+        self.shell.lock().run(script).with_context(|| format!("on {}", self.name))
+    }
+
+    /// For a script that prints nothing, and that the guest may not survive.
+    pub fn send(&self, script: &str) -> Result<()> {
+        self.shell.lock().send(script)
+    }
+
+    pub fn resets(&self) -> Vec<Reset> {
+        self.qmp.resets()
+    }
+
+    /// The first reset after the time `after`.
+    pub fn wait_for_reset(&self, after: f64) -> Result<Reset> {
+        wait_for(&format!("{} to be reset", self.name), PATIENCE, || {
+            Ok(self.resets().into_iter().find(|reset| reset.time > after))
+        })
+    }
+
+    pub(crate) fn set_paused(&self, paused: bool) -> Result<()> {
+        self.qmp.execute(if paused { "stop" } else { "cont" }, json!({}))
+    }
+
+    /// Pulls the cable of a network, or puts it back.
+    pub(crate) fn set_cut(&self, network: &str, cut: bool) -> Result<()> {
+        self.qmp.execute("set_link", json!({"name": network, "up": !cut}))
+    }
+
+    /// At one byte a second, the request after the next one waits for minutes.
+    pub(crate) fn set_disk_stalled(&self, stalled: bool) -> Result<()> {
+        let limits = json!({
+            "device": "disk", "bps": u8::from(stalled), "bps_rd": 0, "bps_wr": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0,
+        });
+        self.qmp.execute("block_set_io_throttle", limits)
+    }
+}

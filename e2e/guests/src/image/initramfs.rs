@@ -1,0 +1,94 @@
+//! A guest's whole file system: busybox, the agent, some modules, ClusterLabs sbd and an NFS server.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use sbd_e2e::paths;
+
+use super::{files_under, shipped};
+use crate::process::run;
+
+const MODULES: &str = "virtio_pci virtio_console virtio_blk virtio_net nfsv4 nfsd \
+                       i6300esb lpc_ich iTCO_wdt softdog ib700wdt ipmi_si ipmi_watchdog sbc_epx_c3 acquirewdt";
+const PROGRAMS: [&str; 4] = ["sbd", "exportfs", "rpc.mountd", "rpc.nfsd"];
+const SCRIPTS: [(&str, &str); 2] = [("init", include_str!("init.sh")), ("bin/load", include_str!("load.sh"))];
+
+pub fn build(packages: &Path, dir: &Path) -> Result<PathBuf> {
+    let root = tempfile::tempdir_in(dir)?;
+    let root = root.path();
+    copy(&paths::tool("busybox")?, &root.join("bin/busybox"))?;
+    copy(&shipped("sbd-agent")?, &root.join("sbd-agent"))?;
+    for (name, text) in SCRIPTS {
+        fs::write(root.join(name), text)?;
+        fs::set_permissions(root.join(name), Permissions::from_mode(0o755))?;
+    }
+    for name in PROGRAMS {
+        add_program(packages, &packages.join("usr/sbin").join(name), root)?;
+    }
+    add_program(packages, &paths::tool("flock")?, root)?;
+    add_modules(packages, &root.join("modules"))?;
+
+    let archive = dir.join("initramfs");
+    run(Command::new("sh")
+        .args(["-c", "find . | bin/busybox cpio -o -H newc -R 0:0"])
+        .current_dir(root)
+        .stdout(File::create(&archive)?))?;
+    Ok(archive)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().unwrap_or(to))?;
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
+}
+
+/// With its libraries, which come from the unpacked packages or else from this machine.
+fn add_program(packages: &Path, program: &Path, root: &Path) -> Result<()> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
+    copy(program, &root.join("bin").join(name(program)))?;
+    let search = ["lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "usr/lib"].map(|it| packages.join(it));
+    let output =
+        Command::new("ldd").arg(program).env("LD_LIBRARY_PATH", std::env::join_paths(search)?).output()?;
+    let listing = String::from_utf8(output.stdout)?;
+    ensure!(
+        !listing.contains("not found"),
+        "{} lacks libraries: delete {}, and run `make guest-tools`\n{listing}",
+        program.display(),
+        packages.display()
+    );
+    for (line, _) in listing.lines().filter_map(|line| line.trim().rsplit_once(" (")) {
+        match line.split_once(" => ") {
+            Some((_, library)) => copy(library.as_ref(), &root.join("lib").join(name(library.as_ref())))?,
+            None => {
+                if let Some(loader) = line.strip_prefix('/') {
+                    copy(line.as_ref(), &root.join(loader))?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each goes in as `NAME.ko`, beside a `NAME.needs` that `load` reads.
+fn add_modules(packages: &Path, dir: &Path) -> Result<()> {
+    let available: HashMap<_, _> = (files_under(&packages.join("lib/modules"))?.into_iter())
+        .filter_map(|path| Some((path.file_name()?.to_str()?.strip_suffix(".ko")?.replace('-', "_"), path)))
+        .collect();
+    let mut wanted: Vec<_> = MODULES.split_whitespace().map(String::from).collect();
+    while let Some(name) = wanted.pop() {
+        let target = dir.join(format!("{name}.ko"));
+        if target.exists() {
+            continue;
+        }
+        copy(available.get(&name).with_context(|| format!("the kernel has no module {name}"))?, &target)?;
+        let bytes = fs::read(&target)?;
+        let needs = bytes.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"depends="));
+        let needs = str::from_utf8(needs.unwrap_or_default())?.replace('-', "_").replace(',', " ");
+        fs::write(target.with_extension("needs"), &needs)?;
+        wanted.extend(needs.split_whitespace().map(String::from));
+    }
+    Ok(())
+}

@@ -1,0 +1,39 @@
+//! What a guest boots, made of the packages that `e2e/tools.sh guests` unpacked.
+
+mod initramfs;
+mod kernel;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use sbd_e2e::paths;
+
+pub struct Image {
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+}
+
+impl Image {
+    pub fn build(dir: &Path) -> Result<Self> {
+        let packages = paths::target().join("tools/guest");
+        ensure!(packages.exists(), "the guests' packages are missing: run `make guest-tools`");
+        Ok(Self { kernel: kernel::unpack(&packages)?, initramfs: initramfs::build(&packages, dir)? })
+    }
+}
+
+/// One of the static binaries that are in the product's image.
+pub fn shipped(name: &str) -> Result<PathBuf> {
+    let path = paths::target().join("image/bin").join(name);
+    ensure!(path.exists(), "{} is missing: run `make image`", path.display());
+    Ok(path)
+}
+
+fn files_under(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))? {
+        let path = entry?.path();
+        if path.is_dir() { files.extend(files_under(&path)?) } else { files.push(path) }
+    }
+    Ok(files)
+}

@@ -1,0 +1,71 @@
+//! A guest that serves NFS from its kernel, with a cable of its own to each client.
+
+use std::path::Path;
+
+use anyhow::Result;
+use sbd_e2e::wait_for;
+
+use crate::image::Image;
+use crate::{Guest, PATIENCE};
+
+/// A client's name for its cable.
+pub const NETWORK: &str = "nfs";
+const CLIENTS: [usize; 2] = [0, 1];
+
+pub fn start_server(image: &Image, dir: &Path, logs: &Path) -> Result<Guest> {
+    let cables = CLIENTS.map(|client| cable(&format!("to{client}"), client, true));
+    let hardware = [vec!["-machine".into(), "pc".into()], cables.concat()].concat();
+    let server = Guest::start("nfs", image, &hardware, dir, logs)?;
+    wait_for("the NFS server's sockets", PATIENCE, || {
+        Ok(CLIENTS.iter().all(|client| dir.join(socket(*client)).exists()).then_some(()))
+    })?;
+    Ok(server)
+}
+
+/// Leases last the usual 90 s. The grace period is cut short, since there is nothing to reclaim.
+pub fn serve(server: &Guest) -> Result<()> {
+    server.wait_for_boot()?;
+    for client in CLIENTS {
+        server
+            .run(&format!("ip address add 10.1.{client}.1/24 dev eth{client}; ip link set eth{client} up"))?;
+    }
+    let script = "load nfsd
+        mkdir -p /export /var/lib/nfs/v4recovery
+        touch /etc/exports /var/lib/nfs/etab /var/lib/nfs/rmtab
+        mount -t tmpfs export /export
+        mount -t nfsd nfsd /proc/fs/nfsd
+        exportfs -o rw,sync,fsid=0,no_root_squash,no_subtree_check 10.1.0.0/16:/export
+        rpc.mountd --foreground --no-nfs-version 3 >/dev/console 2>&1 &
+        rpc.nfsd --no-nfs-version 3 --no-udp 4
+        echo Y >/proc/fs/nfsd/v4_end_grace";
+    server.run(script).map(drop)
+}
+
+pub fn client_hardware(client: usize) -> Vec<String> {
+    cable(NETWORK, client, false)
+}
+
+/// The script that mounts the export on `path`, hard and with the default caching.
+pub fn mount(client: usize, path: &str) -> String {
+    let (server, own) = (format!("10.1.{client}.1"), format!("10.1.{client}.2"));
+    format!(
+        "ip address add {own}/24 dev eth1; ip link set eth1 up
+         load nfsv4
+         mkdir -p {path}
+         mount -t nfs4 -o vers=4.2,addr={server},clientaddr={own} {server}:/ {path}"
+    )
+}
+
+fn socket(client: usize) -> String {
+    format!("nfs-{client}.cable")
+}
+
+fn cable(id: &str, client: usize, is_server: bool) -> Vec<String> {
+    let (socket, server) = (socket(client), if is_server { "on" } else { "off" });
+    let mac = format!("52:54:00:01:0{client}:0{}", u8::from(is_server));
+    let arguments = format!(
+        "-netdev stream,id={id},server={server},addr.type=unix,addr.path={socket} \
+         -device virtio-net-pci,netdev={id},mac={mac},romfile="
+    );
+    arguments.split(' ').map(String::from).collect()
+}

@@ -1,0 +1,80 @@
+//! QEMU's monitor: commands, and the events that say when a guest ended.
+
+use std::io::{BufReader, Write};
+use std::process::{Child, ChildStdin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use serde_json::{Deserializer, Value, json};
+
+use crate::PATIENCE;
+
+/// A RESET event.
+#[derive(Clone, Copy, Debug)]
+pub struct Reset {
+    /// QEMU's own stamp, on the clock of [`sbd_e2e::unix_time`].
+    pub time: f64,
+    /// A WATCHDOG event came before it.
+    pub by_watchdog: bool,
+}
+
+pub struct Qmp {
+    line: Mutex<(ChildStdin, Receiver<Value>)>,
+    resets: Arc<Mutex<Vec<Reset>>>,
+    /// The firmware resets the machine several more times on its way to the next boot.
+    is_in_firmware: Arc<AtomicBool>,
+}
+
+impl Qmp {
+    /// `qemu` has its monitor on its standard input and output.
+    pub fn attach(qemu: &mut Child) -> Result<Self> {
+        let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
+        let (answer, answers) = mpsc::channel();
+        let qmp = Self {
+            line: Mutex::new((input, answers)),
+            resets: Arc::default(),
+            is_in_firmware: Arc::default(),
+        };
+        let (resets, is_in_firmware) = (qmp.resets.clone(), qmp.is_in_firmware.clone());
+        thread::spawn(move || {
+            let mut by_watchdog = false;
+            for message in Deserializer::from_reader(BufReader::new(output)).into_iter().map_while(Result::ok)
+            {
+                let message: Value = message;
+                match message["event"].as_str() {
+                    Some("WATCHDOG") => by_watchdog = true,
+                    Some("RESET") if !is_in_firmware.swap(true, Ordering::SeqCst) || by_watchdog => {
+                        let part = |name| message["timestamp"][name].as_f64().unwrap_or(f64::NAN);
+                        let time = part("seconds") + part("microseconds") / 1e6;
+                        resets.lock().push(Reset { time, by_watchdog: std::mem::take(&mut by_watchdog) });
+                    }
+                    None if message.get("QMP").is_none() => drop(answer.send(message)),
+                    _ => {}
+                }
+            }
+        });
+        qmp.execute("qmp_capabilities", json!({}))?;
+        Ok(qmp)
+    }
+
+    pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
+        let (input, answers) = &mut *self.line.lock();
+        writeln!(input, "{}", json!({"execute": command, "arguments": arguments}))?;
+        let answer =
+            answers.recv_timeout(PATIENCE).with_context(|| format!("QEMU did not answer {command}"))?;
+        ensure!(answer.get("return").is_some(), "QEMU refused {command}: {answer}");
+        Ok(())
+    }
+
+    pub fn note_boot(&self) {
+        self.is_in_firmware.store(false, Ordering::SeqCst);
+    }
+
+    pub fn resets(&self) -> Vec<Reset> {
+        self.resets.lock().clone()
+    }
+}
