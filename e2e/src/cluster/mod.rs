@@ -4,6 +4,7 @@
 //! PID 1 of the lab's own network, mount and PID namespaces, so that one kill ends everything.
 
 pub(crate) mod cgroup;
+pub(crate) mod disks;
 mod forward;
 mod images;
 pub(crate) mod keeper;

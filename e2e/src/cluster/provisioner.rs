@@ -1,5 +1,6 @@
-//! The storage class `shared`: each claim gets a new directory of the shared storage.
+//! The storage classes: each claim gets a new directory of the shared storage, or a new disk.
 
+use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::io::BufReader;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -10,45 +11,57 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value, json};
 
-use crate::node::SHARED_STORAGE;
+use super::disks::{self, Disk};
+use crate::node::{DISKS, SHARED_STORAGE};
 use crate::paths::LabDir;
 use crate::{Kubectl, STORAGE_CLASS};
 
-pub fn create_class(kubectl: &Kubectl) -> Result<()> {
-    let class = json!({
-        "apiVersion": "storage.k8s.io/v1",
-        "kind": "StorageClass",
-        "metadata": {"name": STORAGE_CLASS},
-        "provisioner": "lab.invalid/shared",
+/// Each with the sector size of its Block volumes.
+const CLASSES: [(&str, u16); 2] = [(STORAGE_CLASS, 512), ("shared-4k", 4096)];
+
+/// By volume. A disk is kept for as long as the lab, since a node may still have its number.
+type Disks = HashMap<String, Disk>;
+
+pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
+    let classes = CLASSES.map(|(name, _)| {
+        json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "StorageClass",
+            "metadata": {"name": name},
+            "provisioner": "lab.invalid/shared",
+        })
     });
-    kubectl.apply(&class.to_string())
+    kubectl.apply(&json!({"apiVersion": "v1", "kind": "List", "items": classes}).to_string())
 }
 
 pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
+    let mut disks = Disks::new();
     loop {
-        if let Err(error) = watch(dir, kubectl) {
+        if let Err(error) = watch(dir, kubectl, &mut disks) {
             eprintln!("provisioner: {error:#}");
         }
         sleep(Duration::from_secs(2));
     }
 }
 
-fn watch(dir: &LabDir, kubectl: &Kubectl) -> Result<()> {
+fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks) -> Result<()> {
     let arguments = ["get", "pvc", "--all-namespaces", "--watch", "--output-watch-events", "--output=json"];
     let mut watch =
         kubectl.command()?.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let events = BufReader::new(watch.stdout.take().context("kubectl has no output")?);
-    let result = Deserializer::from_reader(events).into_iter().try_for_each(|it| handle(dir, kubectl, &it?));
+    let result =
+        Deserializer::from_reader(events).into_iter().try_for_each(|it| handle(dir, kubectl, disks, &it?));
     watch.kill()?;
     watch.wait()?;
     result
 }
 
-fn handle(dir: &LabDir, kubectl: &Kubectl, event: &Value) -> Result<()> {
+fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks, event: &Value) -> Result<()> {
     let (metadata, spec) = (&event["object"]["metadata"], &event["object"]["spec"]);
-    if spec["storageClassName"] != STORAGE_CLASS || spec["volumeMode"] == "Block" {
+    let Some((class, sector_bytes)) = CLASSES.into_iter().find(|(name, _)| spec["storageClassName"] == *name)
+    else {
         return Ok(());
-    }
+    };
     let [namespace, name, uid] =
         ["namespace", "name", "uid"].map(|it| metadata[it].as_str().unwrap_or_default());
     let volume = format!("pvc-{uid}");
@@ -65,17 +78,33 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, event: &Value) -> Result<()> {
     fs::create_dir_all(link.parent().context("a claim has no namespace")?)?;
     fs::remove_file(&link).ok();
     symlink(&backing, &link)?;
-    let volume = json!({
+    let mut object = json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
         "metadata": {"name": volume},
         "spec": {
-            "storageClassName": STORAGE_CLASS,
+            "storageClassName": class,
+            "volumeMode": spec["volumeMode"],
             "accessModes": spec["accessModes"],
             "capacity": {"storage": spec["resources"]["requests"]["storage"]},
             "claimRef": {"namespace": namespace, "name": name, "uid": uid},
-            "hostPath": {"path": format!("{SHARED_STORAGE}/{volume}")},
         },
     });
-    kubectl.apply(&volume.to_string())
+    if spec["volumeMode"] == "Block" {
+        if !disks.contains_key(&volume) {
+            let disk = Disk::create(
+                &backing.join("sbd-device"),
+                sector_bytes,
+                &disks::directory(dir).join(&volume),
+            )?;
+            disks.insert(volume.clone(), disk);
+        }
+        let every_node =
+            json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}]);
+        object["spec"]["local"] = json!({"path": format!("{DISKS}/{volume}")});
+        object["spec"]["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": every_node}});
+    } else {
+        object["spec"]["hostPath"] = json!({"path": format!("{SHARED_STORAGE}/{volume}")});
+    }
+    kubectl.apply(&object.to_string())
 }

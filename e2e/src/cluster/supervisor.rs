@@ -16,7 +16,7 @@ use super::cgroup::Cgroup;
 use super::keeper::give_to_owner;
 use super::machine::{Machine, Rack};
 use super::wire::{self, Reply, Request};
-use super::{forward, images, network, provisioner};
+use super::{disks, forward, images, network, provisioner};
 use crate::control_plane::{Components, Credentials, Settings};
 use crate::paths::LabDir;
 use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, unix_time};
@@ -32,7 +32,7 @@ pub fn run(dir: &LabDir) -> Result<()> {
     let outside = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let supervisor = &Supervisor::start(dir, outside.local_addr()?)?;
     let kubectl = supervisor.control_plane.lock().admin().clone();
-    provisioner::create_class(&kubectl)?;
+    provisioner::create_classes(&kubectl)?;
     let socket = wire::listen(dir)?;
     give_to_owner(dir, &dir.join(wire::SOCKET))?;
     thread::scope(|scope| {
@@ -51,7 +51,7 @@ impl Supervisor {
         let own = cgroup.child("control-plane");
         own.create()?;
         own.join()?;
-        for path in [dir.control_plane(), dir.volumes(), dir.ledger()] {
+        for path in [dir.control_plane(), dir.volumes(), disks::directory(dir), dir.ledger()] {
             fs::create_dir(path)?;
         }
         fs::set_permissions(dir.ledger(), Permissions::from_mode(0o777))?;
@@ -66,6 +66,7 @@ impl Supervisor {
             etcd_port: 2379,
             etcd_peer_port: 2380,
             process_group: None,
+            monitors_nodes: true,
         };
         let control_plane = Mutex::new(Components::start(settings, &credentials)?);
         let rack = Arc::new(Rack::new(dir.clone(), cgroup));

@@ -6,12 +6,15 @@ pub(crate) mod enter;
 pub(crate) mod guards;
 pub(crate) mod images;
 pub(crate) mod init;
+mod losetup;
 mod mounts;
 mod root;
 pub(crate) mod runc;
 
 pub(crate) const PAUSE_IMAGE: &str = "lab.invalid/pause:1";
 pub(crate) const SHARED_STORAGE: &str = "/run/lab/shared";
+/// Has a device file for each Block volume.
+pub(crate) const DISKS: &str = "/run/lab/disks";
 
 /// Lines that a node's init obeys on its standard input.
 pub(crate) const START_KUBELET: &str = "start kubelet";

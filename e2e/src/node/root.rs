@@ -14,8 +14,9 @@ use nix::unistd::pivot_root;
 
 use super::guards::MEMORY_DEVICES;
 use super::mounts::{self, bind_directory, bind_read_only, tmpfs};
-use super::{SHARED_STORAGE, guards};
+use super::{DISKS, SHARED_STORAGE, guards, losetup};
 use crate::cluster::cgroup::{self, Cgroup};
+use crate::cluster::disks;
 use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Node, SYSRQ_PATH};
@@ -50,6 +51,7 @@ pub fn enter(dir: &LabDir, node: Node) -> Result<()> {
     )?;
     mounts::new("tmpfs", "/tmp", MsFlags::empty(), "mode=1777")?;
     link_applets()?;
+    losetup::install()?;
     mounts::change("/", MsFlags::MS_REC | MsFlags::MS_SHARED)
 }
 
@@ -78,6 +80,7 @@ fn attach_disks(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     bind_directory(dir.ledger(), root.join("ledger"))?;
     tmpfs(root.join("run"))?;
     symlink("../run", root.join("var/run"))?;
+    bind_directory(disks::directory(dir), root.join(DISKS.trim_start_matches('/')))?;
     bind_directory(dir.node(node, "storage"), root.join(SHARED_STORAGE.trim_start_matches('/')))
 }
 

@@ -1,5 +1,6 @@
 //! The lab's tests of itself. The checks share two labs, because a start costs more than most of them.
 
+mod block;
 mod guards;
 mod hardware;
 mod network;
