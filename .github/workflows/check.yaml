@@ -9,10 +9,12 @@ permissions:
   contents: read
 
 jobs:
-  lint:
+  test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
-      - run: make lint
+        with: {persist-credentials: false}
+      - name: Install Rust
+        run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      - run: make test
