@@ -76,6 +76,9 @@ impl Metrics {
         for outcome in ["released", "rebooted", "failed", "outlived"] {
             metrics.outcomes.with_label_values(&[outcome]);
         }
+        for phase in ["admission", "proof", "release", "recovery"] {
+            metrics.phases.with_label_values(&[phase]);
+        }
         Ok(metrics)
     }
 

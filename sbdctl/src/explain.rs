@@ -49,7 +49,7 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Opti
             0 => None,
             _ => Some(format!("Older remediations on record: {hidden}. To see them, pass --all.")),
         };
-        let first = format!("{node} is now {standing}");
+        let first = format!("{node} is {standing}");
         output::lines([first].into_iter().chain(incidents.iter().flat_map(tell)).chain(last))
     })?;
     Ok(true)

@@ -5,19 +5,32 @@ use super::disk::Disk;
 use crate::device::{Device, Problem};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
-use sbd_protocol::device::{self, Command};
+use sbd_protocol::device::{self, Command, RECORD_BYTES};
+use sbd_protocol::mail::Mail;
+use sbd_service::{Change, Watch};
 use serde_json::json;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(20);
 
-pub fn note(observer: &Observer<'_>, own: &Lease) {
+pub async fn run(observer: &Observer<'_>) {
+    let (api, options) = (&observer.agent.api, &observer.agent.options);
+    let own = Watch::relaxed().named(&options.node_name);
+    let requests = own.follow::<Lease>(api.within(&options.namespace), |change| {
+        if let Change::Set(_, Some(lease)) = change {
+            note(observer, &lease);
+        }
+    });
+    tokio::join!(requests, answer(observer));
+}
+
+fn note(observer: &Observer<'_>, own: &Lease) {
     let answered = DrillResult::read(own).map(|result| result.id);
     observer.drill.replace(Drill::read(own).map(|drill| drill.id).filter(|id| Some(id) != answered.as_ref()));
     observer.drill_bell.notify_one();
 }
 
-pub async fn run(observer: &Observer<'_>) {
+async fn answer(observer: &Observer<'_>) {
     let (api, options) = (&observer.agent.api, &observer.agent.options);
     let mut last: Option<DrillResult> = None;
     loop {
@@ -28,7 +41,9 @@ pub async fn run(observer: &Observer<'_>) {
             None => drill(observer, id).await,
         };
         let patch = json!({ "metadata": { "annotations": { DrillResult::KEY: result.encode() } } });
-        if let Err(error) = api.merge(api.within::<Lease>(&options.namespace), &options.node_name, patch).await {
+        if let Err(error) =
+            api.merge(api.within::<Lease>(&options.namespace), &options.node_name, patch).await
+        {
             tracing::warn!(%error, "cannot report the drill");
         }
         last = Some(result);
@@ -64,13 +79,23 @@ fn test(device: &mut Device, slots: Vec<u16>, sender: &str, patience: Duration) 
     while !waiting.is_empty() && Instant::now() < deadline {
         std::thread::sleep(POLL);
         let bytes = device.read_slots(count)?;
+        let mut overwritten = Vec::new();
         waiting.retain(|&(slot, sent)| {
-            let mailbox = bytes.get(header.mailbox_offset(slot)..).unwrap_or_default();
-            if let (Some(0), Some(round_trip)) = (mailbox.first(), round_trips.get_mut(usize::from(slot))) {
+            let mailbox = bytes.get(header.mailbox_offset(slot)..).and_then(|it| it.get(..RECORD_BYTES));
+            let mailbox = mailbox.unwrap_or_default();
+            if mailbox == [0; RECORD_BYTES]
+                && let Some(round_trip) = round_trips.get_mut(usize::from(slot))
+            {
                 *round_trip = sent.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
             }
-            device::decode_command(mailbox) == Some(Command::Test)
+            // Observers keep greeting a node that is not armed, which is no answer of the node's.
+            let is_greeting = matches!(device::decode_mail(mailbox, header.device), Some(Mail::Greeting(_)));
+            overwritten.extend(is_greeting.then_some(slot));
+            is_greeting || device::decode_command(mailbox) == Some(Command::Test)
         });
+        for slot in overwritten {
+            device.write_mailbox(slot, &device::encode_test(sender))?;
+        }
     }
     Ok(round_trips)
 }

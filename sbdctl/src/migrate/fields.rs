@@ -75,6 +75,10 @@ fn problem(value: &Value, schema: &Value) -> Option<String> {
     }
     match (schema.get("type")?.as_str()?, number("minimum").zip(number("maximum"))) {
         ("string", _) if !value.is_string() => Some("must be text: put it in quotes".into()),
+        // Every pattern in our CRDs but the image's allows only what a name may hold.
+        ("string", _) if schema.get("pattern").is_some() && number("maxLength") <= Some(253.0) => {
+            crate::arguments::name(value.as_str()?).err()
+        }
         ("boolean", _) if !value.is_boolean() => Some("must be true or false".into()),
         ("object", _) if !value.is_object() => Some("must be a map".into()),
         ("array", _) if !value.is_array() => Some("must be a list".into()),

@@ -32,6 +32,8 @@ impl Manifest {
         let name = object
             .name()
             .ok_or_else(|| object.error(&object.tree, "metadata.name is missing, or is not text"))?;
+        crate::arguments::name(name)
+            .map_err(|rule| object.error(&object.tree, &format!("metadata.name is not valid: {rule}")))?;
         let mut metadata =
             Map::from_iter([("name".into(), name.into()), ("namespace".into(), namespace.into())]);
         for (key, field) in object.tree.get("metadata").iter().flat_map(|it| it.fields()) {

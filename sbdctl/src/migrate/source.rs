@@ -3,6 +3,7 @@
 use super::tree::Tree;
 use crate::output;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use serde::de::IgnoredAny;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -40,15 +41,27 @@ pub fn load(path: &Path) -> Result<Vec<Object>> {
     };
     let text = decode(&bytes.with_context(|| format!("cannot read {file}"))?)
         .map_err(|it| anyhow!("{file}, {it}"))?;
-    let documents: Vec<Tree> = serde_saphyr::from_str_multiple(&text).map_err(|error| {
-        let line = error.location().map(|it| format!(", line {}", it.line())).unwrap_or_default();
-        anyhow!("{file}{line}: this is not valid YAML or JSON: {}", error.without_snippet())
-    })?;
+    let text = separate_json(&text).unwrap_or(text);
+    let documents: Vec<Tree> =
+        serde_saphyr::from_str_multiple(&text).map_err(|error| syntax_error(&file, &text, &error))?;
     let mut objects = Vec::new();
     for document in documents.iter().filter(|it| !it.is_null()) {
         collect(&file, document, None, &mut objects)?;
     }
     Ok(objects)
+}
+
+fn syntax_error(file: &str, text: &str, error: &serde_saphyr::Error) -> Error {
+    let (problem, line) = (error.without_snippet().to_string(), error.location().map(|it| it.line()));
+    // The parser may place a tab at the value before it.
+    let is_tabbed = |it: &(u64, &str)| Some(it.0) >= line && it.1.trim_start_matches(' ').starts_with('\t');
+    match ((1..).zip(text.lines()).find(is_tabbed).filter(|_| problem.contains("tab")), line) {
+        (Some((line, _)), _) => {
+            anyhow!("{file}, line {line}: YAML is indented with spaces, and this is a tab")
+        }
+        (None, Some(line)) => anyhow!("{file}, line {line}: this is not valid YAML or JSON: {problem}"),
+        (None, None) => anyhow!("{file} is not valid YAML or JSON: {problem}"),
+    }
 }
 
 fn read(reader: impl Read) -> Result<Vec<u8>> {
@@ -74,6 +87,18 @@ fn decode(bytes: &[u8]) -> Result<String> {
     }
     // Files that were joined have a byte order mark each.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+}
+
+/// JSON values one after another, as `jq` prints them, become one array with the same lines.
+fn separate_json(text: &str) -> Option<String> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut values, mut start) = (Vec::new(), 0);
+    while let Some(value) = stream.next() {
+        value.ok()?;
+        values.push(text.get(start..stream.byte_offset())?);
+        start = stream.byte_offset();
+    }
+    (values.len() > 1).then(|| format!("[{}]", values.join(",")))
 }
 
 /// The items of a typed list, such as the API's own, may leave out their type.

@@ -1,0 +1,105 @@
+//! The Helm chart, as it renders.
+
+use crate::support::{Ran, read, run, tool};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+
+const EVERYTHING: &str = "config.sharedStorageClass=nfs,openshift.enabled=true,monitoring.podMonitor.enabled=true,\
+    monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true";
+
+fn render(flags: &[&str]) -> Ran {
+    tool("helm", &[&["template", "sbd", "config/chart", "--kube-version=1.34.0"], flags].concat())
+}
+
+fn by_name(ran: Ran) -> BTreeMap<String, Value> {
+    let name = |it: &Value| {
+        let parts = [&it["kind"], &it["metadata"]["name"], &it["metadata"]["namespace"]];
+        parts.iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(" ")
+    };
+    ran.ok().documents().into_iter().map(|it| (name(&it), it)).collect()
+}
+
+/// Each value with its path. kustomize writes 1.0 as 1.
+fn leaves(path: &str, value: &Value) -> BTreeSet<String> {
+    match value {
+        Value::Object(map) if !map.is_empty() => {
+            map.iter().flat_map(|(key, it)| leaves(&format!("{path}.{key}"), it)).collect()
+        }
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().enumerate().flat_map(|(index, it)| leaves(&format!("{path}[{index}]"), it)).collect()
+        }
+        Value::Number(number) => [format!("{path} = {}", number.as_f64().unwrap())].into(),
+        _ => [format!("{path} = {value}")].into(),
+    }
+}
+
+#[test]
+fn the_chart_installs_what_config_default_does() {
+    let plain = by_name(tool("kubectl", &["kustomize", "config/default"]));
+    let mut chart = by_name(render(&["--include-crds", "--set=podSecurity.createNamespace=sbd-system"]));
+    chart.retain(|name, _| !name.contains("sbd-teardown"));
+    let deployment = chart.get_mut("Deployment sbd-operator sbd-system").unwrap();
+    let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
+    assert_eq!(container["image"], concat!("sbd-operator:", env!("CARGO_PKG_VERSION")));
+    container["image"] = "sbd-operator".into();
+    // config/default leaves these to the operator's own defaults.
+    let help = run(Command::new(sbd_e2e::paths::binary("sbd-operator").unwrap()).arg("--help"), b"");
+    let help = help.ok().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    container["env"].as_array_mut().unwrap().retain(|it| {
+        let [name, value] = ["name", "value"].map(|key| it[key].as_str().unwrap_or_default());
+        !help.contains(&format!("[env: {name}=] [default: {value}]"))
+    });
+    assert_eq!(chart.keys().collect::<Vec<_>>(), plain.keys().collect::<Vec<_>>());
+    for (name, object) in plain {
+        let (chart, plain) = (leaves(&name, &chart[&name]), leaves(&name, &object));
+        let drift: Vec<_> = chart.symmetric_difference(&plain).collect();
+        assert!(drift.is_empty(), "only config/chart or only config/default has: {drift:#?}");
+    }
+}
+
+#[test]
+fn another_namespace_leaves_no_trace_of_the_default() {
+    let ran = render(&["--namespace=123", "--set", EVERYTHING]).ok();
+    assert!(!ran.stdout.contains("sbd-system"));
+    assert_eq!(by_name(ran)["ServiceAccount sbd-agent 123"]["metadata"]["namespace"], "123");
+}
+
+#[test]
+fn values_reach_the_pods() {
+    let values = "image.repository=r.example:5000/sbd,image.tag=7,imagePullSecrets[0].name=key,\
+        operator.tolerations[0].key=infra,operator.resources.limits.memory=1Gi";
+    let objects = by_name(render(&["-n=sbd", "--set", values, "--api-versions=security.openshift.io/v1"]));
+    assert!(objects.contains_key("RoleBinding sbd-agent-scc sbd"));
+    for name in ["Deployment sbd-operator sbd", "Job sbd-teardown sbd"] {
+        let pod = &objects[name]["spec"]["template"]["spec"];
+        let container = &pod["containers"][0];
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": "key"}]));
+        assert_eq!(pod["tolerations"].as_array().unwrap().last(), Some(&json!({"key": "infra"})));
+        assert_eq!(container["image"], "r.example:5000/sbd:7");
+        assert_eq!(container["resources"]["limits"]["memory"], "1Gi");
+        assert_eq!(container["securityContext"].get("runAsUser"), None);
+    }
+}
+
+#[test]
+fn the_alerts_and_the_dashboard_are_shipped_unchanged() {
+    let objects = by_name(render(&["-n=sbd", "--set", EVERYTHING]));
+    let alerts: Value = serde_saphyr::from_str(&read("config/monitoring/alerts.yaml")).unwrap();
+    assert_eq!(objects["PrometheusRule sbd-operator sbd"]["spec"], alerts);
+    let dashboard = &objects["ConfigMap sbd-operator-dashboard sbd"]["data"]["sbd-operator.json"];
+    assert_eq!(*dashboard, read("config/monitoring/dashboard.json"));
+}
+
+#[test]
+fn the_schema_refuses_a_wrong_value_by_name() {
+    tool("helm", &["lint", "--strict", "config/chart"]).ok();
+    for (value, name) in [
+        ("operator.replica=3", "replica"),
+        ("agent.resources.limits.cpu=1", "limits"),
+        ("image.repository=r.example/sbd:1", "repository"),
+        ("podSecurity.createNamespace=default", "must differ from the release's namespace"),
+    ] {
+        render(&["-n=default", "--set", value]).fails(name);
+    }
+}

@@ -1,0 +1,138 @@
+//! `sbdctl migrate`.
+
+use crate::support::{Ran, sbdctl};
+use serde_json::{Value, json};
+
+pub const SAMPLE: &str = include_str!("../samples/medik8s.yaml");
+const OURS: &str = "storage-based-remediation.medik8s.io/v1alpha1";
+
+fn migrate(input: impl AsRef<[u8]>) -> Ran {
+    sbdctl(&["migrate", "-"], input)
+}
+
+fn oldest(kind: &str, rest: &str) -> String {
+    format!("apiVersion: medik8s.medik8s.io/v1alpha1\nkind: {kind}\nmetadata: {{name: n1}}\n{rest}\n")
+}
+
+fn check(name: &str, spec: &str) -> String {
+    format!(
+        "---\napiVersion: remediation.medik8s.io/v1alpha1\nkind: NodeHealthCheck\nmetadata: {{name: {name}}}\nspec: {spec}\n"
+    )
+}
+
+#[test]
+fn a_config_and_its_health_check_become_one_sbdconfig() {
+    let ran = migrate(SAMPLE)
+        .ok()
+        .says("line 10: StorageBasedRemediationConfig workers: spec.maxConsecutiveFailures has no");
+    let expected = json!({
+        "apiVersion": OURS,
+        "kind": "SBDConfig",
+        "metadata": {"name": "workers", "namespace": "sbd-system"},
+        "spec": {
+            "sharedStorageClass": "cephfs",
+            "sbdWatchdogPath": "/dev/watchdog1",
+            "sbdTimeoutSeconds": 45,
+            "nodeSelector": {"rack": "4"},
+            "automaticRemediation": {"unhealthyConditions": [{"type": "Ready", "status": "False", "duration": "90s"}]},
+            "brakes": {"maxUnhealthy": "49%"},
+        },
+    });
+    assert_eq!(ran.documents(), [expected]);
+    assert_eq!(migrate(&ran.stdout).ok().stdout, ran.stdout);
+}
+
+#[test]
+fn every_way_of_keeping_the_file_gives_the_same_result() {
+    let mut items: Vec<Value> = serde_saphyr::from_str_multiple(SAMPLE).unwrap();
+    let joined = format!("{:#}\n{:#}\n", items[0], items[1]);
+    for item in &mut items {
+        item["status"] = json!({"readyNodes": 3});
+        item["metadata"]["uid"] = "0".into();
+        item["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/last-applied-configuration": "{}"});
+    }
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items});
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    let expected = migrate(SAMPLE).stdout;
+    for (form, input) in [
+        ("a YAML list", serde_saphyr::to_string(&list).unwrap().into_bytes()),
+        ("a JSON list", format!("{list:#}").replace("  ", "\t").into_bytes()),
+        ("a JSON stream", joined.into_bytes()),
+        ("empty documents", format!("# ours\n---\n---\n{SAMPLE}---\n").into_bytes()),
+        ("PowerShell", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("Notepad", windows.into_bytes()),
+    ] {
+        assert_eq!(migrate(input).ok().stdout, expected, "{form}");
+    }
+}
+
+#[test]
+fn text_stays_text() {
+    let labels =
+        json!({"a": "no", "b": "0123", "c": "1e3", "d": "", "e": "null", "f": "1.10", "g": "2024-01-02"});
+    let ran =
+        migrate(oldest("SBDConfig", &format!("spec: {{sharedStorageClass: nfs, nodeSelector: {labels}}}")))
+            .ok();
+    assert_eq!(ran.documents()[0]["spec"]["nodeSelector"], labels);
+}
+
+#[test]
+fn what_cannot_be_read_is_refused_with_its_line() {
+    for (from, to, error) in [
+        (
+            "45",
+            "4",
+            "line 9: StorageBasedRemediationConfig workers: spec.sbrTimeoutSeconds is 4, but must be from 5",
+        ),
+        ("45", "45s", "line 9"),
+        ("cephfs", "CephFS", "line 7"),
+        ("/dev/watchdog1", "watchdog1", "line 8"),
+        ("90s", "90", "line 24"),
+        (
+            "\"4\"",
+            "4",
+            "line 20: NodeHealthCheck workers: spec.selector.matchLabels.rack is 4, but must be text",
+        ),
+        ("51%", "most", "line 17"),
+        ("  watchdogPath", "\twatchdogPath", "line 8"),
+        ("maxConsecutiveFailures", "sbrTimeoutSeconds", "line 10"),
+        ("maxConsecutiveFailures", "sbdTimeoutSeconds", "line 10"),
+        ("kind: NodeHealthCheck\n", "", "line 12: this is not a Kubernetes object"),
+    ] {
+        assert_eq!(migrate(SAMPLE.replace(from, to)).fails(error).stdout, "");
+    }
+    migrate(b"a: b\nc: \xe9\n").fails("line 2: this is not UTF-8");
+    migrate("").fails("nothing to convert");
+    migrate("#".repeat(5 << 20)).fails("over the limit of 4 MiB");
+}
+
+#[test]
+fn a_remediation_that_was_acted_on_is_not_made_again() {
+    let ran =
+        migrate(oldest("SBDRemediation", "spec: {nodeName: n2}")).ok().says("applying this resets its node");
+    assert_eq!(ran.documents()[0]["kind"], "StorageBasedRemediation");
+    migrate(oldest("SBDRemediation", "status: {phase: Fenced}")).fails("would reset the node again");
+}
+
+#[test]
+fn their_agents_image_is_left_out() {
+    let ran = migrate(oldest("SBDConfig", "spec: {image: quay.io/medik8s/sbd-agent}")).ok();
+    assert_eq!(ran.says("spec.image is left out").says("--storage-class").documents()[0]["spec"], json!({}));
+}
+
+#[test]
+fn a_selector_that_would_widen_switches_fencing_off() {
+    let workers = check(
+        "a",
+        "{selector: {matchExpressions: [{key: node-role.kubernetes.io/worker, operator: Exists}]}}",
+    );
+    let zones = check(
+        "b",
+        "{selector: {matchExpressions: [{key: zone, operator: NotIn, values: [x]}]}, minHealthy: 3}",
+    );
+    let ran = sbdctl(&["migrate", "--storage-class=nfs"], workers + &zones).ok();
+    let configs = ran.says("`zone NotIn` has no equivalent").says("a count in spec.minHealthy").documents();
+    let settings =
+        |it: &Value| json!([it["spec"]["nodeSelector"], it["spec"]["automaticRemediation"]["enabled"]]);
+    assert_eq!(configs.iter().map(settings).collect::<Value>(), json!([[null, null], [{}, false]]));
+}

@@ -1,0 +1,45 @@
+//! The alerts, and that the monitoring names only what exists.
+
+use crate::support::{read, tool};
+use std::collections::BTreeSet;
+
+fn metric_names(text: &str) -> BTreeSet<String> {
+    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let names = words.filter(|word| word.starts_with("sbd_"));
+    names
+        .map(|it| it.trim_end_matches("_bucket").trim_end_matches("_sum").trim_end_matches("_count").into())
+        .collect()
+}
+
+#[test]
+fn the_alerts_pass_their_unit_tests() {
+    tool("promtool", &["test", "rules", "config/monitoring/alerts.test.yaml"]).ok();
+}
+
+#[test]
+fn each_alert_has_a_test_and_a_runbook_entry() {
+    let [alerts, tests] =
+        ["alerts", "alerts.test"].map(|name| read(&format!("config/monitoring/{name}.yaml")));
+    let names: Vec<_> = alerts.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
+    assert!(!names.is_empty());
+    for name in names {
+        assert!(tests.contains(&format!("alertname: {name}\n")), "{name} never fires in a test");
+        assert!(read("docs/monitoring.md").contains(&format!("### {name}\n")), "{name} has no runbook entry");
+        assert!(
+            alerts.contains(&format!("docs/monitoring.md#{}\n", name.to_lowercase())),
+            "{name} has no link"
+        );
+    }
+}
+
+#[test]
+fn the_manual_lists_every_metric_and_the_queries_use_no_other() {
+    let sources = ["operator/src/metrics.rs", "sbd-agent/src/metrics.rs"].map(read).concat();
+    let literals: Vec<_> = sources.split('"').skip(1).step_by(2).collect();
+    let exported = metric_names(&literals.join(" "));
+    assert_eq!(metric_names(&read("docs/monitoring.md")), exported);
+    for file in ["alerts.yaml", "dashboard.json"] {
+        let used = metric_names(&read(&format!("config/monitoring/{file}")));
+        assert_eq!(used.difference(&exported).next(), None, "in {file}");
+    }
+}
