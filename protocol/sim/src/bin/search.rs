@@ -1,10 +1,10 @@
-//! Searches every scope of the model, or the one named. `--deeper` allows each one more kill.
+//! Searches every scope of the model, or the one named.
 
 use sbd_sim::model::{SCOPES, search};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word == "--deeper");
+    let names: Vec<_> = std::env::args().skip(1).collect();
     if let Some(unknown) = names.iter().find(|name| SCOPES.iter().all(|scope| scope.name != *name)) {
         eprintln!("no scope is named {unknown:?}: try one of {:?}", SCOPES.map(|scope| scope.name));
         return ExitCode::FAILURE;
@@ -12,7 +12,7 @@ fn main() -> ExitCode {
     for scope in
         SCOPES.into_iter().filter(|scope| names.is_empty() || names.iter().any(|it| it == scope.name))
     {
-        match search(&if flags.is_empty() { scope } else { scope.deeper() }) {
+        match search(&scope) {
             Ok(coverage) => println!("{}: {coverage:?}", scope.name),
             Err(counterexample) => {
                 println!("{}: {counterexample}", scope.name);

@@ -26,12 +26,6 @@ impl Scope {
     pub(super) fn last_tick(&self) -> u8 {
         self.busy_ticks + 3 * self.long + 4
     }
-
-    /// The same with one more kill, which takes many times as long to search.
-    pub fn deeper(mut self) -> Self {
-        self.budget.kills += 1;
-        self
-    }
 }
 
 const NOTHING: Budget = Budget {
