@@ -2,21 +2,25 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::process::{CommandExt, Output, tool};
+use crate::proxy::{self, Proxy};
 
 #[derive(Clone, Debug)]
 pub struct Kubectl {
     kubeconfig: PathBuf,
+    proxy: Arc<Mutex<Option<Proxy>>>,
 }
 
 impl Kubectl {
     pub fn new(kubeconfig: impl Into<PathBuf>) -> Self {
         let kubeconfig = kubeconfig.into();
-        Self { kubeconfig }
+        Self { kubeconfig, proxy: Arc::default() }
     }
 
     pub fn kubeconfig(&self) -> &Path {
@@ -55,6 +59,15 @@ impl Kubectl {
     pub fn get(&self, args: &[&str]) -> Result<Value> {
         let args = [&["get", "--output=json", "--request-timeout=10s"], args].concat();
         serde_json::from_str(&self.run(&args)?).context("kubectl printed no JSON")
+    }
+
+    /// A GET of an API path. It costs far less than a run of kubectl, so it is the one to poll.
+    pub fn read(&self, path: &str) -> Result<Value> {
+        let socket = match &mut *self.proxy.lock() {
+            Some(proxy) => proxy.socket(),
+            none => none.insert(Proxy::start(&self.command()?)?).socket(),
+        };
+        proxy::get(&socket, path)
     }
 
     /// Whether the object that `args` name has the condition `kind` with the status True.

@@ -4,6 +4,7 @@
 mod client;
 mod cluster;
 mod control_plane;
+pub mod demo;
 mod fault;
 mod hardware;
 mod internal;
@@ -14,6 +15,8 @@ mod node;
 pub mod paths;
 mod process;
 pub mod product;
+mod proxy;
+mod resources;
 mod time;
 mod workload;
 
@@ -29,6 +32,7 @@ pub use kubectl::Kubectl;
 pub use lab::Lab;
 pub use ledger::{Ledger, Run};
 pub use process::Output;
+pub use resources::{condition, seconds};
 pub use time::{holds_for, unix_time, wait_for};
 pub use workload::Workload;
 

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, ValueEnum};
-use sbd_e2e::{Cluster, Fault, Internal, Node, paths, product};
+use sbd_e2e::{Cluster, Fault, Internal, Node, demo, paths, product};
 use serde_json::json;
 
 /// Three real Kubernetes nodes on this machine, whose power, network, storage and watchdog can fail
@@ -33,6 +33,8 @@ enum Command {
     Down,
     /// Put the image that `make image` last built, and config/default, into the running lab
     Reload,
+    /// In a lab of its own, cut a node's power and show its pod moving
+    Demo,
     #[command(flatten)]
     Fault(Fault),
     /// Run a command on a node, as root
@@ -73,6 +75,7 @@ fn run(Arguments { dir, command }: Arguments) -> Result<()> {
         Command::Up { bare } => up(&cluster, bare)?,
         Command::Down => cluster.down()?,
         Command::Reload => product::reload(&cluster)?,
+        Command::Demo => demo::run()?,
         Command::Fault(fault) => cluster.inject(fault)?,
         Command::Exec { node, command } => Err(cluster.command(node, &command)?.exec())?,
         Command::Resets => cluster.resets()?.iter().for_each(|reset| println!("{reset}")),

@@ -2,18 +2,16 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Node, STORAGE_CLASS, SYSRQ_PATH, paths, wait_for};
+use crate::{Cluster, Node, STORAGE_CLASS, SYSRQ_PATH, paths};
 
 pub const API_VERSION: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 pub const NAMESPACE: &str = "sbd-system";
 pub const IMAGE: &str = "lab.invalid/sbd-operator:lab";
 pub(crate) const ARCHIVE: &str = "product.tar";
-const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Imports the image and applies `config/default`. It does not wait for the operator.
 pub fn install(cluster: &Cluster) -> Result<()> {
@@ -39,14 +37,10 @@ pub fn configure(cluster: &Cluster, mut spec: Value) -> Result<()> {
 
 /// Waits for the Ready condition of the SBDConfig `default`.
 pub fn wait_until_ready(cluster: &Cluster) -> Result<()> {
-    let (kubectl, config) = (cluster.kubectl(), ["sbdconfig", "default", "-n", NAMESPACE]);
-    wait_for("the SBDConfig to be Ready", TIMEOUT, || {
-        Ok(kubectl.has_condition(&config, "Ready")?.then_some(()))
-    })
-    .with_context(|| {
-        let status = kubectl.get(&config).map(|it| it["status"].clone()).unwrap_or_default();
+    let kubectl = cluster.kubectl();
+    kubectl.wait_for_config("default", "Ready", "Protected").map(drop).with_context(|| {
         let pods = kubectl.run(&["get", "pods", "-o", "wide", "-n", NAMESPACE]).unwrap_or_default();
-        format!("the product did not come up\nstatus: {status:#}\n{pods}")
+        format!("the product did not come up\n{pods}")
     })
 }
 
@@ -59,7 +53,8 @@ pub fn reload(cluster: &Cluster) -> Result<()> {
     kubectl.run(&["rollout", "status", "deployment,daemonset", "-n", NAMESPACE, "--timeout=120s"]).map(drop)
 }
 
-fn import_image(cluster: &Cluster) -> Result<()> {
+/// Gives every node the image, as [`IMAGE`].
+pub fn import_image(cluster: &Cluster) -> Result<()> {
     let (source, partial) = (paths::product_image(), cluster.dir.images().join("partial"));
     fs::copy(&source, &partial)
         .with_context(|| format!("cannot read {}: run `make image`", source.display()))?;

@@ -1,4 +1,9 @@
 //! Scenarios on a three-node cluster. They need root and the image: run them with `make e2e`.
 
+mod core;
 mod lab;
+mod needless_reset;
 mod operating;
+mod progress;
+mod support;
+mod wrong_release;

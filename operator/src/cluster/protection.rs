@@ -2,6 +2,7 @@
 
 use super::{Cluster, ConfigView, NodeView};
 use sbd_api::lease::{Finding, NodeLease};
+use sbd_protocol::device::SLOTS;
 use sbd_protocol::observer::Missing;
 use sbd_protocol::{Promise, State};
 
@@ -64,6 +65,9 @@ pub fn assess(
 }
 
 fn no_agent(cluster: &Cluster, node: &NodeView) -> Gap {
+    if cluster.leases.len() >= SLOTS.into() && !cluster.leases.contains_key(&node.name) {
+        return Gap::new("NoSlot", &format!("all {SLOTS} slots are taken: select fewer nodes"));
+    }
     match cluster.stuck_agents.values().find(|(on, _)| *on == node.name) {
         Some((_, why)) => Gap::new("NoAgent", &format!("its agent is not running ({why}): describe its pod")),
         None => Gap::new("NoAgent", "its agent is not running"),
@@ -71,7 +75,7 @@ fn no_agent(cluster: &Cluster, node: &NodeView) -> Gap {
 }
 
 fn unarmed(cluster: &Cluster, node: &NodeView, lease: &NodeLease, findings: &[Option<Finding>]) -> Gap {
-    match lease.report.as_ref().filter(|report| report.reason != "Idle") {
+    match lease.report.as_ref().filter(|report| report.reason != "Stopped") {
         None => no_agent(cluster, node),
         Some(report) => {
             let is_waiting = report.reason == "AwaitingObserver";

@@ -23,6 +23,17 @@ use sbd_service::{ApiError, Key};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
+const PASSING: [&str; 8] = [
+    "ClaimNotBound",
+    "NoAgent",
+    "AwaitingLease",
+    "AwaitingDevice",
+    "Formatting",
+    "AwaitingObserver",
+    "Arming",
+    "NoObserver",
+];
+
 #[derive(Default)]
 pub struct Controller {
     origin: Option<Origin>,
@@ -133,16 +144,16 @@ async fn write_status(
 }
 
 fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
+    let mut last = None;
     for (kind, good) in [(READY, "True"), (SHARED_STORAGE_READY, "True"), (STORM, "False")] {
-        let (old, Some(new)) =
-            (conditions::find(&old.conditions, kind), conditions::find(&new.conditions, kind))
-        else {
-            continue;
-        };
-        let is_good = new.status == good;
-        if old.map_or(!is_good, |old| old.reason != new.reason) {
+        let Some(condition) = conditions::find(&new.conditions, kind) else { continue };
+        let (before, is_good) = (conditions::find(&old.conditions, kind), condition.status == good);
+        // The steps of an ordinary start are no news, unless they end a good state.
+        let is_news = before.map_or(!is_good, |before| before.reason != condition.reason)
+            && (!PASSING.contains(&&*condition.reason) || before.is_some_and(|before| before.status == good));
+        if is_news && last.replace(&condition.message) != Some(&condition.message) {
             let type_ = if is_good { EventType::Normal } else { EventType::Warning };
-            operator.events.emit(config.object_ref(&()), type_, &new.reason, &new.message);
+            operator.events.emit(config.object_ref(&()), type_, &condition.reason, &condition.message);
         }
     }
     let seen = |status: &SBDConfigStatus| status.detection.clone().unwrap_or_default().would_have_fenced;

@@ -18,6 +18,9 @@ use std::time::Duration;
 
 const MAX_LISTED: usize = 20;
 
+/// How long after one agent has formatted the device the others may still find it blank.
+const FORMAT_SEEN_BY: Duration = Duration::from_secs(5);
+
 /// `refusal` is why the API server would not take the claim or the DaemonSet.
 pub fn render(
     operator: &Operator,
@@ -49,7 +52,7 @@ pub fn render(
             let seen = status.detection.take().unwrap_or_default();
             status.detection =
                 config.spec.is_detect_only().then(|| detection::update(operator, cluster, group, seen));
-            let (storage, overlap) = (storage(cluster, group, &plan), overlap(cluster, config));
+            let (storage, overlap) = (storage(cluster, group, &plan, census.taken), overlap(cluster, config));
             let ready = refusal.map_or_else(
                 || ready(&status, &plan, &storage, &overlap),
                 |it| Verdict::new(false, "Refused", it),
@@ -124,44 +127,35 @@ fn ready(status: &SBDConfigStatus, plan: &Plan, storage: &Verdict, overlap: &Ver
     }
 }
 
-fn storage(cluster: &Cluster, group: &Group, plan: &Plan) -> Verdict {
+fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Verdict {
     match plan {
         Plan::Wait(verdict) => verdict.clone(),
         Plan::Create(claim) => {
             Verdict::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
         }
-        Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group)),
+        Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group, now)),
     }
 }
 
-fn device(cluster: &Cluster, group: &Group) -> Verdict {
+fn device(cluster: &Cluster, group: &Group, now: Time) -> Verdict {
     let first = |state| {
-        group.members.iter().find(|(_, it)| it.device.is_some_and(|it| it.0 == state)).map(|(name, _)| name)
+        group.members.iter().find_map(|(name, it)| Some((name, it.device.filter(|it| it.0 == state)?.1)))
     };
     let problem = |node: &str| {
         let problem = cluster.lease(node).and_then(|it| it.report.as_ref()?.device_problem.as_deref());
         format!("on {node}, {}", problem.unwrap_or("the device fails"))
     };
-    match (
-        first(DeviceState::Ok),
-        first(DeviceState::Blank),
-        first(DeviceState::Refused),
-        first(DeviceState::Failing),
-    ) {
-        (_, _, Some(node), _) => Verdict::new(false, "DeviceRefused", problem(node)),
-        (Some(user), Some(node), ..) => Verdict::new(
-            false,
-            Gap::NOT_SHARED,
-            format!(
-                "{node} does not see the device that {user} uses: if this lasts, the volume is not shared between nodes"
-            ),
-        ),
-        (.., Some(node)) => Verdict::new(false, "DeviceFailing", problem(node)),
-        (None, Some(_), ..) => {
-            Verdict::new(false, "Formatting", "the device is blank, and is being formatted")
+    match [DeviceState::Ok, DeviceState::Blank, DeviceState::Refused, DeviceState::Failing].map(first) {
+        [_, _, Some((node, _)), _] => Verdict::new(false, "DeviceRefused", problem(node)),
+        [Some((user, ok)), Some((node, blank)), ..] if now >= ok.max(blank) + FORMAT_SEEN_BY => {
+            let message =
+                format!("{node} does not see the device that {user} uses, so the volume is not shared");
+            Verdict::new(false, Gap::NOT_SHARED, message)
         }
-        (None, ..) => Verdict::new(None, "NoAgent", "no agent has opened the device yet"),
-        (Some(_), ..) => {
+        [.., Some((node, _))] => Verdict::new(false, "DeviceFailing", problem(node)),
+        [_, Some(_), ..] => Verdict::new(false, "Formatting", "the device is blank, and is being formatted"),
+        [None, ..] => Verdict::new(None, "NoAgent", "no agent has opened the device yet"),
+        [Some(_), ..] => {
             mismatch(cluster, group).unwrap_or(Verdict::new(true, "Shared", "the agents reach the device"))
         }
     }

@@ -116,8 +116,8 @@ async fn change_node(operator: &Operator, node: &NodeView, step: &Step) -> Resul
                 json!({ names::FENCED_BOOT: null, names::TAINTED: null }),
                 json!({ "taints": taints }),
                 EventType::Normal,
-                "Rebooted",
-                "it has booted again, so it is no longer fenced",
+                "Unfenced",
+                "it runs again, so it is no longer fenced",
             )
         }
         _ => return Ok(()),

@@ -86,7 +86,7 @@ fn holds(brake: Brake) -> String {
         Brake::Backoff => "the node was fenced only just now (brakes.backoff)",
         Brake::ControlPlane => "another control-plane node is out (brakes.protectControlPlane)",
         Brake::Quorum => "without this node etcd would have no quorum (brakes.protectControlPlane)",
-        Brake::LastSurvivor => "it is the last node of its SBDConfig in service",
+        Brake::LastSurvivor => "no other node of its SBDConfig is in service",
         Brake::Budget => "too many nodes would be out at once (brakes.maxUnhealthy)",
         Brake::Cooldown => "many nodes were unhealthy at once not long ago (brakes.cooldown)",
     }

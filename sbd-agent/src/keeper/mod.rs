@@ -132,7 +132,10 @@ impl Keeper {
                 self.round_ended(Witness::Lease, result.map(|it| it.map(Mail::Order)), now)
             }
             Input::News => self.node.announce(),
-            Input::Stop => self.node.stop(),
+            Input::Stop => {
+                self.reporter.is_stopping = true;
+                self.node.stop();
+            }
         }
     }
 

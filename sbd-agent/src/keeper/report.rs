@@ -28,6 +28,7 @@ pub enum Rest {
 
 pub struct Reporter {
     pub rest: Option<Rest>,
+    pub is_stopping: bool,
     standing: Seen<Standing>,
     steady_from: Time,
     /// The last report that was sent, or that a round has been asked for.
@@ -38,7 +39,14 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(is_resumed: bool, now: Time) -> Self {
         let steady_from = if is_resumed { now + STEADY_AFTER_RESTART } else { now };
-        Self { rest: None, standing: Seen::default(), steady_from, told: Report::default(), told_at: now }
+        Self {
+            rest: None,
+            is_stopping: false,
+            standing: Seen::default(),
+            steady_from,
+            told: Report::default(),
+            told_at: now,
+        }
     }
 
     /// Whether a Lease round should be brought forward. Each piece of news counts once.
@@ -102,7 +110,11 @@ impl Reporter {
         device_problem: Option<&str>,
     ) -> (&'static str, String) {
         let (reason, message) = match (standing, self.rest, &host.failure) {
-            (Standing::Idle, ..) => ("Idle", "the agent is starting, or has stopped"),
+            // These may be its last words.
+            (Standing::Idle | Standing::Disarming, ..) if self.is_stopping => {
+                ("Stopped", "its agent was stopped")
+            }
+            (Standing::Idle, ..) => ("Idle", "its agent has no slot yet"),
             (Standing::Resting, Some(Rest::DetectOnly), Some(failure)) => {
                 return (
                     "DetectOnly",

@@ -38,6 +38,10 @@ async fn examine(observer: &Observer<'_>, name: &str) -> bool {
     let Ok(lease) = observer.read_lease(name).await else { return false };
     let ended = clock::now();
     observer.with_peer(name, |peer| {
+        // The watch has brought something newer meanwhile.
+        if peer.vigil.lease_since() > begun {
+            return;
+        }
         peer.saw_lease(&lease, ended);
         let fresh = Fresh { begun, ended, value: lease.promise };
         match peer.vigil.prospect() {

@@ -138,3 +138,6 @@ impl Peer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

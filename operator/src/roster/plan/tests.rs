@@ -1,1 +1,117 @@
+use super::*;
+use crate::cluster::fixture::{BOOT, DEVICE, at};
 
+/// Makes the planned writes on Leases, and returns the others.
+fn settle(cluster: &mut Cluster, now: Time) -> Vec<(String, Write)> {
+    let mut others = Vec::new();
+    for (name, write) in plan(cluster, &cluster.census(now)) {
+        match write {
+            Write::CreateLease(assignment) | Write::Assign { assignment, .. } => {
+                cluster.edit_lease(&name, now, |lease| lease.assignment = Some(assignment));
+            }
+            Write::DeleteLease { .. } => drop(cluster.leases.remove(&name)),
+            other => others.push((name, other)),
+        }
+    }
+    others
+}
+
+fn armed(nodes: &[&str]) -> Cluster {
+    let mut cluster = Cluster::of(nodes.iter().copied());
+    settle(&mut cluster, at(0));
+    nodes.iter().for_each(|node| cluster.hear(node, State::Armed, DeviceState::Ok, at(0)));
+    settle(&mut cluster, at(0));
+    cluster
+}
+
+fn with_duty(cluster: &Cluster, duty: fn(&Assignment) -> bool) -> Vec<&str> {
+    cluster.leases.keys().map(String::as_str).filter(|node| duty(cluster.assignment(node))).collect()
+}
+
+#[test]
+fn nodes_that_arrive_at_once_get_unique_slots_and_an_overflow_is_reported_for_its_node() {
+    let name = |number| format!("{}{number:04}", "n".repeat(249));
+    let mut cluster = Cluster::of((0..=SLOTS).map(name));
+    settle(&mut cluster, at(0));
+    let slots: BTreeSet<_> = cluster.leases.keys().map(|node| cluster.assignment(node).slot).collect();
+    assert_eq!(slots, (0..SLOTS).collect());
+    let members = &cluster.census(at(0)).groups["default"].members;
+    let without = members.iter().filter(|(_, it)| it.gap.as_ref().unwrap().reason == "NoSlot");
+    assert_eq!(without.map(|(node, _)| node.clone()).collect::<Vec<_>>(), [name(SLOTS)]);
+}
+
+#[test]
+fn of_two_leases_that_name_one_slot_the_armed_one_keeps_it() {
+    let mut cluster = armed(&["a", "b"]);
+    cluster.edit_lease("a", at(1), |lease| lease.assignment.as_mut().unwrap().slot = 1);
+    cluster.hear("a", State::Unarmed, DeviceState::Ok, at(1));
+    settle(&mut cluster, at(1));
+    assert_eq!((cluster.assignment("a").slot, cluster.assignment("b").slot), (0, 1));
+}
+
+#[test]
+fn the_slot_of_a_deleted_node_is_freed_only_when_it_is_stale_and_proven_dead() {
+    let mut cluster = armed(&["a", "b"]);
+    cluster.nodes.remove("b");
+    let survives = |cluster: &mut Cluster, seconds, is_proven: bool| {
+        cluster.hear("a", State::Armed, DeviceState::Ok, at(seconds));
+        let findings = is_proven.then_some((1, Finding::Dead(BOOT))).into_iter().collect();
+        cluster
+            .edit_lease("a", at(seconds), |lease| lease.report.as_mut().unwrap().findings = Some(findings));
+        settle(cluster, at(seconds));
+        cluster.leases.contains_key("b")
+    };
+    assert!(survives(&mut cluster, 1, true));
+    assert_eq!(cluster.assignment("b").config, None);
+    assert!(survives(&mut cluster, 3599, true));
+    assert!(survives(&mut cluster, 9000, false));
+    assert!(!survives(&mut cluster, 9001, true));
+}
+
+#[test]
+fn leases_outlive_their_config_until_the_agents_have_disarmed() {
+    let mut cluster = armed(&["a", "b"]);
+    cluster.configs.clear();
+    settle(&mut cluster, at(1));
+    cluster.hear("a", State::Unarmed, DeviceState::Ok, at(2));
+    settle(&mut cluster, at(9000));
+    assert_eq!(cluster.leases.keys().collect::<Vec<_>>(), ["b"]);
+}
+
+#[test]
+fn observers_are_spread_over_zones_and_one_that_fails_is_replaced() {
+    let nodes = ["a1", "a2", "a3", "b1", "b2", "c1"];
+    let mut cluster = armed(&nodes);
+    for (name, node) in &mut cluster.nodes {
+        node.labels.insert("topology.kubernetes.io/zone".into(), name.chars().take(1).collect());
+    }
+    settle(&mut cluster, at(1));
+    assert_eq!(with_duty(&cluster, |it| it.observer), ["a1", "b1", "c1"]);
+    for node in nodes.into_iter().filter(|node| *node != "b1") {
+        cluster.hear(node, State::Armed, DeviceState::Ok, at(20));
+    }
+    settle(&mut cluster, at(30));
+    assert_eq!(with_duty(&cluster, |it| it.observer), ["a1", "b2", "c1"]);
+}
+
+#[test]
+fn observers_stay_through_an_outage_of_all() {
+    let mut cluster = armed(&["a", "b", "c", "d"]);
+    ["a", "b", "c", "d"]
+        .iter()
+        .for_each(|node| cluster.hear(node, State::Armed, DeviceState::Failing, at(5)));
+    let writes = settle(&mut cluster, at(20));
+    assert_eq!(with_duty(&cluster, |it| it.observer), ["a", "b", "c"]);
+    assert!(!writes.iter().any(|(_, write)| matches!(write, Write::StorageUnhealthy(_))));
+}
+
+#[test]
+fn one_agent_formats_and_none_while_another_has_the_device() {
+    let mut cluster = armed(&["a", "b", "c"]);
+    ["b", "c"].iter().for_each(|node| cluster.hear(node, State::Armed, DeviceState::Blank, at(1)));
+    settle(&mut cluster, at(1));
+    assert!(with_duty(&cluster, |it| it.format.is_some()).is_empty());
+    cluster.hear("a", State::Armed, DeviceState::Blank, at(2));
+    settle(&mut cluster, at(2));
+    assert_eq!(with_duty(&cluster, |it| it.format == Some(DEVICE)), ["a"]);
+}

@@ -1,0 +1,129 @@
+//! What an SBDConfig makes, and what its status says when it cannot.
+
+use anyhow::{Result, ensure};
+use sbd_api::names;
+use sbd_e2e::product::NAMESPACE;
+use sbd_e2e::{condition, wait_for};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+use crate::stage::*;
+
+/// A class that has no provisioner.
+fn class(name: &str) -> Value {
+    json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}, "provisioner": "none"})
+}
+
+fn volume(class: &str) -> Value {
+    let spec = json!({
+        "storageClassName": class, "accessModes": ["ReadWriteMany"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/none"},
+    });
+    json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": class}, "spec": spec})
+}
+
+#[test]
+fn each_thing_that_is_missing_is_named_until_the_agents_start() -> Result<()> {
+    let kubectl = kubectl();
+    configure(
+        "steps",
+        json!({"sharedStorageClass": "steps", "sbdTimeoutSeconds": 10, "sbdUpdateInterval": "60s"}),
+    )?;
+    kubectl.wait_for_config("steps", "Ready", "NoNodes")?;
+    nodes::<2>("steps")?;
+    ensure!(
+        kubectl.wait_for_config("steps", "Ready", "StorageClassMissing")?.contains("steps does not exist")
+    );
+    apply_all(kubectl, [class("steps")])?;
+    kubectl.wait_for_config("steps", "Ready", "ClaimNotBound")?;
+    apply_all(kubectl, [volume("steps")])?;
+    kubectl.wait_for_config("steps", "Ready", "NoAgent")?;
+
+    let status = kubectl.get(&["sbdconfig/steps", "-n", NAMESPACE])?["status"].take();
+    ensure!(
+        status["effective"]["sbdUpdateInterval"] == "1.666s" && status["failoverTime"] == "13s",
+        "{status}"
+    );
+    let claim = kubectl.get(&["pvc/steps-sbd-device", "-n", NAMESPACE])?;
+    ensure!(status["deviceUUID"] == claim["metadata"]["uid"]);
+    let agents =
+        kubectl.wait_until("daemonset/sbd-agent-steps", |it| it["status"]["desiredNumberScheduled"] == 2)?;
+    let container = &agents["spec"]["template"]["spec"]["containers"][0];
+    ensure!(
+        container["livenessProbe"].is_null() && container["resources"]["limits"].is_null(),
+        "{container}"
+    );
+
+    // An edit by hand is undone, and a typo in the class leaves the agents alone.
+    kubectl.run(&["set", "image", "daemonset/sbd-agent-steps", "-n", NAMESPACE, "agent=other"])?;
+    kubectl
+        .wait_until("daemonset/sbd-agent-steps", |it| it["spec"]["template"] == agents["spec"]["template"])?;
+    kubectl.merge("sbdconfig/steps", json!({"spec": {"sharedStorageClass": "typo"}}))?;
+    kubectl.wait_for_config("steps", "SharedStorageReady", "StorageClassMissing")?;
+    ensure!(kubectl.get(&["daemonset/sbd-agent-steps", "-n", NAMESPACE])?["spec"] == agents["spec"]);
+    Ok(())
+}
+
+#[test]
+fn a_claim_that_is_missing_or_not_shared_is_named() -> Result<()> {
+    configure("claim", json!({"sharedStoragePVC": "mine"}))?;
+    kubectl().wait_for_config("claim", "SharedStorageReady", "ClaimMissing")?;
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let metadata = json!({"name": "mine", "namespace": NAMESPACE});
+    apply_all(
+        kubectl(),
+        [json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})],
+    )?;
+    ensure!(
+        kubectl().wait_for_config("claim", "SharedStorageReady", "ClaimUnfit")?.contains("ReadWriteMany")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_config_in_another_namespace_is_not_honoured() -> Result<()> {
+    let [node] = nodes("elsewhere")?;
+    let spec = json!({"sharedStorageClass": "absent", "nodeSelector": {"test": "elsewhere"}});
+    kubectl().apply(&resource("SBDConfig", "default", "elsewhere", spec).to_string())?;
+    wait_for("its status", Duration::from_secs(60), || {
+        let config = kubectl().get(&["sbdconfig/elsewhere", "-n", "default"])?;
+        Ok((condition(&config, "Ready")["reason"] == "WrongNamespace").then_some(()))
+    })?;
+    ensure!(node.get()?["metadata"]["labels"][names::CONFIG].is_null());
+    Ok(())
+}
+
+#[test]
+fn a_node_belongs_to_the_older_config_and_the_newer_says_so() -> Result<()> {
+    let [node, _] = nodes("overlap")?;
+    configure("overlap", json!({}))?;
+    configure("overlap-too", json!({"nodeSelector": {"test": "overlap"}}))?;
+    ensure!(
+        kubectl()
+            .wait_for_config("overlap-too", "Ready", "SelectorOverlap")?
+            .contains("older SBDConfig overlap:")
+    );
+    kubectl().wait_for_config("overlap", "SelectorOverlap", "NoOverlap")?;
+    kubectl().run(&["delete", "sbdconfig/overlap", "-n", NAMESPACE])?;
+    kubectl()
+        .wait_until(&node.object(), |it| it["metadata"]["labels"][names::CONFIG] == "overlap-too")
+        .map(drop)
+}
+
+#[test]
+fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
+    // As if the CRDs were a later release's.
+    for (plural, field) in [("sbdconfigs", "logLevel"), ("storagebasedremediations", "reason")] {
+        let path =
+            format!("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/{field}/enum/-");
+        let patch = json!([{"op": "add", "path": path, "value": "later"}]).to_string();
+        let crd = format!("crd/{plural}.storage-based-remediation.medik8s.io");
+        kubectl().run(&["patch", &crd, "--type=json", "-p", &patch])?;
+    }
+    wait_for("the new values to be accepted", Duration::from_secs(60), || {
+        configure("undecodable", json!({"logLevel": "later"}))?;
+        kubectl().request("undecodable", json!({"reason": "later"})).map(Some)
+    })?;
+    let [node, _] = armed_nodes("decodable", json!({}))?;
+    kubectl().request(&node.0, json!({}))?;
+    kubectl().wait_for_reason(&node.0, "Fencing").map(drop)
+}

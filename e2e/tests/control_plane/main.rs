@@ -1,0 +1,9 @@
+//! The CRDs, the admission policies and the operator, against a real control plane. The tests play
+//! the kubelets and the agents.
+
+mod authority;
+mod brakes;
+mod configs;
+mod manifests;
+mod remediations;
+mod stage;

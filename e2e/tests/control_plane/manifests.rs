@@ -1,0 +1,111 @@
+//! What the CRDs accept and refuse.
+
+use anyhow::{Result, ensure};
+use sbd_e2e::product::NAMESPACE;
+use sbd_e2e::{Output, paths};
+use serde_json::{Value, json};
+
+use crate::stage::{BOOT, kubectl, resource};
+
+const CONFIG: &str = "SBDConfig";
+const REMEDIATION: &str = "StorageBasedRemediation";
+const TEMPLATE: &str = "StorageBasedRemediationTemplate";
+
+fn try_out(manifest: &Value) -> Result<Output> {
+    kubectl().output(&["create", "--dry-run=server", "-f", "-"], Some(&manifest.to_string()))
+}
+
+fn config(mut spec: Value) -> Value {
+    spec["sharedStorageClass"] = "cephfs".into();
+    resource(CONFIG, NAMESPACE, "tried", spec)
+}
+
+fn remediation(spec: Value) -> Value {
+    resource(REMEDIATION, NAMESPACE, "tried", spec)
+}
+
+fn template(spec: Value) -> Value {
+    resource(TEMPLATE, NAMESPACE, "tried", json!({"template": {"spec": spec}}))
+}
+
+#[test]
+fn the_samples_are_accepted() -> Result<()> {
+    let samples = paths::repository().join("config/samples");
+    let created = kubectl().run(&["create", "--dry-run=server", "-f", &samples.to_string_lossy()])?;
+    ensure!(created.lines().count() == samples.read_dir()?.count(), "{created}");
+    Ok(())
+}
+
+#[test]
+fn good_manifests_are_accepted() -> Result<()> {
+    let mut without_spec = remediation(json!({}));
+    without_spec.as_object_mut().map(|fields| fields.remove("spec"));
+    for manifest in [
+        config(json!({"sharedStorageVolumeMode": "Block", "nodeSelector": {}})),
+        config(
+            json!({"sbdTimeoutSeconds": 5, "sbdUpdateInterval": "60s", "rebootMethod": "systemctl-reboot"}),
+        ),
+        config(json!({"watchdogTimeout": "1m30s", "staleNodeTimeout": "2h0m0s", "iotimeout": "1.5s"})),
+        config(
+            json!({"peerCheckInterval": ".5s", "iotimeout": "+900000µs", "brakes": {"maxUnhealthy": "50%"}}),
+        ),
+        config(json!({"brakes": {"maxUnhealthy": 0}, "automaticRemediation": {"unhealthyConditions": []}})),
+        remediation(json!({"nodeName": "worker-2.rack4.example.org", "reason": "ManualFencing"})),
+        without_spec,
+        template(json!({})),
+    ] {
+        try_out(&manifest)?.success()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
+    let durations = ["60", "0s", "-5s", "1d", ""]
+        .map(|it| (config(json!({"iotimeout": it})), "iotimeout", "such as 500ms"));
+    let others = [
+        (resource(CONFIG, NAMESPACE, "tried", json!({})), "sharedStorageClass", "name the shared storage"),
+        (config(json!({"sharedStoragePVC": "mine"})), "sharedStoragePVC", "only one"),
+        (config(json!({"sbdTimeoutSeconds": 4})), "sbdTimeoutSeconds", "5"),
+        (config(json!({"sbdTimeoutSeconds": 601})), "sbdTimeoutSeconds", "600"),
+        (config(json!({"petIntervalMultiple": 2})), "petIntervalMultiple", "3"),
+        (config(json!({"sbdWatchdogPath": "watchdog"})), "sbdWatchdogPath", "absolute"),
+        (config(json!({"rebootMethod": "halt"})), "rebootMethod", "panic"),
+        (config(json!({"brakes": {"maxUnhealthy": "most"}})), "maxUnhealthy", "percentage"),
+        (
+            resource(CONFIG, NAMESPACE, &"a".repeat(64), json!({"sharedStorageClass": "x"})),
+            "metadata.name",
+            "63",
+        ),
+        (remediation(json!({"nodeName": "worker 1"})), "nodeName", "should match"),
+        (remediation(json!({"confirmPoweredOff": "yes"})), "confirmPoweredOff", "should match"),
+        (template(json!({"confirmPoweredOff": BOOT})), "confirmPoweredOff", "only a person"),
+        (template(json!({"nodeName": "worker-1"})), "nodeName", "every node"),
+    ];
+    for (manifest, field, hint) in durations.into_iter().chain(others) {
+        let output = try_out(&manifest)?;
+        ensure!(
+            !output.status.success() && output.stderr.contains(field) && output.stderr.contains(hint),
+            "{manifest}: {output:?}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_target_of_a_remediation_cannot_change() -> Result<()> {
+    kubectl().request("fixed", json!({"nodeName": "nobody", "passive": true}))?;
+    for spec in [
+        json!({"nodeName": "other"}),
+        json!({"nodeName": null}),
+        json!({"passive": false}),
+        json!({"bootID": BOOT}),
+    ] {
+        let refusal = kubectl().merge("sbr/fixed", json!({"spec": spec})).err();
+        ensure!(
+            refusal.is_some_and(|error| error.to_string().contains("cannot change")),
+            "{spec} was not refused"
+        );
+    }
+    kubectl().merge("sbr/fixed", json!({"spec": {"timeoutSeconds": 5}}))
+}

@@ -1,0 +1,178 @@
+//! One control plane and one operator for all the tests. Each test has nodes and a config of its own.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use sbd_api::lease::{Annotation, Assignment};
+use sbd_e2e::product::{API_VERSION, NAMESPACE};
+use sbd_e2e::{ControlPlane, Kubectl, paths};
+use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
+use serde_json::{Value, json};
+
+pub const BOOT: BootId = BootId::from_u128(0xb007 << 112);
+pub const NEXT_BOOT: BootId = BootId::from_u128(0xb008 << 112);
+
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
+
+static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| start().expect("the control plane starts"));
+/// The nodes whose kubelets renew their Leases.
+static ALIVE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+pub fn kubectl() -> &'static Kubectl {
+    PLANE.kubectl()
+}
+
+fn start() -> Result<ControlPlane> {
+    let plane = ControlPlane::start()?;
+    let kubectl = plane.kubectl().clone();
+    kubectl.run(&[
+        "apply",
+        "--server-side",
+        "-k",
+        &paths::repository().join("config/default").to_string_lossy(),
+    ])?;
+    kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
+    kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
+    let mut operator = Command::new(paths::tool("setpriv")?);
+    operator
+        .args(["--pdeathsig", "KILL"])
+        .arg(paths::binary("sbd-operator")?)
+        .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
+        .env_clear()
+        .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?)
+        .stdout(File::create(paths::target().join("control-plane-operator.log"))?);
+    // The operator dies with the thread that started it, and these last as long as the process.
+    thread::spawn(move || operator.status());
+    thread::spawn(move || {
+        loop {
+            renew(&kubectl, &ALIVE.lock()).ok();
+            thread::sleep(RENEWAL_INTERVAL);
+        }
+    });
+    Ok(plane)
+}
+
+/// The kubelets' wall clocks are an hour behind, which must change nothing.
+fn renew(kubectl: &Kubectl, nodes: &BTreeSet<String>) -> Result<()> {
+    let time = format!("{:.6}", jiff::Timestamp::now() - Duration::from_secs(3600));
+    let leases = nodes.iter().map(|node| {
+        let metadata = json!({"name": node, "namespace": "kube-node-lease"});
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": {"renewTime": time}})
+    });
+    apply_all(kubectl, leases)
+}
+
+pub fn apply_all(kubectl: &Kubectl, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Vec<_>>()});
+    let args = ["apply", "--server-side", "--validate=false", "-f", "-"];
+    kubectl.output(&args, Some(&list.to_string()))?.success().map(drop)
+}
+
+pub fn resource(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
+}
+
+/// An SBDConfig for the nodes with the label `test=NAME`, unless `spec` says otherwise.
+pub fn configure(name: &str, mut spec: Value) -> Result<()> {
+    let fields = spec.as_object_mut().context("a spec is an object")?;
+    fields.entry("nodeSelector").or_insert(json!({"test": name}));
+    if !fields.contains_key("sharedStoragePVC") {
+        fields.entry("sharedStorageClass").or_insert("absent".into());
+    }
+    kubectl().apply(&resource("SBDConfig", NAMESPACE, name, spec).to_string())
+}
+
+pub struct Node(pub String);
+
+/// Ready nodes `NAME-0`, `NAME-1`, … with the label `test=NAME`.
+pub fn nodes<const N: usize>(name: &str) -> Result<[Node; N]> {
+    let nodes: [Node; N] = std::array::from_fn(|number| Node(format!("{name}-{number}")));
+    let manifests = nodes.iter().map(|node| {
+        let labels = json!({"test": name, "kubernetes.io/os": "linux", "kubernetes.io/hostname": node.0});
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.0, "labels": labels}})
+    });
+    apply_all(kubectl(), manifests)?;
+    nodes.iter().try_for_each(|node| node.boot(BOOT))?;
+    Ok(nodes)
+}
+
+/// [`nodes`] in a config of their own, each with an armed promise on its Lease.
+pub fn armed_nodes<const N: usize>(name: &str, spec: Value) -> Result<[Node; N]> {
+    let nodes = nodes(name)?;
+    configure(name, spec)?;
+    nodes.iter().try_for_each(|node| node.promise(State::Armed))?;
+    Ok(nodes)
+}
+
+impl Node {
+    pub fn object(&self) -> String {
+        format!("node/{}", self.0)
+    }
+
+    pub fn get(&self) -> Result<Value> {
+        kubectl().object(&self.object())
+    }
+
+    pub fn boot(&self, boot: BootId) -> Result<()> {
+        ALIVE.lock().insert(self.0.clone());
+        let room = json!({"pods": "110", "cpu": "8", "memory": "8Gi"});
+        let conditions = json!([{"type": "Ready", "status": "True"}]);
+        self.post(json!({"nodeInfo": {"bootID": boot}, "allocatable": room, "capacity": room, "conditions": conditions}))
+    }
+
+    pub fn post(&self, status: Value) -> Result<()> {
+        let patch = json!({"status": status}).to_string();
+        kubectl().run(&["patch", &self.object(), "--subresource=status", "-p", &patch]).map(drop)
+    }
+
+    pub fn stop_kubelet(&self) {
+        ALIVE.lock().remove(&self.0);
+    }
+
+    pub fn annotation<T: Annotation>(&self) -> Result<Option<T>> {
+        let lease = kubectl().object(&format!("lease/{}", self.0))?;
+        Ok(lease["metadata"]["annotations"][T::KEY].as_str().map(record::decode).transpose()?)
+    }
+
+    pub fn promise(&self, state: State) -> Result<()> {
+        let lease = format!("lease/{}", self.0);
+        kubectl().wait_until(&lease, |_| true)?;
+        let slot = self.annotation::<Assignment>()?.context("no assignment")?.slot;
+        let (seat, bound) = (Seat { device: DeviceId::nil(), slot }, Duration::from_secs(32));
+        let promise = Promise {
+            node: self.0.clone(),
+            boot: BOOT,
+            seat,
+            stamp: Time((sbd_e2e::unix_time() * 1e9) as u64),
+            state,
+            bound,
+        };
+        let text = LeasePromise { promise, device_stamp: None }.encode();
+        kubectl().merge(&lease, json!({"metadata": {"annotations": {LeasePromise::KEY: text}}}))
+    }
+
+    /// Writes what an observer would, whose wall clock is an hour ahead.
+    pub fn prove(&self, remediation: &str) -> Result<()> {
+        let time = format!("{:.6}", jiff::Timestamp::now() + Duration::from_secs(3600));
+        let evidence = json!({"kind": "Silence", "bootID": BOOT, "observer": "test", "detail": "silent", "provenAt": time});
+        let patch = json!({"status": {"evidence": evidence}}).to_string();
+        let args = [
+            "patch",
+            "sbr",
+            remediation,
+            "-n",
+            NAMESPACE,
+            "--subresource=status",
+            "--type=merge",
+            "-p",
+            &patch,
+        ];
+        kubectl().run(&args).map(drop)
+    }
+}

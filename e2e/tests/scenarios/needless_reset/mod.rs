@@ -1,0 +1,5 @@
+//! Faults and chores under which a healthy node could be reset.
+
+mod agent;
+mod chores;
+mod outages;

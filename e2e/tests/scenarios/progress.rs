@@ -1,0 +1,86 @@
+//! Faults under which a fence could stall, or take one node too many.
+
+use anyhow::{Context, Result, ensure};
+use sbd_e2e::Node::{N1, N2};
+use sbd_e2e::product::{API_VERSION, NAMESPACE};
+use sbd_e2e::{Lab, Node, holds_for, seconds, unix_time, wait_for};
+use sbd_protocol::mail::Mail;
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn of_two_nodes_each_asked_to_fence_the_other_exactly_one_survives() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let kubectl = lab.kubectl();
+    kubectl.run(&["label", "node", "n1", "n2", "pair=yes"])?;
+    reconfigure(&lab, json!({"nodeSelector": {"pair": "yes"}}))?;
+    kubectl.wait_until(CONFIG, |it| it["status"]["protected"] == "2/2")?;
+    [N1, N2].into_iter().try_for_each(|node| lab.boot_delay(node, 600))?;
+    let requests = [N1, N2].map(|node| {
+        let metadata = json!({"name": node.name(), "namespace": NAMESPACE});
+        json!({"apiVersion": API_VERSION, "kind": "StorageBasedRemediation", "metadata": metadata})
+    });
+    kubectl.apply(&json!({"apiVersion": "v1", "kind": "List", "items": requests}).to_string())?;
+    let loser = wait_for("a reset", PATIENCE, || Ok(lab.resets()?.first().map(|it| it.node)))?;
+    let survivor = if loser == N1 { N2 } else { N1 };
+    kubectl.wait_for_reason(loser, "Released")?;
+    kubectl.wait_for_reason(survivor, "HeldByLastSurvivor")?;
+    holds_for("only one has reset", SHORT_T, || lab.check(&[loser]))?;
+    lab.finish(&[loser])
+}
+
+#[test]
+fn the_leader_and_an_observer_dying_with_the_victim_cost_no_time() -> Result<()> {
+    let lab = Lab::start()?;
+    let victim = node_of(&leader(&lab)?)?;
+    let observers = lab.kubectl().object(CONFIG)?["status"]["observers"].to_string();
+    ensure!(observers.contains(victim.name()));
+    let db = workload_on(&lab, victim)?;
+    let fault = unix_time();
+    lab.power_off(victim)?;
+    let released = seconds(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
+    println!("released at {released:.1} s");
+    ensure!(released < 40.0, "released after {released:.1} s");
+    db.wait_until_moved(0, victim, PATIENCE)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn if_every_replica_dies_new_ones_release_within_two_minutes() -> Result<()> {
+    let lab = Lab::start()?;
+    let victims = pods(&lab, "sbd-operator")?.iter().map(node_of).collect::<Result<Vec<Node>>>()?;
+    ensure!(victims.len() == 2 && victims[0] != victims[1], "the replicas are on {victims:?}");
+    let db = workload_on(&lab, victims[0])?;
+    let fault = unix_time();
+    victims.iter().try_for_each(|&node| lab.power_off(node))?;
+    for &victim in &victims {
+        let released = seconds(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
+        println!("released at {released:.1} s");
+        ensure!(released < 120.0, "{victim} was released after {released:.1} s");
+    }
+    db.wait_until_moved(0, victims[0], PATIENCE)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn a_pill_is_written_though_a_dead_node_holds_the_file_lock() -> Result<()> {
+    let lab = Lab::start()?;
+    let victim = follower(&lab)?;
+    let lock = "/proc/$agent/root/sbd/sbd-device.lock";
+    let hold = format!(
+        "setsid flock {lock} sleep 600 </dev/null >/dev/null 2>&1 & while flock -n {lock} true; do sleep 0.1; done"
+    );
+    with_agent(&lab, victim, &hold)?;
+    lab.power_off(victim)?;
+    lab.kubectl().request(victim, json!({}))?;
+    let status = lab.kubectl().wait_for_remediation(victim, |it| it["pillWrittenAt"].is_string())?;
+    let boot = status["bootID"].as_str().context("no boot")?.parse()?;
+    ensure!(mailbox(&lab, victim)? == Some(Mail::Order(boot)));
+    let other = Node::ALL.into_iter().find(|node| *node != victim).context("no other node")?;
+    with_agent(&lab, other, &format!("! flock -n {lock} true")).context("the dead node's lock was gone")?;
+    let waited = seconds(&status["pillWrittenAt"])? - seconds(&status["orderedAt"])?;
+    println!("the pill was written {waited:.2} s after the order");
+    ensure!(waited < 10.0, "the pill waited {waited:.1} s for the lock");
+    lab.finish(&[])
+}

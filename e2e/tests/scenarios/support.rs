@@ -1,0 +1,126 @@
+//! What several scenarios need.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sbd_api::lease::{Annotation, Assignment};
+use sbd_api::names;
+use sbd_e2e::{Lab, Node, Workload, holds_for, product};
+use sbd_protocol::mail::Mail;
+use sbd_protocol::{device, record};
+use serde_json::{Value, json};
+
+/// `T`, by default.
+pub const DEFAULT_T: Duration = Duration::from_secs(30);
+/// `T`, where a scenario waits for several.
+pub const SHORT_T: Duration = Duration::from_secs(12);
+/// For what has no deadline of its own.
+pub const PATIENCE: Duration = Duration::from_secs(150);
+
+pub const CONFIG: &str = "sbdconfig/default";
+
+pub fn short_lab(mut spec: Value) -> Result<Lab> {
+    spec["sbdTimeoutSeconds"] = SHORT_T.as_secs().into();
+    Lab::with_config(spec)
+}
+
+/// The product, with no SBDConfig yet.
+pub fn unconfigured_lab() -> Result<Lab> {
+    let lab = Lab::bare()?;
+    product::install(&lab)?;
+    Ok(lab)
+}
+
+/// A one-pod StatefulSet that runs on `node`.
+pub fn workload_on(lab: &Lab, node: Node) -> Result<Workload<'_>> {
+    let workload = Workload::start(lab, "db", 1, node)?;
+    ensure!(workload.latest_run(0)?.node == node, "the workload did not start on {node}");
+    Ok(workload)
+}
+
+pub fn pod_uid(lab: &Lab) -> Result<Value> {
+    Ok(lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?["metadata"]["uid"].take())
+}
+
+pub fn nobody_resets_for(lab: &Lab, period: Duration) -> Result<()> {
+    holds_for("nobody has reset", period, || lab.ensure_no_resets())
+}
+
+/// The pod with this UID stays, and its node is not tainted.
+pub fn nothing_is_released_for(lab: &Lab, node: Node, uid: &Value, period: Duration) -> Result<()> {
+    holds_for("nothing is released", period, || {
+        ensure!(pod_uid(lab)? == *uid && !lab.kubectl().is_out_of_service(node)?);
+        Ok(())
+    })
+}
+
+pub fn ensure_no_remediations(lab: &Lab) -> Result<()> {
+    let remediations = lab.kubectl().remediations()?;
+    ensure!(remediations.is_empty(), "there are remediations: {remediations:?}");
+    Ok(())
+}
+
+pub fn wait_until_protected(lab: &Lab) -> Result<()> {
+    lab.kubectl().wait_for_config("default", "Ready", "Protected").map(drop)
+}
+
+pub fn wait_until_armed(lab: &Lab, node: Node, is_armed: bool) -> Result<()> {
+    let is_so = |it: &Value| (it["metadata"]["labels"][names::ARMED] == "true") == is_armed;
+    lab.kubectl().wait_until(&format!("node/{node}"), is_so).map(drop)
+}
+
+pub fn reconfigure(lab: &Lab, spec: Value) -> Result<()> {
+    lab.kubectl().merge(CONFIG, json!({"spec": spec}))
+}
+
+pub fn says(status: &Value, words: &str) -> bool {
+    status["message"].as_str().is_some_and(|message| message.contains(words))
+}
+
+/// What a node's mailbox holds, read from the device itself.
+pub fn mailbox(lab: &Lab, node: Node) -> Result<Option<Mail>> {
+    let lease = lab.kubectl().get(&["lease", node.name(), "-n", product::NAMESPACE])?;
+    let assignment = lease["metadata"]["annotations"][Assignment::KEY].as_str().context("no assignment")?;
+    let slot = record::decode::<Assignment>(assignment)?.slot;
+    let bytes = std::fs::read(lab.device_path()?)?;
+    let header = device::Header::decode(&bytes)?;
+    Ok(device::decode_mail(&bytes[header.mailbox_offset(slot)..], header.device))
+}
+
+/// The pods of `sbd-agent` or `sbd-operator`.
+pub fn pods(lab: &Lab, program: &str) -> Result<Vec<Value>> {
+    let query = format!("labelSelector=app.kubernetes.io/name={program}");
+    let list = lab.kubectl().read(&format!("/api/v1/namespaces/{}/pods?{query}", product::NAMESPACE))?;
+    Ok(list["items"].as_array().cloned().unwrap_or_default())
+}
+
+pub fn node_of(pod: &Value) -> Result<Node> {
+    pod["spec"]["nodeName"].as_str().context("the pod is not scheduled")?.parse()
+}
+
+/// The operator's leading pod.
+pub fn leader(lab: &Lab) -> Result<Value> {
+    let lease = lab.kubectl().get(&["lease", "sbd-operator-leader", "-n", product::NAMESPACE])?;
+    let holder =
+        lease["spec"]["holderIdentity"].as_str().and_then(|it| it.split_once('_')).context("no leader")?;
+    lab.kubectl().get(&["pod", holder.0, "-n", product::NAMESPACE])
+}
+
+/// A node without the operator's leader, for a scenario that is not about losing it.
+pub fn follower(lab: &Lab) -> Result<Node> {
+    let leader = node_of(&leader(lab)?)?;
+    Node::ALL.into_iter().find(|node| *node != leader).context("no other node")
+}
+
+pub fn metrics(lab: &Lab, pod: &Value) -> Result<String> {
+    let (name, port) = (&pod["metadata"]["name"], &pod["spec"]["containers"][0]["ports"][0]["containerPort"]);
+    let name = name.as_str().context("the pod has no name")?;
+    let path = format!("/api/v1/namespaces/{}/pods/{name}:{port}/proxy/metrics", product::NAMESPACE);
+    lab.kubectl().run(&["get", "--raw", &path])
+}
+
+/// Runs a script on a node, with its agent's process id in `$agent`.
+pub fn with_agent(lab: &Lab, node: Node, script: &str) -> Result<String> {
+    let find = "agent=$(grep -lx sbd-agent /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3); [ -n \"$agent\" ]";
+    lab.shell(node, &format!("{find}\n{script}"))?.success()
+}

@@ -1,0 +1,235 @@
+//! Faults under which a node could be released while it still runs.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use sbd_api::names;
+use sbd_e2e::{KubeletAction, Lab, Node, Nodes, ResetCause, StorageMode, WatchdogMode, Witness};
+use sbd_e2e::{Workload, condition, product, seconds, unix_time, wait_for};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const TOLERATED_SECONDS: f64 = 15.0;
+
+/// The node is alive and NotReady: it must get a pill, reset and be proven, and only then be released.
+fn is_fenced_only_after_its_unhealthy_period(fault: fn(&Lab, Node) -> Result<()>) -> Result<()> {
+    let unhealthy =
+        json!([{"type": "Ready", "status": "Unknown", "duration": format!("{TOLERATED_SECONDS}s")}]);
+    let lab = short_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
+    let victim = follower(&lab)?;
+    let db = workload_on(&lab, victim)?;
+    fault(&lab, victim)?;
+    let status = lab.kubectl().wait_for_reason(victim, "Released")?;
+    let node = lab.kubectl().object(&format!("node/{victim}"))?;
+    let not_ready = seconds(&condition(&node, "Ready")["lastTransitionTime"])?;
+    let reset = lab.wait_for_reset(victim, PATIENCE)?;
+    let proven = seconds(&status["evidence"]["provenAt"])?;
+    let steps = [
+        not_ready + TOLERATED_SECONDS,
+        seconds(&status["orderedAt"])?,
+        reset.time,
+        proven,
+        seconds(&status["releasedAt"])?,
+    ];
+    ensure!(steps.is_sorted() && reset.cause == ResetCause::Sysrq, "{steps:?}, {reset}, {status}");
+    ensure!(status["pillWrittenAt"].is_string(), "{status}");
+    db.wait_until_moved(0, victim, PATIENCE)?;
+    lab.finish(&[victim])
+}
+
+#[test]
+fn a_node_whose_kubelet_stops_is_not_dead_until_it_is_fenced() -> Result<()> {
+    is_fenced_only_after_its_unhealthy_period(|lab, node| lab.kubelet(node, KubeletAction::Stop))
+}
+
+#[test]
+fn a_node_cut_from_the_api_is_not_dead_until_it_is_fenced() -> Result<()> {
+    is_fenced_only_after_its_unhealthy_period(|lab, node| lab.cut(node, Witness::Api))
+}
+
+#[test]
+fn a_node_that_has_lost_the_device_gets_its_order_through_its_lease() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let victim = follower(&lab)?;
+    let db = workload_on(&lab, victim)?;
+    lab.cut(victim, Witness::Storage)?;
+    let is_marked = |node: &Value| condition(node, names::STORAGE_UNHEALTHY)["status"] == "True";
+    lab.kubectl().wait_until(&format!("node/{victim}"), is_marked)?;
+    nobody_resets_for(&lab, SHORT_T)?;
+    lab.kubectl().request(victim, json!({}))?;
+    db.wait_until_moved(0, victim, PATIENCE)?;
+    ensure!(lab.wait_for_reset(victim, PATIENCE)?.cause == ResetCause::Sysrq);
+    lab.finish(&[victim])
+}
+
+#[test]
+fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let (kubectl, victim) = (lab.kubectl(), follower(&lab)?);
+    let (db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
+    lab.watchdog(victim, WatchdogMode::Broken)?;
+    kubectl.request(victim, json!({}))?;
+    let boot = kubectl.wait_for_reason(victim, "Outlived")?["bootID"].take();
+    let remediation = kubectl.remediation(victim)?;
+    ensure!(condition(&remediation, "OutlivedProof")["status"] == "True");
+    ensure!(condition(&remediation, "FencingSucceeded")["status"] == "False");
+    ensure!(metrics(&lab, &leader(&lab)?)?.contains("sbd_remediations_total{outcome=\"outlived\"} 1"));
+
+    let confirm =
+        |boot: &Value| kubectl.merge(&format!("sbr/{victim}"), json!({"spec": {"confirmPoweredOff": boot}}));
+    confirm(&boot)?;
+    kubectl.wait_for_remediation(victim, |it| it["vetoedAt"].is_string())?;
+    // Neither the discredited proof nor the vetoed confirmation counts once the kubelet falls silent.
+    lab.cut(victim, Witness::Api)?;
+    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
+
+    lab.power_off(victim)?;
+    confirm(&Value::Null)?;
+    kubectl.wait_for_remediation(victim, |it| it["vetoedAt"].is_null())?;
+    confirm(&boot)?;
+    ensure!(kubectl.wait_for_reason(victim, "Released")?["evidence"]["kind"] == "Confirmation");
+    db.wait_until_moved(0, victim, PATIENCE)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn a_volume_that_only_looks_shared_is_found_before_arming_and_afterwards() -> Result<()> {
+    let lab = unconfigured_lab()?;
+    let kubectl = lab.kubectl();
+    lab.storage(Nodes::All, StorageMode::Private)?;
+    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs()}))?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
+    ensure!(kubectl.object(CONFIG)?["status"]["armedNodes"] == 0);
+
+    lab.storage(Nodes::All, StorageMode::Ok)?;
+    wait_until_protected(&lab)?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
+
+    lab.storage(Node::N2, StorageMode::Private)?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
+    ensure!(kubectl.wait_for_config("default", "Ready", "NotShared")?.starts_with("n2: "));
+    // Its slot now stands still for the others, and with its Lease so would both witnesses.
+    lab.cut(Node::N2, Witness::Api)?;
+    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    ensure_no_remediations(&lab)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let (kubectl, path) = (lab.kubectl(), lab.device_path()?);
+    let recovers = || {
+        wait_for("every node to write the device again", PATIENCE, || {
+            let bytes = fs::read(&path)?;
+            let header = sbd_protocol::device::Header::decode(&bytes)?;
+            let mut slots = (0..3).map(|slot| bytes.get(header.slot_offset(slot)..).unwrap_or_default());
+            Ok(slots.all(|slot| sbd_protocol::device::decode_promise(slot).is_ok()).then_some(()))
+        })?;
+        kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
+        wait_until_protected(&lab)
+    };
+    fs::remove_file(&path)?;
+    recovers()?;
+    fs::File::create(&path)?;
+    recovers()?;
+    ensure!(
+        kubectl.run(&["get", "events", "-n", product::NAMESPACE])?.contains("the device is"),
+        "it was not reported"
+    );
+
+    let stranger = path.with_extension("new");
+    fs::write(&stranger, "someone's data")?;
+    fs::rename(&stranger, &path)?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "DeviceRefused")?;
+    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    ensure!(fs::read(&path)? == b"someone's data", "the file was overwritten");
+    fs::remove_file(&path)?;
+    recovers()?;
+    ensure_no_remediations(&lab)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn a_device_restored_from_a_copy_gives_no_proof() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let (kubectl, path, victim) = (lab.kubectl(), lab.device_path()?, follower(&lab)?);
+    let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
+    // In the copy the node is armed. It then disarms with only the device to tell, and lives on.
+    lab.cut(victim, Witness::Api)?;
+    lab.kubelet(victim, KubeletAction::Stop)?;
+    let copy = path.with_extension("copy");
+    fs::copy(&path, &copy)?;
+    with_agent(&lab, victim, "kill $agent; while [ -e /proc/$agent ]; do sleep 0.1; done")?;
+    wait_until_armed(&lab, victim, false)?;
+    fs::rename(&copy, &path)?;
+
+    kubectl.request(victim, json!({"passive": true}))?;
+    kubectl.wait_for_remediation(victim, |it| says(it, "restored"))?;
+    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
+    ensure!(kubectl.remediation(victim)?["status"]["evidence"].is_null());
+    lab.finish(&[])
+}
+
+#[test]
+fn a_node_that_reboots_by_itself_before_the_proof_keeps_its_pods() -> Result<()> {
+    let lab = Lab::with_config(json!({"sbdTimeoutSeconds": 120}))?;
+    let victim = follower(&lab)?;
+    let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
+    lab.power_off(victim)?;
+    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().wait_for_remediation(victim, |it| it["pillWrittenAt"].is_string())?;
+    lab.power_on(victim)?;
+    let status = lab.kubectl().wait_for_reason(victim, "Recovered")?;
+    ensure!(status["evidence"]["kind"] == "NewBoot" && status["releasedAt"].is_null(), "{status}");
+    ensure!(pod_uid(&lab)? == uid, "its pod was deleted");
+    wait_until_protected(&lab)?;
+    lab.finish(&[])
+}
+
+#[test]
+fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<()> {
+    let lab = short_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
+    let victim = follower(&lab)?;
+    let db = Workload::start(&lab, "db", 3, victim)?;
+    // A release begins 2 to 12 s after the reset, so these boots land before, around and after it.
+    for delay in [0, 4, 8] {
+        wait_until_armed(&lab, victim, true)?;
+        lab.boot_delay(victim, delay)?;
+        lab.kubectl().request(victim, json!({}))?;
+        lab.kubectl().wait_for_reason(victim, "Rebooted")?;
+        lab.kubectl().run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
+    }
+    let now = unix_time();
+    wait_for("every pod to run", PATIENCE, || {
+        Ok((0..3).all(|it| db.latest_run(it).is_ok_and(|run| run.last > now)).then_some(()))
+    })?;
+    wait_until_protected(&lab)?;
+    lab.finish(&[victim; 3])
+}
+
+#[test]
+fn detect_only_mode_fences_nothing_and_says_what_it_would_have() -> Result<()> {
+    let lab = unconfigured_lab()?;
+    let kubectl = lab.kubectl();
+    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs(), "detectOnlyMode": "Enabled"}))?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
+    kubectl.wait_for_config("default", "Ready", "DetectOnly")?;
+    let victim = follower(&lab)?;
+    let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
+    kubectl.request(victim, json!({}))?;
+    kubectl.wait_for_remediation(victim, |it| it["reason"] == "NotArmed" && says(it, "detectOnlyMode"))?;
+
+    let detection = |config: &Value, field: &str| config["status"]["detection"][field].to_string();
+    [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.cut(victim, witness))?;
+    kubectl.wait_until(CONFIG, |it| detection(it, "wouldHaveFenced").contains(&format!("{victim}, boot")))?;
+    [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.heal(victim, witness))?;
+    kubectl.wait_until(CONFIG, |it| {
+        sbd_api::GoDuration::from(detection(it, "worstStallOfBoth").trim_matches('"'))
+            .parse()
+            .is_ok_and(|it| it > SHORT_T)
+    })?;
+    ensure!(pod_uid(&lab)? == uid && kubectl.remediations()?.len() == 1);
+    lab.finish(&[])
+}
