@@ -1,16 +1,20 @@
 //! Tells a blank device from one that holds anything, and formats only the first.
 
-use super::raw::Raw;
+use super::raw::{Identity, Raw};
 use super::{FileLock, Problem};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{self, Error, Header, SLOTS};
+use std::cell::Cell;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const CHUNK_BYTES: usize = 256 * 1024;
 
 /// RAID and partition tables also live this close to the end of a disk.
 const TAIL_BYTES: usize = 1024 * 1024;
+
+/// How long a thread that only reports goes by its last scan of a disk.
+const RESCAN: Duration = Duration::from_secs(30);
 
 /// Signatures, by offset, that let a refusal say what it found.
 const SIGNATURES: [(usize, &[u8], &str); 9] = [
@@ -30,7 +34,7 @@ const SIGNATURES: [(usize, &[u8], &str); 9] = [
 pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Problem> {
     let _lock = FileLock::new(path).hold_briefly();
     let mut raw = Raw::open(path, true)?;
-    if examine(&mut raw, id)?.is_some() {
+    if examine_with(&mut raw, id, is_blank)?.is_some() {
         return Ok(());
     }
     let header = layout(&mut raw, id)?;
@@ -42,8 +46,16 @@ pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Proble
     Ok(())
 }
 
-/// The device's header, or `None` if formatting would make it usable and destroy nothing.
+/// The device's header, or `None` if it seems blank. Nothing may be written on the word of that.
 pub(super) fn examine(raw: &mut Raw, id: DeviceId) -> Result<Option<Header>, Problem> {
+    examine_with(raw, id, was_blank_lately)
+}
+
+fn examine_with(
+    raw: &mut Raw,
+    id: DeviceId,
+    is_blank: fn(&mut Raw, DeviceId) -> Result<bool, Problem>,
+) -> Result<Option<Header>, Problem> {
     let (length, sector_bytes) = (raw.len()?, raw.sector_bytes);
     match Header::decode(raw.read(0, sector_bytes)?) {
         Ok(header) if header.device != id => Err(Problem::OtherDevice(header.device)),
@@ -71,13 +83,29 @@ fn layout(raw: &mut Raw, id: DeviceId) -> Result<Header, Problem> {
     }
 }
 
+/// A scan reads up to 33 MiB. Made in every round, at real-time priority, it would load the storage
+/// from every node, and could keep the thread that formats from the CPU.
+fn was_blank_lately(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
+    thread_local! {
+        static LAST: Cell<Option<(Identity, Instant, bool)>> = const { Cell::new(None) };
+    }
+    match LAST.get() {
+        Some((disk, when, blank)) if raw.is_block && disk == raw.identity && when.elapsed() < RESCAN => {
+            Ok(blank)
+        }
+        _ => is_blank(raw, id).inspect(|&blank| LAST.set(Some((raw.identity, Instant::now(), blank)))),
+    }
+}
+
 /// Looks at all that we would ever write, and at the end of the device.
 fn is_blank(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
     let length = raw.len()?;
     let ours = layout(raw, id)?.device_bytes().min(length);
     let tail = length.saturating_sub(TAIL_BYTES) / raw.sector_bytes * raw.sector_bytes;
     for offset in (0..ours).step_by(CHUNK_BYTES).chain((tail..length).step_by(CHUNK_BYTES)) {
-        if !device::is_blank(raw.read(offset, CHUNK_BYTES)?, id) {
+        // Comparing whole pages first is many times faster.
+        let is_blank = |page: &[u8]| page == [0; 4096] || device::is_blank(page, id);
+        if !raw.read(offset, CHUNK_BYTES)?.chunks(4096).all(is_blank) {
             return Ok(false);
         }
     }
