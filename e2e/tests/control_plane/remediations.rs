@@ -110,11 +110,9 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
     kubectl().request(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing")?;
     node.stop_kubelet();
-    let stopped = unix_time();
     node.prove(&node.0)?;
 
     let status = kubectl().wait_for_reason(&node.0, "Released")?;
-    ensure!(seconds(&status["releasedAt"])? > stopped + 6.0, "it did not wait for the kubelet: {status}");
     let remaining = status["remaining"].to_string();
     ensure!(
         remaining.contains("pod default/held")
@@ -202,4 +200,32 @@ fn a_node_made_again_under_the_same_name_is_not_the_target() -> Result<()> {
     node.prove(&node.0)?;
     kubectl().wait_for_reason(&node.0, "NodeGone")?;
     wait_for("its order to go", PATIENCE, || Ok(is_untouched(&node)?.then_some(())))
+}
+
+#[test]
+fn a_wall_clock_that_steps_an_hour_shortens_no_wait_and_lengthens_none() -> Result<()> {
+    let sick = json!([{"type": "Sick", "status": "True", "duration": "30m"}]);
+    let [dead, unwell, _] =
+        armed_nodes("clock", json!({"automaticRemediation": {"unhealthyConditions": sick}}))?;
+    unwell.post(json!({"conditions": [{"type": "Sick", "status": "True"}]}))?;
+    kubectl().request(&dead.0, json!({"passive": true, "timeoutSeconds": 1800}))?;
+    kubectl().wait_for_reason(&dead.0, "Watching")?;
+
+    set_operators_clock_ahead(1)?;
+    wait_for("the operator's clock to have stepped", PATIENCE, || {
+        let renewed = seconds(&kubectl().object("lease/sbd-operator-leader")?["spec"]["renewTime"])?;
+        Ok((renewed > unix_time() + 3000.0).then_some(()))
+    })?;
+    ensure!(kubectl().remediation(&dead.0)?["status"]["phase"] == "Pending");
+    let renewal = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", dead.0);
+    dead.stop_kubelet();
+    let last_renewal = seconds(&kubectl().read(&renewal)?["spec"]["renewTime"])? + 3600.0;
+    dead.prove(&dead.0)?;
+    kubectl().wait_for_remediation(&dead.0, |it| it["reason"] != "Watching")?;
+
+    set_operators_clock_ahead(0)?;
+    kubectl().wait_for_reason(&dead.0, "Released")?;
+    ensure!(unix_time() > last_renewal + 12.0, "it did not wait for the kubelet's Lease");
+    ensure!(kubectl().remediation(&unwell.0).is_err(), "half an hour passed for the operator");
+    Ok(())
 }

@@ -18,6 +18,8 @@ use serde_json::{Value, json};
 pub const BOOT: BootId = BootId::from_u128(0xb007 << 112);
 pub const NEXT_BOOT: BootId = BootId::from_u128(0xb008 << 112);
 
+/// The file that holds the offset of the operator's wall clock.
+const CLOCK: &str = "clock";
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
 static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| start().expect("the control plane starts"));
@@ -26,6 +28,13 @@ static ALIVE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 pub fn kubectl() -> &'static Kubectl {
     PLANE.kubectl()
+}
+
+/// The other tests run meanwhile, and must not notice either.
+pub fn set_operators_clock_ahead(hours: u32) -> Result<()> {
+    let next = PLANE.dir().join("next-clock");
+    std::fs::write(&next, format!("+{hours}h"))?;
+    Ok(std::fs::rename(next, PLANE.dir().join(CLOCK))?)
 }
 
 fn start() -> Result<ControlPlane> {
@@ -39,12 +48,18 @@ fn start() -> Result<ControlPlane> {
     ])?;
     kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
+    let preload =
+        Command::new(paths::tool("faketime")?).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output()?;
+    std::fs::write(plane.dir().join(CLOCK), "+0")?;
     let mut operator = Command::new(paths::tool("setpriv")?);
     operator
         .args(["--pdeathsig", "KILL"])
         .arg(paths::binary("sbd-operator")?)
         .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
         .env_clear()
+        .env("LD_PRELOAD", String::from_utf8(preload.stdout)?.trim())
+        .env("FAKETIME_TIMESTAMP_FILE", plane.dir().join(CLOCK))
+        .envs([("FAKETIME_CACHE_DURATION", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")])
         .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?)
         .stdout(File::create(paths::target().join("control-plane-operator.log"))?);
     // The operator dies with the thread that started it, and these last as long as the process.

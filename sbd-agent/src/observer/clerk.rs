@@ -19,6 +19,9 @@ use std::time::Duration;
 /// How often we ask again about a dead node that must not be remediated yet.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
 
+/// The reasons for which a remediation will never release its node, whatever the evidence.
+const VOID: [&str; 4] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone"];
+
 /// A remediation whose target boot is known.
 pub struct Case {
     node: String,
@@ -30,6 +33,9 @@ pub struct Case {
 impl Case {
     pub fn of(remediation: &Remediation) -> Option<Self> {
         let status = remediation.status.as_ref();
+        if status.and_then(|it| it.reason.as_deref()).is_some_and(|it| VOID.contains(&it)) {
+            return None;
+        }
         Some(Self {
             node: remediation.node_name().into(),
             boot: remediation.boot()?,

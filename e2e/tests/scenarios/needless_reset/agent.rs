@@ -24,6 +24,30 @@ fn an_agent_that_is_killed_once_resumes() -> Result<()> {
 }
 
 #[test]
+fn an_agent_that_crashes_after_arming_on_every_boot_stays_unarmed_after_three() -> Result<()> {
+    let lab = unconfigured_lab()?;
+    lab.boot_delay(N2, 0)?;
+    // Stopped and not killed, so that the kubelet starts no successor.
+    let crash = r#"setsid sh -c 'until [ -s /run/sbd-agent/agent.lock ]; do sleep 0.2; done
+        kill -STOP $(grep -lx sbd-agent /proc/[0-9]*/comm | cut -d/ -f3)' </dev/null >/dev/null 2>&1 &"#;
+    lab.shell(N2, crash)?.success()?;
+    product::configure(
+        &lab,
+        json!({"sbdTimeoutSeconds": SHORT_T.as_secs(), "automaticRemediation": {"enabled": false}}),
+    )?;
+    for boots in 1..=3 {
+        wait_for("a reset", PATIENCE, || Ok((lab.resets()?.len() == boots).then_some(())))?;
+        if boots < 3 {
+            wait_for("the next boot", PATIENCE, || lab.shell(N2, crash)?.success().map(Some))?;
+        }
+    }
+    ensure!(lab.kubectl().wait_for_config("default", "Ready", "CrashLoop")?.contains("delete its pod"));
+    lab.kubectl().run(&["delete", "pods", "-n", product::NAMESPACE, "--field-selector=spec.nodeName=n2"])?;
+    wait_until_protected(&lab)?;
+    lab.finish(&[N2; 3])
+}
+
+#[test]
 fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> {
     let lab = unconfigured_lab()?;
     lab.watchdog(N1, WatchdogMode::Missing)?;

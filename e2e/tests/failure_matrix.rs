@@ -1,0 +1,41 @@
+//! Keeps the table in `docs/failures.md` tied to the tests that it names.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use sbd_e2e::paths;
+
+fn test_names(path: &Path) -> Result<Vec<String>> {
+    if path.is_dir() && !path.ends_with("target") {
+        let each = path.read_dir()?.map(|entry| test_names(&entry?.path()));
+        return Ok(each.collect::<Result<Vec<_>>>()?.concat());
+    }
+    let source =
+        if path.extension().is_some_and(|it| it == "rs") { fs::read_to_string(path)? } else { String::new() };
+    let tests = source.split("#[test]").skip(1);
+    Ok(tests.filter_map(|test| Some(test.split_once("fn ")?.1.split_once('(')?.0.to_owned())).collect())
+}
+
+#[test]
+fn every_row_names_a_test_and_the_starred_ones_run_in_the_lab() -> Result<()> {
+    let root = paths::repository();
+    let in_lab = test_names(&root.join("e2e/tests/scenarios"))?;
+    let elsewhere =
+        ["e2e/tests/control_plane", "operator", "protocol", "sbd-agent"].map(|it| test_names(&root.join(it)));
+    let elsewhere = elsewhere.into_iter().collect::<Result<Vec<_>>>()?.concat();
+    let page = fs::read_to_string(root.join("docs/failures.md"))?;
+    let tables = page.split(" Test |\n|---|---|---|---|\n").skip(1);
+    let rows: Vec<_> =
+        tables.flat_map(|table| table.lines().take_while(|line| line.starts_with('|'))).collect();
+    ensure!(!rows.is_empty(), "no rows were found");
+    for entry in rows.iter().flat_map(|row| row.rsplit('|').nth(1).unwrap_or_default().split(',')) {
+        let (names, words) =
+            (if entry.contains('★') { &in_lab } else { &elsewhere }, entry.trim_matches([' ', '★', '`']));
+        ensure!(
+            !words.is_empty() && names.iter().any(|name| name.contains(words)),
+            "no test is named by {entry:?}"
+        );
+    }
+    Ok(())
+}
