@@ -58,11 +58,19 @@ impl Guest {
         Ok(guest)
     }
 
+    /// After a reset. The firmware makes several more of its own.
+    pub(crate) fn boot_again(&self) -> Result<()> {
+        self.qmp.hold_resets(false)?;
+        self.qmp.execute("system_reset", json!({}))?;
+        // QEMU answers before it has acted, and cannot go on until it has.
+        wait_for("the machine to start", PATIENCE, || self.set_paused(false).map(Some))
+    }
+
     /// Returns the id of the next boot.
     pub(crate) fn wait_for_boot(&self) -> Result<String> {
         let boot =
             self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
-        self.qmp.note_boot();
+        self.qmp.hold_resets(true)?;
         Ok(boot)
     }
 

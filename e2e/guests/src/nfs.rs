@@ -36,7 +36,7 @@ pub fn serve(server: &Guest) -> Result<()> {
         mount -t nfsd nfsd /proc/fs/nfsd
         exportfs -o rw,sync,fsid=0,no_root_squash,no_subtree_check 10.1.0.0/16:/export
         rpc.mountd --foreground --no-nfs-version 3 >/dev/console 2>&1 &
-        rpc.nfsd --no-nfs-version 3 --no-udp 4
+        rpc.nfsd --no-nfs-version 3 --no-udp --port 2049 4
         echo Y >/proc/fs/nfsd/v4_end_grace";
     server.run(script).map(drop)
 }

@@ -3,7 +3,6 @@
 use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
@@ -13,7 +12,7 @@ use serde_json::{Deserializer, Value, json};
 
 use crate::PATIENCE;
 
-/// A RESET event.
+/// The machine's reset line was pulled. It stays down until the test boots it again.
 #[derive(Clone, Copy, Debug)]
 pub struct Reset {
     /// QEMU's own stamp, on the clock of [`sbd_e2e::unix_time`].
@@ -25,8 +24,6 @@ pub struct Reset {
 pub struct Qmp {
     line: Mutex<(ChildStdin, Receiver<Value>)>,
     resets: Arc<Mutex<Vec<Reset>>>,
-    /// The firmware resets the machine several more times on its way to the next boot.
-    is_in_firmware: Arc<AtomicBool>,
 }
 
 impl Qmp {
@@ -34,12 +31,8 @@ impl Qmp {
     pub fn attach(qemu: &mut Child) -> Result<Self> {
         let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
         let (answer, answers) = mpsc::channel();
-        let qmp = Self {
-            line: Mutex::new((input, answers)),
-            resets: Arc::default(),
-            is_in_firmware: Arc::default(),
-        };
-        let (resets, is_in_firmware) = (qmp.resets.clone(), qmp.is_in_firmware.clone());
+        let qmp = Self { line: Mutex::new((input, answers)), resets: Arc::default() };
+        let resets = qmp.resets.clone();
         thread::spawn(move || {
             let mut by_watchdog = false;
             for message in Deserializer::from_reader(BufReader::new(output)).into_iter().map_while(Result::ok)
@@ -47,7 +40,8 @@ impl Qmp {
                 let message: Value = message;
                 match message["event"].as_str() {
                     Some("WATCHDOG") => by_watchdog = true,
-                    Some("RESET") if !is_in_firmware.swap(true, Ordering::SeqCst) || by_watchdog => {
+                    Some("RESET") => by_watchdog = false,
+                    Some("SHUTDOWN") if message["data"]["reason"] == "guest-reset" => {
                         let part = |name| message["timestamp"][name].as_f64().unwrap_or(f64::NAN);
                         let time = part("seconds") + part("microseconds") / 1e6;
                         resets.lock().push(Reset { time, by_watchdog: std::mem::take(&mut by_watchdog) });
@@ -70,8 +64,11 @@ impl Qmp {
         Ok(())
     }
 
-    pub fn note_boot(&self) {
-        self.is_in_firmware.store(false, Ordering::SeqCst);
+    /// A RESET event is stamped only when QEMU has reloaded the kernel, which on a busy machine is
+    /// up to a second after the guest's last instruction. A reset that is held is announced at once.
+    pub fn hold_resets(&self, hold: bool) -> Result<()> {
+        let reboot = if hold { "shutdown" } else { "reset" };
+        self.execute("set-action", json!({"reboot": reboot, "shutdown": "pause"}))
     }
 
     pub fn resets(&self) -> Vec<Reset> {

@@ -109,6 +109,7 @@ impl Site {
     pub fn recover(&self) -> Result<()> {
         self.set_api_cut(&self.victim, false)?;
         self.set_storage_cut(&self.victim, false)?;
+        self.victim.boot_again()?;
         self.join(&self.victim)?;
         self.start_protection(&self.victim)?;
         self.wait_until_protected()

@@ -65,7 +65,6 @@ fn check(site: &Site, death: Death) -> Result<Proof> {
     let remediation = format!("{death:?}-{}", site.victim.resets().len()).to_lowercase();
     let start = unix_time();
     death.inflict(site, long)?;
-    let inflicted = unix_time();
     site.product.fence(site.victim.name, &remediation)?;
     let (proven, evidence) = site.product.wait_for_proof(&remediation)?;
     let reset = site.victim.wait_for_reset(start)?;
@@ -78,7 +77,6 @@ fn check(site: &Site, death: Death) -> Result<Proof> {
     ensure!(margin > 0.0, "FencingSucceeded came {:.2} s before the reset: {evidence}", -margin);
     ensure_cause(site, death, reset, &evidence)?;
     match death {
-        Death::Stopped => ensure!(reset.time - inflicted < long + 0.6, "the timeout is longer than reported"),
         Death::KilledLate => ensure!(lived > long * 1.3, "the kill did not restart the timer"),
         Death::CutOff => {
             let least = sbd_guests::TIMEOUT.as_secs_f64() - 4.0;

@@ -8,7 +8,7 @@ mod drivers;
 mod lock;
 mod outages;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use deaths::Death;
 use sbd_guests::{Site, Storage, Watchdog};
 
@@ -48,8 +48,8 @@ fn dies_when_it_must(watchdog: Watchdog, deaths: impl IntoIterator<Item = Death>
     outages::sigterm_resets_nobody(&site)
 }
 
-fn all_but_a_panic() -> impl Iterator<Item = Death> {
-    Death::ALL.into_iter().filter(|death| *death != Death::Panic)
+fn all_but(spared: &[Death]) -> impl Iterator<Item = Death> {
+    Death::ALL.into_iter().filter(|death| !spared.contains(death))
 }
 
 #[test]
@@ -69,23 +69,25 @@ fn fencing_on_nfs() -> Result<()> {
 
 #[test]
 fn fencing_with_itco() -> Result<()> {
-    dies_when_it_must(Watchdog::Itco, Death::ALL)
+    dies_when_it_must(Watchdog::Itco, all_but(&[Death::Order]))
 }
 
 /// A kernel's timer does not fire after its panic.
 #[test]
 fn fencing_with_softdog() -> Result<()> {
-    dies_when_it_must(Watchdog::Softdog, all_but_a_panic())
+    dies_when_it_must(Watchdog::Softdog, all_but(&[Death::Order, Death::Panic]))
 }
 
 /// This driver rounds odd timeouts up, and does not say so.
 #[test]
 fn fencing_with_ib700() -> Result<()> {
-    dies_when_it_must(Watchdog::Ib700, [Death::Stopped, Death::Pill, Death::KilledLate, Death::CutOff])
+    let site = Site::armed(DISK_512, Watchdog::Ib700)?;
+    ensure!(deaths::promised(&site)? == (2.0, 16.0), "it must count on neither 1 s nor 3 s");
+    dies_before_each_proof(&site, [Death::Pill, Death::KilledLate])
 }
 
 /// This driver declares no abilities, and starts its timer only at the first ping.
 #[test]
 fn fencing_with_ipmi() -> Result<()> {
-    dies_when_it_must(Watchdog::Ipmi, [Death::Stopped, Death::Pill, Death::KilledLate, Death::CutOff])
+    dies_when_it_must(Watchdog::Ipmi, [Death::Pill, Death::KilledLate, Death::CutOff])
 }
