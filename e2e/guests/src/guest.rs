@@ -16,7 +16,9 @@ use crate::qmp::{Qmp, Reset};
 use crate::shell::Shell;
 
 /// The CPU is emulated, so the kernel is spared what it would only do slowly. A panic hangs.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests tsc=reliable no_timer_check init_on_alloc=0";
+/// On a busy machine the kernel misjudges the rate of the TSC, so it keeps time by the HPET.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests init_on_alloc=0 \
+                                tsc=unstable clocksource=hpet no_timer_check";
 
 pub struct Guest {
     pub name: &'static str,
