@@ -4,7 +4,7 @@
 use crate::arguments;
 use crate::cluster::{Cluster, poll};
 use crate::output::{self, Output};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -52,6 +52,7 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
         show(timeout),
         left.join(", ")
     );
+    finish_deleting(cluster, timeout).await?;
     let is_marked = |node: &&Node| {
         [names::CORDONED, names::FENCED_BOOT].iter().any(|key| node.annotations().contains_key(*key))
     };
@@ -64,4 +65,19 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
     }
     output.result(&json!({ "deleted": configs }), || "No node is armed\n".into())?;
     Ok(true)
+}
+
+/// A config that waits for its pods still says that nodes are armed, and a dead node's pod may never go.
+async fn finish_deleting(cluster: &Cluster, timeout: Duration) -> Result<()> {
+    let gone = poll(timeout, async || {
+        let configs = cluster.list::<SBDConfig>(cluster.ours()).await?;
+        for config in configs.iter().filter(|it| it.metadata.deletion_timestamp.is_some()) {
+            cluster
+                .call(cluster.ours::<SBDConfig>().delete(&config.name_any(), &DeleteParams::background()))
+                .await?;
+        }
+        Ok(configs.is_empty().then_some(()))
+    });
+    gone.await?
+        .context("an SBDConfig is still there: check its finalizers, and that nothing creates it again")
 }

@@ -1,0 +1,77 @@
+//! The life of a Helm release.
+
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use sbd_e2e::Node::{N2, N3};
+use sbd_e2e::{Lab, STORAGE_CLASS, SYSRQ_PATH, WatchdogMode, Workload, holds_for, paths, product};
+use serde_json::json;
+
+use super::{PATIENCE, column, eventually, expect, run};
+
+fn helm(lab: &Lab, words: &str) -> Result<String> {
+    let mut command = Command::new(paths::tool("helm")?);
+    command.args(words.split(' ')).arg("--namespace=fencing").current_dir(lab.dir());
+    command.env("HELM_CACHE_HOME", lab.dir().join("helm")).env("HELM_CONFIG_HOME", lab.dir().join("helm"));
+    run(lab, command)?.success()
+}
+
+#[test]
+fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> {
+    let lab = Lab::bare()?;
+    product::import_image(&lab)?;
+    std::os::unix::fs::symlink(paths::repository().join("config/chart"), lab.dir().join("chart"))?;
+    helm(&lab, "package chart/")?;
+    let chart = concat!("sbd-operator-", env!("CARGO_PKG_VERSION"), ".tgz");
+    let image = product::IMAGE.replace(':', ",image.tag=");
+    helm(
+        &lab,
+        &format!(
+            "install sbd {chart} --create-namespace --wait --set image.repository={image},agent.sysrqPath={SYSRQ_PATH}"
+        ),
+    )?;
+
+    expect(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
+    lab.watchdog(N3, WatchdogMode::Missing)?;
+    let remedies = column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
+    ensure!(remedies[0].is_null() && remedies[1].is_null(), "{remedies}");
+    ensure!(remedies[2].as_str().is_some_and(|it| it.contains("load the watchdog's driver")), "{remedies}");
+    lab.watchdog(N3, WatchdogMode::Ok)?;
+
+    let upgrade =
+        |values: &str| helm(&lab, &format!("upgrade sbd {chart} --reuse-values --wait --set {values}"));
+    upgrade(&format!("config.sharedStorageClass={STORAGE_CLASS}"))?;
+    let is_protected = || expect(&lab, "status -n fencing --check", 0, "3/3 protected");
+    eventually("every node to be protected", is_protected)?;
+
+    upgrade("agent.resources.requests.memory=40Mi")?;
+    eventually("the agents to be replaced", || {
+        let pods = lab.kubectl().get(&["pods", "-n", "fencing", "-l", "app.kubernetes.io/name=sbd-agent"])?;
+        let pods = pods["items"].as_array().into_iter().flatten();
+        let new = pods.filter(|it| it["spec"]["containers"][0]["resources"]["requests"]["memory"] == "40Mi");
+        ensure!(
+            new.filter(|it| it["status"]["containerStatuses"][0]["ready"] == true).count() == 3,
+            "some are old"
+        );
+        is_protected()
+    })?;
+
+    let db = Workload::start(&lab, "db", 1, N2)?;
+    lab.power_off(N2)?;
+    db.wait_until_moved(0, N2, PATIENCE)?;
+    eventually("the record", || expect(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
+    lab.power_on(N2)?;
+    eventually("n2 to arm again", is_protected)?;
+
+    helm(&lab, "uninstall sbd --wait")?;
+    assert_eq!(column(&lab, "status -n fencing", "config")?, json!([null, null, null]));
+    eventually("the pods to go", || {
+        let left = lab.kubectl().run(&["get", "pods,pvc,daemonsets", "-n", "fencing", "-o", "name"])?;
+        ensure!(left.is_empty(), "{left}");
+        Ok(())
+    })?;
+    // Longer than the watchdog's timeout.
+    holds_for("nobody resets", Duration::from_secs(10), || lab.ensure_no_resets())?;
+    lab.finish(&[])
+}
