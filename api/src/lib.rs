@@ -1,5 +1,7 @@
 //! The Kubernetes resources of sbd-operator, and what it keeps on Leases and Nodes. No client.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
+
 pub mod conditions;
 pub mod config;
 pub mod crd;

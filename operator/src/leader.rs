@@ -71,6 +71,10 @@ async fn try_to_lead(operator: &Operator, version: &mut Seen<Option<String>>) ->
     let begun = clock::now();
     let found = api.call_within(RENEW, leases.get_opt(LEASE)).await?;
     leadership.api.set((leadership.api_since().min(clock::now()), begun + TENURE));
+    // A leader that does not know the cluster would fence nothing.
+    if !operator.is_synced.get() {
+        return Ok(false);
+    }
     let mut lease = Lease {
         metadata: ObjectMeta { name: Some(LEASE.into()), ..ObjectMeta::default() },
         spec: Some(LeaseSpec {

@@ -43,6 +43,7 @@ struct Operator {
     is_synced: Cell<bool>,
     census: RefCell<Rc<Census>>,
     timers: RefCell<BTreeMap<String, Timers>>,
+    releases: RefCell<BTreeMap<String, remedy::Release>>,
     /// The nodes that [`remedy`] should look at.
     queue: Queue,
     upkeep_bell: Notify,
@@ -62,6 +63,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         is_synced: false.into(),
         census: RefCell::default(),
         timers: RefCell::default(),
+        releases: RefCell::default(),
         queue: Queue::default(),
         upkeep_bell: Notify::new(),
         leadership: Leadership::new(&options),

@@ -3,7 +3,7 @@
 use crate::keeper::{Input, Rest};
 use crate::{Agent, device, lease, observer};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::core::DeserializeGuard;
+
 use sbd_api::SBDConfig;
 use sbd_api::config::{Effective, SBDConfigSpec};
 use sbd_api::lease::Assignment;
@@ -80,8 +80,10 @@ pub async fn follow(agent: &Agent) {
     let mut exists = false;
     let configs =
         Watch::relaxed().named(&options.config).follow(agent.api.within(&options.namespace), |change| {
-            if let Change::Set(_, config) = &change {
-                exists = config.is_some();
+            match &change {
+                Change::Set(_, config) => exists = config.is_some(),
+                Change::Undecodable(_) => exists = true,
+                Change::Listed => {}
             }
             let config = match change {
                 Change::Set(_, Some(config)) => validate(config),
@@ -112,12 +114,10 @@ pub async fn follow(agent: &Agent) {
     );
 }
 
-fn validate(config: DeserializeGuard<SBDConfig>) -> Option<Config> {
-    let valid = config.0.map_err(|invalid| invalid.error).and_then(|config| {
-        let effective = config.spec.effective().map_err(|invalid| invalid.to_string())?;
-        Ok(Config::Valid(Box::new((config.spec, effective))))
-    });
-    valid.inspect_err(|error| tracing::error!(error, "the SBDConfig is invalid, so nothing changes")).ok()
+fn validate(config: SBDConfig) -> Option<Config> {
+    let log = |error: &_| tracing::error!(%error, "the SBDConfig is invalid, so nothing changes");
+    let effective = config.spec.effective().inspect_err(log).ok()?;
+    Some(Config::Valid(Box::new((config.spec, effective))))
 }
 
 async fn format_when_named(agent: &Agent, mut duties: Receiver<Duties>) {

@@ -1,5 +1,6 @@
 //! Watches that end in a plain sequence of changes, whatever happens to the connection.
 
+use crate::Lenient;
 use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::watcher::{self, Error, Event};
@@ -10,6 +11,9 @@ use std::time::Duration;
 
 /// Bounds the memory that a list takes.
 const PAGE_SIZE: u32 = 100;
+
+/// kube gives a watch a deadline, but waits for ever for a page of a list from a server that died.
+const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -27,6 +31,8 @@ impl Key {
 pub enum Change<K> {
     /// The object as it is now, or `None` if it is gone.
     Set(Key, Option<K>),
+    /// It exists, and that has been logged.
+    Undecodable(Key),
     /// Everything that existed when the list was made has been reported.
     Listed,
 }
@@ -62,25 +68,31 @@ impl Watch {
     }
 
     /// Never ends.
-    pub async fn follow<K>(self, api: Api<K>, mut report: impl FnMut(Change<K>))
+    pub async fn follow<K>(self, api: Api<Lenient<K>>, mut report: impl FnMut(Change<K>))
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let mut events = watcher::watcher(api, self.config).boxed();
+        let start = || watcher::watcher(api.clone(), self.config.clone()).boxed();
+        let (mut events, mut deadline) = (start(), Duration::MAX);
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
         let mut pause = Duration::ZERO;
-        while let Some(event) = events.next().await {
+        loop {
+            let Ok(Some(event)) = tokio::time::timeout(deadline, events.next()).await else {
+                tracing::warn!(kind = %K::kind(&()), "a list was not answered, and is made again");
+                events = start();
+                continue;
+            };
             let is_listed = match event {
                 Ok(Event::Init) => {
                     unlisted.clone_from(&known);
+                    deadline = PAGE_DEADLINE;
                     continue;
                 }
-                Ok(Event::Apply(mut object) | Event::InitApply(mut object)) => {
+                Ok(Event::Apply(object) | Event::InitApply(object)) => {
                     let key = Key::of(&object);
                     unlisted.remove(&key);
                     known.insert(key.clone());
-                    object.meta_mut().managed_fields = None;
-                    report(Change::Set(key, Some(object)));
+                    report(decoded(key, object));
                     pause = Duration::ZERO;
                     false
                 }
@@ -101,12 +113,23 @@ impl Watch {
                 }
             };
             if is_listed {
+                deadline = Duration::MAX;
                 for key in std::mem::take(&mut unlisted) {
                     known.remove(&key);
                     report(Change::Set(key, None));
                 }
                 report(Change::Listed);
             }
+        }
+    }
+}
+
+fn decoded<K: Resource<DynamicType = ()>>(key: Key, object: Lenient<K>) -> Change<K> {
+    match object.object {
+        Ok(object) => Change::Set(key, Some(object)),
+        Err(error) => {
+            tracing::error!(kind = %K::kind(&()), key.namespace, key.name, error, "cannot decode it");
+            Change::Undecodable(key)
         }
     }
 }

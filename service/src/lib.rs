@@ -4,11 +4,13 @@ pub mod clock;
 mod connection;
 mod follow;
 pub mod http;
+mod lenient;
 pub mod logging;
 pub mod metrics;
 
 pub use connection::{ApiError, Connection};
 pub use follow::{Change, Key, Watch};
+pub use lenient::Lenient;
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -123,6 +123,16 @@ fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
         configure("undecodable", json!({"logLevel": "later"}))?;
         kubectl().request("undecodable", json!({"reason": "later"})).map(Some)
     })?;
+    let (metadata, spec) = (
+        json!({"name": "undecodable", "namespace": NAMESPACE}),
+        json!({"renewTime": "9999-12-31T23:59:59.000000Z"}),
+    );
+    apply_all(
+        kubectl(),
+        [
+            json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}),
+        ],
+    )?;
     let [node, _] = armed_nodes("decodable", json!({}))?;
     kubectl().request(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing").map(drop)

@@ -2,14 +2,16 @@
 
 use super::{Cluster, ConfigView, NodeView, renewal};
 use crate::{Operator, config, leader, roster};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::rbac::v1::Role;
-use kube::core::DeserializeGuard;
+use k8s_openapi::api::storage::v1::StorageClass;
+
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::lease::NodeLease;
 use sbd_api::{SBDConfig, StorageBasedRemediation, names};
-use sbd_service::{Change, Key, Watch, clock};
+use sbd_service::{Change, Key, Lenient, Watch, clock};
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -26,17 +28,9 @@ pub async fn follow(operator: &Operator) {
         mirror.keep(Watch::urgent(), api.within(namespace), set_lease),
         mirror.keep(Watch::urgent(), api.all(), set_remediation),
         mirror.keep(Watch::relaxed(), api.all(), set_config),
-        mirror.keep(Watch::relaxed(), api.within(namespace), |cluster, key, it| set(
-            &mut cluster.claims,
-            key,
-            it
-        )),
-        mirror.keep(Watch::relaxed(), api.all(), |cluster, key, it| set(&mut cluster.classes, key, it)),
-        mirror.keep(agents(), api.within(namespace), |cluster, key, it| set(
-            &mut cluster.daemon_sets,
-            key,
-            it
-        )),
+        mirror.keep(Watch::relaxed(), api.within(namespace), set_claim),
+        mirror.keep(Watch::relaxed(), api.all(), set_class),
+        mirror.keep(agents(), api.within(namespace), set_daemon_set),
         mirror.keep(agents(), api.within(namespace), set_agent),
         mirror.keep(Watch::relaxed().named(roster::OBSERVER_ROLE), api.within(namespace), set_role),
     );
@@ -60,7 +54,7 @@ impl Mirror<'_> {
     fn keep<K>(
         &self,
         watch: Watch,
-        api: Api<K>,
+        api: Api<Lenient<K>>,
         set: fn(&mut Cluster, Key, Option<K>) -> Wake,
     ) -> impl Future<Output = ()>
     where
@@ -71,6 +65,12 @@ impl Mirror<'_> {
         watch.follow(api, move |change| {
             let wake = match change {
                 Change::Set(key, object) => set(&mut operator.cluster.borrow_mut(), key, object),
+                // Taken for deleted, it would disarm its nodes.
+                Change::Undecodable(key) if K::kind(&()) == SBDConfig::kind(&()) => {
+                    operator.cluster.borrow_mut().configs.insert(key, None);
+                    Wake::Everything
+                }
+                Change::Undecodable(key) => set(&mut operator.cluster.borrow_mut(), key, None),
                 Change::Listed if std::mem::replace(&mut is_listed, true) => return,
                 Change::Listed => {
                     self.unlisted.update(|count| count - 1);
@@ -108,6 +108,18 @@ fn set<T>(map: &mut BTreeMap<String, T>, key: Key, value: Option<T>) -> Wake {
     Wake::Upkeep
 }
 
+fn set_claim(cluster: &mut Cluster, key: Key, claim: Option<PersistentVolumeClaim>) -> Wake {
+    set(&mut cluster.claims, key, claim)
+}
+
+fn set_class(cluster: &mut Cluster, key: Key, class: Option<StorageClass>) -> Wake {
+    set(&mut cluster.classes, key, class)
+}
+
+fn set_daemon_set(cluster: &mut Cluster, key: Key, daemon_set: Option<DaemonSet>) -> Wake {
+    set(&mut cluster.daemon_sets, key, daemon_set)
+}
+
 fn set_node(cluster: &mut Cluster, key: Key, node: Option<Node>) -> Wake {
     match node {
         None if cluster.leases.contains_key(&key.name) => {
@@ -141,17 +153,7 @@ fn set_lease(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
     if is_news { Wake::Both(key.name) } else { Wake::Remedy(key.name) }
 }
 
-fn decoded<K: Resource<DynamicType = ()>>(key: &Key, object: DeserializeGuard<K>) -> Option<K> {
-    let log = |error: &_| tracing::error!(kind = %K::kind(&()), key.namespace, key.name, %error, "cannot decode, so ignoring");
-    object.0.inspect_err(log).ok()
-}
-
-fn set_remediation(
-    cluster: &mut Cluster,
-    key: Key,
-    new: Option<DeserializeGuard<StorageBasedRemediation>>,
-) -> Wake {
-    let new = new.and_then(|it| decoded(&key, it));
+fn set_remediation(cluster: &mut Cluster, key: Key, new: Option<StorageBasedRemediation>) -> Wake {
     let node = new.as_ref().or(cluster.remediations.get(&key)).map(|it| it.node_name().into());
     match new {
         Some(new) => cluster.remediations.insert(key, new),
@@ -160,13 +162,13 @@ fn set_remediation(
     node.map_or(Wake::Upkeep, Wake::Both)
 }
 
-fn set_config(cluster: &mut Cluster, key: Key, config: Option<DeserializeGuard<SBDConfig>>) -> Wake {
+fn set_config(cluster: &mut Cluster, key: Key, config: Option<SBDConfig>) -> Wake {
     let generation = |cluster: &Cluster| {
         cluster.configs.get(&key).map(|it| it.as_ref().map(|it| it.config.metadata.generation))
     };
     let before = generation(cluster);
     match config.filter(|it| it.meta().deletion_timestamp.is_none()) {
-        Some(config) => cluster.configs.insert(key.clone(), decoded(&key, config).map(ConfigView::new)),
+        Some(config) => cluster.configs.insert(key.clone(), Some(ConfigView::new(config))),
         None => cluster.configs.remove(&key),
     };
     if generation(cluster) == before { Wake::Upkeep } else { Wake::Everything }

@@ -34,7 +34,7 @@ pub fn is_rolled_out(daemon_set: &DaemonSet) -> bool {
     daemon_set.status.as_ref().is_some_and(|status| {
         status.observed_generation == daemon_set.metadata.generation
             && status.updated_number_scheduled.unwrap_or(0) == status.desired_number_scheduled
-            && status.number_ready == status.desired_number_scheduled
+            && status.number_available.unwrap_or(0) == status.desired_number_scheduled
     })
 }
 

@@ -13,7 +13,7 @@ use kube_runtime::events::EventType;
 use sbd_api::lease::{Annotation, Order};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
-use sbd_protocol::remedy::{Pods, Step, Strikes};
+use sbd_protocol::remedy::{Step, Strikes};
 use sbd_service::ApiError;
 use serde_json::{Value, json};
 
@@ -35,8 +35,7 @@ pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(),
                 .map(drop)
         }
         (&Step::Order(order, strikes), _) => write_order(operator, sight, order, strikes).await,
-        (Step::Condemn, _) => pods::advance(api, pods, Pods::Bound).await,
-        (Step::ForceDelete, _) => pods::advance(api, pods, Pods::Condemned).await,
+        (Step::Condemn | Step::ForceDelete, _) => pods::advance(operator, &sight.name, pods).await,
         (_, Some(node)) => change_node(operator, node, step).await,
         (_, None) => Ok(()),
     }

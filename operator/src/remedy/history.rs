@@ -19,7 +19,9 @@ fn surplus(cluster: &Cluster) -> Vec<Remediation> {
     let limits = cluster.valid_configs().filter_map(|view| Some(view.effective.as_ref().ok()?.history_limit));
     let Some(limit) = limits.max() else { return Vec::new() };
     let ours = cluster.remediations.values().filter(|it| {
-        it.labels().contains_key(names::TRIGGER) && it.metadata.namespace.as_ref() == Some(&cluster.namespace)
+        it.labels().contains_key(names::TRIGGER)
+            && it.metadata.deletion_timestamp.is_none()
+            && it.metadata.namespace.as_ref() == Some(&cluster.namespace)
     });
     let (mut surplus, mut history): (Vec<_>, Vec<_>) =
         ours.filter(|it| is_over(cluster, it)).partition(|it| is_in_the_way(cluster, it));

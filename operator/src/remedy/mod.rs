@@ -9,16 +9,17 @@ mod status;
 mod words;
 
 pub use history::prune;
+pub use pods::Release;
 pub use sight::cached_facts;
 
 use crate::Operator;
 use crate::cluster::Census;
 use kube::api::ListParams;
-use kube::core::DeserializeGuard;
+
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_protocol::Time;
 use sbd_protocol::remedy::{Policy, Stage, Step, plan};
-use sbd_service::{ApiError, clock};
+use sbd_service::{ApiError, Lenient, clock};
 use sight::Sight;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -78,6 +79,11 @@ async fn reconcile(operator: &Operator, admission: &Mutex<()>, node: &str) -> Re
 }
 
 fn observe(operator: &Operator, sight: &Sight) {
+    if sight.node.as_ref().is_none_or(|node| node.fenced.is_none())
+        && (sight.facts.is_fresh || sight.node.is_none())
+    {
+        operator.releases.borrow_mut().remove(&sight.name);
+    }
     let mut timers = operator.timers.borrow_mut();
     if sight.node.is_none() && sight.remediations.is_empty() {
         timers.remove(&sight.name);
@@ -106,14 +112,17 @@ fn decide(operator: &Operator, sight: &Sight, census: &Census, also_out: &BTreeS
 /// One remediation passes the brakes at a time, and only against a fresh list of those that have.
 async fn admit(operator: &Operator, admission: &Mutex<()>, sight: &Sight) -> Result<(), ApiError> {
     let _turn = admission.lock().await;
-    let all = operator.api.all::<DeserializeGuard<Remediation>>();
+    let all = operator.api.all::<Lenient<Remediation>>();
     let listed = operator.api.call(all.list(&ListParams::default())).await?;
     let is_under_way = |it: &Remediation| {
         let record = reasons::record(it);
         record.is_admitted && !record.stage.is_final() && !record.has_succeeded()
     };
-    let admitted =
-        listed.into_iter().filter_map(|it| it.0.ok()).filter(is_under_way).map(|it| it.node_name().into());
+    let admitted = listed
+        .into_iter()
+        .filter_map(|it| it.object.ok())
+        .filter(is_under_way)
+        .map(|it| it.node_name().into());
     let step = decide(operator, sight, &operator.take_census(), &admitted.collect());
     match &step {
         Step::Record(..) if operator.leadership.is_ours() => act::take(operator, sight, &step).await,

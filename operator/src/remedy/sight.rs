@@ -5,7 +5,7 @@ use crate::Operator;
 use crate::cluster::{Cluster, NodeView, renewal};
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::lease::NodeLease;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
@@ -20,7 +20,7 @@ pub struct Sight {
     /// In the order of `facts.cases`.
     pub remediations: Vec<Remediation>,
     /// Those that a release removes.
-    pub pods: Option<Vec<Pod>>,
+    pub pods: Option<Vec<pods::Doomed>>,
     pub facts: Facts,
 }
 
@@ -45,7 +45,8 @@ impl Sight {
             keys.iter().map(|key| api.get(api.within::<Remediation>(&key.namespace), &key.name)),
         )
         .await?;
-        let remediations: Vec<_> = found.into_iter().flatten().filter(|it| it.node_name() == name).collect();
+        let remediations: Vec<_> =
+            found.into_iter().flatten().filter(|it| it.node_name() == name && is_open(it)).collect();
         let pods = if wants_pods { Some(pods::list(api, name).await?) } else { None };
         // An annotation can hold anything, and only a name may go into a URL.
         let (node, kubelet, lease) = match is_node_name(name) {
@@ -57,10 +58,12 @@ impl Sight {
             )?,
         };
         let (node, lease) = (node.map(NodeView::from), lease.as_ref().map(NodeLease::from));
+        let fenced = node.as_ref().and_then(|node| node.fenced);
+        let pods = pods.zip(fenced).map(|(pods, boot)| pods::select(operator, name, boot, pods));
         let facts = Facts {
             is_fresh: true,
             begun,
-            cases: remediations.iter().map(case).collect(),
+            cases: remediations.iter().map(|it| case(it, &operator.options.namespace)).collect(),
             pods: pods.as_deref().map(pods::progress),
             node: node.as_ref().map(|node| node_facts(&operator.cluster.borrow(), node)),
             renewal: kubelet.as_ref().and_then(renewal),
@@ -91,7 +94,11 @@ pub fn cached_facts(cluster: &Cluster, name: &str, is_target: bool) -> Facts {
     Facts {
         is_fresh: false,
         begun: clock::now(),
-        cases: if is_target { open_remediations(cluster, name).map(case).collect() } else { Vec::new() },
+        cases: if is_target {
+            open_remediations(cluster, name).map(|it| case(it, &cluster.namespace)).collect()
+        } else {
+            Vec::new()
+        },
         pods: None,
         node: cluster.nodes.get(name).map(|node| node_facts(cluster, node)),
         renewal: cluster.renewals.get(name).copied(),
@@ -100,9 +107,13 @@ pub fn cached_facts(cluster: &Cluster, name: &str, is_target: bool) -> Facts {
 }
 
 fn open_remediations<'a>(cluster: &'a Cluster, name: &'a str) -> impl Iterator<Item = &'a Remediation> {
-    cluster
-        .remediations_of(name)
-        .filter(|it| !it.status.as_ref().is_some_and(|it| reasons::stage(it).is_final()))
+    cluster.remediations_of(name).filter(|it| is_open(it))
+}
+
+/// One that only someone's finalizer keeps counts as deleted.
+fn is_open(remediation: &Remediation) -> bool {
+    remediation.metadata.deletion_timestamp.is_none()
+        && !remediation.status.as_ref().is_some_and(|it| reasons::stage(it).is_final())
 }
 
 fn is_node_name(name: &str) -> bool {
@@ -122,9 +133,11 @@ fn lease_facts(lease: &NodeLease) -> LeaseFacts {
     }
 }
 
-pub fn case(remediation: &Remediation) -> Case {
+pub fn case(remediation: &Remediation, our_namespace: &str) -> Case {
     let spec = &remediation.spec;
-    let is_ours = remediation.labels().get(names::TRIGGER).is_some_and(|it| it == names::TRIGGER_UNHEALTHY);
+    // Only one that we could withdraw is ours.
+    let is_ours = remediation.labels().get(names::TRIGGER).is_some_and(|it| it == names::TRIGGER_UNHEALTHY)
+        && remediation.metadata.namespace.as_deref() == Some(our_namespace);
     Case {
         id: remediation.uid().and_then(|uid| uid.parse().ok()).unwrap_or_default(),
         origin: match () {

@@ -1,5 +1,6 @@
 //! Writes a [`Record`] into a remediation's status, with its times, evidence and conditions.
 
+use super::pods::Doomed;
 use super::sight::{self, Sight};
 use super::{reasons, words};
 use crate::Operator;
@@ -58,7 +59,7 @@ fn render(
     now: Timestamp,
 ) -> RemediationStatus {
     let old = remediation.status.clone().unwrap_or_default();
-    let case = Case { record, ..sight::case(remediation) };
+    let case = Case { record, ..sight::case(remediation, &operator.options.namespace) };
     let since = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
     let mut status = RemediationStatus {
         observed_generation: remediation.metadata.generation,
@@ -128,16 +129,7 @@ fn evidence(case: &Case, old: Option<Evidence>, now: Timestamp) -> Option<Eviden
 fn remaining(sight: &Sight, old: Vec<String>) -> Vec<String> {
     let pods: Vec<_> = match &sight.pods {
         None => old.into_iter().filter(|entry| entry.starts_with("pod ")).collect(),
-        Some(pods) => (pods.iter())
-            .map(|pod| {
-                format!(
-                    "pod {}/{}, for its finalizers {:?}",
-                    pod.namespace().unwrap_or_default(),
-                    pod.name_any(),
-                    pod.finalizers()
-                )
-            })
-            .collect(),
+        Some(pods) => pods.iter().map(Doomed::describe).collect(),
     };
     let volumes = sight.node.iter().flat_map(|node| &node.volumes).map(|name| format!("volume {name}"));
     pods.into_iter().chain(volumes).take(MAX_REMAINING).collect()

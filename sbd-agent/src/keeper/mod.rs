@@ -41,6 +41,7 @@ pub struct Keeper {
     host: Host,
     witnesses: Witnesses,
     reporter: Reporter,
+    has_joined: bool,
     device_rounds: Sender<Promise>,
     lease_rounds: UnboundedSender<(LeasePromise, Report)>,
     metrics: Arc<Metrics>,
@@ -61,6 +62,7 @@ impl Keeper {
             reporter: Reporter::new(terms.is_some(), now),
             node: Node::new(options.node_name.clone(), boot, terms, now),
             host: Host::new(options, lock, metrics.clone()),
+            has_joined: false,
             witnesses: Witnesses::new(metrics.clone()),
             device_rounds,
             lease_rounds,
@@ -119,6 +121,7 @@ impl Keeper {
                 if let (Goal::Join { settings, .. }, Some(Rest::DetectOnly)) = (&goal, rest) {
                     self.host.inspect(settings);
                 }
+                self.has_joined |= matches!(goal, Goal::Join { .. });
                 self.reporter.rest = rest;
                 self.node.set_goal(goal);
             }
@@ -146,7 +149,8 @@ impl Keeper {
         self.node.round_ended(witness, result, now);
     }
 
+    /// An order that comes before the settings is read again in the first Lease round.
     fn obeys(&self) -> bool {
-        self.reporter.rest != Some(Rest::DetectOnly) || self.node.terms().is_some()
+        self.node.terms().is_some() || self.has_joined && self.reporter.rest != Some(Rest::DetectOnly)
     }
 }

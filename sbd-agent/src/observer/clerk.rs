@@ -33,7 +33,9 @@ pub struct Case {
 impl Case {
     pub fn of(remediation: &Remediation) -> Option<Self> {
         let status = remediation.status.as_ref();
-        if status.and_then(|it| it.reason.as_deref()).is_some_and(|it| VOID.contains(&it)) {
+        if remediation.metadata.deletion_timestamp.is_some()
+            || status.and_then(|it| it.reason.as_deref()).is_some_and(|it| VOID.contains(&it))
+        {
             return None;
         }
         Some(Self {

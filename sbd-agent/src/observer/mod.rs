@@ -15,12 +15,12 @@ use crate::Agent;
 use crate::duties::Duties;
 use crate::keeper::Input;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::core::DeserializeGuard;
+
 use peer::Peer;
 use sbd_api::config::Effective;
 use sbd_api::lease::{Finding, NodeLease};
 use sbd_api::{StorageBasedRemediation, names};
-use sbd_service::{ApiError, Change, Key, Watch, clock};
+use sbd_service::{ApiError, Change, Key, Lenient, Watch, clock};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -116,7 +116,7 @@ impl Observer<'_> {
                         self.judge_bell.notify_one();
                     }
                 }
-                Change::Set(key, None) => {
+                Change::Set(key, None) | Change::Undecodable(key) => {
                     self.peers.borrow_mut().remove(&key.name);
                     self.agent.metrics.peers.remove_label_values(&[&key.name]).ok();
                 }
@@ -130,17 +130,18 @@ impl Observer<'_> {
 
     async fn follow_remediations(&self) {
         let mut listing = BTreeMap::new();
-        let remediations = self.agent.api.all::<DeserializeGuard<StorageBasedRemediation>>();
+        let remediations = self.agent.api.all::<Lenient<StorageBasedRemediation>>();
         let followed = Watch::urgent().follow(remediations, |change| {
             let mut cases = self.cases.borrow_mut();
             match change {
                 Change::Set(key, remediation) => {
                     let cases = cases.as_mut().unwrap_or(&mut listing);
-                    match remediation.and_then(|it| clerk::Case::of(&it.0.ok()?)) {
+                    match remediation.and_then(|it| clerk::Case::of(&it)) {
                         Some(case) => cases.insert(key, case),
                         None => cases.remove(&key),
                     };
                 }
+                Change::Undecodable(key) => drop(cases.as_mut().unwrap_or(&mut listing).remove(&key)),
                 Change::Listed => drop(cases.get_or_insert_with(|| std::mem::take(&mut listing))),
             }
             self.clerk_bell.notify_one();

@@ -20,6 +20,8 @@ fn wait_for_agents(lab: &Lab, are_so: impl Fn(&[Value]) -> bool) -> Result<()> {
 #[test]
 fn a_rolling_upgrade_and_an_image_that_cannot_be_pulled_reset_nobody() -> Result<()> {
     let lab = short_lab(json!({}))?;
+    // Kubernetes replaces all at once the pods that it does not yet count as available.
+    rolls_out(&lab)?;
     reconfigure(&lab, json!({"image": "lab.invalid/missing:1"}))?;
     lab.kubectl()
         .wait_until(CONFIG, |it| it["status"]["unprotected"][0]["message"].to_string().contains("Image"))?;

@@ -1,0 +1,83 @@
+//! Decodes each object of a list by itself, so that one bad object does not hide the rest.
+//!
+//! kube's `DeserializeGuard` still fails on bad metadata, and any client can put a date in
+//! `managedFields` that the API server takes and we cannot.
+
+use kube::Resource;
+use kube::api::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use std::borrow::Cow;
+
+#[derive(Clone, Debug)]
+pub struct Lenient<K> {
+    /// Only what a watch needs.
+    metadata: ObjectMeta,
+    /// Without `managedFields`.
+    pub object: Result<K, String>,
+}
+
+impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut value = Value::deserialize(from)?;
+        if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
+            metadata.remove("managedFields");
+        }
+        let field = |name: &str| Some(value.get("metadata")?.get(name)?.as_str()?.to_owned());
+        let metadata = ObjectMeta {
+            name: field("name"),
+            namespace: field("namespace"),
+            resource_version: field("resourceVersion"),
+            ..ObjectMeta::default()
+        };
+        Ok(Self { metadata, object: serde_json::from_value(value).map_err(|error| error.to_string()) })
+    }
+}
+
+impl<K: Resource<DynamicType = ()>> Resource for Lenient<K> {
+    type DynamicType = ();
+    type Scope = K::Scope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        K::kind(&())
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        K::group(&())
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        K::version(&())
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        K::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use k8s_openapi::api::coordination::v1::Lease;
+    use serde_json::json;
+
+    #[test]
+    fn a_date_past_our_range_spoils_at_most_its_own_object() {
+        let leases = json!([
+            {"metadata": {"name": "a"}, "spec": {"renewTime": "9999-12-31T23:59:59.000000Z"}},
+            {"metadata": {"name": "b", "managedFields": [{"time": "9999-12-31T23:59:59Z"}]}},
+        ]);
+        let [a, b]: [Lenient<Lease>; 2] = serde_json::from_value(leases).unwrap();
+        assert_eq!((a.meta().name.as_deref(), a.object.is_ok()), (Some("a"), false));
+        assert!(b.object.is_ok());
+    }
+}
