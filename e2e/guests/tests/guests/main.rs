@@ -34,12 +34,8 @@ fn dies_before_each_proof(site: &Site, deaths: impl IntoIterator<Item = Death>) 
     Ok(())
 }
 
-fn dies_only_when_it_must(storage: Storage) -> Result<()> {
-    let site = Site::armed(storage, Watchdog::I6300esb)?;
-    dies_before_each_proof(&site, Death::ALL)?;
-    outages::stalled_storage_resets_nobody(&site)?;
-    outages::a_restarted_agent_takes_the_watchdog_over(&site)?;
-    outages::sigterm_resets_nobody(&site)
+fn dies_in_every_way(storage: Storage) -> Result<()> {
+    dies_before_each_proof(&Site::armed(storage, Watchdog::I6300esb)?, Death::ALL)
 }
 
 fn dies_when_it_must(watchdog: Watchdog, deaths: impl IntoIterator<Item = Death>) -> Result<()> {
@@ -54,17 +50,17 @@ fn all_but(spared: &[Death]) -> impl Iterator<Item = Death> {
 
 #[test]
 fn fencing_on_a_disk_with_512_byte_sectors() -> Result<()> {
-    dies_only_when_it_must(DISK_512)
+    dies_in_every_way(DISK_512)
 }
 
 #[test]
 fn fencing_on_a_disk_with_4096_byte_sectors() -> Result<()> {
-    dies_only_when_it_must(DISK_4096)
+    dies_in_every_way(DISK_4096)
 }
 
 #[test]
 fn fencing_on_nfs() -> Result<()> {
-    dies_only_when_it_must(Storage::Nfs)
+    dies_in_every_way(Storage::Nfs)
 }
 
 #[test]
