@@ -18,7 +18,7 @@ fn dashboard_queries() -> Result<Vec<String>> {
     targets.map(|target| Ok(target["expr"].as_str().context("a panel has no query")?.into())).collect()
 }
 
-/// The operator's pods are listed once, so it must be one that keeps the leader alive.
+/// Pods are listed for Prometheus only once, so a replica that moved would not be scraped.
 fn node_without_an_operator(lab: &Lab) -> Result<Node> {
     let selector = "app.kubernetes.io/name=sbd-operator";
     let hosts = lab.kubectl().run(&[
