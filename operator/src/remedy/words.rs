@@ -45,6 +45,9 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
         }
         (Stage::Watching, None) => "waiting for a proof of death, and giving no order".into(),
         (Stage::Fencing, None) => "ordered to reset; waiting for the proof".into(),
+        (Stage::AwaitingKubelet, _) if case.is_confirmed() => {
+            "confirmed off; waiting for its kubelet's Lease to stand still".into()
+        }
         (Stage::AwaitingKubelet, _) => {
             "its boot has ended; waiting for its kubelet's Lease to stand still".into()
         }
