@@ -1,6 +1,6 @@
 IMAGE ?=
 ONLY ?=
-JOBS ?= 4
+JOBS ?= 8
 GUEST_JOBS ?= 3
 
 # The lab finds its tools, its image and itself here.

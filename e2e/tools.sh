@@ -95,6 +95,7 @@ helm kubernetes-helm"
 if [[ " $* " == *" checks "* ]]; then
   SYSTEM+="
 git git git
+faketime faketime libfaketime
 shellcheck shellcheck ShellCheck
 prometheus prometheus golang-github-prometheus
 promtool prometheus golang-github-prometheus"

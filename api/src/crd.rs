@@ -31,7 +31,9 @@ pub(crate) fn rule(cel: &str, message: &str) -> ValidationRule {
 
 fn immutable(field: &str) -> ValidationRule {
     rule(
-        &format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"),
+        &format!(
+            "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
+        ),
         &format!("{field} cannot change: create another remediation"),
     )
 }
