@@ -31,7 +31,7 @@ jobs:
           mkdir dist
           cp target/image/sbd-operator.tar "dist/sbd-operator-linux-$ARCH.oci.tar"
           ln target/image/bin/sbdctl target/image/bin/kubectl-sbd
-          tar -czf "dist/sbdctl-linux-$ARCH.tar.gz" LICENSE -C target/image/bin sbdctl kubectl-sbd
+          tar -czf "dist/sbdctl-linux-$ARCH.tar.gz" LICENSE -C target/image/bin sbdctl kubectl-sbd fence_sbd_k8s
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.arch }}

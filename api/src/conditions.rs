@@ -7,6 +7,7 @@ pub const READY: &str = "Ready";
 
 pub const DAEMON_SET_READY: &str = "DaemonSetReady";
 pub const SHARED_STORAGE_READY: &str = "SharedStorageReady";
+pub const POWER_FENCING_READY: &str = "PowerFencingReady";
 pub const SELECTOR_OVERLAP: &str = "SelectorOverlap";
 pub const STORM: &str = "Storm";
 

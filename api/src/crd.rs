@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions, from which `config/crd` is generated.
 
-use crate::{SBDConfig, StorageBasedRemediation, StorageBasedRemediationTemplate};
+use crate::{EtcdMembership, SBDConfig, StorageBasedRemediation, StorageBasedRemediationTemplate};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, ValidationRule,
 };
@@ -9,20 +9,29 @@ use kube::CustomResourceExt;
 pub(crate) const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub(crate) const DNS_SUBDOMAIN_OR_EMPTY: &str =
     r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$";
+pub(crate) const LABEL_KEY: &str =
+    r"^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 pub(crate) const UUID: &str = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$";
 
-pub fn all() -> [CustomResourceDefinition; 3] {
+pub fn all() -> [CustomResourceDefinition; 4] {
     let mut remediation = with_optional_spec(StorageBasedRemediation::crd());
     // These go on the CRD and not the type, since a template holds the same type and may be edited.
     if let Some(spec) = root(&mut remediation).and_then(spec) {
-        spec.x_kubernetes_validations = Some(["nodeName", "bootID", "passive"].map(immutable).into());
+        spec.x_kubernetes_validations = Some(
+            (["nodeName", "bootID", "passive", "action"].map(immutable).into_iter())
+                .chain([rule(
+                    "self.?action.orValue('Fence') == 'Fence' || !self.passive && !has(self.confirmPoweredOff)",
+                    "passive and confirmPoweredOff go only with the action Fence",
+                )])
+                .collect(),
+        );
     }
     let mut config = SBDConfig::crd();
     if let Some(root) = root(&mut config) {
         let message = "metadata.name must be at most 63 characters, since it becomes a label";
         root.x_kubernetes_validations = Some(vec![rule("self.metadata.name.size() <= 63", message)]);
     }
-    [config, remediation, with_optional_spec(StorageBasedRemediationTemplate::crd())]
+    [config, remediation, with_optional_spec(StorageBasedRemediationTemplate::crd()), EtcdMembership::crd()]
 }
 
 pub(crate) fn rule(cel: &str, message: &str) -> ValidationRule {

@@ -59,6 +59,10 @@ impl Annotation for DrillResult {
     const KEY: &'static str = ours!("drill-result");
 }
 
+impl Annotation for PowerCheck {
+    const KEY: &'static str = ours!("power-check");
+}
+
 /// What the operator and the agents need of one Lease.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLease {
@@ -68,6 +72,7 @@ pub struct NodeLease {
     pub strikes: Strikes,
     pub promise: Option<LeasePromise>,
     pub report: Option<Report>,
+    pub power_check: Option<PowerCheck>,
 }
 
 impl From<&Lease> for NodeLease {
@@ -80,6 +85,7 @@ impl From<&Lease> for NodeLease {
             promise: LeasePromise::read(lease)
                 .filter(|it| Some(&it.promise.node) == lease.metadata.name.as_ref()),
             report: Report::read(lease),
+            power_check: PowerCheck::read(lease),
         }
     }
 }
@@ -103,6 +109,18 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub boot: BootId,
+}
+
+/// From the operator: what came of last asking the node's fence agent for the power state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PowerCheck {
+    /// A digest of the agent and parameters that were tried.
+    pub tried: String,
+    pub unix_seconds: i64,
+    pub problem: Option<String>,
+    /// The power was found off while the node ran, and has not been found on since.
+    pub is_miswired: bool,
 }
 
 /// From a person, on an observer's Lease: send a harmless test to every node of its config.
@@ -140,6 +158,11 @@ pub struct Report {
     pub crashes: Crashes,
 }
 
+impl Report {
+    /// The reason in an agent's last report, when it was told to stop.
+    pub const STOPPED: &str = "Stopped";
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeviceState {
     Ok,
@@ -149,6 +172,8 @@ pub enum DeviceState {
     Refused,
     /// I/O fails, or hangs.
     Failing,
+    /// The config has none.
+    Unused,
     #[default]
     #[serde(other)]
     Unknown,
@@ -221,6 +246,13 @@ mod tests {
             },
             r#"{"version":1,"config":"default","slot":7,"maintenance":true,"observer":true,"format":"01234567-89ab-cdef-0123-456789abcdef"}"#,
         );
+    }
+
+    #[test]
+    fn a_power_check_keeps_its_bytes() {
+        let check =
+            PowerCheck { tried: "a".into(), unix_seconds: 1, problem: Some("b".into()), is_miswired: true };
+        assert_golden(check, r#"{"version":1,"tried":"a","unixSeconds":1,"problem":"b","isMiswired":true}"#);
     }
 
     #[test]

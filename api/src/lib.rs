@@ -6,10 +6,12 @@ pub mod conditions;
 pub mod config;
 pub mod crd;
 mod duration;
+pub mod etcd;
 pub mod lease;
 pub mod names;
 pub mod remediation;
 
 pub use config::SBDConfig;
 pub use duration::{GoDuration, show};
+pub use etcd::EtcdMembership;
 pub use remediation::{StorageBasedRemediation, StorageBasedRemediationTemplate};

@@ -45,7 +45,7 @@ spec:
           operator's namespace.
         properties:
           spec:
-            description: Which nodes are protected, by what shared storage, and how fast.
+            description: Which nodes are protected, by what means, and how fast.
             properties:
               allowSoftdog:
                 default: false
@@ -53,6 +53,13 @@ spec:
                   Accept softdog as the watchdog. It does not fire if the kernel hangs, so a node
                   that was called dead may run on.
                 type: boolean
+              armedLabel:
+                description: The key of a further label that a Node has while it is armed.
+                maxLength: 317
+                nullable: true
+                pattern: >-
+                  ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
               automaticRemediation:
                 default:
                   enabled: true
@@ -182,6 +189,52 @@ spec:
                     description: Fence one control-plane node at a time, and never one of fewer than three.
                     type: boolean
                 type: object
+              degradeMarks:
+                description: The fields that a remediation with the action Degrade sets.
+                items:
+                  properties:
+                    field:
+                      description: The field, such as spec.state or status.fenced.
+                      maxLength: 253
+                      pattern: ^(spec|status)(\.[A-Za-z0-9_-]+)+$
+                      type: string
+                    group:
+                      description: The resource's API group. The version is whichever the API server prefers.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    kind:
+                      description: The resource's kind.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Its name. {node} stands for the node's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: Its namespace, if it has one. {node} stands for the node's name.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    value:
+                      description: "What to set it to: any JSON value."
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - field
+                  - group
+                  - kind
+                  - name
+                  - value
+                  type: object
+                maxItems: 8
+                type: array
+              deleteNodeAfterRelease:
+                default: false
+                description: Delete the Node once its workloads are released and its volumes detached.
+                type: boolean
               detectOnlyMode:
                 default: Disabled
                 description: >-
@@ -191,6 +244,12 @@ spec:
                 - Enabled
                 - Disabled
                 type: string
+              diskless:
+                default: false
+                description: >-
+                  Use the watchdog without shared storage. The API is then the only witness, so
+                  an outage of it that lasts sbdTimeoutSeconds resets every node.
+                type: boolean
               image:
                 description: The agent's image. The operator's own if unset.
                 maxLength: 1024
@@ -261,6 +320,127 @@ spec:
                 maximum: 20.0
                 minimum: 3.0
                 type: integer
+              powerFencing:
+                description: >-
+                  Cut a node's power when its watchdog can give no proof. Without storage or
+                  diskless, this is the only method, and no watchdog is used.
+                nullable: true
+                properties:
+                  agent:
+                    description: A ClusterLabs fence agent, such as fence_ipmilan.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^fence_[A-Za-z0-9_]+$
+                    type: string
+                  attempts:
+                    default: 3
+                    description: How many tries a power cut gets.
+                    format: int32
+                    maximum: 10.0
+                    minimum: 1.0
+                    type: integer
+                  checkInterval:
+                    default: 1h
+                    description: >-
+                      How often the agent is asked for each node's power state. A check that failed
+                      is repeated each minute.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a positive duration with a unit (ns, us, ms, s, m or h), such as 500ms,
+                        1m30s or 24h
+                      rule: >-
+                        self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
+                        && duration(self) > duration('0s')
+                  image:
+                    description: An image that has the agent on its PATH or in /usr/sbin.
+                    maxLength: 1024
+                    nullable: true
+                    pattern: ^\S+$
+                    type: string
+                  kubeFencing:
+                    description: >-
+                      Run kube-fencing's PodTemplates, and honour its annotations, in place of an
+                      agent.
+                    nullable: true
+                    properties:
+                      namespace:
+                        description: Where the PodTemplates are, and where their Jobs run. This namespace if unset.
+                        maxLength: 63
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    type: object
+                  nodeNameParameter:
+                    description: >-
+                      The parameter that is given the node's name, such as plug. With it, a node need
+                      not be in nodes.
+                    maxLength: 63
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  nodes:
+                    additionalProperties:
+                      properties:
+                        parameters:
+                          additionalProperties:
+                            maxLength: 1024
+                            pattern: ^[^\r\n\x00]*$
+                            type: string
+                          description: Its own parameters, such as ip.
+                          maxProperties: 64
+                          type: object
+                        secretName:
+                          description: A Secret with more of them.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      type: object
+                    description: "By node name: what tells its machine from the others. It overrides the above."
+                    maxProperties: 4096
+                    type: object
+                  parameters:
+                    additionalProperties:
+                      maxLength: 1024
+                      pattern: ^[^\r\n\x00]*$
+                      type: string
+                    description: >-
+                      The agent's parameters for every node, as it reads them on standard input. Put
+                      no credential here.
+                    maxProperties: 64
+                    type: object
+                  powerOn:
+                    default: false
+                    description: Have the agent turn the power on again after the release.
+                    type: boolean
+                  secretName:
+                    description: A Secret in this namespace, whose keys are further parameters for every node.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  timeout:
+                    default: 2m
+                    description: How long one try may take.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a positive duration with a unit (ns, us, ms, s, m or h), such as 500ms,
+                        1m30s or 24h
+                      rule: >-
+                        self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
+                        && duration(self) > duration('0s')
+                type: object
+                x-kubernetes-validations:
+                - message: set one of agent and kubeFencing
+                  rule: has(self.agent) != has(self.kubeFencing)
+                - message: set image to one that holds the fence agent
+                  rule: "!has(self.agent) || has(self.image)"
+                - message: "say which machine each node is: set nodes or nodeNameParameter"
+                  rule: "!has(self.agent) || has(self.nodes) || has(self.nodeNameParameter)"
               rebootMethod:
                 default: panic
                 description: >-
@@ -272,9 +452,7 @@ spec:
                 - none
                 type: string
               sbdTimeoutSeconds:
-                description: >-
-                  How long a node lives when it reaches neither the storage nor the API. Failover
-                  takes a few seconds longer. 30 if unset.
+                description: "How long a node lives when it reaches neither the storage nor the API. Failover takes a few seconds longer. If unset: 30, or 60 when diskless."
                 format: int32
                 maximum: 600.0
                 minimum: 5.0
@@ -355,8 +533,12 @@ spec:
                     && duration(self) > duration('0s')
             type: object
             x-kubernetes-validations:
-            - message: "name the shared storage: set sharedStorageClass to a ReadWriteMany class, or sharedStoragePVC to a claim"
-              rule: has(self.sharedStorageClass) || has(self.sharedStoragePVC)
+            - message: "name the shared storage: set sharedStorageClass to a ReadWriteMany class, or sharedStoragePVC to a claim. Without any, set diskless or powerFencing"
+              rule: >-
+                has(self.sharedStorageClass) || has(self.sharedStoragePVC) || self.diskless ||
+                has(self.powerFencing)
+            - message: "diskless uses no storage: remove it, or sharedStorageClass and sharedStoragePVC"
+              rule: "!(self.diskless && (has(self.sharedStorageClass) || has(self.sharedStoragePVC)))"
             - message: set only one of sharedStorageClass and sharedStoragePVC
               rule: "!(has(self.sharedStorageClass) && has(self.sharedStoragePVC))"
           status:
@@ -377,7 +559,7 @@ spec:
                 default: []
                 description: >-
                   Ready (every selected node is protected), DaemonSetReady, SharedStorageReady,
-                  SelectorOverlap and Storm.
+                  PowerFencingReady, SelectorOverlap and Storm.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -506,7 +688,7 @@ spec:
                 type: string
               readyNodes:
                 default: 0
-                description: The nodes that are armed, and whose death could be proven.
+                description: The nodes whose death could be proven.
                 format: uint
                 minimum: 0.0
                 type: integer

@@ -50,6 +50,14 @@ spec:
             default: {}
             description: What to fence. It may be empty, or absent.
             properties:
+              action:
+                default: Fence
+                description: "Fence ends the boot. Degrade cordons and marks the Node, and Report only emits an Event: neither isolates anything. It cannot change."
+                enum:
+                - Fence
+                - Degrade
+                - Report
+                type: string
               bootID:
                 description: Fence only if the Node's status.nodeInfo.bootID is this. It cannot change.
                 maxLength: 36
@@ -99,12 +107,23 @@ spec:
               rule: "has(self.bootID) ? has(oldSelf.bootID) && self.bootID == oldSelf.bootID : !has(oldSelf.bootID)"
             - message: "passive cannot change: create another remediation"
               rule: "has(self.passive) ? has(oldSelf.passive) && self.passive == oldSelf.passive : !has(oldSelf.passive)"
+            - message: "action cannot change: create another remediation"
+              rule: "has(self.action) ? has(oldSelf.action) && self.action == oldSelf.action : !has(oldSelf.action)"
+            - message: passive and confirmPoweredOff go only with the action Fence
+              rule: >-
+                self.?action.orValue('Fence') == 'Fence' || !self.passive &&
+                !has(self.confirmPoweredOff)
           status:
             description: "What has happened, and what is awaited. The times are for people: nothing is decided by them."
             nullable: true
             properties:
               acceptedAt:
                 description: When the target boot was recorded.
+                format: date-time
+                nullable: true
+                type: string
+              beliedAt:
+                description: When the kubelet was found running after the power was said to be off.
                 format: date-time
                 nullable: true
                 type: string
@@ -166,6 +185,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              escalatedAt:
+                description: When it turned to the power, since the watchdog could give no proof.
+                format: date-time
+                nullable: true
+                type: string
               evidence:
                 description: How we know that the boot has ended.
                 nullable: true
@@ -177,12 +201,14 @@ spec:
                     description: What was seen.
                     type: string
                   kind:
-                    description: "Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word."
+                    description: "Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word. PowerOff: a fence agent cut the power, and then found it off. FenceJob: the Job of your PodTemplate exited with 0."
                     enum:
                     - Silence
                     - LastWords
                     - NewBoot
                     - Confirmation
+                    - PowerOff
+                    - FenceJob
                     type: string
                   observer:
                     description: The node whose agent saw it.
@@ -247,6 +273,77 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              power:
+                description: How cutting the power has gone.
+                nullable: true
+                properties:
+                  agent:
+                    description: The fence agent, unless a PodTemplate is used.
+                    nullable: true
+                    type: string
+                  attempts:
+                    default: 0
+                    description: The tries so far.
+                    format: int32
+                    type: integer
+                  config:
+                    default: ""
+                    description: The SBDConfig whose powerFencing is used.
+                    type: string
+                  endedAt:
+                    description: When the outcome was known.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  id:
+                    description: The machine's fencing/id, if a PodTemplate is used.
+                    nullable: true
+                    type: string
+                  job:
+                    description: The last try's Job, as namespace/name. It keeps its log for a week.
+                    nullable: true
+                    type: string
+                  outcome:
+                    description: Unset while a try is under way or to come.
+                    enum:
+                    - Succeeded
+                    - Failed
+                    - null
+                    nullable: true
+                    type: string
+                  problem:
+                    description: What held up or failed the last try.
+                    nullable: true
+                    type: string
+                  sequel:
+                    description: What runs last, if the power went off.
+                    nullable: true
+                    properties:
+                      endedAt:
+                        description: When the outcome was known.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      hook:
+                        description: >-
+                          The PodTemplate of fencing/after-hook. If unset, the fence agent turns the
+                          power on.
+                        nullable: true
+                        type: string
+                      outcome:
+                        description: Unset until it has run.
+                        enum:
+                        - Succeeded
+                        - Failed
+                        - null
+                        nullable: true
+                        type: string
+                      problem:
+                        description: Why it failed.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
               reason:
                 description: Exactly where it stands, as one word.
                 nullable: true

@@ -37,6 +37,7 @@ spec:
               template:
                 default:
                   spec:
+                    action: Fence
                     passive: false
                     reason: NodeUnresponsive
                     timeoutSeconds: 60
@@ -44,11 +45,20 @@ spec:
                 properties:
                   spec:
                     default:
+                      action: Fence
                       passive: false
                       reason: NodeUnresponsive
                       timeoutSeconds: 60
                     description: The remediation's spec. It may be empty.
                     properties:
+                      action:
+                        default: Fence
+                        description: "Fence ends the boot. Degrade cordons and marks the Node, and Report only emits an Event: neither isolates anything. It cannot change."
+                        enum:
+                        - Fence
+                        - Degrade
+                        - Report
+                        type: string
                       bootID:
                         description: Fence only if the Node's status.nodeInfo.bootID is this. It cannot change.
                         maxLength: 36

@@ -5,6 +5,7 @@ resources:
   - namespace.yaml
   - operator.yaml
   - operator-rbac.yaml
+  - power-rbac.yaml
   - agent-rbac.yaml
   - node-health-check-rbac.yaml
   - agent-policies.yaml

@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -25,10 +25,10 @@ rules:
     resources: [events]
     verbs: [create]
   - apiGroups: [storage-based-remediation.medik8s.io]
-    resources: [sbdconfigs, storagebasedremediations]
+    resources: [sbdconfigs, storagebasedremediations, etcdmemberships]
     verbs: [get, list, watch]
   - apiGroups: [storage-based-remediation.medik8s.io]
-    resources: [sbdconfigs/status, storagebasedremediations/status]
+    resources: [sbdconfigs/status, storagebasedremediations/status, etcdmemberships/status]
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -54,6 +54,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [sbd-etcd, sbd-inventory]
+    verbs: [get]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch]

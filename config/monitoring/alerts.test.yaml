@@ -153,3 +153,44 @@ tests:
             exp_annotations:
               summary: "The operator's requests for its config task keep failing."
               runbook: docs/monitoring.md#sbdoperatorerrors
+
+  - name: a power check that keeps failing is reported, and one that recovers is not
+    interval: 1m
+    input_series:
+      - {series: 'sbd_power_fencing_ready{config="default", node="n1"}', values: 0x20}
+      - {series: 'sbd_power_fencing_ready{config="default", node="n2"}', values: 0x5 1x15}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: SBDPowerFencingBroken
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: "The power of n1 could not be cut. Run: sbdctl preflight"
+              runbook: docs/monitoring.md#sbdpowerfencingbroken
+
+  - name: a degraded node is reported
+    interval: 1m
+    input_series:
+      - {series: 'sbd_node_degraded{node="n1"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: SBDNodeDegraded
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: "n1 is degraded, and stays cordoned until an administrator clears it."
+              runbook: docs/monitoring.md#sbdnodedegraded
+
+  - name: a stale etcd member is reported unless it goes after its grace period
+    interval: 1m
+    input_series:
+      - {series: 'sbd_etcd_ready{membership="main"}', values: 0x20}
+      - {series: 'sbd_etcd_ready{membership="events"}', values: 0x10 1x10}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: SBDEtcdNotReady
+        exp_alerts:
+          - exp_labels: {membership: main, severity: warning}
+            exp_annotations:
+              summary: "The etcd of main has a stale member, or cannot be checked. Run: sbdctl etcd"
+              runbook: docs/monitoring.md#sbdetcdnotready

@@ -28,7 +28,7 @@ groups:
           runbook: docs/monitoring.md#sbdfenceheld
 
       - alert: SBDNodeUnprotected
-        expr: max by (config, node) (sbd_node_unprotected{reason!~"Maintenance|DetectOnly|Dead"}) > 0
+        expr: max by (config, node) (sbd_node_unprotected{reason!~"Maintenance|DetectOnly|OptedOut|Dead"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -83,3 +83,26 @@ groups:
         annotations:
           summary: "The operator's requests for its {{ $labels.task }} task keep failing."
           runbook: docs/monitoring.md#sbdoperatorerrors
+
+      - alert: SBDPowerFencingBroken
+        expr: max by (node) (sbd_power_fencing_ready) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The power of {{ $labels.node }} could not be cut. Run: sbdctl preflight"
+          runbook: docs/monitoring.md#sbdpowerfencingbroken
+
+      - alert: SBDNodeDegraded
+        expr: max by (node) (sbd_node_degraded) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is degraded, and stays cordoned until an administrator clears it."
+          runbook: docs/monitoring.md#sbdnodedegraded
+
+      - alert: SBDEtcdNotReady
+        expr: max by (membership) (sbd_etcd_ready) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The etcd of {{ $labels.membership }} has a stale member, or cannot be checked. Run: sbdctl etcd"
+          runbook: docs/monitoring.md#sbdetcdnotready

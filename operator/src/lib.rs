@@ -1,15 +1,22 @@
-//! The operator. Three controllers read one mirror of the [`cluster`], and only the leader writes.
+//! The operator. Its controllers read one mirror of the [`cluster`], and only the leader writes.
 //!
 //! - [`config`]: each SBDConfig's claim, DaemonSet and status.
 //! - [`roster`]: each node's Lease, slot and duties.
 //! - [`remedy`]: remediations, by the rules in [`sbd_protocol::remedy`].
+//! - [`power`]: the Jobs that cut a node's power, and their results.
+//! - [`notice`]: remediations that only degrade or report.
+//! - [`etcd`]: the members of etcd.
 
 mod cluster;
 mod config;
+mod etcd;
 mod events;
 mod leader;
 mod metrics;
+mod notice;
 mod options;
+mod origin;
+mod power;
 mod queue;
 mod remedy;
 mod roster;
@@ -28,7 +35,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 
 /// A pass over all nodes is made at least this often, and a census is trusted for this long.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -47,6 +54,9 @@ struct Operator {
     /// The nodes that [`remedy`] should look at.
     queue: Queue,
     upkeep_bell: Notify,
+    power_bell: Notify,
+    notice_bell: Notify,
+    origin: OnceCell<origin::Origin>,
     leadership: Leadership,
     events: Events,
     metrics: Metrics,
@@ -66,6 +76,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         releases: RefCell::default(),
         queue: Queue::default(),
         upkeep_bell: Notify::new(),
+        power_bell: Notify::new(),
+        notice_bell: Notify::new(),
+        origin: OnceCell::new(),
         leadership: Leadership::new(&options),
         events,
         metrics: Metrics::new()?,
@@ -79,6 +92,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             leader::campaign(&operator),
             events::publish(&operator, outbox),
             remedy::run(&operator),
+            power::run(&operator),
+            notice::run(&operator),
+            etcd::run(&operator),
             operator.upkeep(),
         )
     };

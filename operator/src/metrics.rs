@@ -1,9 +1,10 @@
 //! The operator's metrics. Only the leader reports on the cluster, so sums count nothing twice.
 
-use crate::cluster::{Census, Cluster};
+use crate::cluster::{Census, Cluster, Gap};
 use crate::remedy::reasons;
-use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec};
+use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounter, IntCounterVec};
 use sbd_api::remediation::Phase;
+use sbd_api::{conditions, names};
 use sbd_protocol::remedy::Stage;
 use sbd_service::metrics::Catalog;
 
@@ -14,6 +15,7 @@ pub struct Metrics {
     pub errors: IntCounterVec,
     pub outcomes: IntCounterVec,
     pub phases: HistogramVec,
+    pub etcd_removals: IntCounter,
     leader: Gauge,
     protected: GaugeVec,
     unprotected: GaugeVec,
@@ -21,6 +23,10 @@ pub struct Metrics {
     failover: GaugeVec,
     open: GaugeVec,
     held: GaugeVec,
+    power: GaugeVec,
+    degraded: GaugeVec,
+    etcd_ready: GaugeVec,
+    etcd_members: GaugeVec,
 }
 
 impl Metrics {
@@ -47,7 +53,7 @@ impl Metrics {
             protected: catalog.gauges(
                 "sbd_node_protected",
                 &["config", "node"],
-                "1 if the node is armed and its death could be proven, else 0.",
+                "1 if the node's death could be proven, else 0.",
             )?,
             unprotected: catalog.gauges(
                 "sbd_node_unprotected",
@@ -70,10 +76,32 @@ impl Metrics {
                 "Remediations of a current boot that have not succeeded.",
             )?,
             held: catalog.gauges("sbd_brake_holding", &["brake"], "Remediations that each brake holds.")?,
+            power: catalog.gauges(
+                "sbd_power_fencing_ready",
+                &["config", "node"],
+                "1 if the node's power could be cut, else 0.",
+            )?,
+            degraded: catalog.gauges(
+                "sbd_node_degraded",
+                &["node"],
+                "1 for each node that is marked degraded.",
+            )?,
+            etcd_ready: catalog.gauges(
+                "sbd_etcd_ready",
+                &["membership"],
+                "1 if the EtcdMembership is Ready, else 0.",
+            )?,
+            etcd_members: catalog.gauges(
+                "sbd_etcd_member_healthy",
+                &["membership", "member", "reason"],
+                "For each member of etcd, with why it is kept: 1 if it is healthy, else 0.",
+            )?,
+            etcd_removals: catalog
+                .counter("sbd_etcd_removals_total", "Members that were removed from etcd.")?,
             catalog,
         };
         // A counter that appears at 1 shows no increase.
-        for outcome in ["released", "rebooted", "failed", "outlived"] {
+        for outcome in ["released", "rebooted", "left_alone", "failed", "outlived", "degraded", "reported"] {
             metrics.outcomes.with_label_values(&[outcome]);
         }
         for phase in ["admission", "proof", "release", "recovery"] {
@@ -89,29 +117,65 @@ impl Metrics {
     /// `cluster` is `None` on a replica that does not lead.
     pub fn show(&self, cluster: Option<&Cluster>, census: &Census) {
         self.leader.set(cluster.is_some().into());
-        for gauges in
-            [&self.protected, &self.unprotected, &self.capped, &self.failover, &self.open, &self.held]
-        {
+        let of_nodes = [&self.protected, &self.unprotected, &self.capped, &self.power, &self.degraded];
+        for gauges in of_nodes.into_iter().chain([
+            &self.failover,
+            &self.open,
+            &self.held,
+            &self.etcd_ready,
+            &self.etcd_members,
+        ]) {
             gauges.reset();
         }
         if let Some(cluster) = cluster {
             self.show_nodes(cluster, census);
             self.show_remediations(cluster);
+            self.show_etcd(cluster);
         }
     }
 
     fn show_nodes(&self, cluster: &Cluster, census: &Census) {
+        for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
+            self.degraded.with_label_values(&[&node.name]).set(1.0);
+        }
         for (config, group) in &census.groups {
-            self.failover.with_label_values(&[config]).set(group.failover.as_secs_f64());
+            let spec = cluster.config(config).map(|it| &it.config.spec);
+            let is_timed = spec.is_none_or(|it| it.has_watchdog());
+            self.failover.with_label_values(&[config]).set(if is_timed {
+                group.failover.as_secs_f64()
+            } else {
+                f64::NAN
+            });
             let brakes = cluster.effective(config).map(|it| it.brakes).unwrap_or_default();
             for (node, member) in &group.members {
                 self.protected.with_label_values(&[config, node]).set(member.gap.is_none().into());
                 if let Some(gap) = &member.gap {
                     self.unprotected.with_label_values(&[config, node, &gap.reason]).set(1.0);
                 }
+                let has_opted_out = member.power_gap.as_ref().is_some_and(|it| it.reason == Gap::OPTED_OUT);
+                if spec.is_some_and(|it| it.power_fencing.is_some()) && !has_opted_out {
+                    self.power.with_label_values(&[config, node]).set(member.power_gap.is_none().into());
+                }
                 if cluster.lease(node).is_some_and(|lease| brakes.is_capped(lease.strikes)) {
                     self.capped.with_label_values(&[config, node]).set(1.0);
                 }
+            }
+        }
+    }
+
+    fn show_etcd(&self, cluster: &Cluster) {
+        for (key, membership) in
+            cluster.memberships.iter().filter(|(key, _)| key.namespace == cluster.namespace)
+        {
+            let Some(status) = &membership.status else { continue };
+            self.etcd_ready
+                .with_label_values(&[&key.name])
+                .set(conditions::is_true(&status.conditions, conditions::READY).into());
+            for member in &status.members {
+                let name = if member.name.is_empty() { &member.id } else { &member.name };
+                self.etcd_members
+                    .with_label_values(&[&key.name, name, &member.reason])
+                    .set(member.healthy.into());
             }
         }
     }

@@ -1,9 +1,9 @@
 //! The fencing protocol as pure decisions. `docs/protocol.md` states the rules that the names
-//! N1 to N6, O1 to O3 and R1 to R4 refer to.
+//! N1 to N6, O1 to O3 and R1 to R5 refer to.
 //!
 //! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
 //! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remedy`]
-//! turns a proof into a release.
+//! turns a proof into a release. [`membership`] says when a member may be removed from etcd.
 //!
 //! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
 //! clock or do I/O by accident.
@@ -15,6 +15,7 @@ extern crate alloc;
 pub mod device;
 pub mod driver;
 pub mod mail;
+pub mod membership;
 pub mod node;
 pub mod observer;
 mod promise;

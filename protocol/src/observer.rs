@@ -135,7 +135,7 @@ impl Vigil {
         let (lease, lease_since) = (&self.lease().ok_or(Missing::NoPromise)?.promise, self.lease_since());
         // After `Dying` the terms are gone, so the boot cannot touch its watchdog again without
         // first changing its Lease (N3).
-        let needs_slot = lease.state != State::Dying;
+        let needs_slot = lease.state != State::Dying && lease.seat.has_device();
         let (newest, silent_since) = if needs_slot {
             let (slot, slot_since) = self.matching_slot()?;
             (if slot.stamp > lease.stamp { slot } else { lease }, slot_since.max(lease_since))

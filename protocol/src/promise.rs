@@ -19,6 +19,15 @@ pub struct Seat {
     pub slot: u16,
 }
 
+impl Seat {
+    /// In place of a device: the Lease is the node's only witness.
+    pub const NO_DEVICE: DeviceId = Uuid::nil();
+
+    pub fn has_device(self) -> bool {
+        self.device != Self::NO_DEVICE
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum State {
     /// Promises nothing: the boot may go on for ever in silence.

@@ -48,6 +48,7 @@ impl Duties {
                 let (spec, effective) = &**config;
                 let rest = match () {
                     () if spec.is_detect_only() => Some(Rest::DetectOnly),
+                    () if !spec.has_watchdog() => Some(Rest::PowerOnly),
                     () if spec.maintenance || assignment.maintenance => Some(Rest::Maintenance),
                     () => agent.crashes.is_too_many().then_some(Rest::CrashLoop),
                 };
@@ -126,7 +127,7 @@ async fn format_when_named(agent: &Agent, mut duties: Receiver<Duties>) {
     while let Ok(timeout) =
         duties.wait_for(is_named).await.map(|it| it.effective().map(|it| it.settings.timeout))
     {
-        let path = agent.options.device.clone();
+        let path = agent.options.device.clone().unwrap_or_default();
         let format =
             tokio::task::spawn_blocking(move || device::format(&path, id, timeout.unwrap_or_default()));
         if let Ok(Err(problem)) = format.await {

@@ -4,21 +4,33 @@ use crate::Agent;
 use crate::keeper::Input;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{Patch, PatchParams};
+use kube::Api;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::lease::{Annotation, NodeLease, Report};
-use sbd_protocol::LeasePromise;
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
+use sbd_protocol::{LeasePromise, State};
 use serde_json::{Value, json};
+use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<(LeasePromise, Report)>) {
-    let mut was_failing = false;
+    let (options, mut was_failing) = (&agent.options, false);
+    let deadline = match options.is_by_hand() {
+        true => options
+            .by_hand
+            .api_timeout
+            .min(Duration::from_secs(options.by_hand.timeout_seconds.unsigned_abs().into()) / 6),
+        false => LEASE_DEADLINE,
+    };
     while let Some((promise, report)) = inbox.recv().await {
-        let result = agent.api.call_within(LEASE_DEADLINE, write(agent, &promise, report)).await;
+        let result = agent.api.call_within(deadline, write(agent, &promise, report)).await;
         match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
             (Err(error), false) => tracing::warn!(%error, "cannot renew the Lease"),
             (Ok(_), true) => tracing::info!("the Lease is renewed again"),
             _ => {}
+        }
+        if result.is_ok() {
+            agent.is_armed.set(promise.promise.state == State::Armed);
         }
         agent.tell(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
     }
@@ -39,7 +51,7 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
     loop {
         let version = match agent.lease_version.take() {
             Some(version) => version,
-            None => saw(agent, &leases.get(name).await?).resource_version,
+            None => saw(agent, &find(agent, &leases, name).await?).resource_version,
         };
         report.crashes = agent.crashes.report(report.crashes.shaky);
         match leases
@@ -49,6 +61,17 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
             Err(kube::Error::Api(status)) if status.code == 409 => drop(agent.lease_version.take()),
             result => return result.map(|lease| saw(agent, &lease)),
         }
+    }
+}
+
+/// With no operator, the agent makes its own.
+async fn find(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
+    match leases.get(name).await {
+        Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_by_hand() => {
+            let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+            leases.create(&PostParams::default(), &Lease { metadata, spec: None }).await
+        }
+        result => result,
     }
 }
 

@@ -4,6 +4,7 @@
 //! waits on storage or the network: the [`device`] thread does the one, and the main thread's
 //! tasks the other.
 
+mod by_hand;
 mod crashes;
 pub mod device;
 mod duties;
@@ -20,13 +21,14 @@ pub use options::Options;
 
 use anyhow::Context;
 use crashes::CrashCount;
+use futures::FutureExt;
 use keeper::{Input, Keeper};
 use lock_file::LockFile;
 use metrics::Metrics;
 use sbd_api::lease::Finding;
 use sbd_protocol::BootId;
 use sbd_service::{Connection, http};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
@@ -41,6 +43,8 @@ struct Agent {
     keeper: Sender<Input>,
     /// Our Lease's resourceVersion, as last seen.
     lease_version: RefCell<Option<String>>,
+    /// Our Lease says so.
+    is_armed: Cell<bool>,
     crashes: CrashCount,
     findings: RefCell<Option<BTreeMap<u16, Finding>>>,
 }
@@ -65,12 +69,16 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 /// [`run`], on the caller's runtime.
-pub async fn serve(options: Options) -> anyhow::Result<()> {
+pub async fn serve(mut options: Options) -> anyhow::Result<()> {
     let mut termination = Box::pin(sbd_service::termination()?);
     let boot = read_boot_id(&options)?;
+    let by_hand = by_hand::settings(&options.by_hand)?;
     let api = Connection::infer().await?;
+    if options.namespace.is_empty() {
+        options.namespace = api.client().default_namespace().into();
+    }
     let listener = http::listen(options.listen).await?;
-    let metrics = Arc::new(Metrics::new()?);
+    let metrics = Arc::new(Metrics::new(options.device.is_some())?);
     let lock = tokio::select! {
         lock = wait_for_lock(&options) => lock?,
         () = &mut termination => return Ok(()),
@@ -80,8 +88,11 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let (keeper, inbox) = mpsc::channel();
     let (lease_rounds, lease_inbox) = tokio::sync::mpsc::unbounded_channel();
     let terms = lock.terms().filter(|terms| terms.boot == boot);
-    let device_rounds =
-        device::rounds::start(options.device.clone(), terms.as_ref().map(|it| it.seat), keeper.clone())?;
+    let device_rounds = device::rounds::start(
+        options.device.clone().unwrap_or_default(),
+        terms.as_ref().map(|it| it.seat),
+        keeper.clone(),
+    )?;
     Keeper::new(&options, boot, lock, terms, device_rounds, lease_rounds, metrics.clone()).start(inbox)?;
 
     let crashes = CrashCount::new(options.pod_uid.clone());
@@ -92,16 +103,21 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         metrics,
         keeper,
         lease_version: None.into(),
+        is_armed: false.into(),
         crashes,
         findings: None.into(),
     };
     let stop = async {
         termination.await;
         tracing::info!("told to stop");
-        agent.tell(Input::Stop);
     };
-    let forever =
-        async { tokio::join!(stop, duties::follow(&agent), http::serve(listener, &*agent.metrics)) };
+    let duties = async {
+        match by_hand {
+            Some(settings) => by_hand::follow(&agent, settings, stop).await,
+            None => drop(tokio::join!(stop.map(|()| agent.tell(Input::Stop)), duties::follow(&agent))),
+        }
+    };
+    let forever = async { tokio::join!(duties, http::serve(listener, &*agent.metrics)) };
     tokio::select! {
         // The keeper closes this channel when the agent may exit.
         () = lease::make_rounds(&agent, lease_inbox) => {}

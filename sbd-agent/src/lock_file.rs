@@ -12,6 +12,7 @@ pub struct LockFile(File);
 impl LockFile {
     /// `None` if another agent has it.
     pub fn try_take(directory: &Path) -> io::Result<Option<Self>> {
+        std::fs::create_dir_all(directory)?;
         let path = directory.join("agent.lock");
         let file =
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;

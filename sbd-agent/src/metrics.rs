@@ -34,7 +34,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
+    pub fn new(has_device: bool) -> prometheus::Result<Self> {
         let catalog = Catalog::default();
         let rounds = catalog.histograms(
             "sbd_witness_round_seconds",
@@ -52,7 +52,7 @@ impl Metrics {
                 heard: 0.into(),
             })
         };
-        Ok(Self {
+        let metrics = Self {
             started: clock::now(),
             pets: catalog.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
             peers: catalog.gauges(
@@ -60,8 +60,10 @@ impl Metrics {
                 &["peer"],
                 "From observers only: 1 while a node is heard, else 0.",
             )?,
-            healthy: catalog
-                .gauge("sbd_agent_status_healthy", "1 if the node is armed, and reaches both witnesses.")?,
+            healthy: catalog.gauge(
+                "sbd_agent_status_healthy",
+                "1 if the node is armed, and reaches all its witnesses.",
+            )?,
             armed: catalog.gauge("sbd_agent_armed", "1 if the node is armed.")?,
             self_fenced: catalog.counter("sbd_self_fenced_total", "Orders that this agent has obeyed.")?,
             time_left: catalog.gauges(
@@ -73,7 +75,12 @@ impl Metrics {
             device: witness("device", "sbd_device_io_errors_total", "Device rounds that failed.")?,
             lease: witness("lease", "sbd_lease_errors_total", "Lease rounds that failed.")?,
             catalog,
-        })
+        };
+        if !has_device {
+            rounds.remove_label_values(&["device"])?;
+            ages.remove_label_values(&["device"])?;
+        }
+        Ok(metrics)
     }
 
     fn witness(&self, witness: Witness) -> &WitnessMetrics {

@@ -1,41 +1,50 @@
-//! The command line. The operator's DaemonSet sets all of it.
+//! The command line. The operator's DaemonSet sets all of it but [`ByHand`].
 
-use sbd_protocol::DeviceId;
+use sbd_api::GoDuration;
+use sbd_protocol::{DeviceId, Seat};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Feeds this node's watchdog while the node is heard, and proves other nodes dead.
 ///
 /// It resets the machine that it runs on when it is ordered to, or cut off.
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "sbd-agent", version)]
+#[command(group = clap::ArgGroup::new("master").required(true).args(["config", "watchdog_device"]))]
+#[command(group = clap::ArgGroup::new("storage").args(["device", "no_device"]))]
 pub struct Options {
     /// This node's name in Kubernetes
-    #[arg(long, env = "NODE_NAME")]
+    #[arg(long, env = "NODE_NAME", value_parser = name)]
     pub node_name: String,
 
-    /// The operator's namespace
-    #[arg(long, env = "POD_NAMESPACE", default_value = sbd_api::names::DEFAULT_NAMESPACE)]
+    /// The namespace of the node's Lease [default: the kubeconfig's]
+    #[arg(long, env = "POD_NAMESPACE", default_value = "", hide_default_value = true)]
     pub namespace: String,
 
     /// The SBDConfig that this agent serves
-    #[arg(long)]
+    #[arg(long, default_value = "", hide_default_value = true)]
+    #[arg(requires_all = ["storage", "dev_dir", "state_dir"])]
     pub config: String,
 
     /// The SBD device: a file on the shared volume, or a block device
-    #[arg(long)]
-    pub device: PathBuf,
+    #[arg(long, requires_all = ["config", "device_uuid"])]
+    pub device: Option<PathBuf>,
 
     /// The UUID that the device's header must have
-    #[arg(long)]
+    #[arg(long, requires = "device", default_value_t = Seat::NO_DEVICE, hide_default_value = true)]
     pub device_uuid: DeviceId,
 
-    /// Where the node's /dev is mounted
+    /// The SBDConfig has no shared storage
     #[arg(long)]
+    pub no_device: bool,
+
+    /// Where the node's /dev is mounted
+    #[arg(long, default_value = "/dev", hide_default_value = true)]
     pub dev_dir: PathBuf,
 
     /// A directory on the node's tmpfs, for the lock file
-    #[arg(long)]
+    #[arg(long, default_value_os_t = state_dir())]
     pub state_dir: PathBuf,
 
     /// The node's boot id
@@ -50,11 +59,106 @@ pub struct Options {
     #[arg(long, env = "POD_UID", default_value = "")]
     pub pod_uid: String,
 
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, default_value = "[::]:8082")]
+    /// Where to serve /healthz, /readyz and /metrics [default: :8082, or :8081 by hand]
+    #[arg(long, env = "HEALTH_PROBE_BIND_ADDRESS", value_parser = address, hide_default_value = true)]
+    #[arg(
+        default_value = ":8082",
+        default_value_if("watchdog_device", clap::builder::ArgPredicate::IsPresent, ":8081")
+    )]
     pub listen: SocketAddr,
 
     /// debug, info, warn or error
-    #[arg(long, env = "LOG_LEVEL", default_value = "info")]
+    #[arg(long, env = "LOG_LEVEL", default_value = "info", value_parser = level)]
     pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub by_hand: ByHand,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "By hand, with no operator and no storage")]
+pub struct ByHand {
+    /// The watchdog. A plain file is fed too, but never counts as armed
+    #[arg(long, env = "WATCHDOG_DEVICE")]
+    pub watchdog_device: Option<PathBuf>,
+
+    /// How long the node lives without the API
+    #[arg(long, env = "SBD_TIMEOUT_SECONDS", default_value = "60", value_parser = clap::value_parser!(i32).range(5..=600))]
+    pub timeout_seconds: i32,
+
+    /// The most time between two pings of the watchdog
+    #[arg(long, env = "WATCHDOG_FEED_INTERVAL", default_value = "5s", value_parser = duration)]
+    pub feed_interval: Duration,
+
+    /// The time between two renewals of the Lease, up to a sixth of the timeout
+    #[arg(long, env = "KUBERNETES_API_CHECK_INTERVAL", default_value = "5s", value_parser = duration)]
+    pub api_check_interval: Duration,
+
+    /// How long one renewal may take, up to a sixth of the timeout
+    #[arg(long, env = "KUBERNETES_API_TIMEOUT", default_value = "2s", value_parser = duration)]
+    pub api_timeout: Duration,
+
+    /// The label that the Node has while it is armed
+    #[arg(long, env = "SBD_ARMED_LABEL", default_value = sbd_api::names::ARMED)]
+    pub armed_label: String,
+
+    /// Accept softdog, which does not fire if the kernel hangs
+    #[arg(long, env = "SBD_ALLOW_SOFTDOG")]
+    pub allow_softdog: bool,
+}
+
+impl Options {
+    pub fn is_by_hand(&self) -> bool {
+        self.by_hand.watchdog_device.is_some()
+    }
+}
+
+/// Only root can open a watchdog, and anyone may try the agent on a plain file.
+fn state_dir() -> PathBuf {
+    match nix::unistd::geteuid() {
+        user if user.is_root() => "/run/sbd-agent".into(),
+        user => std::env::temp_dir().join(format!("sbd-agent-{user}")),
+    }
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    sbd_api::names::is_name(text).then(|| text.into()).ok_or("give it as `kubectl get nodes` shows it")
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    GoDuration::from(text).parse().map_err(|hint| format!("it {hint}"))
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let whole = match text.split_once(':') {
+        Some(("", port)) => format!("[::]:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.into(),
+    };
+    whole.parse().map_err(|_| "give a port and perhaps an address, such as :8081 or 127.0.0.1:8081")
+}
+
+fn level(text: &str) -> Result<tracing::Level, &'static str> {
+    let word = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
+    word.parse().map_err(|_| "give debug, info, warn or error")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::Parser;
+
+    fn parse(words: &str) -> Result<Options, clap::Error> {
+        Options::try_parse_from(["sbd-agent", "--node-name=n"].into_iter().chain(words.split_whitespace()))
+    }
+
+    #[test]
+    fn nothing_is_armed_or_diskless_by_default() {
+        for words in ["", "--config=c --no-device --state-dir=s", "--config=c --dev-dir=d --state-dir=s"] {
+            assert_eq!(parse(words).unwrap_err().kind(), clap::error::ErrorKind::MissingRequiredArgument);
+        }
+        let ports = ["--config=c --no-device --dev-dir=d --state-dir=s", "--watchdog-device=file"]
+            .map(|words| parse(words).unwrap().listen.port());
+        assert_eq!(ports, [8082, 8081]);
+    }
 }

@@ -1,7 +1,7 @@
 //! The commands, and the flags that they share.
 
 use crate::output::Format;
-use crate::{confirm, explain, fence, maintenance, migrate, preflight, status, teardown};
+use crate::{clear, confirm, explain, fence, maintenance, migrate, preflight, status, teardown};
 use sbd_api::GoDuration;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -58,6 +58,10 @@ pub enum Command {
     Maintenance(maintenance::Options),
     /// Tell a node's latest incident as a timeline, with its evidence or what it waits for
     Explain(explain::Options),
+    /// Return a degraded node to service
+    Clear(clear::Options),
+    /// Show each member of etcd, and why it is kept
+    Etcd,
     /// Look at an SBD device
     #[command(subcommand)]
     Device(DeviceCommand),
@@ -82,11 +86,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     GoDuration::from(text).parse().map_err(|hint| format!("it {hint}"))
 }
 
-/// Only a name may go into a URL.
 pub fn name(text: &str) -> Result<String, String> {
-    let is_legal = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
-    let starts_well = text.starts_with(|it: char| it.is_ascii_alphanumeric());
-    match text.len() <= 253 && starts_well && text.bytes().all(is_legal) {
+    match sbd_api::names::is_name(text) {
         true => Ok(text.into()),
         false => Err("a name has up to 253 lower-case letters, digits, dots and hyphens".into()),
     }

@@ -28,9 +28,13 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(access: &Access) -> Result<Self> {
-        let mut config = load(access).await.map_err(|error| {
+        let config = load(access).await.map_err(|error| {
             anyhow!("cannot use the kubeconfig ({error}): check --kubeconfig, $KUBECONFIG and --context")
         })?;
+        Self::with(config, access)
+    }
+
+    pub fn with(mut config: Config, access: &Access) -> Result<Self> {
         config.default_retry = false;
         Ok(Self {
             namespace: access.namespace.clone(),

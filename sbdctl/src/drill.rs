@@ -30,6 +30,10 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
     ensure!(!fleet.configs.is_empty(), Fleet::no_config(cluster));
     ensure!(fleet.selected().next().is_some(), "no node is selected: see `sbdctl status`");
     let answers = hold(cluster, &fleet).await?;
+    ensure!(
+        !answers.is_empty(),
+        "no node uses an SBD device, so there is no pill to test: see `sbdctl preflight`"
+    );
     let rows = answers.iter().map(|it| {
         [
             Cell::of(&it.node),
@@ -44,10 +48,10 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
     Ok(answers.iter().all(|it| it.problem.is_none()))
 }
 
-/// An answer for each selected node.
+/// An answer for each node whose config has a device.
 pub async fn hold(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
-    for config in &fleet.configs {
+    for config in fleet.configs.iter().filter(|it| it.spec.has_storage()) {
         let members: Vec<_> = fleet.selected().filter(|it| it.config() == Some(&config.name_any())).collect();
         answers.extend(hold_among(cluster, config, &members).await?);
     }

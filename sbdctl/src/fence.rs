@@ -5,6 +5,7 @@ use crate::fleet::{self, Member};
 use crate::output::{self, Output};
 use crate::{arguments, incident};
 use anyhow::{Context, Result, bail, ensure};
+use sbd_api::SBDConfig;
 use sbd_api::remediation::{Phase, RemediationSpec};
 use std::time::Duration;
 
@@ -33,13 +34,19 @@ pub async fn run(
     let is_under_way = |it: &sbd_api::StorageBasedRemediation| {
         let is_open =
             |phase| matches!(phase, Phase::Held | Phase::Fencing | Phase::Releasing | Phase::Succeeded);
-        it.boot() == Some(boot) && it.status.as_ref().and_then(|it| it.phase).is_some_and(is_open)
+        it.is_fence()
+            && it.boot() == Some(boot)
+            && it.status.as_ref().and_then(|it| it.phase).is_some_and(is_open)
     };
     let remediation = match incident::history(cluster, &node).await?.into_iter().rfind(is_under_way) {
         Some(remediation) => remediation,
         None => {
+            let config = match member.config() {
+                Some(name) => cluster.call(cluster.ours::<SBDConfig>().get_opt(name)).await?,
+                None => None,
+            };
             ensure!(
-                member.is_armed(),
+                member.is_armed() || config.is_some_and(|it| it.spec.power_fencing.is_some()),
                 "{node} is not armed, so it cannot be fenced: `sbdctl status` says why. If you have powered it off, run `sbdctl confirm {node}`"
             );
             if let Some(problem) = fleet::operator_problem(cluster).await {

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use sbd_api::config::SBDConfigStatus;
+use sbd_api::config::{SBDConfigSpec, SBDConfigStatus};
 use sbd_api::lease::{NodeLease, Report};
 use sbd_api::{SBDConfig, conditions, names};
 use sbd_protocol::node::LEASE_INTERVAL;
@@ -52,6 +52,10 @@ impl Fleet {
         self.config(member.config()?)?.status.as_ref()
     }
 
+    pub fn spec_of(&self, member: &Member) -> Option<&SBDConfigSpec> {
+        Some(&self.config(member.config()?)?.spec)
+    }
+
     pub fn selected(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.config().is_some())
     }
@@ -61,13 +65,14 @@ impl Fleet {
     pub fn gap(&self, member: &Member) -> Option<(String, String)> {
         let gap = |reason: &str, message: &str| Some((reason.into(), message.into()));
         let status = self.status_of(member);
+        let has_watchdog = self.spec_of(member).is_none_or(SBDConfigSpec::has_watchdog);
         let listed = status.and_then(|it| it.unprotected.iter().find(|it| it.node == member.name));
         match (listed, member.report()) {
             _ if member.config().is_none() => gap("NotSelected", "no SBDConfig selects it"),
             (Some(listed), _) => gap(&listed.reason, &listed.message),
             _ if member.is_fenced() => gap("Dead", "it is dead"),
-            (_, None) => gap("NoAgent", "its agent is not running"),
-            (_, Some(report)) if !member.is_armed() => gap(&report.reason, &report.message),
+            (_, None) if has_watchdog => gap("NoAgent", "its agent is not running"),
+            (_, Some(report)) if has_watchdog && !member.is_armed() => gap(&report.reason, &report.message),
             _ if status.is_none_or(|it| it.ready_nodes + it.unprotected.len() < it.total_nodes) => {
                 gap("Unknown", "too many nodes are unprotected for the SBDConfig to list: fix those first")
             }
@@ -101,7 +106,7 @@ impl Member {
     }
 
     pub fn boot(&self) -> Option<BootId> {
-        self.node.status.as_ref()?.node_info.as_ref()?.boot_id.parse().ok()
+        boot_of(&self.node)
     }
 
     /// What an earlier boot left on the Lease does not count.
@@ -133,6 +138,10 @@ impl Member {
     pub fn is_armed(&self) -> bool {
         !self.is_fenced() && self.promise().is_some_and(|it| it.state != State::Unarmed)
     }
+}
+
+pub fn boot_of(node: &Node) -> Option<BootId> {
+    node.status.as_ref()?.node_info.as_ref()?.boot_id.parse().ok()
 }
 
 /// Whether a config is Ready, and why.

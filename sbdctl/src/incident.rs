@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::PostParams;
-use sbd_api::remediation::{Evidence, EvidenceKind, Phase, Reason, RemediationSpec, RemediationStatus};
+use sbd_api::remediation::{
+    Evidence, EvidenceKind, Outcome, Phase, Reason, RemediationSpec, RemediationStatus,
+};
 use sbd_api::{StorageBasedRemediation as Remediation, names, show};
 use sbd_protocol::{BootId, device};
 use serde::Serialize;
@@ -67,9 +69,29 @@ fn timeline(remediation: &Remediation, status: &RemediationStatus) -> Vec<Step> 
     let evidence = status.evidence.as_ref();
     let created = remediation.creation_timestamp().map(|it| MicroTime(it.0));
     let proof = evidence.map(|it| match (it.kind, &it.observer) {
-        (EvidenceKind::Confirmation, _) => format!("taken for dead: {}", it.detail),
+        (EvidenceKind::Confirmation | EvidenceKind::FenceJob, _) => format!("taken for dead: {}", it.detail),
         (_, Some(observer)) => format!("proven dead by {observer}: {}", it.detail),
         (_, None) => format!("proven over: {}", it.detail),
+    });
+    let power = status.power.as_ref();
+    let sequel = power.and_then(|it| it.sequel.as_ref());
+    let errand = |what: &str, outcome, problem: &Option<String>| match outcome {
+        Some(Outcome::Succeeded) => format!("{what} succeeded"),
+        _ => format!("{what} failed: {}", problem.as_deref().unwrap_or_default()),
+    };
+    let cut = power.map(|it| {
+        errand(
+            &format!("the power cut by the Job {}", it.job.as_deref().unwrap_or_default()),
+            it.outcome,
+            &it.problem,
+        )
+    });
+    let last = sequel.map(|it| {
+        errand(
+            if it.hook.is_some() { "the after-hook" } else { "turning the power on" },
+            it.outcome,
+            &it.problem,
+        )
     });
     let steps = [
         (evidence.and_then(|it| it.silent_since.as_ref()), "last heard from"),
@@ -79,6 +101,10 @@ fn timeline(remediation: &Remediation, status: &RemediationStatus) -> Vec<Step> 
         ),
         (status.ordered_at.as_ref(), "passed the brakes: cordoned, and ordered to reset"),
         (status.pill_written_at.as_ref(), "poison pill written to the device"),
+        (status.escalated_at.as_ref(), "no watchdog gives a proof: cutting the power"),
+        (power.and_then(|it| it.ended_at.as_ref()), &cut.unwrap_or_default()),
+        (status.belied_at.as_ref(), "its kubelet was found running after the power cut"),
+        (sequel.and_then(|it| it.ended_at.as_ref()), &last.unwrap_or_default()),
         (status.timed_out_at.as_ref(), "reported failure, for want of a proof"),
         (evidence.map(|it| &it.proven_at), &proof.unwrap_or_default()),
         (status.outlived_at.as_ref(), "its kubelet was found running after the proof"),
@@ -97,6 +123,9 @@ fn timeline(remediation: &Remediation, status: &RemediationStatus) -> Vec<Step> 
 fn opening(remediation: &Remediation) -> String {
     match (remediation.labels().get(names::TRIGGER).map(String::as_str), remediation.owner_references()) {
         (Some(names::TRIGGER_PROOF), _) => "opened by an observer, for its silence".into(),
+        (Some(names::TRIGGER_PACEMAKER), _) => {
+            format!("requested by Pacemaker ({:?})", remediation.spec.action)
+        }
         (Some(_), _) => "opened by the operator, since the node stayed unhealthy".into(),
         (None, [owner, ..]) => format!("requested by {} {}", owner.kind, owner.name),
         (None, []) => format!("requested ({:?})", remediation.spec.reason),

@@ -1,10 +1,12 @@
 //! The command line. Each command has a module, and returns whether its verdict is good.
 
 mod arguments;
+mod clear;
 mod cluster;
 mod confirm;
 mod device;
 mod drill;
+mod etcd;
 mod explain;
 mod fence;
 mod fleet;
@@ -12,6 +14,7 @@ mod incident;
 mod maintenance;
 mod migrate;
 mod output;
+pub mod pacemaker;
 mod preflight;
 mod status;
 mod teardown;
@@ -46,6 +49,8 @@ async fn run(Arguments { access, output, command }: Arguments) -> Result<bool> {
         Command::Confirm(options) => confirm::run(&cluster.await?, output, options).await,
         Command::Maintenance(options) => maintenance::run(&cluster.await?, output, options).await,
         Command::Explain(options) => explain::run(&cluster.await?, output, options).await,
+        Command::Clear(options) => clear::run(&cluster.await?, output, options).await,
+        Command::Etcd => etcd::run(&cluster.await?, output).await,
         Command::Teardown(options) => teardown::run(&cluster.await?, output, options).await,
         Command::Device(DeviceCommand::Dump { path }) => device::dump(output, &path),
         Command::Migrate(options) => migrate::run(output, &access.namespace, &options),

@@ -188,7 +188,14 @@ fn remedy(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Option<Str
     let gap = fleet.gap(member);
     let Some(report) = member.report() else { return storage.or(gap.map(|gap| gap.1)) };
     let is_resting = |reason: &str| ["DetectOnly", "Maintenance"].contains(&reason);
-    if report.watchdog.is_none() && report.reason == "DetectOnly" {
+    let power = status.and_then(|it| conditions::find(&it.conditions, conditions::POWER_FENCING_READY));
+    if let Some(problem) = power.and_then(|it| it.message.strip_prefix(&format!("{}: ", member.name))) {
+        return Some(problem.into());
+    }
+    if report.watchdog.is_none()
+        && report.reason == "DetectOnly"
+        && fleet.spec_of(member).is_some_and(|it| it.has_watchdog())
+    {
         let cause = report.message.split_once("without it the agent ").map(|it| it.1);
         return Some(cause.unwrap_or(&report.message).into());
     }

@@ -6,7 +6,7 @@ use crate::output::{self, Cell, Output};
 use anyhow::Result;
 use kube::ResourceExt;
 use sbd_api::lease::DeviceState;
-use sbd_api::{SBDConfig, show};
+use sbd_api::{SBDConfig, names, show};
 use sbd_protocol::observer::patience;
 use sbd_protocol::remedy::KUBELET_STILL;
 use serde::Serialize;
@@ -51,6 +51,7 @@ struct Node {
     lease_age_seconds: Option<u64>,
     slot: Option<u16>,
     observer: bool,
+    degraded: bool,
     failover_seconds: Option<u64>,
 }
 
@@ -86,14 +87,15 @@ fn node(fleet: &Fleet, member: &Member) -> Node {
         armed: member.is_armed(),
         protected: gap.is_none(),
         watchdog: watchdog(member),
-        device: report.filter(|_| is_alive).map(|it| it.device),
+        device: report.filter(|_| is_alive).map(|it| it.device).filter(|it| *it != DeviceState::Unused),
         device_problem: report.filter(|_| is_alive).and_then(|it| it.device_problem.clone()),
         lease_ok: is_alive,
         lease_age_seconds: member.lease_age.map(|age| age.as_secs()),
         slot: member.slot(),
         observer: member.is_observer(),
-        failover_seconds: failover.filter(|_| gap.is_none()),
-        reason: gap.as_ref().map_or("Armed", |gap| &gap.0).into(),
+        degraded: member.node.labels().contains_key(names::DEGRADED),
+        failover_seconds: failover.filter(|_| gap.is_none() && member.is_armed()),
+        reason: gap.as_ref().map_or(if member.is_armed() { "Armed" } else { "Wired" }, |gap| &gap.0).into(),
         message: gap.map(|gap| gap.1),
     }
 }
@@ -129,5 +131,10 @@ fn text(output: &Output, status: &Status) -> String {
     let problems = status.nodes.iter().filter(|node| node.config.is_some()).filter_map(|node| {
         Some(format!("{}: {}", node.name, node.message.as_ref().or(node.device_problem.as_ref())?))
     });
-    output.table(titles, rows) + "\n" + &output::lines(configs.chain(problems))
+    let degraded = status
+        .nodes
+        .iter()
+        .filter(|node| node.degraded)
+        .map(|node| format!("{0}: degraded, until `sbdctl clear {0}`", node.name));
+    output.table(titles, rows) + "\n" + &output::lines(configs.chain(problems).chain(degraded))
 }

@@ -1,6 +1,6 @@
 //! From a spec to the values in effect. It repeats the CRD's checks, which may be from another release.
 
-use super::{RebootMethod, SBDConfigSpec, Timings};
+use super::{PowerFencing, RebootMethod, SBDConfigSpec, Timings};
 use crate::{GoDuration, show};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use sbd_protocol::remedy::{Brakes, Budget};
@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 const DEFAULT_TIMEOUT_SECONDS: i32 = 30;
+const DISKLESS_TIMEOUT_SECONDS: i32 = 60;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +25,13 @@ pub enum Storage {
     Claim(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Power {
+    pub attempts: i32,
+    pub timeout: Duration,
+    pub check_interval: Duration,
+}
+
 /// A Node condition that is tolerated only for so long.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symptom {
@@ -34,7 +42,8 @@ pub struct Symptom {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Effective {
-    pub storage: Storage,
+    pub storage: Option<Storage>,
+    pub power: Option<Power>,
     pub settings: Settings,
     pub scan_interval: Duration,
     pub stale_node_timeout: Duration,
@@ -56,6 +65,7 @@ impl SBDConfigSpec {
         });
         Ok(Effective {
             storage: self.storage()?,
+            power: self.power_fencing.as_ref().map(power).transpose()?,
             scan_interval: interval("peerCheckInterval", &self.peer_check_interval, settings.timeout)?,
             stale_node_timeout: duration("staleNodeTimeout", &self.stale_node_timeout)?,
             is_automatic: automatic.enabled && !self.maintenance && !self.is_detect_only(),
@@ -66,10 +76,12 @@ impl SBDConfigSpec {
         })
     }
 
-    fn storage(&self) -> Result<Storage, Invalid> {
+    fn storage(&self) -> Result<Option<Storage>, Invalid> {
         match (self.shared_storage_class.clone(), self.shared_storage_pvc.clone()) {
-            (Some(class), None) => Ok(Storage::Class(class)),
-            (None, Some(claim)) => Ok(Storage::Claim(claim)),
+            (None, None) if self.diskless || self.power_fencing.is_some() => Ok(None),
+            _ if self.diskless => Err(invalid("diskless", "cannot be set together with shared storage")),
+            (Some(class), None) => Ok(Some(Storage::Class(class))),
+            (None, Some(claim)) => Ok(Some(Storage::Claim(claim))),
             (None, None) => Err(invalid("sharedStorageClass", "or spec.sharedStoragePVC must be set")),
             (Some(_), Some(_)) => {
                 Err(invalid("sharedStoragePVC", "cannot be set together with sharedStorageClass"))
@@ -78,7 +90,8 @@ impl SBDConfigSpec {
     }
 
     fn settings(&self) -> Result<Settings, Invalid> {
-        let seconds = self.sbd_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        let default = if self.has_storage() { DEFAULT_TIMEOUT_SECONDS } else { DISKLESS_TIMEOUT_SECONDS };
+        let seconds = self.sbd_timeout_seconds.unwrap_or(default);
         let timeout = Duration::from_secs(within("sbdTimeoutSeconds", seconds, 5..=600)?);
         let cap =
             self.watchdog_timeout.as_ref().map_or(Ok(timeout), |cap| duration("watchdogTimeout", cap))?;
@@ -99,7 +112,9 @@ impl SBDConfigSpec {
             },
             watchdog_path: self.sbd_watchdog_path.clone(),
             allow_softdog: self.allow_softdog,
-            reset_at_once: self.reboot_method != RebootMethod::None && !self.is_detect_only(),
+            reset_at_once: self.reboot_method != RebootMethod::None
+                && !self.is_detect_only()
+                && self.has_watchdog(),
         })
     }
 
@@ -141,6 +156,17 @@ impl Effective {
             iotimeout: show(pace.late),
         }
     }
+}
+
+fn power(fencing: &PowerFencing) -> Result<Power, Invalid> {
+    if let Some((one, other)) = fencing.twins() {
+        return Err(invalid("powerFencing.nodes", format!("gives {one} and {other} the same machine")));
+    }
+    Ok(Power {
+        attempts: within("powerFencing.attempts", fencing.attempts, 1..=10)?,
+        timeout: duration("powerFencing.timeout", &fencing.timeout)?,
+        check_interval: duration("powerFencing.checkInterval", &fencing.check_interval)?,
+    })
 }
 
 fn invalid(field: &'static str, problem: impl Into<String>) -> Invalid {
@@ -212,6 +238,11 @@ mod tests {
             (json!({"iotimeout": "-5s"}), "iotimeout"),
             (json!({"sbdWatchdogPath": "/dev/../etc/passwd"}), "sbdWatchdogPath"),
             (json!({"sharedStoragePVC": "mine"}), "sharedStoragePVC"),
+            (json!({"diskless": true}), "diskless"),
+            (
+                json!({"powerFencing": {"nodes": {"a": {"secretName": "bmc"}, "b": {"secretName": "bmc"}}}}),
+                "powerFencing.nodes",
+            ),
             (json!({"brakes": {"maxUnhealthy": "101%"}}), "brakes.maxUnhealthy"),
         ] {
             assert_eq!(effective(spec).unwrap_err().field, field);

@@ -1,11 +1,15 @@
-//! `SBDConfig`: which nodes are protected, by what storage, and how fast.
+//! `SBDConfig`: which nodes are protected, by what means, and how fast.
 
 mod effective;
+mod mark;
 mod policy;
+mod power;
 mod status;
 
-pub use effective::{Effective, Invalid, Storage, Symptom};
+pub use effective::{Effective, Invalid, Power, Storage, Symptom};
+pub use mark::Mark;
 pub use policy::{AutomaticRemediation, Brakes, UnhealthyCondition};
+pub use power::{KubeFencing, Machine, PowerFencing};
 pub use status::{Detection, SBDConfigStatus, Timings, Unprotected};
 
 use crate::GoDuration;
@@ -15,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// Which nodes are protected, by what shared storage, and how fast.
+/// Which nodes are protected, by what means, and how fast.
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "storage-based-remediation.medik8s.io",
@@ -44,8 +48,12 @@ use std::collections::BTreeMap;
 )]
 #[schemars(extend("x-kubernetes-validations" = [
     rule(
-        "has(self.sharedStorageClass) || has(self.sharedStoragePVC)",
-        "name the shared storage: set sharedStorageClass to a ReadWriteMany class, or sharedStoragePVC to a claim"
+        "has(self.sharedStorageClass) || has(self.sharedStoragePVC) || self.diskless || has(self.powerFencing)",
+        "name the shared storage: set sharedStorageClass to a ReadWriteMany class, or sharedStoragePVC to a claim. Without any, set diskless or powerFencing"
+    ),
+    rule(
+        "!(self.diskless && (has(self.sharedStorageClass) || has(self.sharedStoragePVC)))",
+        "diskless uses no storage: remove it, or sharedStorageClass and sharedStoragePVC"
     ),
     rule(
         "!(has(self.sharedStorageClass) && has(self.sharedStoragePVC))",
@@ -67,6 +75,13 @@ pub struct SBDConfigSpec {
     /// Filesystem keeps the SBD device in a file named sbd-device. Block uses the whole volume.
     pub shared_storage_volume_mode: VolumeMode,
 
+    /// Use the watchdog without shared storage. The API is then the only witness, so an outage of it that lasts sbdTimeoutSeconds resets every node.
+    pub diskless: bool,
+
+    /// Cut a node's power when its watchdog can give no proof. Without storage or diskless, this is the only method, and no watchdog is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_fencing: Option<PowerFencing>,
+
     /// The watchdog device on each node.
     #[schemars(length(max = 255))]
     #[schemars(extend("x-kubernetes-validations" = [
@@ -80,7 +95,7 @@ pub struct SBDConfigSpec {
     /// Accept softdog as the watchdog. It does not fire if the kernel hangs, so a node that was called dead may run on.
     pub allow_softdog: bool,
 
-    /// How long a node lives when it reaches neither the storage nor the API. Failover takes a few seconds longer. 30 if unset.
+    /// How long a node lives when it reaches neither the storage nor the API. Failover takes a few seconds longer. If unset: 30, or 60 when diskless.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 5, max = 600))]
     pub sbd_timeout_seconds: Option<i32>,
@@ -124,6 +139,19 @@ pub struct SBDConfigSpec {
     /// What holds back an order to a node that may be alive. Nothing holds back the release of a dead one.
     pub brakes: Brakes,
 
+    /// Delete the Node once its workloads are released and its volumes detached.
+    pub delete_node_after_release: bool,
+
+    /// The key of a further label that a Node has while it is armed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317), pattern(crate::crd::LABEL_KEY))]
+    pub armed_label: Option<String>,
+
+    /// The fields that a remediation with the action Degrade sets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub degrade_marks: Vec<Mark>,
+
     /// The agent's image. The operator's own if unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(r"^\S+$"))]
@@ -142,6 +170,8 @@ impl Default for SBDConfigSpec {
             shared_storage_class: None,
             shared_storage_pvc: None,
             shared_storage_volume_mode: VolumeMode::Filesystem,
+            diskless: false,
+            power_fencing: None,
             sbd_watchdog_path: "/dev/watchdog".into(),
             allow_softdog: false,
             sbd_timeout_seconds: None,
@@ -157,6 +187,9 @@ impl Default for SBDConfigSpec {
             node_selector: None,
             automatic_remediation: AutomaticRemediation::default(),
             brakes: Brakes::default(),
+            delete_node_after_release: false,
+            armed_label: None,
+            degrade_marks: Vec::new(),
             image: None,
             image_pull_policy: PullPolicy::IfNotPresent,
             log_level: LogLevel::Info,
@@ -167,6 +200,14 @@ impl Default for SBDConfigSpec {
 impl SBDConfigSpec {
     pub fn is_detect_only(&self) -> bool {
         self.detect_only_mode == DetectOnlyMode::Enabled
+    }
+
+    pub fn has_storage(&self) -> bool {
+        self.shared_storage_class.is_some() || self.shared_storage_pvc.is_some()
+    }
+
+    pub fn has_watchdog(&self) -> bool {
+        self.has_storage() || self.diskless
     }
 
     /// Whether a node with these labels is selected.

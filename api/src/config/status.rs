@@ -12,12 +12,12 @@ pub struct SBDConfigStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, SelectorOverlap and Storm.
+    /// Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 
-    /// The nodes that are armed, and whose death could be proven.
+    /// The nodes whose death could be proven.
     #[serde(default)]
     pub ready_nodes: usize,
 

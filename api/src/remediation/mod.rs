@@ -3,7 +3,7 @@
 mod status;
 mod template;
 
-pub use status::{Evidence, EvidenceKind, Phase, RemediationStatus};
+pub use status::{Evidence, EvidenceKind, Outcome, Phase, PowerStatus, RemediationStatus, Sequel};
 pub use template::{StorageBasedRemediationTemplate, Template, TemplateSpec};
 
 use crate::names;
@@ -46,6 +46,9 @@ pub struct RemediationSpec {
     #[schemars(length(max = 36), pattern(crate::crd::UUID))]
     pub boot_id: Option<String>,
 
+    /// Fence ends the boot. Degrade cordons and marks the Node, and Report only emits an Event: neither isolates anything. It cannot change.
+    pub action: Action,
+
     /// Why, for the record.
     pub reason: Reason,
 
@@ -67,12 +70,20 @@ impl Default for RemediationSpec {
         Self {
             node_name: None,
             boot_id: None,
+            action: Action::Fence,
             reason: Reason::NodeUnresponsive,
             timeout_seconds: 60,
             passive: false,
             confirm_powered_off: None,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    Fence,
+    Degrade,
+    Report,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,6 +123,10 @@ impl StorageBasedRemediation {
             self.metadata.name.as_ref(),
         ];
         named.into_iter().flatten().find(|name| !name.is_empty()).map_or("", String::as_str)
+    }
+
+    pub fn is_fence(&self) -> bool {
+        self.spec.action == Action::Fence
     }
 
     /// The boot that it is about, as far as that is known yet.

@@ -46,6 +46,10 @@ pub struct RemediationStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
 
+    /// How cutting the power has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<PowerStatus>,
+
     /// The first 20 pods and volumes that the released node still holds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remaining: Vec<String>,
@@ -61,6 +65,14 @@ pub struct RemediationStatus {
     /// When an observer had written the poison pill to the device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pill_written_at: Option<MicroTime>,
+
+    /// When it turned to the power, since the watchdog could give no proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escalated_at: Option<MicroTime>,
+
+    /// When the kubelet was found running after the power was said to be off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub belied_at: Option<MicroTime>,
 
     /// When it reported failure for want of a proof.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,7 +112,7 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
-    /// Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word.
+    /// Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word. PowerOff: a fence agent cut the power, and then found it off. FenceJob: the Job of your PodTemplate exited with 0.
     pub kind: EvidenceKind,
 
     /// The boot that has ended.
@@ -128,6 +140,72 @@ pub enum EvidenceKind {
     LastWords,
     NewBoot,
     Confirmation,
+    PowerOff,
+    FenceJob,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PowerStatus {
+    /// The SBDConfig whose powerFencing is used.
+    pub config: String,
+
+    /// The fence agent, unless a PodTemplate is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+
+    /// The machine's fencing/id, if a PodTemplate is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+
+    /// The tries so far.
+    pub attempts: i32,
+
+    /// The last try's Job, as namespace/name. It keeps its log for a week.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+
+    /// Unset while a try is under way or to come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+
+    /// When the outcome was known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<MicroTime>,
+
+    /// What held up or failed the last try.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+
+    /// What runs last, if the power went off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequel: Option<Sequel>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Sequel {
+    /// The PodTemplate of fencing/after-hook. If unset, the fence agent turns the power on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<String>,
+
+    /// Unset until it has run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+
+    /// When the outcome was known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<MicroTime>,
+
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
 }
 
 impl Evidence {

@@ -1,7 +1,7 @@
 //! The field reference, as Markdown.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 
 pub fn page(crds: &[CustomResourceDefinition]) -> String {
@@ -42,7 +42,12 @@ fn rows(prefix: &str, schema: &JSONSchemaProps, page: &mut String) {
         match &field.items {
             _ if is_leaf => {}
             Some(JSONSchemaPropsOrArray::Schema(item)) => rows(&format!("{prefix}{name}[]."), item, page),
-            _ => rows(&format!("{prefix}{name}."), field, page),
+            _ => match &field.additional_properties {
+                Some(JSONSchemaPropsOrBool::Schema(value)) => {
+                    rows(&format!("{prefix}{name}.*."), value, page)
+                }
+                _ => rows(&format!("{prefix}{name}."), field, page),
+            },
         }
     }
 }
@@ -56,6 +61,7 @@ fn kind(field: &JSONSchemaProps) -> String {
             .collect::<Vec<_>>()
             .join(", "),
         (_, Some((min, max)), _) => format!("{min} to {max}"),
+        _ if field.x_kubernetes_preserve_unknown_fields == Some(true) => "any".into(),
         _ if is_duration => "duration".into(),
         _ if field.format.as_deref() == Some("date-time") => "time".into(),
         (.., kind) => kind.unwrap_or("integer or string").into(),

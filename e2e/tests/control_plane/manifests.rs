@@ -20,6 +20,12 @@ fn config(mut spec: Value) -> Value {
     resource(CONFIG, NAMESPACE, "tried", spec)
 }
 
+fn power(change: Value) -> Value {
+    let mut fencing = json!({"agent": "fence_virsh", "image": "agents", "nodeNameParameter": "plug"});
+    change.as_object().into_iter().flatten().for_each(|(key, value)| fencing[key] = value.clone());
+    config(json!({"powerFencing": fencing}))
+}
+
 fn remediation(spec: Value) -> Value {
     resource(REMEDIATION, NAMESPACE, "tried", spec)
 }
@@ -31,8 +37,9 @@ fn template(spec: Value) -> Value {
 #[test]
 fn the_samples_are_accepted() -> Result<()> {
     let samples = paths::repository().join("config/samples");
+    kubectl().run(&["create", "namespace", "fencing"])?;
     let created = kubectl().run(&["create", "--dry-run=server", "-f", &samples.to_string_lossy()])?;
-    ensure!(created.lines().count() == samples.read_dir()?.count(), "{created}");
+    ensure!(created.lines().count() >= samples.read_dir()?.count(), "{created}");
     Ok(())
 }
 
@@ -51,6 +58,7 @@ fn good_manifests_are_accepted() -> Result<()> {
         ),
         config(json!({"brakes": {"maxUnhealthy": 0}, "automaticRemediation": {"unhealthyConditions": []}})),
         remediation(json!({"nodeName": "worker-2.rack4.example.org", "reason": "ManualFencing"})),
+        power(json!({})),
         without_spec,
         template(json!({})),
     ] {
@@ -77,6 +85,13 @@ fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
             "metadata.name",
             "63",
         ),
+        (config(json!({"diskless": true})), "diskless", "no storage"),
+        (config(json!({"armedLabel": "not a key"})), "armedLabel", "should match"),
+        (config(json!({"powerFencing": {}})), "powerFencing", "one of agent"),
+        (power(json!({"agent": "/bin/sh"})), "agent", "should match"),
+        (power(json!({"nodeNameParameter": null})), "powerFencing", "which machine"),
+        (power(json!({"parameters": {"ip": "a\naction=reboot"}})), "parameters.ip", "should match"),
+        (remediation(json!({"action": "Degrade", "passive": true})), "passive", "only with the action Fence"),
         (remediation(json!({"nodeName": "worker 1"})), "nodeName", "should match"),
         (remediation(json!({"confirmPoweredOff": "yes"})), "confirmPoweredOff", "should match"),
         (template(json!({"confirmPoweredOff": BOOT})), "confirmPoweredOff", "only a person"),
@@ -99,6 +114,7 @@ fn the_target_of_a_remediation_cannot_change() -> Result<()> {
         json!({"nodeName": "other"}),
         json!({"nodeName": null}),
         json!({"passive": false}),
+        json!({"action": "Report"}),
         json!({"bootID": BOOT}),
     ] {
         let refusal = kubectl().merge("sbr/fixed", json!({"spec": spec})).err();

@@ -1,6 +1,7 @@
 //! One look at all the nodes: who belongs where, who is protected, and who is out.
 
-use super::{Cluster, ConfigView, Gap, NodeView, protection};
+use super::{Cluster, ConfigView, Gap, NodeView, Wiring, protection};
+use crate::etcd;
 use crate::remedy::cached_facts;
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::DeviceState;
@@ -20,7 +21,11 @@ pub struct Census {
     /// By config.
     pub groups: BTreeMap<String, Group>,
     out: BTreeSet<String>,
+    /// Those of them that are on their way down or back.
+    in_hand: BTreeSet<String>,
     control_plane: BTreeSet<String>,
+    /// Where an EtcdMembership is configured: the control-plane nodes that etcd could do without.
+    spare: Option<BTreeSet<String>>,
 }
 
 #[derive(Default)]
@@ -41,6 +46,8 @@ pub struct Member {
     pub is_armed: bool,
     /// Why it is not protected.
     pub gap: Option<Gap>,
+    /// Why its power could not be cut, though its config has `powerFencing`.
+    pub power_gap: Option<Gap>,
 }
 
 impl Census {
@@ -55,7 +62,10 @@ impl Census {
             if facts.is_out() {
                 census.out.insert(name.clone());
             }
-            if node.is_control_plane() {
+            if facts.is_in_hand() {
+                census.in_hand.insert(name.clone());
+            }
+            if node.is_control_plane() || cluster.etcd.values().any(|health| health.is_on(name)) {
                 census.control_plane.insert(name.clone());
             }
             if let Some(config) = cluster.config_of(node) {
@@ -65,6 +75,7 @@ impl Census {
                 group.enrol(cluster, cluster.config(config), node, api_since, now);
             }
         }
+        census.spare = etcd::spare(cluster, &census.control_plane, now);
         for (name, group) in &mut census.groups {
             group.conclude(cluster, name, last.groups.get(name), now);
         }
@@ -83,11 +94,23 @@ impl Census {
             others: group.members.len() - 1,
             others_out: others_out().filter(|other| group.members.contains_key(*other)).count(),
             storm: group.storm,
-            control_plane: self.control_plane.contains(node).then(|| ControlPlane {
-                others: self.control_plane.len() - 1,
-                others_out: others_out().filter(|other| self.control_plane.contains(*other)).count(),
-            }),
+            control_plane: self
+                .control_plane
+                .contains(node)
+                .then(|| self.control_plane_without(node, also_out)),
         }
+    }
+
+    /// Where etcd itself is asked, a Node that is merely NotReady says nothing of its member.
+    fn control_plane_without(&self, node: &str, also_out: &BTreeSet<String>) -> ControlPlane {
+        let out = if self.spare.is_some() { &self.in_hand } else { &self.out };
+        let others_out =
+            out.union(also_out).filter(|other| *other != node && self.control_plane.contains(*other));
+        let counted = ControlPlane::by_count(self.control_plane.len() - 1, others_out.count());
+        let serves_the_api = |other: &String| other != node && !self.out.contains(other);
+        let by_etcd =
+            |spare: &BTreeSet<String>| spare.contains(node) && self.control_plane.iter().any(serves_the_api);
+        ControlPlane { is_spare: self.spare.as_ref().map_or(counted.is_spare, by_etcd), ..counted }
     }
 }
 
@@ -133,6 +156,7 @@ impl Group {
             if let Some(node) = cluster.nodes.get(name) {
                 (member.is_armed, member.gap) =
                     protection::assess(cluster, config, node, &self.working_observers);
+                member.power_gap = Wiring::of(cluster, config, node).gap(cluster, node);
             }
         }
     }

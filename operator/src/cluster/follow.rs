@@ -10,7 +10,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::lease::NodeLease;
-use sbd_api::{SBDConfig, StorageBasedRemediation, names};
+use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
 use sbd_service::{Change, Key, Lenient, Watch, clock};
 use serde::de::DeserializeOwned;
 use std::cell::Cell;
@@ -28,6 +28,7 @@ pub async fn follow(operator: &Operator) {
         mirror.keep(Watch::urgent(), api.within(namespace), set_lease),
         mirror.keep(Watch::urgent(), api.all(), set_remediation),
         mirror.keep(Watch::relaxed(), api.all(), set_config),
+        mirror.keep(Watch::relaxed(), api.all(), set_membership),
         mirror.keep(Watch::relaxed(), api.within(namespace), set_claim),
         mirror.keep(Watch::relaxed(), api.all(), set_class),
         mirror.keep(agents(), api.within(namespace), set_daemon_set),
@@ -41,6 +42,7 @@ enum Wake {
     Upkeep,
     Remedy(String),
     Both(String),
+    Notices,
     Everything,
 }
 
@@ -83,8 +85,10 @@ impl Mirror<'_> {
                 Wake::Remedy(node) => operator.queue.add(&node),
                 Wake::Both(node) => {
                     operator.upkeep_bell.notify_one();
+                    operator.power_bell.notify_one();
                     operator.queue.add(&node);
                 }
+                Wake::Notices => operator.notice_bell.notify_one(),
                 Wake::Everything => operator.look_at_everything(),
             }
         })
@@ -96,7 +100,9 @@ impl Operator {
         let cluster = self.cluster.borrow();
         let targets = cluster.remediations.values().map(StorageBasedRemediation::node_name);
         cluster.nodes.keys().map(String::as_str).chain(targets).for_each(|node| self.queue.add(node));
-        self.upkeep_bell.notify_one();
+        [&self.upkeep_bell, &self.power_bell, &self.notice_bell]
+            .into_iter()
+            .for_each(|bell| bell.notify_one());
     }
 }
 
@@ -154,12 +160,23 @@ fn set_lease(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
 }
 
 fn set_remediation(cluster: &mut Cluster, key: Key, new: Option<StorageBasedRemediation>) -> Wake {
-    let node = new.as_ref().or(cluster.remediations.get(&key)).map(|it| it.node_name().into());
+    let old = cluster.remediations.remove(&key);
+    cluster.notices.remove(&key);
+    let node = new.as_ref().filter(|it| it.is_fence()).or(old.as_ref()).map(|it| it.node_name().into());
     match new {
-        Some(new) => cluster.remediations.insert(key, new),
-        None => cluster.remediations.remove(&key),
+        Some(new) if new.is_fence() => cluster.remediations.insert(key, new),
+        Some(new) => cluster.notices.insert(key, new),
+        None => None,
     };
-    node.map_or(Wake::Upkeep, Wake::Both)
+    node.map_or(Wake::Notices, Wake::Both)
+}
+
+fn set_membership(cluster: &mut Cluster, key: Key, membership: Option<EtcdMembership>) -> Wake {
+    match membership.filter(|it| it.meta().deletion_timestamp.is_none()) {
+        Some(membership) => cluster.memberships.insert(key, membership),
+        None => cluster.memberships.remove(&key),
+    };
+    Wake::Upkeep
 }
 
 fn set_config(cluster: &mut Cluster, key: Key, config: Option<SBDConfig>) -> Wake {

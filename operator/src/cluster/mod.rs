@@ -6,20 +6,22 @@ pub mod fixture;
 mod follow;
 mod node;
 mod protection;
+mod wiring;
 
 pub use census::{Census, Group};
 pub use follow::follow;
 pub use node::{NodeView, renewal};
 pub use protection::Gap;
+pub use wiring::{Means, Wiring};
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplate};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use sbd_api::config::Effective;
 use sbd_api::lease::{DeviceState, NodeLease};
-use sbd_api::{SBDConfig, StorageBasedRemediation, names};
-use sbd_protocol::{DeviceId, Promise, Seen, Time};
+use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
+use sbd_protocol::{DeviceId, Promise, Seat, Seen, Time};
 use sbd_service::Key;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +36,15 @@ pub struct Cluster {
     pub leases: BTreeMap<String, LeaseView>,
     /// `None` for one that cannot be decoded.
     pub configs: BTreeMap<Key, Option<ConfigView>>,
+    /// Those whose action is Fence.
     pub remediations: BTreeMap<Key, StorageBasedRemediation>,
+    /// The others.
+    pub notices: BTreeMap<Key, StorageBasedRemediation>,
+    /// By namespace, for those that a config names: its PodTemplates, or why they cannot be read.
+    pub templates: BTreeMap<String, Result<BTreeMap<String, PodTemplate>, String>>,
+    pub memberships: BTreeMap<Key, EtcdMembership>,
+    /// By membership in our namespace: what was last seen of its etcd.
+    pub etcd: BTreeMap<String, crate::etcd::Health>,
     pub claims: BTreeMap<String, PersistentVolumeClaim>,
     pub classes: BTreeMap<String, StorageClass>,
     pub daemon_sets: BTreeMap<String, DaemonSet>,
@@ -55,6 +65,9 @@ impl ConfigView {
     }
 
     pub fn device(&self) -> Option<DeviceId> {
+        if !self.config.spec.has_storage() {
+            return Some(Seat::NO_DEVICE);
+        }
         self.config.status.as_ref()?.device_uuid.as_ref()?.parse().ok()
     }
 }
@@ -91,6 +104,10 @@ impl Cluster {
 
     pub fn config(&self, name: &str) -> Option<&ConfigView> {
         self.entry(name)?.as_ref()
+    }
+
+    pub fn valid_config(&self, name: &str) -> Option<&ConfigView> {
+        self.config(name).filter(|view| view.effective.is_ok())
     }
 
     pub fn effective(&self, config: &str) -> Option<&Effective> {

@@ -1,10 +1,10 @@
 //! The little of a Node that is kept.
 
-use super::ConfigView;
+use super::{Cluster, Wiring};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
-use sbd_api::names;
+use sbd_api::names::{self, kube_fencing};
 use sbd_protocol::BootId;
 use sbd_protocol::remedy::NodeFacts;
 use std::collections::BTreeMap;
@@ -27,6 +27,13 @@ pub struct NodeView {
     pub fenced: Option<BootId>,
     /// `None` until the node is released.
     pub is_our_taint: Option<bool>,
+    pub addresses: Vec<String>,
+    /// The key of the config's `armedLabel`, while we have set that.
+    pub armed_label: Option<String>,
+    /// kube-fencing's annotations.
+    pub fencing: BTreeMap<String, String>,
+    /// Its `fencing/enabled` is ours.
+    pub is_switched_on: bool,
 }
 
 impl From<Node> for NodeView {
@@ -35,10 +42,14 @@ impl From<Node> for NodeView {
             (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let annotation = |key| meta.annotations.as_ref()?.get(key);
         Self {
-            // An expiry that cannot be read must not end a hold that someone relies on.
-            maintenance_until: annotation(names::MAINTENANCE)
-                .filter(|it| *it != "false")
-                .map(|it| it.parse().unwrap_or(Timestamp::MAX)),
+            maintenance_until: meta.annotations.as_ref().and_then(names::maintenance_until),
+            armed_label: annotation(names::ARMED_LABEL).cloned(),
+            is_switched_on: annotation(names::SWITCHED_ON).is_some(),
+            fencing: (meta.annotations.iter().flatten())
+                .filter(|(key, _)| key.starts_with(kube_fencing::PREFIX))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
+            addresses: status.addresses.into_iter().flatten().map(|it| it.address).collect(),
             is_our_cordon: annotation(names::CORDONED).is_some(),
             fenced: annotation(names::FENCED_BOOT).and_then(|it| it.parse().ok()),
             is_our_taint: annotation(names::TAINTED).map(|it| it == "true"),
@@ -83,25 +94,37 @@ impl NodeView {
         taint.key == names::OUT_OF_SERVICE && taint.effect == "NoExecute"
     }
 
-    pub fn facts(&self, config: Option<&ConfigView>) -> NodeFacts {
+    pub fn is_excluded(&self) -> bool {
+        self.labels.get(names::EXCLUDE).is_some_and(|it| it == "true")
+    }
+
+    pub fn facts(&self, cluster: &Cluster) -> NodeFacts {
+        let config = cluster.config_of(self).and_then(|config| cluster.config(config));
+        let wiring = Wiring::of(cluster, config, self);
         let symptoms =
             config.and_then(|it| it.effective.as_ref().ok()).into_iter().flat_map(|it| &it.symptoms);
+        let symptoms = (symptoms.map(|it| (&*it.kind, &*it.status, it.tolerated)))
+            .filter(|&(kind, status, _)| wiring.wait.is_none() || (kind, status) != ("Ready", "Unknown"))
+            .chain(wiring.wait.map(|wait| ("Ready", "Unknown", wait)));
         let spec = config.map(|view| &view.config.spec);
         NodeFacts {
             uid: self.uid,
             boot: self.boot,
             is_ready: self.has_condition("Ready", "True"),
             symptoms: symptoms
-                .filter(|it| self.has_condition(&it.kind, &it.status))
-                .map(|it| it.tolerated)
+                .filter(|(kind, status, _)| self.has_condition(kind, status))
+                .map(|(.., tolerated)| tolerated)
                 .collect(),
-            is_excluded: self.labels.get(names::EXCLUDE).is_some_and(|it| it == "true"),
+            is_excluded: self.is_excluded(),
             is_resting: self.is_in_maintenance()
                 || spec.is_none_or(|it| it.maintenance || it.is_detect_only()),
             is_cordoned: self.is_cordoned,
             is_our_cordon: self.is_our_cordon,
             fenced: self.fenced,
             is_tainted: self.is_our_taint.is_some() && self.taints.iter().any(Self::is_out_of_service),
+            has_volumes: !self.volumes.is_empty(),
+            switch: wiring.switch,
+            aftermath: wiring.aftermath,
         }
     }
 

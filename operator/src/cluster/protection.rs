@@ -1,9 +1,11 @@
-//! Whether a node is protected: it is armed, and an observer could prove its death.
+//! Whether a node is protected: it is armed and an observer could prove its death, or its config
+//! uses no watchdog and its power could be cut.
 
-use super::{Cluster, ConfigView, NodeView};
-use sbd_api::lease::{Finding, NodeLease};
+use super::{Cluster, ConfigView, NodeView, Wiring};
+use sbd_api::lease::{Finding, NodeLease, Report};
 use sbd_protocol::device::SLOTS;
 use sbd_protocol::observer::Missing;
+use sbd_protocol::remedy::Switch;
 use sbd_protocol::{Promise, State};
 
 /// Longer reasons are not an agent's own, and would make an unbounded label.
@@ -21,9 +23,11 @@ impl Gap {
     pub const DEAD: &str = "Dead";
     pub const RESETTING: &str = "Resetting";
     pub const NOT_SHARED: &str = "NotShared";
+    pub const OPTED_OUT: &str = "OptedOut";
+    pub const UNCHECKED: &str = "Unchecked";
 
     /// The words may be an agent's, and must not make a condition invalid.
-    fn new(reason: &str, message: &str) -> Self {
+    pub fn new(reason: &str, message: &str) -> Self {
         let is_word = (1..=MAX_REASON_BYTES).contains(&reason.len())
             && reason.bytes().all(|it| it.is_ascii_alphabetic());
         Self {
@@ -41,6 +45,13 @@ pub fn assess(
     observers: &[String],
 ) -> (bool, Option<Gap>) {
     let lease = cluster.lease(&node.name);
+    if let Some(config) = config.filter(|it| !it.config.spec.has_watchdog()) {
+        let is_armed = lease.and_then(|it| it.promise.as_ref()).map(|it| &it.promise);
+        let is_armed = is_armed.is_some_and(|it| {
+            it.state == State::Armed && Some(it.boot) == node.boot && node.fenced.is_none()
+        });
+        return (is_armed, by_power(cluster, config, node));
+    }
     let promise = lease
         .and_then(|it| it.promise.as_ref())
         .map(|it| &it.promise)
@@ -64,6 +75,21 @@ pub fn assess(
     (false, Some(gap))
 }
 
+fn by_power(cluster: &Cluster, config: &ConfigView, node: &NodeView) -> Option<Gap> {
+    let (spec, wiring) = (&config.config.spec, Wiring::of(cluster, Some(config), node));
+    match () {
+        () if node.fenced.is_some() && node.fenced == node.boot => Some(Gap::new(Gap::DEAD, "it is dead")),
+        () if spec.maintenance || node.is_in_maintenance() => {
+            Some(Gap::new("Maintenance", "it is in maintenance"))
+        }
+        () => wiring.gap(cluster, node).or_else(|| match wiring.switch {
+            _ if spec.is_detect_only() => Some(Gap::new("DetectOnly", "detectOnlyMode is Enabled")),
+            Switch::Automatic => None,
+            _ => Some(no_agent(cluster, node)),
+        }),
+    }
+}
+
 fn no_agent(cluster: &Cluster, node: &NodeView) -> Gap {
     if cluster.leases.len() >= SLOTS.into() && !cluster.leases.contains_key(&node.name) {
         return Gap::new("NoSlot", &format!("all {SLOTS} slots are taken: select fewer nodes"));
@@ -75,7 +101,7 @@ fn no_agent(cluster: &Cluster, node: &NodeView) -> Gap {
 }
 
 fn unarmed(cluster: &Cluster, node: &NodeView, lease: &NodeLease, findings: &[Option<Finding>]) -> Gap {
-    match lease.report.as_ref().filter(|report| report.reason != "Stopped") {
+    match lease.report.as_ref().filter(|report| report.reason != Report::STOPPED) {
         None => no_agent(cluster, node),
         Some(report) => {
             let is_waiting = report.reason == "AwaitingObserver";
@@ -98,10 +124,8 @@ fn obstacle(
     } else if findings.is_empty() {
         let problem = lease.report.as_ref().and_then(|it| it.device_problem.as_ref());
         let cause = problem.map(|problem| format!(" ({problem})")).unwrap_or_default();
-        Some(Gap::new(
-            "NoObserver",
-            &format!("no observer on another node reaches both the storage and the API{cause}"),
-        ))
+        let witnesses = if promise.seat.has_device() { "both the storage and the API" } else { "the API" };
+        Some(Gap::new("NoObserver", &format!("no observer on another node reaches {witnesses}{cause}")))
     } else {
         not_shared(findings)
     }

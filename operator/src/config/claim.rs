@@ -20,13 +20,16 @@ pub enum Plan {
     Create(PersistentVolumeClaim),
     Use(PersistentVolumeClaim),
     Wait(Verdict),
+    /// The config names no storage.
+    Without,
 }
 
 /// `None` if the config is invalid.
 pub fn plan(cluster: &Cluster, view: &ConfigView) -> Option<Plan> {
     let config = &view.config;
     Some(match &view.effective.as_ref().ok()?.storage {
-        Storage::Claim(name) => match cluster.claims.get(name) {
+        None => Plan::Without,
+        Some(Storage::Claim(name)) => match cluster.claims.get(name) {
             Some(claim) => check(cluster, config, claim),
             None => wait(
                 "ClaimMissing",
@@ -36,7 +39,7 @@ pub fn plan(cluster: &Cluster, view: &ConfigView) -> Option<Plan> {
                 ),
             ),
         },
-        Storage::Class(class) => {
+        Some(Storage::Class(class)) => {
             let name = name_for(cluster, config, class);
             match cluster.claims.get(&name) {
                 Some(claim)
@@ -69,12 +72,18 @@ pub fn unbound(claim: &PersistentVolumeClaim) -> Option<Verdict> {
 }
 
 /// A claim that we made for an earlier class, once no agent uses it.
-pub fn spent(cluster: &Cluster, config: &SBDConfig, current: &PersistentVolumeClaim) -> Option<String> {
+pub fn spent(
+    cluster: &Cluster,
+    config: &SBDConfig,
+    current: Option<&PersistentVolumeClaim>,
+) -> Option<String> {
     let daemon_set = cluster.daemon_sets.get(&daemon_set::name(config))?;
-    let has_moved = daemon_set::claim_name(daemon_set) == current.metadata.name.as_ref()
+    let has_moved = daemon_set::claim_name(daemon_set) == current.and_then(|it| it.metadata.name.as_ref())
         && daemon_set::is_rolled_out(daemon_set);
     let is_spent = |it: &&PersistentVolumeClaim| {
-        is_ours(config, it) && it.uid() != current.uid() && it.meta().deletion_timestamp.is_none()
+        is_ours(config, it)
+            && it.uid() != current.and_then(ResourceExt::uid)
+            && it.meta().deletion_timestamp.is_none()
     };
     cluster.claims.values().find(is_spent).filter(|_| has_moved).map(ResourceExt::name_any)
 }

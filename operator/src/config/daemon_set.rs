@@ -1,8 +1,9 @@
 //! The agents' DaemonSet. Timings are not in it: agents read those from the SBDConfig.
 
 use crate::Options;
+use crate::origin::Origin;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{LocalObjectReference, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Resource, ResourceExt};
 use sbd_api::config::VolumeMode;
 use sbd_api::{SBDConfig, names};
@@ -14,12 +15,6 @@ pub const AGENT_SELECTOR: &str = "app.kubernetes.io/name=sbd-agent";
 const GRACE_SECONDS: u32 = 660;
 
 const DEVICE: &str = "/sbd/sbd-device";
-
-/// What the agents inherit from the operator.
-pub struct Origin {
-    pub image: Option<String>,
-    pub pull_secrets: Option<Vec<LocalObjectReference>>,
-}
 
 pub fn name(config: &SBDConfig) -> String {
     format!("sbd-agent-{}", config.name_any())
@@ -40,23 +35,26 @@ pub fn is_rolled_out(daemon_set: &DaemonSet) -> bool {
 
 pub fn render(
     config: &SBDConfig,
-    claim: &PersistentVolumeClaim,
+    claim: Option<&PersistentVolumeClaim>,
     origin: &Origin,
     options: &Options,
 ) -> Value {
     let labels = json!({ "app.kubernetes.io/name": "sbd-agent", names::CONFIG: config.name_any() });
     let mut host_paths = vec![
-        ("dev", "/dev".into(), "Directory"),
         ("state", "/run/sbd-agent".into(), "DirectoryOrCreate"),
         ("boot-id", "/proc/sys/kernel/random/boot_id".into(), ""),
     ];
     // The directory, so that a kernel without the file does not stop the pod.
     let sysrq_directory = options.sysrq_path.as_ref().and_then(|path| path.parent());
-    host_paths.extend(sysrq_directory.map(|path| ("sysrq", path.to_string_lossy(), "DirectoryOrCreate")));
+    if config.spec.has_watchdog() {
+        host_paths.push(("dev", "/dev".into(), "Directory"));
+        host_paths.extend(sysrq_directory.map(|path| ("sysrq", path.to_string_lossy(), "DirectoryOrCreate")));
+    }
     let volumes = host_paths
         .iter()
         .map(|(name, path, kind)| json!({ "name": name, "hostPath": { "path": path, "type": kind } }));
-    let shared = json!({ "name": "shared", "persistentVolumeClaim": { "claimName": claim.name_any() } });
+    let shared =
+        claim.map(|it| json!({ "name": "shared", "persistentVolumeClaim": { "claimName": it.name_any() } }));
     let mounts =
         host_paths.iter().map(|(name, ..)| json!({ "name": name, "mountPath": format!("/host/{name}") }));
     json!({
@@ -76,9 +74,9 @@ pub fn render(
                     "serviceAccountName": "sbd-agent",
                     "terminationGracePeriodSeconds": GRACE_SECONDS,
                     "enableServiceLinks": false,
-                    "imagePullSecrets": origin.pull_secrets.as_deref().unwrap_or_default(),
+                    "imagePullSecrets": origin.pull_secrets,
                     "containers": [container(config, claim, origin, options, mounts.collect())],
-                    "volumes": volumes.chain([shared]).collect::<Vec<_>>(),
+                    "volumes": volumes.chain(shared).collect::<Vec<_>>(),
                 },
             },
         },
@@ -88,7 +86,7 @@ pub fn render(
 /// It has no liveness probe and no limit, since either would turn a hiccup into a reset.
 fn container(
     config: &SBDConfig,
-    claim: &PersistentVolumeClaim,
+    claim: Option<&PersistentVolumeClaim>,
     origin: &Origin,
     options: &Options,
     mut mounts: Vec<Value>,
@@ -96,19 +94,23 @@ fn container(
     let spec = &config.spec;
     let mut devices = Vec::new();
     match spec.shared_storage_volume_mode {
+        _ if claim.is_none() => {}
         VolumeMode::Filesystem => mounts.push(json!({ "name": "shared", "mountPath": "/sbd" })),
         VolumeMode::Block => devices.push(json!({ "name": "shared", "devicePath": DEVICE })),
     }
     let mut arguments = vec![
         format!("--config={}", config.name_any()),
-        format!("--device={DEVICE}"),
-        format!("--device-uuid={}", claim.uid().unwrap_or_default()),
         "--dev-dir=/host/dev".into(),
         "--state-dir=/host/state".into(),
         "--boot-id-path=/host/boot-id".into(),
         format!("--log-level={:?}", spec.log_level).to_lowercase(),
     ];
-    let sysrq_file = options.sysrq_path.as_ref().and_then(|path| path.file_name());
+    match claim.and_then(ResourceExt::uid) {
+        Some(uid) => arguments.extend([format!("--device={DEVICE}"), format!("--device-uuid={uid}")]),
+        None => arguments.push("--no-device".into()),
+    }
+    let sysrq_file =
+        options.sysrq_path.as_ref().and_then(|path| path.file_name()).filter(|_| spec.has_watchdog());
     arguments.extend(sysrq_file.map(|file| format!("--sysrq-path=/host/sysrq/{}", file.display())));
     let field = |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     json!({
@@ -121,7 +123,7 @@ fn container(
         "ports": [{ "name": "metrics", "containerPort": 8082 }],
         "readinessProbe": { "httpGet": { "path": "/readyz", "port": "metrics" }, "periodSeconds": 10 },
         "resources": { "requests": { "cpu": options.agent_cpu, "memory": options.agent_memory } },
-        "securityContext": { "privileged": true, "runAsUser": 0, "readOnlyRootFilesystem": true },
+        "securityContext": { "privileged": spec.has_watchdog(), "runAsUser": 0, "readOnlyRootFilesystem": true },
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": mounts,
         "volumeDevices": devices,

@@ -4,7 +4,7 @@ use crate::Operator;
 use crate::cluster::{Cluster, Group};
 use sbd_api::config::Detection;
 use sbd_api::lease::{Finding, Stalls};
-use sbd_api::{GoDuration, names, show};
+use sbd_api::{GoDuration, show};
 use sbd_protocol::BootId;
 use sbd_service::clock;
 use std::time::Duration;
@@ -48,8 +48,7 @@ fn cause(
         })
         .any(|finding| *finding == Finding::Silent(promise.boot));
     let unhealthy_at = operator.timers.borrow().get(name)?.unhealthy_at(operator.leadership.api_since());
-    let is_spared =
-        node.is_in_maintenance() || node.labels.get(names::EXCLUDE).is_some_and(|it| it == "true");
+    let is_spared = node.is_in_maintenance() || node.is_excluded();
     match () {
         () if is_silent => Some((promise.boot, "silent on both witnesses for longer than its bound")),
         () if clock::now() >= unhealthy_at && !is_spared => {

@@ -8,22 +8,22 @@ mod status;
 pub use daemon_set::AGENT_SELECTOR;
 
 use crate::Operator;
-use crate::cluster::Census;
+use crate::cluster::{Census, Gap};
 use claim::Plan;
-use daemon_set::Origin;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
 use sbd_api::SBDConfig;
-use sbd_api::conditions::{self, READY, SHARED_STORAGE_READY, STORM};
+use sbd_api::conditions::{self, POWER_FENCING_READY, READY, SHARED_STORAGE_READY, STORM};
 use sbd_api::config::SBDConfigStatus;
 use sbd_service::{ApiError, Key};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-const PASSING: [&str; 8] = [
+const PASSING: [&str; 9] = [
+    Gap::UNCHECKED,
     "ClaimNotBound",
     "NoAgent",
     "AwaitingLease",
@@ -36,7 +36,6 @@ const PASSING: [&str; 8] = [
 
 #[derive(Default)]
 pub struct Controller {
-    origin: Option<Origin>,
     /// What was last applied to each DaemonSet, and the generation that it gave.
     applied: BTreeMap<String, (Value, Option<i64>)>,
 }
@@ -63,21 +62,19 @@ impl Controller {
         };
         let Some((config, plan)) = found else { return Ok(()) };
         let claims = operator.api.within::<PersistentVolumeClaim>(&key.namespace);
-        match plan {
+        let claim = match &plan {
             Plan::Create(claim) => {
-                operator.api.call(claims.create(&PostParams::default(), &claim)).await.map(drop)
+                return operator.api.call(claims.create(&PostParams::default(), claim)).await.map(drop);
             }
-            Plan::Wait(_) => Ok(()),
-            Plan::Use(claim) => {
-                self.apply_daemon_set(operator, &config, &claim).await?;
-                let spent = claim::spent(&operator.cluster.borrow(), &config, &claim);
-                match spent {
-                    Some(name) => {
-                        operator.api.call(claims.delete(&name, &DeleteParams::default())).await.map(drop)
-                    }
-                    None => Ok(()),
-                }
-            }
+            Plan::Wait(_) => return Ok(()),
+            Plan::Use(claim) => Some(claim),
+            Plan::Without => None,
+        };
+        self.apply_daemon_set(operator, &config, claim).await?;
+        let spent = claim::spent(&operator.cluster.borrow(), &config, claim);
+        match spent {
+            Some(name) => operator.api.call(claims.delete(&name, &DeleteParams::default())).await.map(drop),
+            None => Ok(()),
         }
     }
 
@@ -85,12 +82,9 @@ impl Controller {
         &mut self,
         operator: &Operator,
         config: &SBDConfig,
-        claim: &PersistentVolumeClaim,
+        claim: Option<&PersistentVolumeClaim>,
     ) -> Result<(), ApiError> {
-        let origin = match &self.origin {
-            Some(origin) => origin,
-            None => self.origin.insert(find_origin(operator).await?),
-        };
+        let origin = operator.origin().await?;
         let (name, wanted) =
             (daemon_set::name(config), daemon_set::render(config, claim, origin, &operator.options));
         let generation =
@@ -105,18 +99,6 @@ impl Controller {
         }
         Ok(())
     }
-}
-
-/// Reading our own pod means that the image is named in one place, however it is installed.
-async fn find_origin(operator: &Operator) -> Result<Origin, ApiError> {
-    let options = &operator.options;
-    let pod = match &options.pod_name {
-        Some(name) => operator.api.call(operator.api.within::<Pod>(&options.namespace).get(name)).await?.spec,
-        None => None,
-    };
-    let pod = pod.unwrap_or_default();
-    let own_image = pod.containers.into_iter().find(|it| it.name == "operator").and_then(|it| it.image);
-    Ok(Origin { image: options.agent_image.clone().or(own_image), pull_secrets: pod.image_pull_secrets })
 }
 
 async fn write_status(
@@ -145,7 +127,9 @@ async fn write_status(
 
 fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
     let mut last = None;
-    for (kind, good) in [(READY, "True"), (SHARED_STORAGE_READY, "True"), (STORM, "False")] {
+    for (kind, good) in
+        [(READY, "True"), (SHARED_STORAGE_READY, "True"), (POWER_FENCING_READY, "True"), (STORM, "False")]
+    {
         let Some(condition) = conditions::find(&new.conditions, kind) else { continue };
         let (before, is_good) = (conditions::find(&old.conditions, kind), condition.status == good);
         // The steps of an ordinary start are no news, unless they end a good state.

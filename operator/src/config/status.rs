@@ -6,7 +6,8 @@ use crate::Operator;
 use crate::cluster::{Census, Cluster, ConfigView, Gap, Group};
 use kube::ResourceExt;
 use sbd_api::conditions::{
-    self, DAEMON_SET_READY, READY, SELECTOR_OVERLAP, SHARED_STORAGE_READY, STORM, Verdict,
+    self, DAEMON_SET_READY, POWER_FENCING_READY, READY, SELECTOR_OVERLAP, SHARED_STORAGE_READY, STORM,
+    Verdict,
 };
 use sbd_api::config::{Effective, SBDConfigStatus, Unprotected};
 use sbd_api::lease::{DeviceState, Finding};
@@ -44,27 +45,38 @@ pub fn render(
             vec![(READY, Verdict::new(false, "WrongNamespace", message))]
         }
         (Ok(effective), Some(plan)) => {
-            if let Plan::Use(claim) = &plan {
-                (status.claim_name, status.device_uuid) = (claim.metadata.name.clone(), claim.uid());
+            match &plan {
+                Plan::Use(claim) => {
+                    (status.claim_name, status.device_uuid) = (claim.metadata.name.clone(), claim.uid())
+                }
+                Plan::Without => (status.claim_name, status.device_uuid) = (None, None),
+                _ => {}
             }
             status.effective = Some(effective.timings());
-            status.failover_time = Some(show(Duration::from_secs(group.failover.as_secs() + 1)));
+            status.failover_time =
+                config.spec.has_watchdog().then(|| show(Duration::from_secs(group.failover.as_secs() + 1)));
             let seen = status.detection.take().unwrap_or_default();
             status.detection =
                 config.spec.is_detect_only().then(|| detection::update(operator, cluster, group, seen));
             let (storage, overlap) = (storage(cluster, group, &plan, census.taken), overlap(cluster, config));
+            let power = effective.power.map(|_| power(group));
             let ready = refusal.map_or_else(
-                || ready(&status, &plan, &storage, &overlap),
+                || ready(&status, &plan, storage.as_ref(), power.as_ref(), &overlap),
                 |it| Verdict::new(false, "Refused", it),
             );
             let (agents, storm) = (agents(cluster, config), storm(group, effective, census.taken));
-            vec![
-                (READY, ready),
-                (DAEMON_SET_READY, agents),
+            let all = [
+                (READY, Some(ready)),
+                (DAEMON_SET_READY, Some(agents)),
                 (SHARED_STORAGE_READY, storage),
-                (SELECTOR_OVERLAP, overlap),
-                (STORM, storm),
-            ]
+                (POWER_FENCING_READY, power),
+                (SELECTOR_OVERLAP, Some(overlap)),
+                (STORM, Some(storm)),
+            ];
+            status
+                .conditions
+                .retain(|old| !all.iter().any(|(kind, new)| *kind == old.type_ && new.is_none()));
+            all.into_iter().filter_map(|(kind, verdict)| Some((kind, verdict?))).collect()
         }
         (invalid, _) => {
             let problem = invalid.as_ref().err().map_or("", String::as_str);
@@ -102,7 +114,13 @@ fn count(status: &mut SBDConfigStatus, cluster: &Cluster, group: &Group) {
     status.observers = group.members.keys().filter(is_observer).cloned().collect();
 }
 
-fn ready(status: &SBDConfigStatus, plan: &Plan, storage: &Verdict, overlap: &Verdict) -> Verdict {
+fn ready(
+    status: &SBDConfigStatus,
+    plan: &Plan,
+    storage: Option<&Verdict>,
+    power: Option<&Verdict>,
+    overlap: &Verdict,
+) -> Verdict {
     let lacks_volume = !matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
     if overlap.holds == Some(true) {
         Verdict { holds: Some(false), ..overlap.clone() }
@@ -112,7 +130,9 @@ fn ready(status: &SBDConfigStatus, plan: &Plan, storage: &Verdict, overlap: &Ver
             "NoNodes",
             "no node is selected: fix nodeSelector, or set it to {} for every Linux node",
         )
-    } else if lacks_volume || storage.holds == Some(false) && status.ready_nodes == 0 {
+    } else if let Some(storage) =
+        storage.filter(|it| lacks_volume || it.holds == Some(false) && status.ready_nodes == 0)
+    {
         storage.clone()
     } else if status.total_nodes == 1 {
         Verdict::new(false, "OneNode", "only one node is selected, and it takes another to prove it dead")
@@ -122,19 +142,33 @@ fn ready(status: &SBDConfigStatus, plan: &Plan, storage: &Verdict, overlap: &Ver
             more => format!(" (and {more} more)"),
         };
         Verdict::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
+    } else if let Some(power) = power.filter(|it| it.holds != Some(true)) {
+        power.clone()
     } else {
         Verdict::new(true, "Protected", "every node is protected")
     }
 }
 
-fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Verdict {
-    match plan {
+fn power(group: &Group) -> Verdict {
+    let gaps = group.members.iter().filter_map(|(node, member)| Some((node, member.power_gap.as_ref()?)));
+    match gaps
+        .filter(|(_, gap)| gap.reason != Gap::OPTED_OUT)
+        .min_by_key(|(_, gap)| gap.reason == Gap::UNCHECKED)
+    {
+        Some((node, gap)) => Verdict::new(false, &gap.reason, format!("{node}: {}", gap.message)),
+        None => Verdict::new(true, "Wired", "each node's power can be cut, unless it has opted out"),
+    }
+}
+
+fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Option<Verdict> {
+    Some(match plan {
+        Plan::Without => return None,
         Plan::Wait(verdict) => verdict.clone(),
         Plan::Create(claim) => {
             Verdict::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
         }
         Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group, now)),
-    }
+    })
 }
 
 fn device(cluster: &Cluster, group: &Group, now: Time) -> Verdict {

@@ -36,6 +36,7 @@ pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(),
         }
         (&Step::Order(order, strikes), _) => write_order(operator, sight, order, strikes).await,
         (Step::Condemn | Step::ForceDelete, _) => pods::advance(operator, &sight.name, pods).await,
+        (Step::DeleteNode, Some(node)) => delete_node(operator, node).await,
         (_, Some(node)) => change_node(operator, node, step).await,
         (_, None) => Ok(()),
     }
@@ -51,6 +52,21 @@ pub async fn delete(operator: &Operator, remediation: &Remediation) -> Result<()
         .call(api.delete(&remediation.name_any(), &DeleteParams::default().preconditions(unchanged)))
         .await?;
     tracing::info!(name = remediation.name_any(), "deleted a remediation of ours");
+    Ok(())
+}
+
+async fn delete_node(operator: &Operator, node: &NodeView) -> Result<(), ApiError> {
+    let unchanged = Preconditions {
+        uid: Some(node.uid.to_string()),
+        resource_version: Some(node.resource_version.clone()),
+    };
+    operator
+        .api
+        .call(
+            operator.api.all::<Node>().delete(&node.name, &DeleteParams::default().preconditions(unchanged)),
+        )
+        .await?;
+    operator.events.emit(node.reference(), EventType::Normal, "Deleted", "deleted after its release");
     Ok(())
 }
 
@@ -81,6 +97,13 @@ async fn change_node(operator: &Operator, node: &NodeView, step: &Step) -> Resul
             EventType::Normal,
             "Cordoned",
             "cordoned for fencing",
+        ),
+        Step::Uncordon if node.labels.contains_key(names::DEGRADED) => (
+            json!({ names::CORDONED: null }),
+            json!({}),
+            EventType::Normal,
+            "StillDegraded",
+            "it has recovered, and stays cordoned since it is degraded",
         ),
         Step::Uncordon => (
             json!({ names::CORDONED: null }),

@@ -18,7 +18,7 @@ pub async fn prune(operator: &Operator) {
 fn surplus(cluster: &Cluster) -> Vec<Remediation> {
     let limits = cluster.valid_configs().filter_map(|view| Some(view.effective.as_ref().ok()?.history_limit));
     let Some(limit) = limits.max() else { return Vec::new() };
-    let ours = cluster.remediations.values().filter(|it| {
+    let ours = cluster.remediations.values().chain(cluster.notices.values()).filter(|it| {
         it.labels().contains_key(names::TRIGGER)
             && it.metadata.deletion_timestamp.is_none()
             && it.metadata.namespace.as_ref() == Some(&cluster.namespace)
@@ -33,13 +33,17 @@ fn surplus(cluster: &Cluster) -> Vec<Remediation> {
 fn is_over(cluster: &Cluster, remediation: &Remediation) -> bool {
     let (record, node) = (reasons::record(remediation), cluster.nodes.get(remediation.node_name()));
     let has_node = node.zip(record.target).is_some_and(|(node, target)| node.uid == target.node);
-    record.stage.is_final() || record.has_succeeded() && !has_node
+    let is_fence_over = record.stage.is_final() || record.has_succeeded() && !has_node;
+    is_fence_over && !crate::power::is_pending(remediation) || crate::notice::is_over(remediation)
 }
 
 /// A Node that was made again on the same boot may need the name of this failed remediation.
 fn is_in_the_way(cluster: &Cluster, remediation: &Remediation) -> bool {
     let boot = cluster.nodes.get(remediation.node_name()).and_then(|node| node.boot);
-    !reasons::record(remediation).has_succeeded() && boot.is_some() && boot == remediation.boot()
+    remediation.is_fence()
+        && !reasons::record(remediation).has_succeeded()
+        && boot.is_some()
+        && boot == remediation.boot()
 }
 
 #[cfg(test)]

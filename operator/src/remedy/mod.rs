@@ -13,7 +13,7 @@ pub use pods::Release;
 pub use sight::cached_facts;
 
 use crate::Operator;
-use crate::cluster::Census;
+use crate::cluster::{Census, Cluster};
 use kube::api::ListParams;
 
 use sbd_api::StorageBasedRemediation as Remediation;
@@ -48,7 +48,9 @@ pub async fn run(operator: &Operator) {
 
 /// Returns when to come back.
 async fn reconcile(operator: &Operator, admission: &Mutex<()>, node: &str) -> Result<Time, ApiError> {
-    if !operator.is_synced.get() {
+    let is_unknown =
+        |cluster: &Cluster| cluster.nodes.get(node).is_some_and(|it| cluster.awaits_templates(it));
+    if !operator.is_synced.get() || is_unknown(&operator.cluster.borrow()) {
         return Ok(Time::NEVER);
     }
     let mut sight = Sight::cached(operator, node);

@@ -14,9 +14,15 @@ pub const BRAKES: [Brake; 9] = {
 static STAGES: LazyLock<BTreeMap<String, Stage>> = LazyLock::new(|| {
     use Stage::*;
     let refusals = [UnknownNode, NoBootId, WrongBoot, NodeGone, NotArmed, CalledOff];
-    let course =
-        [New, Watching, Fencing, AwaitingKubelet, Outlived, Releasing, Released, Rebooted, Recovered];
-    refusals.into_iter().chain(course).chain(BRAKES.map(Held)).map(|stage| (name(stage), stage)).collect()
+    let course = [New, Watching, Fencing, PoweringOff, PowerFailed, AwaitingKubelet, Outlived, Releasing];
+    let successes = [Released, LeftAlone, Rebooted, Recovered];
+    refusals
+        .into_iter()
+        .chain(course)
+        .chain(successes)
+        .chain(BRAKES.map(Held))
+        .map(|stage| (name(stage), stage))
+        .collect()
 });
 
 pub fn name(stage: Stage) -> String {
@@ -46,6 +52,8 @@ pub fn record(remediation: &Remediation) -> Record {
         is_overdue: status.timed_out_at.is_some(),
         is_outlived: status.outlived_at.is_some(),
         is_vetoed: status.vetoed_at.is_some(),
+        is_escalated: status.escalated_at.is_some(),
+        is_belied: status.belied_at.is_some(),
         is_released: status.released_at.is_some(),
     }
 }
@@ -60,8 +68,8 @@ mod tests {
         assert_eq!(
             names.join(" "),
             "AwaitingKubelet CalledOff Fencing HeldByBackoff HeldByBudget HeldByCap HeldByControlPlane HeldByCooldown \
-             HeldByExcluded HeldByLastSurvivor HeldByQuorum HeldBySwitchedOff New NoBootId NodeGone NotArmed Outlived \
-             Rebooted Recovered Released Releasing UnknownNode Watching WrongBoot"
+             HeldByExcluded HeldByLastSurvivor HeldByQuorum HeldBySwitchedOff LeftAlone New NoBootId NodeGone NotArmed \
+             Outlived PowerFailed PoweringOff Rebooted Recovered Released Releasing UnknownNode Watching WrongBoot"
         );
     }
 }

@@ -8,8 +8,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::lease::NodeLease;
+use sbd_api::remediation::Outcome;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
-use sbd_protocol::remedy::{Case, CaseId, Facts, LeaseFacts, NodeFacts, Origin, Record, Stage};
+use sbd_protocol::remedy::{Case, CaseId, Facts, LeaseFacts, Origin, Power, Record, Stage};
 use sbd_service::{ApiError, Key, clock};
 use std::time::Duration;
 
@@ -49,7 +50,7 @@ impl Sight {
             found.into_iter().flatten().filter(|it| it.node_name() == name && is_open(it)).collect();
         let pods = if wants_pods { Some(pods::list(api, name).await?) } else { None };
         // An annotation can hold anything, and only a name may go into a URL.
-        let (node, kubelet, lease) = match is_node_name(name) {
+        let (node, kubelet, lease) = match names::is_name(name) {
             false => (None, None, None),
             true => tokio::try_join!(
                 api.get(api.all::<Node>(), name),
@@ -65,7 +66,7 @@ impl Sight {
             begun,
             cases: remediations.iter().map(|it| case(it, &operator.options.namespace)).collect(),
             pods: pods.as_deref().map(pods::progress),
-            node: node.as_ref().map(|node| node_facts(&operator.cluster.borrow(), node)),
+            node: node.as_ref().map(|node| node.facts(&operator.cluster.borrow())),
             renewal: kubelet.as_ref().and_then(renewal),
             lease: lease.as_ref().map(lease_facts),
         };
@@ -100,7 +101,7 @@ pub fn cached_facts(cluster: &Cluster, name: &str, is_target: bool) -> Facts {
             Vec::new()
         },
         pods: None,
-        node: cluster.nodes.get(name).map(|node| node_facts(cluster, node)),
+        node: cluster.nodes.get(name).map(|node| node.facts(cluster)),
         renewal: cluster.renewals.get(name).copied(),
         lease: cluster.lease(name).map(lease_facts),
     }
@@ -112,17 +113,9 @@ fn open_remediations<'a>(cluster: &'a Cluster, name: &'a str) -> impl Iterator<I
 
 /// One that only someone's finalizer keeps counts as deleted.
 fn is_open(remediation: &Remediation) -> bool {
-    remediation.metadata.deletion_timestamp.is_none()
+    remediation.is_fence()
+        && remediation.metadata.deletion_timestamp.is_none()
         && !remediation.status.as_ref().is_some_and(|it| reasons::stage(it).is_final())
-}
-
-fn is_node_name(name: &str) -> bool {
-    let is_legal = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
-    name.len() <= 253 && name.bytes().all(is_legal) && name.starts_with(|it: char| it.is_ascii_alphanumeric())
-}
-
-fn node_facts(cluster: &Cluster, node: &NodeView) -> NodeFacts {
-    node.facts(cluster.config_of(node).and_then(|config| cluster.config(config)))
 }
 
 fn lease_facts(lease: &NodeLease) -> LeaseFacts {
@@ -151,6 +144,11 @@ pub fn case(remediation: &Remediation, our_namespace: &str) -> Case {
         is_called_off: remediation.annotations().contains_key(names::NHC_TIMED_OUT),
         proof: remediation.status.as_ref().and_then(|it| it.evidence.as_ref()?.proof()),
         confirmation: spec.confirm_powered_off.as_ref().and_then(|boot| boot.parse().ok()),
+        power: match remediation.status.as_ref().and_then(|it| it.power.as_ref()?.outcome) {
+            Some(Outcome::Succeeded) => Power::Off,
+            Some(Outcome::Failed) => Power::Failed,
+            None => Power::Unknown,
+        },
         record: reasons::record(remediation),
     }
 }

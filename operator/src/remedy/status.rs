@@ -13,7 +13,7 @@ use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::conditions::{
     self, FENCING_IN_PROGRESS, FENCING_SUCCEEDED, OUTLIVED_PROOF, PROCESSING, READY, SUCCEEDED, Verdict,
 };
-use sbd_api::remediation::{Evidence, EvidenceKind, Phase, RemediationStatus};
+use sbd_api::remediation::{Evidence, EvidenceKind, Phase, PowerStatus, RemediationStatus};
 use sbd_protocol::remedy::{Case, Record, Stage};
 use sbd_service::ApiError;
 
@@ -68,13 +68,15 @@ fn render(
         node_name: Some(sight.name.clone()),
         node_uid: record.target.map(|it| it.node.to_string()),
         boot_id: record.target.map(|it| it.boot.to_string()),
-        evidence: evidence(&case, old.evidence, now),
+        evidence: evidence(&case, old.evidence, old.power.as_ref(), now),
         remaining: if record.stage == Stage::Released { remaining(sight, old.remaining) } else { Vec::new() },
         accepted_at: since(old.accepted_at, record.target.is_some()),
         ordered_at: since(old.ordered_at, record.is_admitted),
         timed_out_at: since(old.timed_out_at, record.is_overdue),
         outlived_at: since(old.outlived_at, record.is_outlived),
         vetoed_at: since(old.vetoed_at, record.is_vetoed),
+        escalated_at: since(old.escalated_at, record.is_escalated),
+        belied_at: since(old.belied_at, record.is_belied),
         released_at: since(old.released_at, record.is_released),
         rebooted_at: since(old.rebooted_at, matches!(record.stage, Stage::Rebooted | Stage::Recovered)),
         recovered_at: since(old.recovered_at, record.stage == Stage::Recovered),
@@ -89,41 +91,50 @@ fn render(
 
 fn phase(record: Record) -> Phase {
     match record.stage {
-        Stage::Released | Stage::Rebooted | Stage::Recovered => Phase::Succeeded,
+        _ if record.has_succeeded() => Phase::Succeeded,
+        Stage::PoweringOff => Phase::Fencing,
         Stage::AwaitingKubelet | Stage::Releasing => Phase::Releasing,
         Stage::UnknownNode | Stage::NoBootId | Stage::WrongBoot | Stage::NodeGone => Phase::Failed,
-        Stage::CalledOff | Stage::Outlived => Phase::Failed,
+        Stage::CalledOff | Stage::Outlived | Stage::PowerFailed => Phase::Failed,
         _ if record.is_overdue => Phase::Failed,
         Stage::New | Stage::NotArmed | Stage::Watching => Phase::Pending,
         Stage::Held(_) => Phase::Held,
-        Stage::Fencing => Phase::Fencing,
+        _ => Phase::Fencing,
     }
 }
 
 /// An observer's proof stands unless the kubelet has outlived it.
-fn evidence(case: &Case, old: Option<Evidence>, now: Timestamp) -> Option<Evidence> {
+fn evidence(
+    case: &Case,
+    old: Option<Evidence>,
+    power: Option<&PowerStatus>,
+    now: Timestamp,
+) -> Option<Evidence> {
     let (record, kind) = (case.record, old.as_ref().map(|it| it.kind));
     let stands = old.is_some() && (!record.is_outlived || !case.is_proven());
+    let is_void = match kind {
+        Some(EvidenceKind::Confirmation) => !case.is_confirmed(),
+        Some(EvidenceKind::PowerOff | EvidenceKind::FenceJob) => !case.is_powered_off(),
+        _ => false,
+    };
+    let is_believed = matches!(record.stage, Stage::Releasing | Stage::Released | Stage::LeftAlone);
     let (kind, detail) = match record.stage {
-        _ if kind == Some(EvidenceKind::Confirmation) && !case.is_confirmed() && !record.is_released => {
-            return None;
-        }
+        _ if is_void && !record.is_released => return None,
         _ if stands => return old,
-        Stage::Releasing | Stage::Released if case.is_confirmed() => {
-            (EvidenceKind::Confirmation, "a person confirmed that the machine is off")
+        _ if is_believed && case.is_powered_off() => match power.map(|it| (&it.agent, &it.job)) {
+            Some((Some(agent), _)) => {
+                (EvidenceKind::PowerOff, format!("{agent} cut the power, and then found it off"))
+            }
+            job => (EvidenceKind::FenceJob, format!("your Job {} exited with 0", job?.1.as_ref()?)),
+        },
+        _ if is_believed && case.is_confirmed() => {
+            (EvidenceKind::Confirmation, "a person confirmed that the machine is off".into())
         }
-        Stage::Rebooted | Stage::Recovered => (EvidenceKind::NewBoot, "the Node reports another boot"),
+        Stage::Rebooted | Stage::Recovered => (EvidenceKind::NewBoot, "the Node reports another boot".into()),
         _ => return old,
     };
     let boot_id = record.target?.boot.to_string();
-    Some(Evidence {
-        kind,
-        boot_id,
-        observer: None,
-        detail: detail.into(),
-        silent_since: None,
-        proven_at: MicroTime(now),
-    })
+    Some(Evidence { kind, boot_id, observer: None, detail, silent_since: None, proven_at: MicroTime(now) })
 }
 
 fn remaining(sight: &Sight, old: Vec<String>) -> Vec<String> {
@@ -153,7 +164,7 @@ fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdi
     let flag = |holds: bool| Verdict::new(holds, reasons::name(record.stage), "");
     [
         (PROCESSING, flag(outcome.is_none())),
-        (FENCING_IN_PROGRESS, flag(record.stage == Stage::Fencing)),
+        (FENCING_IN_PROGRESS, flag(matches!(record.stage, Stage::Fencing | Stage::PoweringOff))),
         (FENCING_SUCCEEDED, ended),
         (READY, verdict(Some(outcome == Some(true)))),
         (SUCCEEDED, verdict(outcome)),
@@ -166,7 +177,8 @@ fn measure(operator: &Operator, old: &RemediationStatus, new: &RemediationStatus
     let outcome = match new.phase {
         _ if new.outlived_at.is_some() && old.outlived_at.is_none() => Some("outlived"),
         phase if phase == old.phase => None,
-        Some(Phase::Succeeded) => Some(if new.released_at.is_some() { "released" } else { "rebooted" }),
+        Some(Phase::Succeeded) if new.released_at.is_some() => Some("released"),
+        Some(Phase::Succeeded) => Some(if new.rebooted_at.is_some() { "rebooted" } else { "left_alone" }),
         Some(Phase::Failed) => Some("failed"),
         _ => None,
     };

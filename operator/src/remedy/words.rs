@@ -32,6 +32,9 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
         (Stage::NotArmed, None) if record.is_overdue => {
             "the node was not armed in time, so no order was given: create a new remediation".into()
         }
+        (Stage::NotArmed, Some(cause)) if member.is_some_and(|it| it.gap == it.power_gap) => {
+            format!("its power cannot be cut ({cause}); {CONFIRM}")
+        }
         (Stage::NotArmed, cause) => format!(
             "the node is not armed ({}), so its death cannot be proven; {CONFIRM}",
             cause.unwrap_or("it is disarming")
@@ -45,6 +48,10 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
         }
         (Stage::Watching, None) => "waiting for a proof of death, and giving no order".into(),
         (Stage::Fencing, None) => "ordered to reset; waiting for the proof".into(),
+        (Stage::PoweringOff | Stage::PowerFailed, _) => power(case, status),
+        (Stage::AwaitingKubelet, _) if case.is_powered_off() => {
+            "its power is reported off; waiting for its kubelet's Lease to stand still".into()
+        }
         (Stage::AwaitingKubelet, _) if case.is_confirmed() => {
             "confirmed off; waiting for its kubelet's Lease to stand still".into()
         }
@@ -55,6 +62,8 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
             "its kubelet ran on after the proof, so its watchdog does not work: power the machine off; {CONFIRM}"
         ),
         (Stage::Releasing, _) => "force-deleting its pods".into(),
+        (Stage::LeftAlone, _) => "its boot has ended, and fencing/mode leaves its workloads alone".into(),
+        (Stage::Released, _) if sight.node.is_none() => "workloads released, and the Node deleted".into(),
         (Stage::Released, _) if status.remaining.is_empty() => {
             "workloads released; waiting for the node to boot again".into()
         }
@@ -69,6 +78,12 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
             "the node rebooted, so nothing had to be forced; it is back in service".into()
         }
     };
+    let sequel = status.power.as_ref().and_then(|it| it.sequel.as_ref());
+    let message = match sequel.and_then(|it| Some((it.hook.is_some(), it.problem.as_ref()?))) {
+        Some((true, problem)) => format!("{message}; the after-hook failed: {problem}"),
+        Some((false, problem)) => format!("{message}; turning the power on failed: {problem}"),
+        None => message,
+    };
     match case.confirmation {
         _ if record.has_succeeded() || record.target.is_none() || case.is_confirmed() => message,
         Some(_) if record.is_vetoed => format!(
@@ -81,6 +96,23 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
     }
 }
 
+fn power(case: &Case, status: &RemediationStatus) -> String {
+    let power = status.power.clone().unwrap_or_default();
+    let problem = power.problem.map(|problem| format!(": {problem}")).unwrap_or_default();
+    match (case.record.stage, power.attempts) {
+        _ if case.record.is_belied => format!(
+            "its kubelet ran on after the power was reported off, so nothing is released: check which machine was turned off; {CONFIRM}"
+        ),
+        (Stage::PowerFailed, tries) => {
+            format!(
+                "the power could not be cut (tries: {tries}){problem}. Delete this to try again, or {CONFIRM}"
+            )
+        }
+        (_, 0 | 1) => format!("cutting its power{problem}"),
+        (_, tries) => format!("cutting its power, try {tries}{problem}"),
+    }
+}
+
 fn holds(brake: Brake) -> String {
     match brake {
         Brake::Excluded => return format!("the node has the label {}", names::EXCLUDE),
@@ -88,7 +120,7 @@ fn holds(brake: Brake) -> String {
         Brake::Cap => "the node has had all its orders for the hour (brakes.maxOrdersPerHour)",
         Brake::Backoff => "the node was fenced only just now (brakes.backoff)",
         Brake::ControlPlane => "another control-plane node is out (brakes.protectControlPlane)",
-        Brake::Quorum => "without this node etcd would have no quorum (brakes.protectControlPlane)",
+        Brake::Quorum => "without this node etcd might have no quorum (brakes.protectControlPlane)",
         Brake::LastSurvivor => "no other node of its SBDConfig is in service",
         Brake::Budget => "too many nodes would be out at once (brakes.maxUnhealthy)",
         Brake::Cooldown => "many nodes were unhealthy at once not long ago (brakes.cooldown)",

@@ -15,7 +15,8 @@ pub fn observers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> {
         .map(|(name, member)| {
             let is_dead =
                 member.gap.as_ref().is_some_and(|gap| [Gap::DEAD, Gap::RESETTING].contains(&&*gap.reason));
-            let is_fit = !is_dead && matches!(member.device, Some((DeviceState::Ok, _)));
+            let is_fit =
+                !is_dead && matches!(member.device, Some((DeviceState::Ok | DeviceState::Unused, _)));
             let zone = cluster.nodes.get(name).and_then(|node| node.zone());
             (name, zone, is_fit, has_duty(cluster, name, |it| it.observer))
         })

@@ -1,6 +1,7 @@
 //! Gives each node its Lease, its slot and its duties, and shows on the Node how it stands.
 
 mod duties;
+mod marks;
 mod plan;
 
 use crate::Operator;
@@ -52,9 +53,8 @@ async fn apply(operator: &Operator, name: &str, write: Write) -> Result<(), ApiE
                 .preconditions(Preconditions { resource_version: Some(version), uid: None });
             api.call(leases.delete(name, &unchanged)).await.map(drop)
         }
-        Write::Label { config, is_armed } => {
-            let labels = json!({ names::CONFIG: config, names::ARMED: is_armed.then_some("true") });
-            api.merge(api.all::<Node>(), name, json!({ "metadata": { "labels": labels } })).await.map(drop)
+        Write::Mark(metadata) => {
+            api.merge(api.all::<Node>(), name, json!({ "metadata": metadata })).await.map(drop)
         }
         Write::StorageUnhealthy(problem) => set_storage_condition(operator, name, problem).await,
         Write::License(observers) => {

@@ -1,28 +1,30 @@
 //! The writes that bring Leases and Nodes in line with the configs. No I/O.
 
-use super::{OBSERVER_ROLE, duties};
-use crate::cluster::{Census, Cluster, Group, LeaseView};
-use sbd_api::lease::{Assignment, DeviceState, Finding};
-use sbd_api::names;
+use super::{OBSERVER_ROLE, duties, marks};
+use crate::cluster::{Census, Cluster, LeaseView};
+use sbd_api::lease::{Assignment, Finding};
+use sbd_protocol::State;
 use sbd_protocol::device::SLOTS;
 use sbd_protocol::observer::Missing;
-use sbd_protocol::{State, Time};
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// How long a Lease that is no longer needed stays quiet before it goes. Its agent may be exiting.
 const QUIET: Duration = Duration::from_secs(5);
 
-/// How long a node lacks the device before its Node says so. In a general outage, nodes find out
-/// at different times.
-const LOST_FOR: Duration = Duration::from_secs(5);
-
 #[derive(Debug, PartialEq)]
 pub enum Write {
     CreateLease(Assignment),
-    Assign { version: String, assignment: Assignment },
-    DeleteLease { version: String },
-    Label { config: Option<String>, is_armed: bool },
+    Assign {
+        version: String,
+        assignment: Assignment,
+    },
+    DeleteLease {
+        version: String,
+    },
+    /// A merge patch of the Node's metadata.
+    Mark(Value),
     StorageUnhealthy(Option<String>),
     License(BTreeSet<String>),
 }
@@ -33,13 +35,14 @@ pub fn plan(cluster: &Cluster, census: &Census) -> Vec<(String, Write)> {
     let mut slots = Slots::new(cluster);
     for (config, group) in &census.groups {
         let (observers, formatter) = (duties::observers(cluster, group), duties::formatter(cluster, group));
+        let needs_observers = cluster.config(config).is_none_or(|it| it.config.spec.has_watchdog());
         for name in group.members.keys() {
             let Some(slot) = slots.of(name) else { continue };
             let assignment = Assignment {
                 config: Some(config.clone()),
                 slot,
                 maintenance: cluster.nodes.get(name).is_some_and(|node| node.is_in_maintenance()),
-                observer: observers.contains(&name),
+                observer: needs_observers && observers.contains(&name),
                 format: cluster.config(config).and_then(|it| it.device()).filter(|_| formatter == Some(name)),
             };
             wanted.insert(name, assignment);
@@ -60,7 +63,7 @@ pub fn plan(cluster: &Cluster, census: &Census) -> Vec<(String, Write)> {
             .into_iter()
             .filter_map(|(name, it)| Some((name.clone(), assign(cluster.leases.get(name), it)?))),
     );
-    writes.extend(mark_nodes(cluster, census));
+    writes.extend(marks::plan(cluster, census));
     writes
 }
 
@@ -131,38 +134,6 @@ fn may_be_armed(cluster: &Cluster, census: &Census, name: &str, view: &LeaseView
         })
         .any(|it| [Finding::Dead(promise.boot), Finding::Unprovable(Missing::Unarmed)].contains(it));
     promise.state != State::Unarmed && !is_settled && !cluster.nodes.get(name).is_some_and(is_over)
-}
-
-fn mark_nodes(cluster: &Cluster, census: &Census) -> Vec<(String, Write)> {
-    let has_device =
-        |group: &Group| group.members.values().any(|it| matches!(it.device, Some((DeviceState::Ok, _))));
-    let with_device: BTreeSet<_> =
-        census.groups.iter().filter(|(_, it)| has_device(it)).map(|(name, _)| &**name).collect();
-    let mut writes = Vec::new();
-    for (name, node) in &cluster.nodes {
-        let config = cluster.config_of(node);
-        let member = config.and_then(|config| census.groups.get(config)?.members.get(name));
-        let is_armed = member.is_some_and(|it| it.is_armed);
-        if (node.labels.get(names::CONFIG).map(String::as_str), node.labels.contains_key(names::ARMED))
-            != (config, is_armed)
-        {
-            writes.push((name.clone(), Write::Label { config: config.map(Into::into), is_armed }));
-        }
-        let is_lost = config.is_some_and(|config| with_device.contains(config))
-            && member.is_some_and(|it| has_lost(it.device, census.taken));
-        if is_lost != node.has_condition(names::STORAGE_UNHEALTHY, "True") {
-            let problem = cluster.lease(name).and_then(|it| it.report.as_ref()?.device_problem.clone());
-            writes
-                .push((name.clone(), Write::StorageUnhealthy(is_lost.then(|| problem.unwrap_or_default()))));
-        }
-    }
-    writes
-}
-
-fn has_lost(device: Option<(DeviceState, Time)>, now: Time) -> bool {
-    device.is_some_and(|(state, since)| {
-        !matches!(state, DeviceState::Ok | DeviceState::Unknown) && now >= since + LOST_FOR
-    })
 }
 
 #[cfg(test)]

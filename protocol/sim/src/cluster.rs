@@ -23,6 +23,7 @@ impl Cluster {
     pub fn new(setup: Setup, seed: u64) -> Self {
         let world = Rc::new(World::new(setup, seed));
         world.nodes().for_each(|node| machine::boot(&world, node));
+        world.nodes().for_each(|node| fault::note_reach(&world, node));
         (0..2).for_each(|replica| operator::start(&world, replica));
         world.executor.spawn(world.nature, controllers::run(world.clone()));
         world.executor.spawn(world.nature, check::monitor(world.clone()));

@@ -9,7 +9,7 @@ use crate::platform::{machine, storage};
 use crate::world::World;
 use sbd_protocol::Time;
 use sbd_protocol::node::Goal;
-use sbd_protocol::remedy::Origin;
+use sbd_protocol::remedy::{Aftermath, Origin, Power, Stage, Switch};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -58,6 +58,10 @@ pub enum Fault {
     },
     Uninstall,
     Exclude(bool),
+    /// Gives the node a way to cut its power, and says what follows its end.
+    Equip(Switch, Aftermath),
+    /// What the Job of each remediation that is cutting the power says, truly or not.
+    ReportPower(Power),
     /// A person cordons or uncordons the Node.
     Cordon(bool),
     Request,
@@ -137,10 +141,10 @@ pub fn inflict(world: &Rc<World>, node: usize, fault: Fault) {
     note_reach(world, node);
 }
 
-fn note_reach(world: &World, node: usize) {
+pub fn note_reach(world: &World, node: usize) {
     let machine = &mut *world.machines[node].borrow_mut();
     let has_lease = machine.api.is_up() && world.stores[node].read().lease.value.is_some();
-    machine.history.reach.note(machine.storage.is_up(), has_lease, world.now());
+    machine.history.reach.note(machine.storage.is_up() && !world.setup.is_diskless, has_lease, world.now());
 }
 
 fn freeze(world: &World, node: usize) {
@@ -166,13 +170,20 @@ fn edit(world: &Rc<World>, node: usize, objects: &mut Objects, fault: Fault) {
         Fault::Configure { timeout, device } => {
             let arm = objects.node.value.as_ref().is_none_or(|facts| !facts.is_resting);
             objects.goal = Goal::Join {
-                seat: storage::seat(device, node),
+                seat: world.setup.seat(device, node),
                 settings: world.setup.settings(timeout),
                 arm,
             };
         }
         Fault::Uninstall => objects.goal = Goal::Leave,
         Fault::Exclude(is_excluded) => objects.edit_node(|facts| facts.is_excluded = is_excluded),
+        Fault::Equip(switch, aftermath) => {
+            objects.edit_node(|facts| (facts.switch, facts.aftermath) = (switch, aftermath));
+        }
+        Fault::ReportPower(power) => {
+            let cases = objects.cases.iter_mut().filter(|case| case.value.record.stage == Stage::PoweringOff);
+            cases.for_each(|case| case.edit().power = power);
+        }
         Fault::Cordon(is_cordoned) => objects.edit_node(|facts| facts.is_cordoned = is_cordoned),
         Fault::Request => drop(objects.open(world.new_id(), Origin::Request, None)),
         Fault::DeleteRemediations => objects.cases.clear(),

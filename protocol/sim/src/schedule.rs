@@ -92,6 +92,7 @@ fn draw_setup(random: &mut Rng) -> Setup {
         not_ready_after: secs([15, 50][below(2)]),
         unhealthy_after: secs([5, 20][below(2)]),
         is_automatic: below(8) > 0,
+        is_diskless: below(8) == 0,
         brakes: Brakes {
             budget: [Budget::Third, Budget::Count(3)][below(2)],
             cooldown: secs(20),

@@ -1,9 +1,10 @@
 //! What a simulated cluster is made of.
 
+use crate::platform::storage;
 use crate::platform::watchdog::Hardware;
 use crate::{millis, secs};
 use sbd_protocol::remedy::Brakes;
-use sbd_protocol::{Pace, Settings};
+use sbd_protocol::{Pace, Seat, Settings};
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,7 @@ pub struct Setup {
     /// How long the operator tolerates NotReady.
     pub unhealthy_after: Duration,
     pub is_automatic: bool,
+    pub is_diskless: bool,
     pub brakes: Brakes,
     pub is_traced: bool,
 }
@@ -54,6 +56,7 @@ impl Default for Setup {
             not_ready_after: secs(50),
             unhealthy_after: secs(60),
             is_automatic: true,
+            is_diskless: false,
             brakes: Brakes::default(),
             is_traced: false,
         }
@@ -61,6 +64,11 @@ impl Default for Setup {
 }
 
 impl Setup {
+    pub fn seat(&self, device: u8, node: usize) -> Seat {
+        let seat = storage::seat(device, node);
+        if self.is_diskless { Seat { device: Seat::NO_DEVICE, ..seat } } else { seat }
+    }
+
     pub fn settings(&self, timeout: Duration) -> Settings {
         // Whole milliseconds, as the lock file keeps them.
         let sixth = millis(timeout.as_millis() as u64 / 6);

@@ -106,6 +106,9 @@ impl Node {
 
     /// Disarm, then exit.
     pub fn stop(&mut self) {
+        if let (Some(rounds), false) = (&mut self.rounds, self.is_stopping) {
+            rounds.owes_farewell = true;
+        }
         self.is_stopping = true;
     }
 
@@ -209,6 +212,7 @@ impl Node {
                     () if !arm => Standing::Resting,
                     () if now < *not_before => Standing::Refused,
                     () if !rounds.lease_says_unarmed() => Standing::AwaitingLease,
+                    () if !rounds.seat.has_device() => Standing::Arming,
                     () if rounds.device.failed || now >= rounds.device_late_at() => Standing::AwaitingDevice,
                     () if !self.is_greeted => Standing::AwaitingObserver,
                     () => Standing::Arming,
@@ -257,9 +261,9 @@ impl Node {
             }
             Phase::Dying { until, .. } => {
                 let is_heard = |track: &rounds::Track| track.has_tried(State::Dying) && !track.failed;
-                if now >= *until
-                    || self.rounds.as_ref().is_some_and(|r| is_heard(&r.device) && is_heard(&r.lease))
-                {
+                let is_said =
+                    |it: &Rounds| is_heard(&it.lease) && (is_heard(&it.device) || !it.seat.has_device());
+                if now >= *until || self.rounds.as_ref().is_some_and(is_said) {
                     self.phase = Phase::Resetting;
                 }
             }
@@ -292,10 +296,12 @@ impl Node {
         }
     }
 
-    /// A stopping node tries once to leave `Unarmed` on its Lease too, for the operator to see.
+    /// A stopping node tries once to say so on its Lease, or a shutdown would look like a death.
     fn may_exit(&self) -> bool {
-        let has_told =
-            |rounds: &Rounds| rounds.lease_says_unarmed() || rounds.lease.has_tried(State::Unarmed);
+        let has_told = |rounds: &Rounds| {
+            self.goal == Goal::Leave && rounds.lease_says_unarmed()
+                || !rounds.owes_farewell && rounds.lease.has_tried(State::Unarmed)
+        };
         self.is_stopping
             && match self.phase {
                 Phase::Unarmed { .. } => self.rounds.as_ref().is_none_or(has_told),

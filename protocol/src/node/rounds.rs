@@ -61,6 +61,8 @@ pub(super) struct Rounds {
     pub seat_is_named: bool,
     /// The agent has something to report on its Lease.
     pub has_news: bool,
+    /// It was told to stop, and no Lease round has begun since.
+    pub owes_farewell: bool,
     last_stamp: Time,
     /// The last stamp that promised anything.
     last_binding: Option<Time>,
@@ -77,6 +79,7 @@ impl Rounds {
             lease: Track::default(),
             seat_is_named: false,
             has_news: false,
+            owes_farewell: false,
             last_stamp: Time::default(),
             last_binding: None,
             steady_since: None,
@@ -105,7 +108,7 @@ impl Rounds {
     /// When the next round on `witness` should begin, for a node whose state is `state`.
     pub fn due(&self, witness: Witness, state: State) -> Time {
         let (track, is_allowed) = match witness {
-            Witness::Device => (&self.device, self.seat_is_named),
+            Witness::Device => (&self.device, self.seat_is_named && self.seat.has_device()),
             Witness::Lease => (&self.lease, true),
         };
         if track.in_flight || !is_allowed {
@@ -119,7 +122,7 @@ impl Rounds {
             _ if state == State::Dying && !track.failed => Time::NEVER,
             _ if state == State::Dying => last.stamp + super::feed::RETRY,
             Witness::Device => last.stamp + self.pace.device,
-            Witness::Lease if track.failed || self.has_news => {
+            Witness::Lease if track.failed || self.has_news || self.owes_farewell => {
                 last.stamp + LEASE_RETRY.min(self.pace.lease_alone)
             }
             Witness::Lease => {
@@ -151,6 +154,7 @@ impl Rounds {
             self.last_binding = Some(round.stamp);
         }
         self.has_news &= witness != Witness::Lease;
+        self.owes_farewell &= witness != Witness::Lease;
         let track = self.track(witness);
         track.last = Some(round);
         track.in_flight = true;

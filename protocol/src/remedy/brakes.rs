@@ -84,8 +84,17 @@ pub struct Fleet {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ControlPlane {
-    pub others: usize,
-    pub others_out: usize,
+    pub is_another_out: bool,
+    /// etcd would keep its quorum without this node.
+    pub is_spare: bool,
+}
+
+impl ControlPlane {
+    /// Takes each control-plane node for one member of etcd. Without one of its members, a cluster
+    /// of fewer than three has no majority.
+    pub fn by_count(others: usize, others_out: usize) -> Self {
+        Self { is_another_out: others_out > 0, is_spare: others >= 2 }
+    }
 }
 
 /// More nodes are unhealthy than the budget allows, which points to a cause that they share.
@@ -140,9 +149,8 @@ impl View<'_> {
             () if case.origin == Origin::Unhealthy && !self.policy.is_automatic => Brake::SwitchedOff,
             () if brakes.is_capped(strikes) => Brake::Cap,
             () if strikes.count > 0 && !self.has_come(self.timers.struck() + backoff) => Brake::Backoff,
-            () if control_plane.is_some_and(|it| it.others_out > 0) => Brake::ControlPlane,
-            // Without one of its members, a cluster of fewer than three has no majority.
-            () if control_plane.is_some_and(|it| it.others < 2) => Brake::Quorum,
+            () if control_plane.is_some_and(|it| it.is_another_out) => Brake::ControlPlane,
+            () if control_plane.is_some_and(|it| !it.is_spare) => Brake::Quorum,
             () if fleet.others_out >= fleet.others => Brake::LastSurvivor,
             () if fleet.others_out >= brakes.budget.of(fleet.others + 1) => Brake::Budget,
             () if !self.has_come(self.storm(case).holds_until(brakes.cooldown)) => Brake::Cooldown,

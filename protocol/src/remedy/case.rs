@@ -1,6 +1,7 @@
 //! Where one remediation stands.
 
-use super::{Brake, Facts, NodeFacts, View};
+use super::{Aftermath, Brake, Facts, NodeFacts, Switch, View};
+use crate::node::LEASE_INTERVAL;
 use crate::observer::patience;
 use crate::promise::{BootId, State};
 use core::time::Duration;
@@ -11,6 +12,9 @@ pub type CaseId = Uuid;
 
 /// A new boot may renew its kubelet's Lease once before it posts its boot id.
 const RENEWALS_THAT_OUTLIVE: u8 = 2;
+
+/// How long past the time that a proof was due the power is left on.
+const ESCALATION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Case {
@@ -25,7 +29,18 @@ pub struct Case {
     pub proof: Option<BootId>,
     /// The boot of which a person says that its machine is off.
     pub confirmation: Option<BootId>,
+    pub power: Power,
     pub record: Record,
+}
+
+/// What has come of cutting the power, which begins at [`Stage::PoweringOff`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Power {
+    #[default]
+    Unknown,
+    Off,
+    /// No try is left.
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -59,6 +74,10 @@ pub struct Record {
     pub is_outlived: bool,
     /// The kubelet ran on after the confirmation, which is void until it is taken back.
     pub is_vetoed: bool,
+    /// The watchdog gave no proof, so the power is to be cut.
+    pub is_escalated: bool,
+    /// The kubelet ran on after the power was said to be off.
+    pub is_belied: bool,
     pub is_released: bool,
 }
 
@@ -79,10 +98,14 @@ pub enum Stage {
     Watching,
     /// Ordered, and without a proof.
     Fencing,
+    PoweringOff,
+    PowerFailed,
     AwaitingKubelet,
     Outlived,
     Releasing,
     Released,
+    /// The boot has ended, and its workloads are left to someone else.
+    LeftAlone,
     /// The Node reports a new boot.
     Rebooted,
     /// The Node bears none of our marks.
@@ -100,7 +123,7 @@ impl Stage {
 
 impl Record {
     pub fn has_succeeded(&self) -> bool {
-        matches!(self.stage, Stage::Released | Stage::Rebooted | Stage::Recovered)
+        matches!(self.stage, Stage::Released | Stage::LeftAlone | Stage::Rebooted | Stage::Recovered)
     }
 }
 
@@ -112,6 +135,19 @@ impl Case {
     pub fn is_confirmed(&self) -> bool {
         self.record.target.is_some_and(|target| self.confirmation == Some(target.boot))
             && !self.record.is_vetoed
+    }
+
+    pub fn is_powered_off(&self) -> bool {
+        self.power == Power::Off && self.record.is_escalated && !self.record.is_belied
+    }
+
+    fn may_cut(&self, node: &NodeFacts) -> bool {
+        let is_wired = match node.switch {
+            Switch::None => false,
+            Switch::OnRequest => self.origin == Origin::Request,
+            Switch::Automatic => true,
+        };
+        is_wired && !node.is_resting && !self.is_called_off
     }
 
     /// Whether it is about the Node's current boot.
@@ -131,7 +167,7 @@ impl Case {
 
     /// Whether someone says that the current boot has ended.
     pub(super) fn is_claimed_for(&self, facts: &Facts) -> bool {
-        self.is_for(facts) && (self.is_proven() || self.is_confirmed())
+        self.is_for(facts) && (self.is_proven() || self.is_confirmed() || self.is_powered_off())
     }
 
     /// Whether a remediation from our trigger would add nothing to this one.
@@ -186,35 +222,71 @@ impl View<'_> {
     fn pursue(&mut self, case: &Case, node: &NodeFacts) -> Record {
         let facts = self.facts;
         let mut record = case.record;
-        let (since_proof, since_confirmation) = self.timers.renewals(case.id);
+        let [since_proof, since_confirmation, since_power_off] = self.timers.renewals(case.id);
         record.is_outlived |= since_proof >= RENEWALS_THAT_OUTLIVE
             || facts.cases.iter().any(|other| other.is_for(facts) && other.record.is_outlived);
         record.is_vetoed = case.confirmation.is_some() && (record.is_vetoed || since_confirmation > 0);
+        record.is_belied |= since_power_off > 0;
         record.is_released |= facts.is_fenced() && node.is_tainted;
-        let is_confirmed = case.is_confirmed() && !record.is_vetoed;
+        // Someone's word, which no watchdog backs and a single renewal voids.
+        let is_confirmed =
+            case.is_confirmed() && !record.is_vetoed || case.is_powered_off() && !record.is_belied;
+        let is_left = |other: &Case| {
+            other.id != case.id && other.record.stage == Stage::LeftAlone && other.is_claimed_for(facts)
+        };
+        let is_settled = facts.is_fenced() || facts.cases.iter().any(is_left);
         record.stage = match () {
-            () if record.is_outlived && !is_confirmed => Stage::Outlived,
+            () if record.is_outlived && !is_confirmed => {
+                self.escalate(case, record, node).unwrap_or(Stage::Outlived)
+            }
             () if record.is_released => Stage::Released,
-            () if case.is_proven() || is_confirmed || facts.is_fenced() => match self.kubelet_is_still() {
+            () if case.is_proven() || is_confirmed || is_settled => match self.kubelet_is_still() {
+                true if node.aftermath == Aftermath::Nothing || record.stage == Stage::LeftAlone => {
+                    Stage::LeftAlone
+                }
                 true => Stage::Releasing,
                 false => Stage::AwaitingKubelet,
             },
-            () if record.is_admitted => Stage::Fencing,
+            () if record.is_admitted => self.escalate(case, record, node).unwrap_or(Stage::Fencing),
             () => self.admit(case, node),
         };
         record.is_admitted |= record.stage == Stage::Fencing;
-        record.is_overdue |= record.stage == case.record.stage && self.is_overdue(case);
+        record.is_escalated |= record.stage == Stage::PoweringOff;
+        record.is_overdue |= record.stage == case.record.stage && self.is_overdue(case, node);
         record
+    }
+
+    /// R5: the power is cut only past the brakes, and only when the watchdog gives no proof.
+    fn escalate(&mut self, case: &Case, record: Record, node: &NodeFacts) -> Option<Stage> {
+        if record.is_escalated && (record.is_belied || case.power == Power::Failed) {
+            return Some(Stage::PowerFailed);
+        }
+        // One that has reported failure passed the brakes too long ago.
+        let is_due = record.is_admitted
+            && !record.is_overdue
+            && case.may_cut(node)
+            && (record.is_escalated || record.is_outlived || self.is_proof_late(case));
+        is_due.then_some(Stage::PoweringOff)
+    }
+
+    /// A node that fell silent long before its order has had its time, but may yet read a pill.
+    /// Its slot may be newer than its Lease, by up to one interval.
+    fn is_proof_late(&mut self, case: &Case) -> bool {
+        let Some(promise) = self.facts.promise().filter(|it| it.state != State::Unarmed) else { return true };
+        let ordered = self.timers.stage_since(case.id);
+        let due = ordered.min(self.timers.promised() + LEASE_INTERVAL) + patience(promise.bound);
+        self.has_come(ordered.max(due) + ESCALATION_GRACE)
     }
 
     /// R1: whether a live node may be ordered to end.
     fn admit(&mut self, case: &Case, node: &NodeFacts) -> Stage {
-        let is_armed = matches!(self.facts.state(), Some(State::Armed | State::Dying)) && !node.is_resting;
+        let is_armed = matches!(self.facts.state(), Some(State::Armed | State::Dying));
+        let can_end = is_armed && !node.is_resting || case.may_cut(node);
         if case.origin == Origin::Passive {
             Stage::Watching
         } else if case.is_called_off {
             Stage::CalledOff
-        } else if !is_armed || case.record.is_overdue {
+        } else if !can_end || case.record.is_overdue {
             Stage::NotArmed
         } else if self.facts.cases.iter().any(|other| other.is_admitted_for(self.facts)) {
             Stage::Fencing
@@ -223,8 +295,9 @@ impl View<'_> {
         }
     }
 
-    fn is_overdue(&mut self, case: &Case) -> bool {
+    fn is_overdue(&mut self, case: &Case, node: &NodeFacts) -> bool {
         let proof_takes = match case.record.stage {
+            Stage::Fencing if case.may_cut(node) => return false,
             Stage::Fencing | Stage::Watching => {
                 patience(self.facts.promise().map_or(Duration::ZERO, |it| it.bound))
             }

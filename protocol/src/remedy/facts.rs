@@ -37,6 +37,31 @@ pub struct NodeFacts {
     pub fenced: Option<BootId>,
     /// [`Step::Taint`](super::Step::Taint) was taken, and the taint is still there.
     pub is_tainted: bool,
+    /// Some volume is still attached to it.
+    pub has_volumes: bool,
+    pub switch: Switch,
+    pub aftermath: Aftermath,
+}
+
+/// Whether there is a way to cut the machine's power.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Switch {
+    #[default]
+    None,
+    /// Not for our own trigger: the node may have been shut down on purpose.
+    OnRequest,
+    Automatic,
+}
+
+/// What becomes of a node's workloads once its boot has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Aftermath {
+    /// They are left to someone else.
+    Nothing,
+    #[default]
+    Release,
+    /// They are released, and then the Node is deleted.
+    DeleteNode,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,15 +113,22 @@ impl Facts {
 
     /// Whether the node counts against the budget: it is unwell, or on its way down or back.
     pub fn is_out(&self) -> bool {
-        let is_unwell = |node: &NodeFacts| !node.is_ready || !node.symptoms.is_empty();
-        self.node.as_ref().is_some_and(|node| is_unwell(node) || node.is_our_cordon || node.fenced.is_some())
+        self.node.as_ref().is_some_and(|node| !node.is_ready || !node.symptoms.is_empty())
+            || self.is_in_hand()
+    }
+
+    /// Whether it is on its way down or back.
+    pub fn is_in_hand(&self) -> bool {
+        self.node.as_ref().is_some_and(|node| node.is_our_cordon || node.fenced.is_some())
             || self.state() == Some(State::Dying)
             || self.cases.iter().any(|case| case.is_admitted_on(self) || case.is_claimed_for(self))
     }
 
     /// Whether the kubelet has vetoed the only ground for a release that has not reached the taint.
     pub(super) fn is_fenced_in_error(&self) -> bool {
-        let is_void = |case: &Case| case.is_for(self) && case.record.is_vetoed && !case.record.is_released;
+        let is_void = |case: &Case| {
+            case.is_for(self) && (case.record.is_vetoed || case.record.is_belied) && !case.record.is_released
+        };
         self.is_fenced()
             && self.cases.iter().any(is_void)
             && !self.cases.iter().any(|case| case.is_claimed_for(self))

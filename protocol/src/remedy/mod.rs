@@ -1,4 +1,4 @@
-//! What the operator does about one node (R1, R3, R4, and the trigger that kills).
+//! What the operator does about one node (R1, R3 to R5, and the trigger that kills).
 //!
 //! The operator gathers [`Facts`], shows them to the node's [`Timers`], and asks [`plan`] for one
 //! [`Step`]. Each step is one write, and all progress is in the facts, so any replica can carry on
@@ -10,8 +10,8 @@ mod facts;
 mod timers;
 
 pub use brakes::{Brake, Brakes, Budget, ControlPlane, Fleet, STRIKE_MEMORY, Storm, Strikes};
-pub use case::{Case, CaseId, Origin, Record, Stage, Target};
-pub use facts::{Facts, LeaseFacts, NodeFacts, Pods, Policy};
+pub use case::{Case, CaseId, Origin, Power, Record, Stage, Target};
+pub use facts::{Aftermath, Facts, LeaseFacts, NodeFacts, Pods, Policy, Switch};
 pub use timers::Timers;
 
 use crate::promise::{BootId, State};
@@ -51,6 +51,7 @@ pub enum Step {
     /// Force-delete the listed pods by UID.
     ForceDelete,
     Taint,
+    DeleteNode,
     /// Remove the taint if it is ours, and the record of the fenced boot.
     Untaint,
     Uncordon,
@@ -135,14 +136,19 @@ impl View<'_> {
     /// R3. The pods are listed before the Node and the kubelet's Lease are read. So when a condemned
     /// pod is forced, no new boot had shown itself before it was condemned, however long we stall.
     fn release(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
-        if node.is_tainted || self.facts.has_stage(Stage::Outlived) && !self.facts.has_stage(Stage::Releasing)
-        {
-            return None;
+        let is_outlived = |case: &Case| case.is_for(self.facts) && case.record.is_outlived;
+        let is_disputed = self.facts.cases.iter().any(is_outlived) && !self.facts.has_stage(Stage::Releasing);
+        if node.is_tainted {
+            // Kubernetes frees volumes at once only while it can see the taint.
+            let is_due = node.aftermath == Aftermath::DeleteNode && !node.has_volumes;
+            return (is_due && self.facts.has_stage(Stage::Released) && self.kubelet_is_still())
+                .then_some(Step::DeleteNode);
         }
-        if !self.kubelet_is_still() {
+        if is_disputed || !self.kubelet_is_still() {
             return None;
         }
         match self.facts.pods {
+            _ if node.aftermath == Aftermath::Nothing => None,
             _ if node.fenced.is_none() => Some(Step::MarkFenced(boot)),
             None => Some(Step::Look),
             Some(Pods::Bound) => Some(Step::Condemn),
@@ -166,9 +172,13 @@ impl View<'_> {
 
     fn trigger(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
         let is_taken = self.facts.cases.iter().any(|case| case.stands_for(self.facts));
-        let may_open = self.policy.is_automatic
-            && !(node.is_excluded || node.is_resting || node.is_our_cordon || is_taken)
-            && self.facts.state() == Some(State::Armed);
+        // A node on its way back gets time. If it dies there, only a watchdog would show that unasked.
+        let can_end = match self.facts.state() {
+            Some(State::Armed) => !node.is_our_cordon,
+            _ => node.switch == Switch::Automatic,
+        };
+        let may_open =
+            self.policy.is_automatic && can_end && !(node.is_excluded || node.is_resting || is_taken);
         (may_open && self.has_come(self.timers.unhealthy_at(self.policy.api_since)))
             .then_some(Step::Open(boot))
     }

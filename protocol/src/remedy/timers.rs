@@ -18,6 +18,7 @@ pub struct Timers {
     symptoms: BTreeMap<Duration, Time>,
     symptom_boot: Option<BootId>,
     strikes: Seen<Strikes>,
+    promise: Seen<Option<Time>>,
     pods: Seen<(Option<BootId>, Pods)>,
     cases: BTreeMap<CaseId, CaseTimers>,
 }
@@ -25,10 +26,9 @@ pub struct Timers {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct CaseTimers {
     stage: Seen<Stage>,
-    /// The kubelet's renewals since the proof was read. Only fresh reads count, since a cache may
-    /// bring old renewals late.
-    since_proof: Option<u8>,
-    since_confirmation: Option<u8>,
+    /// The kubelet's renewals since the proof, the confirmation and the power cut were read. Only
+    /// fresh reads count, since a cache may bring old renewals late.
+    renewals: [Option<u8>; 3],
 }
 
 impl Timers {
@@ -42,6 +42,7 @@ impl Timers {
         let boot = facts.target().map(|target| target.boot);
         self.ready.see((boot, facts.node.as_ref().is_some_and(|node| node.is_ready)), now);
         self.strikes.see(facts.strikes(), now);
+        self.promise.see(facts.promise().map(|it| it.stamp), now);
         if let Some(pods) = facts.pods {
             self.pods.see((boot, pods), now);
         }
@@ -65,16 +66,17 @@ impl Timers {
             timers.stage.see(case.record.stage, now);
             if facts.is_fresh {
                 let count = |so_far: Option<u8>| so_far.map_or(0, |n| n.saturating_add(has_renewed.into()));
-                timers.since_proof = case.is_proven().then(|| count(timers.since_proof));
-                timers.since_confirmation = case.is_confirmed().then(|| count(timers.since_confirmation));
+                let claims = [case.is_proven(), case.is_confirmed(), case.is_powered_off()];
+                for (renewals, is_claimed) in timers.renewals.iter_mut().zip(claims) {
+                    *renewals = is_claimed.then(|| count(*renewals));
+                }
             }
         }
     }
 
     /// Whether the kubelet may have renewed, uncounted, since someone called its boot dead.
     pub(super) fn wants_fresh_renewal(&self, facts: &Facts) -> bool {
-        let is_counting =
-            |id| self.cases.get(id).is_some_and(|it| it.since_proof.or(it.since_confirmation).is_some());
+        let is_counting = |id| self.cases.get(id).is_some_and(|it| it.renewals.iter().any(Option::is_some));
         let has_news = self.renewal.value() != self.fresh_renewal.as_ref();
         facts.cases.iter().any(|case| case.is_claimed_for(facts) && (has_news || !is_counting(&case.id)))
     }
@@ -97,6 +99,11 @@ impl Timers {
         self.strikes.since()
     }
 
+    /// When the promise on the Lease last changed.
+    pub(super) fn promised(&self) -> Time {
+        self.promise.since()
+    }
+
     pub(super) fn pods_gone_since(&self) -> Time {
         self.pods.since()
     }
@@ -105,10 +112,8 @@ impl Timers {
         self.cases.get(&case).map_or(Time::NEVER, |timers| timers.stage.since())
     }
 
-    /// The kubelet's renewals since the proof, and since the confirmation.
-    pub(super) fn renewals(&self, case: CaseId) -> (u8, u8) {
-        self.cases
-            .get(&case)
-            .map_or((0, 0), |it| (it.since_proof.unwrap_or(0), it.since_confirmation.unwrap_or(0)))
+    /// The kubelet's renewals since the proof, the confirmation and the power cut.
+    pub(super) fn renewals(&self, case: CaseId) -> [u8; 3] {
+        self.cases.get(&case).map(|it| it.renewals.map(Option::unwrap_or_default)).unwrap_or_default()
     }
 }

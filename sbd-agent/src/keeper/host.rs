@@ -25,6 +25,9 @@ pub struct Host {
     lock: LockFile,
     watchdog: Option<Watchdog>,
     metrics: Arc<Metrics>,
+    may_rehearse: bool,
+    /// The last arming found a plain file. Nothing may then be promised, or kept for a successor.
+    pub is_rehearsal: bool,
     /// The watchdog, as it was when it was last looked at.
     pub report: Option<WatchdogReport>,
     /// The last call that failed, unless the node has armed since.
@@ -34,7 +37,17 @@ pub struct Host {
 impl Host {
     pub fn new(options: &Options, lock: LockFile, metrics: Arc<Metrics>) -> Self {
         let (dev_dir, sysrq_path) = (options.dev_dir.clone(), options.sysrq_path.clone());
-        Self { dev_dir, sysrq_path, lock, watchdog: None, metrics, report: None, failure: None }
+        Self {
+            dev_dir,
+            sysrq_path,
+            lock,
+            watchdog: None,
+            metrics,
+            may_rehearse: options.is_by_hand(),
+            is_rehearsal: false,
+            report: None,
+            failure: None,
+        }
     }
 
     pub fn inspect(&mut self, settings: &Settings) {
@@ -57,8 +70,14 @@ impl Host {
         let lock_failed = |error| failed("LockFileFailed", "the lock file cannot be written", error);
         match call {
             Call::Arm(settings) => {
-                let (watchdog, timeouts) =
-                    Watchdog::arm(&self.dev_dir, settings).map_err(|it| refused(settings, &it))?;
+                let armed = match Watchdog::arm(&self.dev_dir, settings) {
+                    Err(Refusal::NotAWatchdog) if self.may_rehearse => {
+                        Watchdog::plain_file(&self.dev_dir, settings)
+                    }
+                    armed => armed,
+                };
+                let (watchdog, timeouts) = armed.map_err(|it| refused(settings, &it))?;
+                self.is_rehearsal = watchdog.is_plain_file();
                 self.keep(watchdog);
                 return Ok(Reply::Armed(timeouts));
             }
@@ -84,6 +103,7 @@ impl Host {
                 self.watchdog = None;
             }
             Call::Close => self.watchdog = None,
+            Call::WriteTerms(_) | Call::Reset if self.is_rehearsal => {}
             Call::WriteTerms(terms) => self.lock.write(terms).map_err(lock_failed)?,
             Call::EraseTerms => self.lock.erase().map_err(lock_failed)?,
             Call::Reset => self

@@ -15,11 +15,12 @@ use report::Reporter;
 pub use report::Rest;
 use sbd_api::lease::Report;
 use sbd_protocol::mail::Mail;
-use sbd_protocol::node::{Action, Goal, Node, RoundFailed, Witness};
-use sbd_protocol::{BootId, LeasePromise, Promise, Terms, Time};
+use sbd_protocol::node::{Action, Goal, Node, RoundFailed, Standing, Witness};
+use sbd_protocol::{BootId, LeasePromise, Promise, State, Terms, Time};
 use sbd_service::clock;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use witnesses::Witnesses;
 
@@ -63,7 +64,7 @@ impl Keeper {
             node: Node::new(options.node_name.clone(), boot, terms, now),
             host: Host::new(options, lock, metrics.clone()),
             has_joined: false,
-            witnesses: Witnesses::new(metrics.clone()),
+            witnesses: Witnesses::new(options.device.is_some(), metrics.clone()),
             device_rounds,
             lease_rounds,
             metrics,
@@ -90,7 +91,10 @@ impl Keeper {
                     self.witnesses.begin(Witness::Device, now);
                     self.device_rounds.send(promise).ok();
                 }
-                Action::LeaseRound(promise) => {
+                Action::LeaseRound(mut promise) => {
+                    if self.host.is_rehearsal {
+                        (promise.promise.state, promise.promise.bound) = (State::Unarmed, Duration::ZERO);
+                    }
                     self.witnesses.begin(Witness::Lease, now);
                     let report = self.reporter.send(&self.node, &self.host, &self.witnesses, now);
                     self.lease_rounds.send((promise, report)).ok();
@@ -102,10 +106,11 @@ impl Keeper {
     }
 
     fn sleep(&mut self, inbox: &Receiver<Input>, wake: Time, now: Time) {
+        let is_real = !self.host.is_rehearsal;
         self.metrics.set_standing(
-            self.node.standing(now),
-            self.node.deadline(),
-            now >= self.node.device_late_at(),
+            if is_real { self.node.standing(now) } else { Standing::Resting },
+            self.node.deadline().filter(|_| is_real),
+            self.witnesses.has_device && now >= self.node.device_late_at(),
         );
         if self.reporter.has_news(&self.node, &self.host, &self.witnesses, now) {
             self.node.announce();
@@ -151,6 +156,7 @@ impl Keeper {
 
     /// An order that comes before the settings is read again in the first Lease round.
     fn obeys(&self) -> bool {
-        self.node.terms().is_some() || self.has_joined && self.reporter.rest != Some(Rest::DetectOnly)
+        self.node.terms().is_some()
+            || self.has_joined && !matches!(self.reporter.rest, Some(Rest::DetectOnly | Rest::PowerOnly))
     }
 }

@@ -23,6 +23,8 @@ const KNOCK_FOR: Duration = Duration::from_secs(15);
 pub enum Rest {
     Maintenance,
     DetectOnly,
+    /// The config uses no watchdog. The agent only shows that the node was not shut down.
+    PowerOnly,
     CrashLoop,
 }
 
@@ -112,7 +114,7 @@ impl Reporter {
         let (reason, message) = match (standing, self.rest, &host.failure) {
             // These may be its last words.
             (Standing::Idle | Standing::Disarming, ..) if self.is_stopping => {
-                ("Stopped", "its agent was stopped")
+                (Report::STOPPED, "its agent was stopped")
             }
             (Standing::Idle, ..) => ("Idle", "its agent has no slot yet"),
             (Standing::Resting, Some(Rest::DetectOnly), Some(failure)) => {
@@ -126,6 +128,7 @@ impl Reporter {
                 "CrashLoop",
                 "several boots in a row ended just after the agent armed or restarted: read its log, then delete its pod to arm again",
             ),
+            (Standing::Resting, Some(Rest::PowerOnly), _) => ("PowerOnly", "its SBDConfig uses no watchdog"),
             (Standing::Resting, ..) => ("Maintenance", "it is in maintenance"),
             (Standing::AwaitingLease, ..) => ("AwaitingLease", "waiting for the API"),
             (Standing::AwaitingDevice, ..) => {
@@ -137,14 +140,19 @@ impl Reporter {
             (Standing::Refused, _, Some(failure)) => (failure.reason, failure.message.as_str()),
             (Standing::Refused | Standing::Arming, ..) => ("Arming", "arming the watchdog"),
             (Standing::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
+            (Standing::Armed, ..) if host.is_rehearsal => {
+                ("Rehearsal", "feeding a plain file, which resets nothing, so the node is not armed")
+            }
             (Standing::Armed, ..) => {
                 let (timeout, bound) =
                     node.terms().map(|it| (it.timeouts.long(), it.bound())).unwrap_or_default();
                 let (timeout, bound) = (show(timeout), show(bound));
+                let has_device = node.terms().is_some_and(|it| it.seat.has_device());
+                let witnesses = if has_device { "both witnesses" } else { "the API" };
                 return (
                     "Armed",
                     format!(
-                        "armed, with a watchdog timeout of {timeout}; it ends within {bound} of losing both witnesses"
+                        "armed, with a watchdog timeout of {timeout}; it ends within {bound} of losing {witnesses}"
                     ),
                 );
             }

@@ -25,6 +25,7 @@ impl Tries {
 }
 
 pub struct Witnesses {
+    pub has_device: bool,
     device: Tries,
     lease: Tries,
     /// Of the last device round that ended.
@@ -34,8 +35,9 @@ pub struct Witnesses {
 }
 
 impl Witnesses {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
+    pub fn new(has_device: bool, metrics: Arc<Metrics>) -> Self {
         Self {
+            has_device,
             device: Tries::default(),
             lease: Tries::default(),
             problem: None,
@@ -64,11 +66,12 @@ impl Witnesses {
 
     pub fn end(&mut self, witness: Witness, succeeded: bool, now: Time) {
         let (device_ms, api_ms) = (self.device.stall_ms(now), self.lease.stall_ms(now));
+        // The API is tried only once the device is late, so count from the device's stall.
+        let both_ms = device_ms.min(self.metrics.witness_age_ms(Witness::Lease, now));
         self.stalls = Stalls {
             device_ms: self.stalls.device_ms.max(device_ms),
             api_ms: self.stalls.api_ms.max(api_ms),
-            // The API is tried only once the device is late, so count from the device's stall.
-            both_ms: self.stalls.both_ms.max(device_ms.min(self.metrics.witness_age_ms(Witness::Lease, now))),
+            both_ms: self.stalls.both_ms.max(if self.has_device { both_ms } else { api_ms }),
         };
         let tries = self.tries(witness);
         let begun = tries.begun.take().unwrap_or(now);
@@ -81,6 +84,7 @@ impl Witnesses {
     /// A round that is merely slow, or one failure between good rounds, is not worth a report.
     pub fn device(&self, is_late: bool) -> (DeviceState, Option<String>) {
         match &self.problem {
+            _ if !self.has_device => (DeviceState::Unused, None),
             _ if self.device.has_worked && !is_late => (DeviceState::Ok, None),
             Some((state, problem)) => (*state, Some(problem.clone())),
             None if self.device.has_worked => {

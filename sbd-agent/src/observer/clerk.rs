@@ -33,7 +33,8 @@ pub struct Case {
 impl Case {
     pub fn of(remediation: &Remediation) -> Option<Self> {
         let status = remediation.status.as_ref();
-        if remediation.metadata.deletion_timestamp.is_some()
+        if !remediation.is_fence()
+            || remediation.metadata.deletion_timestamp.is_some()
             || status.and_then(|it| it.reason.as_deref()).is_some_and(|it| VOID.contains(&it))
         {
             return None;
@@ -162,12 +163,15 @@ fn evidence(proof: &Proof, time: Timestamp, observer: &str) -> Evidence {
             EvidenceKind::LastWords,
             format!("it let go of a watchdog set to {bound}, and was then silent for {silence}"),
         ),
-        _ => (
-            EvidenceKind::Silence,
-            format!(
-                "it promised to end within {bound} of its last word, and both witnesses heard none for {silence}"
-            ),
-        ),
+        _ => {
+            let witnesses = if proof.promise.seat.has_device() { "both witnesses" } else { "its Lease" };
+            (
+                EvidenceKind::Silence,
+                format!(
+                    "it promised to end within {bound} of its last word, and {witnesses} heard none for {silence}"
+                ),
+            )
+        }
     };
     Evidence {
         kind,

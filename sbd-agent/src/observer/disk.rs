@@ -14,7 +14,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new(options: &Options) -> Self {
-        Self { path: options.device.clone(), id: options.device_uuid, parts: None }
+        Self { path: options.device.clone().unwrap_or_default(), id: options.device_uuid, parts: None }
     }
 
     pub async fn run<T: Send + 'static>(

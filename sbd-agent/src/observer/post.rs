@@ -46,7 +46,11 @@ async fn compose(observer: &Observer<'_>, node: String) -> Option<Letter> {
     let (seat, mail) = observer.with_peer(&node, |peer| {
         Some((peer.vigil.lease()?.promise.seat, peer.mail_to_post(&options.node_name, order, clock::now())?))
     })??;
-    (seat.device == options.device_uuid).then_some(Letter { node, slot: seat.slot, mail })
+    (seat.device == options.device_uuid && seat.has_device()).then_some(Letter {
+        node,
+        slot: seat.slot,
+        mail,
+    })
 }
 
 /// Returns whether all were written.

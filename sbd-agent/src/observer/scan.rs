@@ -28,6 +28,11 @@ pub async fn run(observer: &Observer<'_>) {
             clock::doze(&observer.scan_bell, begun + RETRY).await;
             continue;
         };
+        if observer.agent.options.device.is_none() {
+            digest(observer, &effective, None, begun);
+            tokio::time::sleep(effective.scan_interval).await;
+            continue;
+        }
         let scan = read(observer, &mut disk, &effective).await;
         // On another file, what we saw before says nothing.
         let is_same_file = match &scan {
@@ -38,7 +43,7 @@ pub async fn run(observer: &Observer<'_>) {
             observer.peers.borrow_mut().values_mut().for_each(|peer| peer.vigil.forget_slot());
         }
         match scan {
-            Ok(scan) => digest(observer, &effective, &scan, begun),
+            Ok(scan) => digest(observer, &effective, Some(&scan), begun),
             Err(_) => publish(observer.agent, None),
         }
         tokio::time::sleep(clock::until(begun + SHORTEST_INTERVAL)).await;
@@ -72,16 +77,19 @@ fn decode(device: &mut Device, count: u16) -> Result<Scan, Problem> {
     Ok(Scan { identity, slots: slots.collect() })
 }
 
-fn digest(observer: &Observer<'_>, effective: &Effective, scan: &Scan, begun: Time) {
+/// `scan` is `None` if the config has no device.
+fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, begun: Time) {
     let (agent, ended) = (observer.agent, clock::now());
     let mut findings = Vec::new();
     for (name, peer) in observer.peers.borrow_mut().iter_mut() {
         let Some(seat) = peer.vigil.lease().map(|lease| lease.promise.seat) else { continue };
-        let Some((slot, mailbox)) = scan.slots.get(usize::from(seat.slot)) else { continue };
         if seat.device != agent.options.device_uuid {
             continue;
         }
-        peer.saw_slot(Fresh { begun, ended, value: slot.clone() }, *mailbox);
+        if let Some(scan) = scan {
+            let Some((slot, mailbox)) = scan.slots.get(usize::from(seat.slot)) else { continue };
+            peer.saw_slot(Fresh { begun, ended, value: slot.clone() }, *mailbox);
+        }
         findings.extend(peer.finding(effective.ideal_bound(), ended).map(|finding| (seat.slot, finding)));
         let pace = effective.settings.pace;
         let is_heard = peer.silence(ended) <= pace.lease_alone + pace.late;

@@ -57,6 +57,8 @@ impl From<io::Error> for Refusal {
 pub struct Watchdog {
     file: File,
     options: u32,
+    /// The timeout that a plain file pretends to have.
+    pretence: Option<u16>,
     pub report: WatchdogReport,
 }
 
@@ -128,11 +130,30 @@ impl Watchdog {
                 .is_ok_and(|status| status & ENDED_LAST_BOOT != 0),
             warning,
         };
-        Ok(Self { file, options: info.options, report })
+        Ok(Self { file, options: info.options, pretence: None, report })
+    }
+
+    /// For trying the agent out: each ping appends a byte.
+    pub fn plain_file(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), Refusal> {
+        let file = File::options().append(true).open(locate(dev_dir, settings))?;
+        if !file.metadata()?.is_file() {
+            return Err(Refusal::NotAWatchdog);
+        }
+        let (timeouts, report) = (
+            Timeouts::ideal(settings),
+            WatchdogReport { identity: "plain file".into(), ..Default::default() },
+        );
+        let watchdog = Self { file, options: 0, pretence: Some(timeouts.long_seconds), report };
+        watchdog.ping()?;
+        Ok((watchdog, timeouts))
+    }
+
+    pub fn is_plain_file(&self) -> bool {
+        self.pretence.is_some()
     }
 
     pub fn ping(&self) -> io::Result<()> {
-        sys::ping(&self.file)
+        if self.is_plain_file() { (&self.file).write_all(b"1") } else { sys::ping(&self.file) }
     }
 
     /// After this, dropping the watchdog stops it. Otherwise that pings it once more.
@@ -143,16 +164,21 @@ impl Watchdog {
 
 impl Dial for Watchdog {
     fn set(&mut self, seconds: u16) -> Option<u16> {
+        if self.is_plain_file() {
+            self.pretence = Some(seconds);
+            return self.ping().ok().and(self.pretence);
+        }
         sys::set_timeout(&self.file, seconds.into()).ok()?.try_into().ok()
     }
 
     fn get(&mut self) -> Option<u16> {
-        sys::get_timeout(&self.file).ok()?.try_into().ok()
+        self.pretence.or_else(|| sys::get_timeout(&self.file).ok()?.try_into().ok())
     }
 }
 
 fn locate(dev_dir: &Path, settings: &Settings) -> std::path::PathBuf {
-    dev_dir.join(settings.watchdog_path.trim_start_matches("/dev/").trim_start_matches('/'))
+    let path = Path::new(&settings.watchdog_path);
+    path.strip_prefix("/dev").map_or(path.into(), |name| dev_dir.join(name))
 }
 
 #[cfg(test)]

@@ -9,5 +9,6 @@ mod device;
 mod migrate;
 mod monitoring;
 mod node_health_check;
+mod pacemaker;
 mod support;
 mod usage;

@@ -1,5 +1,7 @@
 use super::*;
 use crate::cluster::fixture::{BOOT, DEVICE, at};
+use sbd_api::lease::DeviceState;
+use sbd_protocol::Time;
 
 /// Makes the planned writes on Leases, and returns the others.
 fn settle(cluster: &mut Cluster, now: Time) -> Vec<(String, Write)> {

@@ -148,7 +148,8 @@ impl Replica {
                 others,
                 others_out,
                 storm: self.storm.get(),
-                control_plane: control_plane.map(|(others, others_out)| ControlPlane { others, others_out }),
+                control_plane: control_plane
+                    .map(|(others, others_out)| ControlPlane::by_count(others, others_out)),
             },
             api_since: if api_since == Time::NEVER { api_since } else { process.clock.read(api_since) },
         }

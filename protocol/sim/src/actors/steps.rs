@@ -42,6 +42,7 @@ fn edit(world: &World, objects: &mut Objects, read: &Objects, step: &Step) -> Op
         }
         Step::Condemn => objects.pods.iter_mut().for_each(|pod| pod.is_condemned |= is_listed(pod.uid)),
         Step::ForceDelete => objects.pods.retain(|pod| !is_listed(pod.uid)),
+        Step::DeleteNode => *objects.node.edit_at(read.node.version)? = None,
         _ => mark(objects.node.edit_at(read.node.version)?.as_mut()?, step),
     }
     Some(())

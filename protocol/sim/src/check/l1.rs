@@ -19,7 +19,8 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
     }
     let lease = objects.promise().filter(|lease| lease.promise.boot == boot)?.promise;
     let slot = world.disks.slot(lease.seat).borrow();
-    let on_device = slot.promise.as_ref().ok().filter(|promise| promise.boot == boot && !slot.is_spoiled)?;
+    let on_device = slot.promise.as_ref().ok().filter(|promise| promise.boot == boot && !slot.is_spoiled);
+    let on_device = if lease.seat.has_device() { on_device? } else { &lease };
     let newest = if on_device.stamp > lease.stamp { on_device } else { &lease };
     let start = [machine.history.ended_at, machine.history.touched_at, slot.changed_at]
         .into_iter()

@@ -1,7 +1,6 @@
 //! The Kubernetes API: one node's objects, calls on them, and watches.
 
 use super::link::{Fate, Health};
-use super::storage;
 use crate::executor::Signal;
 use crate::secs;
 use crate::setup::Setup;
@@ -120,7 +119,7 @@ impl Store {
     pub fn new(setup: &Setup, node: usize) -> Self {
         let objects = Objects {
             goal: Goal::Join {
-                seat: storage::seat(0, node),
+                seat: setup.seat(0, node),
                 settings: setup.settings(setup.timeout),
                 arm: true,
             },

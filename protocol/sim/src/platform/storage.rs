@@ -18,7 +18,7 @@ use uuid::Uuid;
 const LANDS_WITHIN: Duration = Duration::from_millis(4_940);
 
 pub fn seat(device: u8, node: usize) -> Seat {
-    Seat { device: Uuid::from_u128(device.into()), slot: node as u16 }
+    Seat { device: Uuid::from_u128(u128::from(device) + 1), slot: node as u16 }
 }
 
 /// A slot's two sectors. Each is decoded once, when it lands, and not at every read.
@@ -31,7 +31,8 @@ pub struct Slot {
     pub changed_at: Time,
 }
 
-pub struct Disks([Vec<RefCell<Slot>>; 2]);
+/// The first stands for no device, and stays blank.
+pub struct Disks([Vec<RefCell<Slot>>; 3]);
 
 impl Disks {
     pub fn new(nodes: usize) -> Self {
@@ -40,7 +41,7 @@ impl Disks {
             let promise = device::decode_promise(&sector);
             Slot { sector, promise, mail: None, is_spoiled: false, changed_at: Time(0) }.into()
         };
-        Self([(); 2].map(|()| (0..nodes).map(blank).collect()))
+        Self([(); 3].map(|()| (0..nodes).map(blank).collect()))
     }
 
     pub fn slot(&self, seat: Seat) -> &RefCell<Slot> {

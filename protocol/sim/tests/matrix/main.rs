@@ -3,7 +3,9 @@
 mod brakes;
 mod clean_up;
 mod confirmation;
+mod diskless;
 mod needless_reset;
+mod power;
 mod single_rules;
 mod support;
 mod wrong_release;

@@ -1,0 +1,21 @@
+# Bind this in the namespace of kube-fencing's PodTemplates too. Never bind it cluster-wide.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sbd-operator-jobs
+rules:
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sbd-operator-jobs
+  namespace: sbd-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sbd-operator-jobs}
+subjects:
+  - {kind: ServiceAccount, name: sbd-operator, namespace: sbd-system}

@@ -1,0 +1,10 @@
+# It needs the Secret sbd-etcd. Read its status before you set dryRun to false.
+apiVersion: storage-based-remediation.medik8s.io/v1alpha1
+kind: EtcdMembership
+metadata:
+  name: etcd
+  namespace: sbd-system
+spec:
+  endpoints: ["https://192.0.2.1:2379", "https://192.0.2.2:2379", "https://192.0.2.3:2379"]
+  retired: []
+  dryRun: true

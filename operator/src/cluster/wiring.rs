@@ -1,0 +1,163 @@
+//! How one node's power can be cut, and what follows its end: from its config, and from
+//! kube-fencing's annotations.
+
+use super::{Cluster, ConfigView, Gap, NodeView};
+use k8s_openapi::api::core::v1::PodTemplate;
+use kube::ResourceExt;
+use sbd_api::config::{Machine, PowerFencing};
+use sbd_api::lease::Report;
+use sbd_api::names::kube_fencing::{AFTER_HOOK, ENABLED, ID, MODE, TEMPLATE, TIMEOUT};
+use sbd_protocol::remedy::{Aftermath, Switch};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+const DEFAULT_TEMPLATE: &str = "fencing";
+
+pub enum Means<'a> {
+    Agent(&'a PowerFencing, Machine),
+    Template { template: &'a PodTemplate, id: &'a str, hook: Option<&'a str> },
+}
+
+#[derive(Default)]
+pub struct Wiring<'a> {
+    /// `None` without `powerFencing`.
+    pub means: Option<Result<Means<'a>, Gap>>,
+    pub switch: Switch,
+    pub aftermath: Aftermath,
+    /// `fencing/timeout`: how long Ready may be Unknown.
+    pub wait: Option<Duration>,
+    /// Whether the agent of this boot runs, or `None` if there has been none.
+    pub has_agent: Option<bool>,
+}
+
+impl<'a> Wiring<'a> {
+    pub fn of(cluster: &'a Cluster, config: Option<&'a ConfigView>, node: &'a NodeView) -> Self {
+        let Some(spec) = config.filter(|it| it.effective.is_ok()).map(|it| &it.config.spec) else {
+            return Self::default();
+        };
+        let aftermath =
+            if spec.delete_node_after_release { Aftermath::DeleteNode } else { Aftermath::Release };
+        let mut wiring = Self { aftermath, ..Self::default() };
+        let Some(fencing) = &spec.power_fencing else { return wiring };
+        let lease =
+            cluster.lease(&node.name).filter(|it| it.promise.as_ref().map(|it| it.promise.boot) == node.boot);
+        wiring.has_agent = lease.and_then(|it| it.report.as_ref()).map(|it| it.reason != Report::STOPPED);
+        let mut is_enabled = false;
+        let means = match cluster.template_namespace(fencing) {
+            Some(namespace) => wiring.by_template(cluster, namespace, node, &mut is_enabled),
+            None => {
+                fencing.machine(&node.name).map(|machine| Means::Agent(fencing, machine)).ok_or_else(|| {
+                    Gap::new("NoMachine", "nothing says which machine it is: add it to powerFencing.nodes")
+                })
+            }
+        };
+        let check = cluster.lease(&node.name).and_then(|it| it.power_check.as_ref());
+        wiring.switch = match &means {
+            Err(_) => Switch::None,
+            // It would cut another machine's power, and call this one off.
+            Ok(means)
+                if check.is_some_and(|it| it.is_miswired && means.digest().as_ref() == Some(&it.tried)) =>
+            {
+                Switch::None
+            }
+            Ok(_) if wiring.has_agent.unwrap_or(is_enabled) => Switch::Automatic,
+            Ok(_) => Switch::OnRequest,
+        };
+        Self { means: Some(means), ..wiring }
+    }
+
+    fn by_template(
+        &mut self,
+        cluster: &'a Cluster,
+        namespace: &str,
+        node: &'a NodeView,
+        is_enabled: &mut bool,
+    ) -> Result<Means<'a>, Gap> {
+        let name = node.fencing.get(TEMPLATE).map_or(DEFAULT_TEMPLATE, String::as_str);
+        let template = cluster.template(namespace, name);
+        let setting = |key: &str| {
+            node.fencing
+                .get(key)
+                .or_else(|| template.as_ref().ok()?.annotations().get(key))
+                .map(String::as_str)
+        };
+        let bad = |key: &str, hint: &str| Gap::new("BadAnnotation", &format!("its {key} must be {hint}"));
+        self.aftermath = match setting(MODE) {
+            None => self.aftermath,
+            Some("none") => Aftermath::Nothing,
+            // The taint is how Kubernetes is asked to delete a node's attachments.
+            Some("flush" | "taint") => Aftermath::Release,
+            Some("delete") => Aftermath::DeleteNode,
+            Some(_) => return Err(bad(MODE, "none, flush, taint or delete")),
+        };
+        if setting(ENABLED).is_some_and(|it| it != "true") {
+            return Err(Gap::new(Gap::OPTED_OUT, "its fencing/enabled is not true"));
+        }
+        *is_enabled = setting(ENABLED).is_some();
+        let wait = setting(TIMEOUT)
+            .map_or(Ok(0), str::parse::<u32>)
+            .map_err(|_| bad(TIMEOUT, "a number of seconds"))?;
+        let (id, hook) = (setting(ID).unwrap_or(&node.name), setting(AFTER_HOOK).filter(|it| !it.is_empty()));
+        let template = template.clone()?;
+        if template.template.as_ref().and_then(|it| it.spec.as_ref()?.node_name.as_ref()) == Some(&node.name)
+        {
+            return Err(Gap::new(
+                "BadTemplate",
+                &format!("the PodTemplate {name} would run on it: remove its nodeName"),
+            ));
+        }
+        self.wait = Some(Duration::from_secs(wait.into()));
+        Ok(Means::Template { template, id, hook })
+    }
+
+    /// What would keep the power from being cut.
+    pub fn gap(&self, cluster: &Cluster, node: &NodeView) -> Option<Gap> {
+        let tried = match self.means.as_ref()? {
+            Ok(means) => means.digest()?,
+            Err(gap) => return Some(gap.clone()),
+        };
+        match cluster.lease(&node.name).and_then(|it| it.power_check.as_ref()).filter(|it| it.tried == tried)
+        {
+            Some(check) => Some(Gap::new("PowerCheckFailed", check.problem.as_ref()?)),
+            None => Some(Gap::new(Gap::UNCHECKED, "its fence agent has not been tried yet")),
+        }
+    }
+}
+
+impl Means<'_> {
+    /// Of all that a check tries but the Secrets' contents. A PodTemplate cannot be tried harmlessly.
+    pub fn digest(&self) -> Option<String> {
+        let Self::Agent(fencing, machine) = self else { return None };
+        let mut hasher = DefaultHasher::new();
+        (&fencing.agent, &fencing.image, &fencing.parameters, &fencing.secret_name).hash(&mut hasher);
+        (&machine.parameters, &machine.secret_name).hash(&mut hasher);
+        Some(format!("{:016x}", hasher.finish()))
+    }
+}
+
+impl Cluster {
+    /// `None` unless `fencing` uses PodTemplates.
+    pub fn template_namespace<'a>(&'a self, fencing: &'a PowerFencing) -> Option<&'a str> {
+        Some(fencing.kube_fencing.as_ref()?.namespace.as_deref().unwrap_or(&self.namespace))
+    }
+
+    pub fn template(&self, namespace: &str, name: &str) -> Result<&PodTemplate, Gap> {
+        let missing = |message: String| Gap::new("TemplateMissing", &message);
+        match self.templates.get(namespace) {
+            Some(Ok(templates)) => templates.get(name).ok_or_else(|| {
+                missing(format!("the PodTemplate {name:?} does not exist in {namespace}: create it"))
+            }),
+            Some(Err(error)) => Err(missing(format!(
+                "the PodTemplates in {namespace} cannot be read: bind the ClusterRole sbd-operator-jobs there ({error})"
+            ))),
+            None => Err(Gap::new(Gap::UNCHECKED, "its PodTemplate has not been read yet")),
+        }
+    }
+
+    /// Until then, what the node's PodTemplate asks for is unknown.
+    pub fn awaits_templates(&self, node: &NodeView) -> bool {
+        let fencing =
+            self.config_of(node).and_then(|it| self.valid_config(it)?.config.spec.power_fencing.as_ref());
+        fencing.and_then(|it| self.template_namespace(it)).is_some_and(|it| !self.templates.contains_key(it))
+    }
+}

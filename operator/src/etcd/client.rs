@@ -1,0 +1,126 @@
+//! The three calls of etcd's gRPC API that are needed, over mutual TLS. Only the fields that are
+//! read are declared.
+
+use super::Credentials;
+use anyhow::{Context, Result, anyhow};
+use hyper::Uri;
+use hyper::http::uri::PathAndQuery;
+use std::time::Duration;
+use tonic::client::Grpc;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+pub const DEADLINE: Duration = Duration::from_secs(2);
+
+/// Well above etcd's own time for a proposal to commit on a healthy cluster.
+const REMOVAL_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Header {
+    #[prost(uint64, tag = "1")]
+    pub cluster_id: u64,
+    #[prost(uint64, tag = "2")]
+    pub member_id: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Member {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, repeated, tag = "3")]
+    pub peer_urls: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub client_urls: Vec<String>,
+    #[prost(bool, tag = "5")]
+    pub is_learner: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct MemberList {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    #[prost(message, repeated, tag = "2")]
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Status {
+    #[prost(uint64, tag = "4")]
+    pub leader: u64,
+    /// Alarms, such as a full disk.
+    #[prost(string, repeated, tag = "8")]
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct ListRequest {
+    #[prost(bool, tag = "1")]
+    linearizable: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct RemoveRequest {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+}
+
+#[derive(Clone)]
+pub struct Client(Channel);
+
+impl Client {
+    /// It connects at the first call.
+    pub fn new(url: &str, credentials: &Credentials) -> Result<Self> {
+        let tls = ClientTlsConfig::new()
+            .ca_certificate(Certificate::from_pem(&credentials.ca))
+            .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
+            .domain_name(address(url).context("it is not a URL")?.0);
+        Ok(Self(Endpoint::from_shared(url.to_owned())?.tls_config(tls).map_err(cause)?.connect_lazy()))
+    }
+
+    /// A linearizable list is served only by a member that is part of a quorum.
+    pub async fn members(&self, linearizable: bool) -> Result<MemberList> {
+        self.call("/etcdserverpb.Cluster/MemberList", ListRequest { linearizable }, DEADLINE).await
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        self.call("/etcdserverpb.Maintenance/Status", (), DEADLINE).await
+    }
+
+    pub async fn remove(&self, id: u64) -> Result<()> {
+        self.call("/etcdserverpb.Cluster/MemberRemove", RemoveRequest { id }, REMOVAL_DEADLINE).await
+    }
+
+    async fn call<Q, A>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<A>
+    where
+        Q: prost::Message + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let call = async {
+            let mut grpc = Grpc::new(self.0.clone());
+            grpc.ready().await.map_err(cause)?;
+            let answer = grpc.unary(
+                tonic::Request::new(request),
+                PathAndQuery::from_static(path),
+                tonic_prost::ProstCodec::default(),
+            );
+            answer.await.map(tonic::Response::into_inner).map_err(|status| {
+                match std::error::Error::source(&status) {
+                    Some(_) => cause(status),
+                    None => anyhow!("{}", status.message()),
+                }
+            })
+        };
+        tokio::time::timeout(deadline, call).await.map_err(|_| anyhow!("no answer within {deadline:?}"))?
+    }
+}
+
+pub fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    anyhow!("{}", error.into().root_cause())
+}
+
+/// A URL's host and port.
+pub fn address(url: &str) -> Option<(String, u16)> {
+    let uri: Uri = url.parse().ok()?;
+    Some((uri.host()?.trim_matches(['[', ']']).into(), uri.port_u16().unwrap_or(443)))
+}

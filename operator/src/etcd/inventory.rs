@@ -1,0 +1,141 @@
+//! The second source of truth, when it is an HTTP inventory.
+
+use super::client::cause;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper::header::{ACCEPT, AUTHORIZATION, LINK, USER_AGENT};
+use hyper::{Request, StatusCode};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use sbd_api::etcd::Inventory;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const DEADLINE: Duration = Duration::from_secs(5);
+const MAX_BYTES: usize = 4 << 20;
+
+/// How APIs say that there is another page, in lower case and without punctuation.
+const NEXT: [&str; 8] =
+    ["next", "nextpage", "nextpagetoken", "nexttoken", "nextlink", "odatanextlink", "continue", "hasmore"];
+const TOTAL: [&str; 4] = ["count", "total", "totalcount", "totalentries"];
+
+/// Whether each machine is retired, by its name in lower case.
+pub type Machines = BTreeMap<String, bool>;
+
+pub async fn fetch(inventory: &Inventory, secret: &BTreeMap<String, Vec<u8>>) -> Result<Machines> {
+    let body = tokio::time::timeout(DEADLINE, get(&inventory.url, secret)).await;
+    parse(inventory, &body.map_err(|_| anyhow!("it did not answer within {DEADLINE:?}"))??)
+}
+
+async fn get(url: &str, secret: &BTreeMap<String, Vec<u8>>) -> Result<Bytes> {
+    let mut roots = rustls::RootCertStore::empty();
+    match secret.get("ca.crt") {
+        Some(pem) => drop(roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten())),
+        None => roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned()),
+    }
+    #[allow(deprecated, reason = "ring is the provider that the API client has")]
+    let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let connector = hyper_rustls::HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .build();
+    let mut request = Request::get(url).header(ACCEPT, "application/json").header(USER_AGENT, "sbd-operator");
+    if let Some(token) = secret.get("token") {
+        ensure!(url.starts_with("https://"), "a token is sent only over https");
+        request = request.header(AUTHORIZATION, [b"Bearer ", token.trim_ascii()].concat());
+    }
+    let request = request.body(Empty::<Bytes>::new()).context("its URL or its token is malformed")?;
+    let answer =
+        Client::builder(TokioExecutor::new()).build(connector).request(request).await.map_err(cause)?;
+    ensure!(answer.status() == StatusCode::OK, "it answered {}", answer.status());
+    let links = answer.headers().get_all(LINK).iter().filter_map(|it| it.to_str().ok());
+    ensure!(
+        !links.into_iter().any(|it| it.replace('"', "").contains("rel=next")),
+        "its answer has further pages: ask for one page"
+    );
+    let body = Limited::new(answer.into_body(), MAX_BYTES).collect().await;
+    Ok(body.map_err(|error| anyhow!("its answer is cut short, or over 4 MiB: {error}"))?.to_bytes())
+}
+
+fn parse(inventory: &Inventory, body: &[u8]) -> Result<Machines> {
+    let answer: Value = serde_json::from_slice(body).context("its answer is not JSON")?;
+    let items = answer
+        .pointer(&inventory.items_path)
+        .and_then(Value::as_array)
+        .context("its answer has no list at itemsPath")?;
+    ensure!(!items.is_empty(), "its list is empty");
+    ensure!(!is_partial(&answer, items.len()), "its answer has further pages: ask for one page");
+    let mut machines = Machines::new();
+    for item in items {
+        let text = |path| item.pointer(path).and_then(Value::as_str);
+        let Some(name) = text(&inventory.name_path).filter(|it| !it.is_empty()) else {
+            bail!("one of its machines has no name at namePath")
+        };
+        let is_retired = text(&inventory.state_path)
+            .is_some_and(|state| inventory.retired_states.iter().any(|it| it == state));
+        // A name may have been used again.
+        *machines.entry(name.to_ascii_lowercase()).or_insert(true) &= is_retired;
+    }
+    Ok(machines)
+}
+
+/// It looks at all but lists, so not into the machines.
+fn is_partial(value: &Value, listed: usize) -> bool {
+    value.as_object().into_iter().flatten().any(|(key, value)| {
+        let key = key.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphabetic(), "");
+        let is_set = !(value.is_null() || *value == "" || *value == false);
+        NEXT.contains(&&*key) && is_set
+            || TOTAL.contains(&&*key) && value.as_u64().is_some_and(|total| total > listed as u64)
+            || is_partial(value, listed)
+    })
+}
+
+/// `None` if it is not listed.
+pub fn says_retired(machines: &Machines, aliases: &[String]) -> Option<bool> {
+    aliases.iter().filter_map(|alias| machines.get(alias).copied()).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn read(answer: Value) -> Result<Machines> {
+        parse(
+            &serde_json::from_value(json!({"url": "", "itemsPath": "/all"})).unwrap(),
+            answer.to_string().as_bytes(),
+        )
+    }
+
+    #[test]
+    fn a_name_is_retired_only_if_every_machine_that_has_it_is() {
+        let all =
+            json!([{"name": "A", "state": "retired"}, {"name": "b", "state": "retired"}, {"name": "b"}]);
+        let machines = read(json!({"all": all, "count": 3, "next": null})).unwrap();
+        assert_eq!(machines, [("a".into(), true), ("b".into(), false)].into());
+        assert_eq!(says_retired(&machines, &["a".into(), "b".into()]), Some(false));
+    }
+
+    #[test]
+    fn an_empty_partial_or_odd_answer_is_not_believed() {
+        let one = json!([{"name": "a"}]);
+        for answer in [
+            json!({"all": []}),
+            json!({"error": "busy"}),
+            json!({"all": [{"name": "a"}, {"id": 2}]}),
+            json!({"all": one, "links": {"pages": {"next": "https://…"}}}),
+            json!({"all": one, "nextPageToken": "x"}),
+            json!({"all": one, "meta": {"total": 2}}),
+        ] {
+            assert!(read(answer.clone()).is_err(), "{answer}");
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Carries out one remediation's [`Chore`], and stops Jobs that could only harm a later boot.
+
+use super::job::{self, OFF, Order};
+use super::plan::{self, Chore};
+use super::run::{Progress, Run, Runs};
+use crate::Operator;
+use crate::cluster::{Cluster, Means, NodeView, Wiring};
+use crate::origin::Origin;
+use crate::remedy::reasons;
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::PostParams;
+use kube::{Resource, ResourceExt};
+use kube_runtime::events::EventType;
+use sbd_api::remediation::{PowerStatus, Sequel};
+use sbd_api::{StorageBasedRemediation as Remediation, names};
+use sbd_protocol::remedy::{Aftermath, Stage};
+use sbd_service::ApiError;
+
+pub async fn tend(operator: &Operator, remediation: &Remediation, runs: &Runs) -> Result<(), ApiError> {
+    let Some(power) = remediation.status.as_ref().and_then(|it| it.power.as_ref()) else {
+        let first = first_try(&operator.cluster.borrow(), remediation);
+        return match first {
+            Some(power) => record(operator, remediation, power).await,
+            None => Ok(()),
+        };
+    };
+    let Some((namespace, (errand, name))) = plan::namespace(remediation).zip(plan::awaited(remediation))
+    else {
+        return Ok(());
+    };
+    let Some(runs) = runs.within(namespace) else { return Ok(()) };
+    let attempts = operator
+        .cluster
+        .borrow()
+        .effective(&power.config)
+        .and_then(|it| it.power)
+        .map_or(0, |it| it.attempts);
+    let plan = |progress: Option<&Progress>| plan::plan(remediation, progress, attempts, Timestamp::now());
+    let mut chore = plan(runs.get(&name).map(|run| &run.progress));
+    if chore == Chore::Start && may_start(operator, remediation, errand).await? {
+        let origin = operator.origin().await?;
+        let job = render(&operator.cluster.borrow(), origin, remediation, power, (errand, name));
+        if let Some(problem) = create(operator, namespace, job).await? {
+            chore = plan(Some(&Progress::Failed(Some(problem))));
+        }
+    }
+    match chore {
+        Chore::Record(power) => record(operator, remediation, *power).await,
+        Chore::Rest | Chore::Start => Ok(()),
+    }
+}
+
+fn is_target(remediation: &Remediation, node: &NodeView) -> bool {
+    reasons::record(remediation).target.is_some_and(|it| (it.node, Some(it.boot)) == (node.uid, node.boot))
+}
+
+fn wiring<'a>(cluster: &'a Cluster, node: &'a NodeView) -> Wiring<'a> {
+    Wiring::of(cluster, cluster.config_of(node).and_then(|it| cluster.config(it)), node)
+}
+
+/// What runs last is noted now, since by then the Node may be deleted. `None` while another
+/// remediation of this boot does the work.
+fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus> {
+    let node = cluster.nodes.get(remediation.node_name())?;
+    let rank = |it: &Remediation| (it.status.as_ref().is_none_or(|it| it.power.is_none()), it.uid());
+    let is_at_work = |other: &Remediation| {
+        let stage = reasons::record(other).stage;
+        is_target(other, node)
+            && other.metadata.deletion_timestamp.is_none()
+            && matches!(
+                stage,
+                Stage::PoweringOff | Stage::AwaitingKubelet | Stage::Releasing | Stage::LeftAlone
+            )
+    };
+    if cluster.remediations_of(&node.name).any(|other| is_at_work(other) && rank(other) < rank(remediation)) {
+        return None;
+    }
+    let power = PowerStatus { config: cluster.config_of(node)?.into(), ..PowerStatus::default() };
+    let (power, namespace) = match wiring(cluster, node).means?.ok()? {
+        Means::Agent(fencing, _) => {
+            let sequel = fencing.power_on.then(Sequel::default);
+            (PowerStatus { agent: fencing.agent.clone(), sequel, ..power }, cluster.namespace.clone())
+        }
+        Means::Template { template, id, hook } => {
+            let sequel = hook.map(|hook| Sequel { hook: Some(hook.into()), ..Sequel::default() });
+            (PowerStatus { id: Some(id.into()), sequel, ..power }, template.namespace()?)
+        }
+    };
+    Some(plan::next_try(remediation, power, &namespace))
+}
+
+/// What runs last waits for the Node's deletion, which waits for its volumes.
+pub fn awaits_deletion(cluster: &Cluster, remediation: &Remediation) -> bool {
+    let node = cluster.nodes.get(remediation.node_name()).filter(|node| is_target(remediation, node));
+    plan::awaited(remediation).is_some_and(|(errand, _)| errand != OFF)
+        && node.is_some_and(|node| wiring(cluster, node).aftermath == Aftermath::DeleteNode)
+}
+
+/// On fresh reads: the remediation is as we know it, and only its own boot loses the power.
+async fn may_start(operator: &Operator, remediation: &Remediation, errand: &str) -> Result<bool, ApiError> {
+    let (api, namespace) = (&operator.api, remediation.namespace().unwrap_or_default());
+    let latest = api.get(api.within::<Remediation>(&namespace), &remediation.name_any()).await?;
+    let node = api.get(api.all::<Node>(), remediation.node_name()).await?.map(NodeView::from);
+    let facts =
+        node.filter(|node| is_target(remediation, node)).map(|node| node.facts(&operator.cluster.borrow()));
+    let is_time = match errand {
+        OFF => facts.is_some_and(|it| !it.is_resting),
+        _ => facts.is_none_or(|it| it.aftermath != Aftermath::DeleteNode),
+    };
+    Ok(is_time
+        && latest.is_some_and(|it| it.resource_version() == remediation.resource_version())
+        && operator.leadership.is_ours())
+}
+
+fn render(
+    cluster: &Cluster,
+    origin: &Origin,
+    remediation: &Remediation,
+    power: &PowerStatus,
+    (errand, name): (&'static str, String),
+) -> Result<Job, String> {
+    let gone = || format!("the SBDConfig {} no longer says how to reach its power", power.config);
+    let view = cluster.config(&power.config).ok_or_else(gone)?;
+    let fencing =
+        view.config.spec.power_fencing.as_ref().filter(|it| it.agent == power.agent).ok_or_else(gone)?;
+    let limits = view.effective.as_ref().ok().and_then(|it| it.power).ok_or_else(gone)?;
+    let (node, retries) = (remediation.node_name(), if errand == OFF { 0 } else { limits.attempts - 1 });
+    let order =
+        Order { errand, name, node, remediation: remediation.uid(), timeout: limits.timeout, retries };
+    let Some(id) = &power.id else {
+        return order
+            .for_agent(fencing, &fencing.machine(node).ok_or_else(gone)?, origin)
+            .map_err(|it| it.to_string());
+    };
+    let template = match power.sequel.as_ref().and_then(|it| it.hook.as_ref()).filter(|_| errand != OFF) {
+        Some(hook) => cluster
+            .template(plan::namespace(remediation).unwrap_or_default(), hook)
+            .map_err(|gap| gap.message)?,
+        None => {
+            match cluster.nodes.get(node).and_then(|node| wiring(cluster, node).means).ok_or_else(gone)? {
+                Ok(Means::Template { template, .. }) => template,
+                means => return Err(means.err().map_or_else(gone, |gap| gap.message)),
+            }
+        }
+    };
+    Ok(order.for_template(template, id))
+}
+
+/// Returns why the Job cannot be made, if trying again would not help.
+pub async fn create(
+    operator: &Operator,
+    namespace: &str,
+    job: Result<Job, String>,
+) -> Result<Option<String>, ApiError> {
+    let Ok(job) = job else { return Ok(job.err()) };
+    match operator.api.call(operator.api.within::<Job>(namespace).create(&PostParams::default(), &job)).await
+    {
+        Err(ApiError::Refused(status)) if [400, 403, 404, 422].contains(&status.code) => {
+            Ok(Some(format!("its Job was refused: {}", status.message)))
+        }
+        result => result.map(|_| None),
+    }
+}
+
+async fn record(operator: &Operator, remediation: &Remediation, power: PowerStatus) -> Result<(), ApiError> {
+    let mut changed = remediation.clone();
+    let old = changed.status.get_or_insert_default().power.replace(power.clone()).unwrap_or_default();
+    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    operator.api.call(api.replace_status(&remediation.name_any(), &PostParams::default(), &changed)).await?;
+    let problem =
+        |it: &PowerStatus| it.sequel.as_ref().and_then(|it| it.problem.clone()).or(it.problem.clone());
+    if let Some(problem) = problem(&power).filter(|new| Some(new) != problem(&old).as_ref()) {
+        operator.events.emit(remediation.object_ref(&()), EventType::Warning, "PowerProblem", &problem);
+    }
+    Ok(())
+}
+
+pub async fn cancel_needless(operator: &Operator, runs: &Runs) -> Result<(), ApiError> {
+    let needless: Vec<_> = runs.of(OFF).filter(|run| is_needless(&operator.cluster.borrow(), run)).collect();
+    for run in needless {
+        run.delete(operator).await?;
+        tracing::info!(job = run.job.name_any(), "stopped a Job that was no longer needed");
+    }
+    Ok(())
+}
+
+/// A user's script that has begun is left to end: it may be between off and on.
+fn is_needless(cluster: &Cluster, run: &Run) -> bool {
+    let is_its = |it: &&Remediation| {
+        it.metadata.uid.as_deref() == Some(run.label(names::REMEDIATION))
+            && it.metadata.deletion_timestamp.is_none()
+    };
+    let current = cluster
+        .remediations
+        .values()
+        .find(is_its)
+        .filter(|it| cluster.nodes.get(it.node_name()).is_some_and(|node| is_target(it, node)));
+    let containers =
+        run.job.spec.iter().filter_map(|it| it.template.spec.as_ref()).flat_map(|it| &it.containers);
+    match run.progress {
+        Progress::Waiting(_) => current.is_none_or(|it| reasons::record(it).stage != Stage::PoweringOff),
+        Progress::Running => current.is_none() && containers.into_iter().any(|it| it.name == job::CONTAINER),
+        Progress::Succeeded | Progress::Failed(_) => false,
+    }
+}

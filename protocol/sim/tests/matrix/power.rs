@@ -1,0 +1,123 @@
+use crate::support::*;
+use sbd_protocol::remedy::{Aftermath, Power, Switch};
+
+fn equipped(switch: Switch, aftermath: Aftermath) -> Cluster {
+    let cluster = armed(Setup::default());
+    cluster.everywhere(Fault::Equip(switch, aftermath));
+    cluster
+}
+
+/// Node 0 has no agent, so only its power can end it.
+fn unarmed(switch: Switch, aftermath: Aftermath) -> Cluster {
+    let cluster = equipped(switch, aftermath);
+    cluster.inflict(0, Fault::StopAgent { replaced_after: secs(9_999) });
+    cluster.pass(1);
+    cluster
+}
+
+fn powering_off(aftermath: Aftermath) -> Cluster {
+    let cluster = unarmed(Switch::Automatic, aftermath);
+    cluster.inflict(0, Fault::Request);
+    cluster.within(1, |it| it.is_at(0, Stage::PoweringOff));
+    cluster
+}
+
+fn powered_off(aftermath: Aftermath) -> Cluster {
+    let cluster = powering_off(aftermath);
+    cluster.inflict(0, DIE);
+    cluster.pass(30);
+    assert_eq!(cluster.total(touches_pods), 0);
+    cluster.inflict(0, Fault::ReportPower(Power::Off));
+    cluster.pass(2);
+    cluster
+}
+
+#[test]
+fn what_follows_a_power_cut_is_the_nodes_choice() {
+    assert!(powered_off(Aftermath::Release).node(0).is_tainted);
+    let cluster = powered_off(Aftermath::Nothing);
+    assert_eq!((cluster.stages(0), cluster.total(touches_pods)), (vec![Stage::LeftAlone], 0));
+    let cluster = powered_off(Aftermath::DeleteNode);
+    assert!(cluster.objects(0).node.value.is_none() && cluster.objects(0).pods.is_empty());
+    assert_eq!(cluster.stages(0), [Stage::Released]);
+}
+
+#[test]
+fn a_kubelet_that_renews_belies_a_power_cut_for_good() {
+    let cluster = powering_off(Aftermath::Release);
+    cluster.inflict(0, Fault::ReportPower(Power::Off));
+    cluster.within(11, |it| it.is_at(0, Stage::PowerFailed));
+    cluster.inflict(0, Fault::Api(Health::Hung));
+    cluster.pass(100);
+    assert_eq!(cluster.total(touches_pods), 0);
+}
+
+#[test]
+fn a_power_cut_that_fails_releases_nothing() {
+    let cluster = powering_off(Aftermath::Release);
+    cluster.inflict(0, Fault::Api(Health::Hung));
+    cluster.inflict(0, Fault::ReportPower(Power::Failed));
+    cluster.pass(100);
+    assert_eq!((cluster.stages(0), cluster.total(touches_pods)), (vec![Stage::PowerFailed], 0));
+}
+
+#[test]
+fn the_power_stays_on_when_the_watchdog_gives_a_proof() {
+    for fault in [Fault::Freeze, Fault::Api(Health::Hung), DIE] {
+        let cluster = equipped(Switch::Automatic, Aftermath::Release);
+        cluster.inflict(0, fault);
+        cluster.inflict(0, Fault::Request);
+        cluster.within(40, |it| it.node(0).is_tainted);
+        assert!(cluster.records(0).iter().all(|it| !it.is_escalated), "{fault:?}");
+    }
+}
+
+#[test]
+fn a_node_that_dies_with_the_storage_down_is_escalated_soon_after_its_order() {
+    let cluster = equipped(Switch::Automatic, Aftermath::Release);
+    cluster.everywhere(Fault::Storage(Health::Hung));
+    cluster.inflict(0, DIE);
+    cluster.within(120, |it| it.is_at(0, Stage::Fencing));
+    cluster.within(6, |it| it.is_at(0, Stage::PoweringOff));
+}
+
+#[test]
+fn a_power_cut_passes_the_brakes() {
+    let cluster = unarmed(Switch::Automatic, Aftermath::Release);
+    cluster.inflict(1, DIE);
+    cluster.pass(60);
+    cluster.inflict(0, Fault::Request);
+    cluster.pass(200);
+    assert_eq!(cluster.stages(0), [Stage::Held(Brake::Budget)]);
+}
+
+#[test]
+fn only_a_node_that_did_not_shut_down_is_powered_off_unasked() {
+    for (switch, stages) in [(Switch::OnRequest, vec![]), (Switch::Automatic, vec![Stage::PoweringOff])] {
+        let cluster = unarmed(switch, Aftermath::Release);
+        cluster.inflict(0, DIE);
+        cluster.pass(200);
+        assert_eq!(cluster.stages(0), stages);
+    }
+}
+
+#[test]
+fn a_remediation_that_has_failed_never_cuts_the_power_later() {
+    let cluster = powering_off(Aftermath::Release);
+    cluster.inflict(0, Fault::Equip(Switch::None, Aftermath::Release));
+    cluster.within(120, |it| it.records(0)[0].is_overdue);
+    cluster.inflict(0, Fault::Equip(Switch::Automatic, Aftermath::Release));
+    cluster.pass(100);
+    assert_eq!(cluster.stages(0), [Stage::Fencing]);
+}
+
+#[test]
+fn a_node_that_was_left_alone_is_released_only_by_a_new_request_and_not_cut_again() {
+    let cluster = powered_off(Aftermath::Nothing);
+    cluster.inflict(0, Fault::Equip(Switch::Automatic, Aftermath::Release));
+    cluster.pass(20);
+    assert_eq!(cluster.total(touches_pods), 0);
+    cluster.inflict(0, Fault::Request);
+    cluster.within(2, |it| it.node(0).is_tainted);
+    assert!(!cluster.records(0)[1].is_escalated);
+}

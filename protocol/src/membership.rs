@@ -1,0 +1,132 @@
+//! When a member may be removed from etcd. A removed member cannot rejoin with its data, so every
+//! doubt keeps it. That its machine was fenced is not among the facts, since it is never a reason.
+
+use core::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Member {
+    pub id: u64,
+    pub is_learner: bool,
+    /// A member that was added, and has never run, has no name yet.
+    pub has_started: bool,
+    pub has_node: bool,
+    /// It has served a read that needed a quorum.
+    pub is_healthy: bool,
+    /// For how long none of its ports has taken a connection.
+    pub unreachable_for: Option<Duration>,
+    /// What the second source of truth says. `None` if it cannot be believed.
+    pub is_retired: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub grace: Duration,
+    /// The fewest voters that a removal may leave.
+    pub minimum: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kept {
+    HasNode,
+    Joining,
+    Learner,
+    Reachable,
+    NoQuorum,
+    SourceFailed,
+    NotRetired,
+    MinimumSize,
+    InGrace,
+    /// Another goes first.
+    Queued,
+}
+
+/// Why `member`, which is one of `all`, is kept. At most one has no reason.
+pub fn verdict(member: &Member, all: &[Member], rules: Rules) -> Option<Kept> {
+    let goes_first = |other: &Member| other.id < member.id && objection(other, all, rules).is_none();
+    objection(member, all, rules).or_else(|| all.iter().any(goes_first).then_some(Kept::Queued))
+}
+
+fn objection(member: &Member, all: &[Member], rules: Rules) -> Option<Kept> {
+    Some(match () {
+        () if !member.has_started => Kept::Joining,
+        () if member.has_node => Kept::HasNode,
+        () if member.is_learner => Kept::Learner,
+        () if member.is_healthy || member.unreachable_for.is_none() => Kept::Reachable,
+        () if !has_quorum_without(all, |other| other.id == member.id) => Kept::NoQuorum,
+        () if member.is_retired.is_none() => Kept::SourceFailed,
+        () if member.is_retired == Some(false) => Kept::NotRetired,
+        () if voters(all).count() <= rules.minimum => Kept::MinimumSize,
+        () if member.unreachable_for < Some(rules.grace) => Kept::InGrace,
+        () => return None,
+    })
+}
+
+fn voters(all: &[Member]) -> impl Iterator<Item = &Member> {
+    all.iter().filter(|member| !member.is_learner)
+}
+
+/// Whether a majority of today's voters would be healthy if those that are `lost` were down.
+pub fn has_quorum_without(all: &[Member], lost: impl Fn(&Member) -> bool) -> bool {
+    2 * voters(all).filter(|member| member.is_healthy && !lost(member)).count() > voters(all).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::vec::Vec;
+
+    const RULES: Rules = Rules { grace: Duration::from_secs(60), minimum: 3 };
+
+    /// The stale members come first.
+    fn cluster(stale: u64, well: u64) -> Vec<Member> {
+        let started =
+            |id| Member { id, has_started: true, is_retired: Some(id < stale), ..Member::default() };
+        let member = |id| match id < stale {
+            true => Member { unreachable_for: Some(RULES.grace), ..started(id) },
+            false => Member { has_node: true, is_healthy: true, ..started(id) },
+        };
+        (0..stale + well).map(member).collect()
+    }
+
+    fn first(all: &[Member]) -> Option<Kept> {
+        verdict(&all[0], all, RULES)
+    }
+
+    #[test]
+    fn any_one_doubt_keeps_a_member() {
+        assert_eq!(first(&cluster(1, 3)), None);
+        let after = |doubt: fn(&mut Member)| {
+            let mut all = cluster(1, 3);
+            doubt(&mut all[0]);
+            first(&all)
+        };
+        assert_eq!(after(|it| it.has_node = true), Some(Kept::HasNode));
+        assert_eq!(after(|it| it.has_started = false), Some(Kept::Joining));
+        assert_eq!(after(|it| it.is_learner = true), Some(Kept::Learner));
+        assert_eq!(after(|it| it.unreachable_for = None), Some(Kept::Reachable));
+        assert_eq!(after(|it| it.is_retired = None), Some(Kept::SourceFailed));
+        assert_eq!(after(|it| it.is_retired = Some(false)), Some(Kept::NotRetired));
+        assert_eq!(after(|it| it.unreachable_for = Some(Duration::from_secs(59))), Some(Kept::InGrace));
+    }
+
+    #[test]
+    fn the_rest_must_be_a_healthy_majority_of_the_minimum_size() {
+        assert_eq!(first(&cluster(2, 2)), Some(Kept::NoQuorum));
+        assert_eq!(first(&cluster(1, 2)), Some(Kept::MinimumSize));
+    }
+
+    #[test]
+    fn a_healthy_learner_counts_for_neither() {
+        for (stale, kept) in [(2, Kept::NoQuorum), (1, Kept::MinimumSize)] {
+            let mut all = cluster(stale, 3);
+            all.last_mut().unwrap().is_learner = true;
+            assert_eq!(first(&all), Some(kept));
+        }
+    }
+
+    #[test]
+    fn of_two_stale_members_one_goes_first() {
+        let all = cluster(2, 3);
+        assert_eq!([0, 1].map(|index| verdict(&all[index], &all, RULES)), [None, Some(Kept::Queued)]);
+    }
+}
