@@ -8,12 +8,13 @@ export CARGO_TARGET_DIR := $(CURDIR)/target
 TOOLS := target/tools/bin
 LAB := target/debug/lab
 ARCHIVE := target/image/sbd-operator.tar
+PROGRAMS := sbd-operator sbd-agent sbd-power sbdctl fence_sbd_k8s
 TRIPLE = $(shell rustc --print host-tuple)
 # A store of its own leaves the user's images alone, and vfs needs nothing of the kernel.
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools check-tools guest-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test demo
+.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test demo
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -27,11 +28,14 @@ check-tools:
 guest-tools:
 	@e2e/tools.sh guests
 
+peer-tools:
+	@e2e/tools.sh peers
+
 lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --test scenarios --test guests -- -D warnings
-	$(TOOLS)/shellcheck e2e/tools.sh e2e/guests/src/image/*.sh .ci/run
+	$(TOOLS)/shellcheck e2e/tools.sh e2e/guests/src/image/*.sh power/tests/*.sh .ci/run
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint
 
 # With the tests, so that dependencies get the same features as in `cargo test` and are built once.
@@ -43,8 +47,8 @@ lab-binary: tools
 
 image: tools ## Build the image, as the OCI archive target/image/sbd-operator.tar
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TRIPLE) \
-		-p sbd-operator -p sbd-agent -p sbdctl --bin sbd-operator --bin sbd-agent --bin sbdctl
-	install -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,sbd-operator sbd-agent sbdctl)
+		-p sbd-operator -p sbd-agent -p sbd-power -p sbdctl $(addprefix --bin ,$(PROGRAMS))
+	install -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,$(PROGRAMS))
 	$(BUILDAH) rmi --all --force >/dev/null
 	$(BUILDAH) build --quiet --isolation chroot --timestamp 0 --tag sbd-operator .
 	$(BUILDAH) push --quiet sbd-operator oci-archive:$(ARCHIVE).new:localhost/sbd-operator:latest
@@ -63,7 +67,7 @@ lab-up: image lab-binary ## Start a three-node cluster with the product in it; t
 lab-down: ## Remove that cluster
 	@[ ! -e target/lab ] || { { [ -x $(LAB) ] || $(MAKE) lab-binary; } && $(LAB) --dir target/lab down; }
 
-e2e: image build ## Run the cluster scenarios: those with ONLY=word in their name, JOBS=n side by side
+e2e: peer-tools image build ## Run the cluster scenarios: those with ONLY=word in their name, JOBS=n side by side
 	cargo test --workspace --test scenarios -- --test-threads=$(JOBS) $(ONLY)
 
 test-guests: guest-tools image build ## Run the agent on real kernels, in QEMU: ONLY=word, GUEST_JOBS=n
@@ -72,7 +76,7 @@ test-guests: guest-tools image build ## Run the agent on real kernels, in QEMU: 
 test: lint build ## Run every check and test
 	cargo test --workspace
 	cargo run -p sbd-sim --bin mutants
-	$(MAKE) e2e ONLY='core:: lab::'
+	$(MAKE) e2e ONLY='core:: lab:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
 	$(MAKE) test-guests ONLY=short_
 
 demo: image lab-binary ## Cut a node's power in a real cluster, and watch its pod move

@@ -3,14 +3,15 @@
 # into target/tools/bin, which is the only place where the lab looks.
 #
 # A program comes from PATH if its version fits, else from the system's package manager or
-# micromamba, else from its makers. The argument `checks` adds those that only the tests need, and
-# `guests` adds QEMU and what its guests run.
+# micromamba, else from its makers. The argument `checks` adds those that only the tests need,
+# `guests` adds QEMU and what its guests run, and `peers` adds fence agents, BMCs and Pacemaker.
 set -euo pipefail
 
 KUBERNETES=1.34.3
 ETCD=3.6.5
 HELM=3.19.0
 ACTIONLINT=1.7.12
+SUSHY_TOOLS=2.2.0
 
 tools=$(realpath -m "$(dirname "$0")/../target/tools")
 bin=$tools/bin
@@ -100,6 +101,7 @@ shellcheck shellcheck ShellCheck
 prometheus prometheus golang-github-prometheus
 promtool prometheus golang-github-prometheus"
   KUBERNETES_TOOLS+="
+etcdctl etcd
 actionlint actionlint"
 fi
 
@@ -169,7 +171,7 @@ from_makers() { # PROGRAM
     *) die "no download of $1 is known for $(uname -m): put it on PATH" ;;
   esac
   case $1 in
-    etcd)
+    etcd | etcdctl)
       url=https://github.com/etcd-io/etcd/releases/download/v$ETCD/etcd-v$ETCD-linux-$arch.tar.gz
       fetch "$url" "${url%/*}/SHA256SUMS"
       ;;
@@ -221,6 +223,48 @@ guest_packages() {
   mv "$root.new" "$root"
 }
 
+# Unpacks Debian's packages and all that they need into peers/NAME, and packs that as the image
+# lab.invalid/NAME:1. Nothing is installed, so no service starts on this machine.
+peer_image() { # NAME PACKAGE...
+  local name=$1 root=$tools/peers/$1 packages package digest
+  local unneeded='perl|boto|google|oauth|sqlalchemy|cryptography|suds|dpkg|dbus-|pam|^(passwd|corosync|resource-agents|cluster-glue|tzdata)$'
+  shift
+  [ ! -f "$root.tar" ] || return 0
+  has apt-get || die "the fence agents, ipmi_sim and Pacemaker are taken from Debian's packages"
+  as_root apt-get update -qq
+  mapfile -t packages < <(
+    apt-get install --simulate --no-install-recommends -o Dir::State::status=/dev/null "$@" |
+      awk -v unneeded="$unneeded" '$1 == "Inst" && $2 !~ unneeded { print $2 }'
+  )
+  rm -rf "$root"
+  mkdir -p "$scratch/$name" "$root/bin" "$root/tmp"
+  (cd "$scratch/$name" && apt-get download -qq -o APT::Sandbox::User=root "${packages[@]}")
+  for package in "$scratch/$name"/*.deb; do dpkg-deb --extract "$package" "$root"; done
+  rm -rf "$root"/usr/share/{doc,locale,man} "$root"/usr/lib/*/gconv
+  cp "$bin/busybox" "$root/bin/busybox"
+  ln -sf busybox "$root/bin/sh"
+  if [ -d "$root/usr/share/fence" ]; then "$root/usr/bin/python3" -m compileall -qq -j0 "$root/usr" || true; fi
+  cd "$scratch/$name"
+  tar -cf layer.tar --owner=0 --group=0 -C "$root" .
+  digest=$(sha256sum layer.tar)
+  printf '{"architecture": "%s", "os": "linux", "config": {"Env": ["PATH=/usr/sbin:/usr/bin:/bin"]},
+    "rootfs": {"type": "layers", "diff_ids": ["sha256:%s"]}}' "$(dpkg --print-architecture)" "${digest%% *}" >config.json
+  printf '[{"Config": "config.json", "RepoTags": ["lab.invalid/%s:1"], "Layers": ["layer.tar"]}]' "$name" >manifest.json
+  tar -cf "$root.new" config.json manifest.json layer.tar
+  mv "$root.new" "$root.tar"
+  cd "$OLDPWD"
+}
+
+peers() {
+  local sushy=$tools/peers/sushy
+  peer_image fence-agents fence-agents ipmitool openipmi
+  peer_image pacemaker pacemaker pacemaker-cli-utils libxml2-utils
+  [ ! -x "$sushy/bin/sushy-emulator" ] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || from_apt python3-venv
+  python3 -m venv "$sushy"
+  "$sushy/bin/pip" install --quiet "sushy-tools==$SUSHY_TOOLS"
+}
+
 [ "$(uname -s)" = Linux ] || die "the lab is made of Linux namespaces: run this in a Linux virtual machine"
 has cargo || die "cargo is missing: install Rust with rustup (https://rustup.rs), then open a new shell"
 
@@ -235,3 +279,4 @@ kubernetes_tools
 absent=$(missing "$SYSTEM$KUBERNETES_TOOLS" 0 | xargs)
 [ -z "$absent" ] || die "install these and put them on PATH: $absent" \
   "(a static busybox, OpenSSL 3, and the CNI plugins in /opt/cni/bin)"
+[[ " $* " != *" peers "* ]] || peers

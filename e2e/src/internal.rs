@@ -8,7 +8,7 @@ use clap::Subcommand;
 
 use crate::cluster::{keeper, supervisor};
 use crate::paths::LabDir;
-use crate::{Node, node};
+use crate::{Node, bmc, node};
 
 #[derive(Debug, Subcommand)]
 pub enum Internal {
@@ -26,6 +26,15 @@ pub enum Internal {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    Beside {
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    Chassis {
+        node: Node,
+        words: Vec<String>,
+    },
+    RedfishHook,
     Import,
     Runc {
         #[arg(last = true)]
@@ -43,6 +52,9 @@ impl Internal {
             Self::Launch { node } => node::enter::launch(dir, node),
             Self::Init { node } => node::init::run(dir, node),
             Self::Exec { node, command } => node::enter::exec(dir, node, &command),
+            Self::Beside { command } => node::enter::beside(dir, &command),
+            Self::Chassis { node, words } => bmc::chassis(dir, node, &words),
+            Self::RedfishHook => bmc::redfish_hook(dir),
             Self::Import => node::images::import(),
             Self::Runc { arguments } => node::runc::run(&arguments),
         }

@@ -1,10 +1,12 @@
 //! Real Kubernetes on one machine, at two levels: a [`ControlPlane`] with no nodes, which needs no
 //! root, and a [`Lab`] with three nodes whose power, network, storage and watchdog can fail.
 
+pub mod bmc;
 mod client;
 mod cluster;
 mod control_plane;
 pub mod demo;
+mod ensemble;
 mod fault;
 mod hardware;
 mod internal;
@@ -22,6 +24,7 @@ mod workload;
 
 pub use client::Cluster;
 pub use control_plane::ControlPlane;
+pub use ensemble::Ensemble;
 pub use fault::{
     ApiAction, Fault, KubeletAction, Node, Nodes, Power, Reset, ResetCause, StorageMode, WatchdogMode,
     Witness,

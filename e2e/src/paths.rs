@@ -30,6 +30,18 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Something of the fence agents, the BMCs or Pacemaker, as `make e2e` unpacks them.
+pub fn peer(path: &str) -> Result<PathBuf> {
+    let path = target().join("tools/peers").join(path);
+    ensure!(path.exists(), "{} is missing: run `make peer-tools`", path.display());
+    Ok(path)
+}
+
+/// A static binary, as it is in the image.
+pub fn shipped(name: &str) -> PathBuf {
+    target().join("image/bin").join(name)
+}
+
 /// One of the workspace's binaries, from the same build as the running program or test.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let running = env::current_exe()?;

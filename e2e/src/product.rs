@@ -1,12 +1,14 @@
 //! Installs the image and the manifests that users get.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Node, STORAGE_CLASS, SYSRQ_PATH, paths};
+use crate::process::tool;
+use crate::{Cluster, ControlPlane, STORAGE_CLASS, SYSRQ_PATH, paths};
 
 pub const API_VERSION: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 pub const NAMESPACE: &str = "sbd-system";
@@ -22,10 +24,13 @@ pub fn install(cluster: &Cluster) -> Result<()> {
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"]).map(drop)
 }
 
-/// Applies the SBDConfig `default`, on the class `shared` unless `spec` names another.
+/// Applies the SBDConfig `default`, on the class `shared` unless `spec` names another, or
+/// has `diskless`.
 pub fn configure(cluster: &Cluster, mut spec: Value) -> Result<()> {
     let fields = spec.as_object_mut().context("an SBDConfig's spec is an object")?;
-    fields.entry("sharedStorageClass").or_insert(STORAGE_CLASS.into());
+    if !fields.contains_key("diskless") {
+        fields.entry("sharedStorageClass").or_insert(STORAGE_CLASS.into());
+    }
     let config = json!({
         "apiVersion": API_VERSION,
         "kind": "SBDConfig",
@@ -55,11 +60,24 @@ pub fn reload(cluster: &Cluster) -> Result<()> {
 
 /// Gives every node the image, as [`IMAGE`].
 pub fn import_image(cluster: &Cluster) -> Result<()> {
-    let (source, partial) = (paths::product_image(), cluster.dir.images().join("partial"));
-    fs::copy(&source, &partial)
-        .with_context(|| format!("cannot read {}: run `make image`", source.display()))?;
-    fs::rename(partial, cluster.dir.images().join(ARCHIVE))?;
-    Node::ALL.into_iter().try_for_each(|node| cluster.shell(node, "lab internal import")?.success().map(drop))
+    cluster.import(&paths::product_image(), ARCHIVE).context("run `make image`")
+}
+
+/// Applies `config/default` without the Deployment, and returns a command that runs the operator
+/// with that one's rights. It dies with the thread that starts it.
+pub fn operator_on(plane: &ControlPlane, binary: &Path) -> Result<Command> {
+    let (kubectl, manifests) = (plane.kubectl(), paths::repository().join("config/default"));
+    kubectl.run(&["apply", "--server-side", "-k", &manifests.to_string_lossy()])?;
+    kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
+    kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
+    let mut operator = tool("setpriv")?;
+    operator
+        .args(["--pdeathsig", "KILL"])
+        .arg(binary)
+        .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
+        .env_clear()
+        .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?);
+    Ok(operator)
 }
 
 fn write_overlay(cluster: &Cluster) -> Result<PathBuf> {

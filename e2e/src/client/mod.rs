@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::cluster::wire::{self, Reply, Request};
 use crate::paths::LabDir;
 use crate::process::{CommandExt, as_root};
-use crate::{Fault, Kubectl, Ledger, Node, Output, Reset, product, wait_for};
+use crate::{Fault, Kubectl, Ledger, Node, Output, Reset, paths, product, wait_for};
 
 /// A handle on the lab in one directory. It does not own the lab: [`Lab`](crate::Lab) does.
 pub struct Cluster {
@@ -85,6 +85,29 @@ impl Cluster {
         let mut command = as_root(&self.dir.program())?;
         command.args(self.dir.internal("exec")).args([node.name(), "--"]).args(words);
         Ok(command)
+    }
+
+    /// A command that runs on the lab's network, beside the control plane, and ends with the lab.
+    pub(crate) fn beside(&self, words: &[impl AsRef<OsStr>]) -> Result<Command> {
+        let mut command = as_root(&self.dir.program())?;
+        command.args(self.dir.internal("beside")).arg("--").args(words);
+        Ok(command)
+    }
+
+    /// Gives every node the image in an archive.
+    pub(crate) fn import(&self, archive: &Path, name: &str) -> Result<()> {
+        let partial = self.dir.images().join("partial");
+        std::fs::copy(archive, &partial).with_context(|| format!("cannot read {}", archive.display()))?;
+        std::fs::rename(partial, self.dir.images().join(name))?;
+        Node::ALL
+            .into_iter()
+            .try_for_each(|node| self.shell(node, "lab internal import")?.success().map(drop))
+    }
+
+    /// Gives every node the image `fence-agents` or `pacemaker`, and returns its full name.
+    pub fn import_peer(&self, name: &str) -> Result<String> {
+        let file = format!("{name}.tar");
+        self.import(&paths::peer(&file)?, &file).map(|()| format!("lab.invalid/{name}:1"))
     }
 
     /// Runs a shell script on a node. Its failure is not an error: see [`Output::success`].

@@ -1,4 +1,4 @@
-//! The two ways into a node: as its first process, and as a command on a running one.
+//! The ways into a lab: as a node's first process, as a command on a running node, or beside the nodes.
 
 use std::ffi::OsString;
 use std::fs;
@@ -57,8 +57,27 @@ pub fn exec(dir: &LabDir, node: Node, command: &[OsString]) -> Result<()> {
     Err(error.into())
 }
 
-fn is_guarded_init(pid: &Pid) -> bool {
+/// Becomes `command`, in the namespaces of the supervisor.
+pub fn beside(dir: &LabDir, command: &[OsString]) -> Result<()> {
+    let group = Cgroup::of_lab(dir)?.child("control-plane");
+    let supervisor = group.processes()?.into_iter().find(is_init).context("the lab is not up")?;
+    group.join()?;
+    let error = guards::without_dangerous_capabilities()?
+        .arg(paths::tool("nsenter")?)
+        .arg(format!("--target={supervisor}"))
+        .args(["--net", "--mount", "--pid", "--"])
+        .args(command)
+        .env_clear()
+        .env("PATH", PATH)
+        .exec();
+    Err(error.into())
+}
+
+fn is_init(pid: &Pid) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
-        && Path::new(&format!("/proc/{pid}/root{GUARDED}")).exists()
+}
+
+fn is_guarded_init(pid: &Pid) -> bool {
+    is_init(pid) && Path::new(&format!("/proc/{pid}/root{GUARDED}")).exists()
 }

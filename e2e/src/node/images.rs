@@ -1,7 +1,6 @@
 //! Loads the lab's image archives into a node's containerd.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -12,9 +11,11 @@ use crate::product;
 
 /// Imports those that are new, or have changed since this node last did.
 pub fn import() -> Result<()> {
-    for (file, name) in [("busybox.tar", None), (product::ARCHIVE, Some(product::IMAGE))] {
-        let archive = Path::new("/lab/images").join(file);
-        let Ok(metadata) = archive.metadata() else { continue };
+    for entry in fs::read_dir("/lab/images")? {
+        let entry = entry?;
+        let (archive, file) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+        let Some(metadata) = entry.metadata().ok().filter(|_| file.ends_with(".tar")) else { continue };
+        let name = (file == product::ARCHIVE).then_some(product::IMAGE);
         let (stamp, version) = (format!("/var/lib/{file}.imported"), format!("{:?}", metadata.modified()?));
         if fs::read_to_string(&stamp).is_ok_and(|imported| imported == version) {
             continue;

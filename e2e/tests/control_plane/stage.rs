@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use sbd_api::lease::{Annotation, Assignment};
-use sbd_e2e::product::{API_VERSION, NAMESPACE};
+use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
 use sbd_e2e::{ControlPlane, Kubectl, paths};
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
 use serde_json::{Value, json};
@@ -40,27 +40,14 @@ pub fn set_operators_clock_ahead(hours: u32) -> Result<()> {
 fn start() -> Result<ControlPlane> {
     let plane = ControlPlane::start()?;
     let kubectl = plane.kubectl().clone();
-    kubectl.run(&[
-        "apply",
-        "--server-side",
-        "-k",
-        &paths::repository().join("config/default").to_string_lossy(),
-    ])?;
-    kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
-    kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
     let preload =
         Command::new(paths::tool("faketime")?).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output()?;
     std::fs::write(plane.dir().join(CLOCK), "+0")?;
-    let mut operator = Command::new(paths::tool("setpriv")?);
+    let mut operator = product::operator_on(&plane, &paths::binary("sbd-operator")?)?;
     operator
-        .args(["--pdeathsig", "KILL"])
-        .arg(paths::binary("sbd-operator")?)
-        .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
-        .env_clear()
         .env("LD_PRELOAD", String::from_utf8(preload.stdout)?.trim())
         .env("FAKETIME_TIMESTAMP_FILE", plane.dir().join(CLOCK))
         .envs([("FAKETIME_CACHE_DURATION", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")])
-        .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?)
         .stdout(File::create(paths::target().join("control-plane-operator.log"))?);
     // The operator dies with the thread that started it, and these last as long as the process.
     thread::spawn(move || operator.status());
@@ -159,7 +146,7 @@ impl Node {
         let lease = format!("lease/{}", self.0);
         kubectl().wait_until(&lease, |_| true)?;
         let slot = self.annotation::<Assignment>()?.context("no assignment")?.slot;
-        let (seat, bound) = (Seat { device: DeviceId::nil(), slot }, Duration::from_secs(32));
+        let (seat, bound) = (Seat { device: DeviceId::max(), slot }, Duration::from_secs(32));
         let promise = Promise {
             node: self.0.clone(),
             boot: BOOT,

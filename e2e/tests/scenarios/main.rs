@@ -1,9 +1,13 @@
 //! Scenarios on a three-node cluster. They need root and the image: run them with `make e2e`.
 
 mod core;
+mod diskless;
+mod etcd;
 mod lab;
 mod needless_reset;
 mod operating;
+mod pacemaker;
+mod power_fencing;
 mod progress;
 mod support;
 mod wrong_release;

@@ -1,11 +1,12 @@
 //! What several scenarios need.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use sbd_api::lease::{Annotation, Assignment};
 use sbd_api::names;
-use sbd_e2e::{Lab, Node, Workload, holds_for, product};
+use sbd_e2e::{Kubectl, Lab, Node, Workload, holds_for, paths, product};
 use sbd_protocol::mail::Mail;
 use sbd_protocol::{device, record};
 use serde_json::{Value, json};
@@ -123,4 +124,17 @@ pub fn metrics(lab: &Lab, pod: &Value) -> Result<String> {
 pub fn with_agent(lab: &Lab, node: Node, script: &str) -> Result<String> {
     let find = "agent=$(grep -lx sbd-agent /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3); [ -n \"$agent\" ]";
     lab.shell(node, &format!("{find}\n{script}"))?.success()
+}
+
+/// Runs `sbdctl`. Its failure is not an error.
+pub fn sbdctl(kubectl: &Kubectl, words: &[&str]) -> Result<(bool, String)> {
+    let output = Command::new(paths::shipped("sbdctl"))
+        .args(words)
+        .env("KUBECONFIG", kubectl.kubeconfig())
+        .output()?;
+    Ok((output.status.success(), String::from_utf8([output.stdout, output.stderr].concat())?))
+}
+
+pub fn annotate(lab: &Lab, node: Node, annotations: Value) -> Result<()> {
+    lab.kubectl().merge(&format!("node/{node}"), json!({"metadata": {"annotations": annotations}}))
 }

@@ -1,0 +1,147 @@
+//! Real BMC simulators on the lab's network, wired to the nodes' power.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpListener};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use crate::cluster::cgroup::Cgroup;
+use crate::cluster::network::ROUTER;
+use crate::paths::{self, LabDir};
+use crate::process::CommandExt;
+use crate::{Cluster, Node};
+
+pub const ADDRESS: Ipv4Addr = ROUTER;
+pub const USER: &str = "admin";
+pub const PASSWORD: &str = "c0rrect-h0rse";
+pub const REDFISH_PORT: u16 = 8443;
+
+const HOOK_PORT: u16 = 9999;
+
+pub fn ipmi_port(node: Node) -> u16 {
+    6230 + u16::from(node.number())
+}
+
+fn system(node: Node) -> String {
+    format!("00000000-0000-4000-8000-00000000000{}", node.number())
+}
+
+pub fn systems_uri(node: Node) -> String {
+    format!("/redfish/v1/Systems/{}", system(node))
+}
+
+fn start(cluster: &Cluster, log: &str, words: &[String]) -> Result<()> {
+    let mut child = cluster.beside(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
+    std::thread::spawn(move || child.wait());
+    Ok(())
+}
+
+fn internal(dir: &LabDir, command: &str) -> Vec<String> {
+    let words = [dir.program().into_os_string()].into_iter().chain(dir.internal(command).map(Into::into));
+    words.map(|it| it.to_string_lossy().into()).collect()
+}
+
+/// Starts OpenIPMI's `ipmi_sim` for each node.
+pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
+    let root = paths::peer("fence-agents")?;
+    let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    for node in Node::ALL {
+        let dir = cluster.dir.join(format!("bmc/{node}"));
+        fs::create_dir_all(&dir)?;
+        let (port, chassis) = (ipmi_port(node), internal(&cluster.dir, "chassis").join("' '"));
+        let config = format!(
+            "name \"{node}\"
+             set_working_mc 0x20
+             startlan 1
+               addr {ADDRESS} {port}
+               priv_limit admin
+               allowed_auths_admin md5
+               guid a123456789abcdefa123456789abcdef
+             endlan
+             chassis_control \"'{chassis}' {node}\"
+             user 2 true \"{USER}\" \"{PASSWORD}\" admin 10 md5
+             "
+        );
+        fs::write(dir.join("lan.conf"), config)?;
+        let board =
+            "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n";
+        fs::write(dir.join("board"), board)?;
+        let (root, dir) = (root.display(), dir.display());
+        start(
+            cluster,
+            "bmc.log",
+            &[
+                "env".into(),
+                format!("LD_LIBRARY_PATH={}", libraries.display()),
+                format!("{root}/usr/bin/ipmi_sim"),
+                format!("--config-file={dir}/lan.conf"),
+                format!("--command-file={dir}/board"),
+                format!("--state-dir={dir}"),
+                "--nostdio".into(),
+            ],
+        )?;
+    }
+    Ok(())
+}
+
+/// What `ipmi_sim` runs.
+pub(crate) fn chassis(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
+    let cluster = Cluster::at(dir.path())?;
+    match &*words.join(" ") {
+        "get power" => {
+            let is_on = Cgroup::of_lab(dir)?.child(node.name()).processes().is_ok_and(|it| !it.is_empty());
+            println!("power:{}", u8::from(is_on));
+            Ok(())
+        }
+        "set power 0" => cluster.power_off(node),
+        "set power 1" => cluster.power_on(node),
+        other => bail!("the chassis cannot {other}"),
+    }
+}
+
+/// Starts sushy-tools' emulator, with a system for each node.
+pub fn start_redfish(cluster: &Cluster) -> Result<()> {
+    let (dir, keys) = (cluster.dir.join("bmc/redfish"), cluster.dir.control_plane());
+    fs::create_dir_all(&dir)?;
+    let systems = Node::ALL.map(|node| json!({"uuid": system(node), "name": node.name(), "power_state": "On", "external_notifier": 1}));
+    let settings = [
+        ("SUSHY_EMULATOR_LISTEN_IP", json!(ADDRESS)),
+        ("SUSHY_EMULATOR_LISTEN_PORT", json!(REDFISH_PORT)),
+        ("SUSHY_EMULATOR_SSL_CERT", json!(keys.join("apiserver.crt"))),
+        ("SUSHY_EMULATOR_SSL_KEY", json!(keys.join("apiserver.key"))),
+        ("SUSHY_EMULATOR_STATE_DIR", json!(dir)),
+        ("SUSHY_EMULATOR_FAKE_SYSTEMS", json!(systems)),
+        ("EXTERNAL_NOTIFICATION_URL", json!(format!("http://127.0.0.1:{HOOK_PORT}"))),
+    ];
+    fs::write(dir.join("config"), settings.map(|(key, value)| format!("{key} = {value}\n")).concat())?;
+    start(cluster, "bmc.log", &internal(&cluster.dir, "redfish-hook"))?;
+    let emulator = paths::peer("sushy/bin/sushy-emulator")?.display().to_string();
+    start(
+        cluster,
+        "bmc.log",
+        &[emulator, "--fake".into(), format!("--config={}", dir.join("config").display())],
+    )
+}
+
+/// Takes the emulator's notice of each change, before it reports that change to anyone.
+pub(crate) fn redfish_hook(dir: &LabDir) -> Result<()> {
+    let cluster = Cluster::at(dir.path())?;
+    for stream in TcpListener::bind((Ipv4Addr::LOCALHOST, HOOK_PORT))?.incoming() {
+        let mut stream = BufReader::new(stream?);
+        let head: Vec<_> =
+            stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("Content-Length: ")).context("no length")?;
+        let system: Value = serde_json::from_reader(stream.by_ref().take(length.parse()?))?;
+        let node = system["name"].as_str().context("no name")?.parse()?;
+        match (system["pending_power"].is_null(), system["power_state"] == "On") {
+            (true, true) => cluster.power_on(node)?,
+            (true, false) => cluster.power_off(node)?,
+            (false, _) => {}
+        }
+        stream.get_mut().write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! A real API server and operator, an etcd of its own to look after, and an inventory.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
+use sbd_e2e::{ControlPlane, Ensemble, Kubectl, condition, holds_for, paths, wait_for};
+use serde_json::{Value, json};
+
+use crate::support::PATIENCE;
+
+pub const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Stage {
+    pub etcd: Ensemble,
+    operator: (Command, Child),
+    plane: ControlPlane,
+}
+
+impl Stage {
+    /// The members are `NAME-0a1b2c3d` as in k3s, or just `NAME` as in kubeadm. Each has a Node `NAME`.
+    pub fn start(members: &[&str], mut spec: Value) -> Result<Self> {
+        let plane = ControlPlane::without_node_monitor()?;
+        let mut command = product::operator_on(&plane, &paths::shipped("sbd-operator"))?;
+        let child = command.stdout(std::fs::File::create(plane.dir().join("operator.log"))?).spawn()?;
+        let stage = Self { etcd: Ensemble::start(members)?, operator: (command, child), plane };
+        members.iter().try_for_each(|name| stage.add_node(name.trim_end_matches("-0a1b2c3d")))?;
+        stage.set_secret("ca", "tls")?;
+        (spec["endpoints"], spec["gracePeriod"]) =
+            (json!(stage.etcd.endpoints()), sbd_api::show(GRACE).into());
+        let metadata = json!({"name": "etcd", "namespace": NAMESPACE});
+        stage.kubectl().apply(
+            &json!({"apiVersion": API_VERSION, "kind": "EtcdMembership", "metadata": metadata, "spec": spec})
+                .to_string(),
+        )?;
+        stage.wait_until_ready_is("NoStaleMember")?;
+        Ok(stage)
+    }
+
+    pub fn kubectl(&self) -> &Kubectl {
+        self.plane.kubectl()
+    }
+
+    pub fn add_node(&self, name: &str) -> Result<()> {
+        let metadata = json!({"name": name, "labels": {"node-role.kubernetes.io/control-plane": ""}});
+        let boot = sbd_protocol::BootId::from_u128(1);
+        let status =
+            json!({"nodeInfo": {"bootID": boot}, "conditions": [{"type": "Ready", "status": "True"}]});
+        self.kubectl().apply(
+            &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}).to_string(),
+        )
+    }
+
+    pub fn delete_node(&self, name: &str) -> Result<()> {
+        self.kubectl().run(&["delete", "node", name]).map(drop)
+    }
+
+    pub fn set_secret(&self, ca: &str, leaf: &str) -> Result<()> {
+        let read = |name: String| std::fs::read_to_string(self.etcd.file(&name));
+        let data = json!({"ca.crt": read(format!("{ca}.crt"))?, "tls.crt": read(format!("{leaf}.crt"))?, "tls.key": read(format!("{leaf}.key"))?});
+        let metadata = json!({"name": "sbd-etcd", "namespace": NAMESPACE});
+        self.kubectl().apply(
+            &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+                .to_string(),
+        )
+    }
+
+    pub fn reconfigure(&self, spec: Value) -> Result<()> {
+        self.kubectl().merge("etcdmembership/etcd", json!({"spec": spec}))
+    }
+
+    pub fn kill_operator(&mut self) -> Result<()> {
+        self.operator.1.kill()?;
+        Ok(self.operator.1.wait().map(drop)?)
+    }
+
+    pub fn start_operator(&mut self) -> Result<()> {
+        self.operator.1 = self.operator.0.spawn()?;
+        Ok(())
+    }
+
+    pub fn wait_until(&self, is_so: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for("the EtcdMembership", PATIENCE, || {
+            let it = self
+                .kubectl()
+                .read(&format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/etcdmemberships/etcd"))?;
+            ensure!(
+                it["status"]["observedGeneration"] == it["metadata"]["generation"] && is_so(&it),
+                "{}",
+                it["status"]
+            );
+            Ok(Some(it))
+        })
+    }
+
+    /// Returns the message.
+    pub fn wait_until_ready_is(&self, reason: &str) -> Result<String> {
+        let it =
+            self.wait_until(|it| condition(it, "Ready")["reason"] == reason).context(reason.to_owned())?;
+        Ok(condition(&it, "Ready")["message"].to_string())
+    }
+
+    /// Waits until the status says why, and then for longer than a removal would take.
+    pub fn is_kept(&self, name: &str, reason: &str, words: &str) -> Result<()> {
+        let is_it = |it: &Value| {
+            it["name"] == name && it["reason"] == reason && it["message"].to_string().contains(words)
+        };
+        self.wait_until(|it| it["status"]["members"].as_array().is_some_and(|all| all.iter().any(is_it)))
+            .context(format!("{name}: {reason}, {words}"))?;
+        self.nothing_is_removed()
+    }
+
+    pub fn nothing_is_removed(&self) -> Result<()> {
+        let before = self.etcd.names()?;
+        holds_for("nothing is removed", 2 * GRACE, || Ok(ensure!(self.etcd.names()? == before)))
+    }
+
+    pub fn wait_for_members(&self, count: usize) -> Result<Vec<String>> {
+        wait_for("a removal", PATIENCE, || Ok(Some(self.etcd.names()?).filter(|it| it.len() <= count)))
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.kill_operator().ok();
+    }
+}
+
+/// Answers every request with the status and the body that it was last given.
+pub struct Inventory {
+    pub url: String,
+    answer: Arc<Mutex<(u16, Value)>>,
+}
+
+impl Inventory {
+    pub fn start(machines: Value) -> Result<Self> {
+        let (listener, answer) = (TcpListener::bind("127.0.0.1:0")?, Arc::new(Mutex::new((200, machines))));
+        let inventory =
+            Self { url: format!("http://{}/machines", listener.local_addr()?), answer: answer.clone() };
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+                let (status, body) = answer.lock().clone();
+                write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{body}").ok();
+            }
+        });
+        Ok(inventory)
+    }
+
+    pub fn answer(&self, status: u16, body: Value) {
+        *self.answer.lock() = (status, body);
+    }
+}
