@@ -227,7 +227,7 @@ guest_packages() {
 # lab.invalid/NAME:1. Nothing is installed, so no service starts on this machine.
 peer_image() { # NAME PACKAGE...
   local name=$1 root=$tools/peers/$1 packages package digest
-  local unneeded='perl|boto|google|oauth|sqlalchemy|cryptography|suds|dpkg|dbus-|pam|^(passwd|corosync|resource-agents|cluster-glue|tzdata)$'
+  local unneeded='perl|boto|google|oauth|sqlalchemy|cryptography|suds|dpkg|^dbus|pam|^(passwd|corosync|resource-agents|cluster-glue|tzdata)$'
   shift
   [ ! -f "$root.tar" ] || return 0
   has apt-get || die "the fence agents, ipmi_sim and Pacemaker are taken from Debian's packages"

@@ -65,7 +65,7 @@ pub struct EtcdMembershipSpec {
     #[serde(default)]
     pub dry_run: bool,
 
-    /// The machines that are gone for good: each a member's id, name or peer address, or its Node's name.
+    /// The machines that are gone for good: each a member's id, name or peer address.
     #[serde(default)]
     #[schemars(length(max = 256), inner(length(min = 1, max = 253)))]
     pub retired: Vec<String>,
@@ -157,7 +157,7 @@ pub struct EtcdMembershipStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
 
-    /// The last 20 members that were removed.
+    /// The last 20 members that were removed, and earlier ones that spec.retired still names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<Removal>,
 }

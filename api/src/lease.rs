@@ -119,7 +119,7 @@ pub struct PowerCheck {
     pub tried: String,
     pub unix_seconds: i64,
     pub problem: Option<String>,
-    /// The power was found off while the node ran, and has not been found on since.
+    /// The power was found off while the node ran. It stays set for as long as `tried` is the same.
     pub is_miswired: bool,
 }
 

@@ -140,7 +140,7 @@ spec:
                 type: string
               retired:
                 default: []
-                description: "The machines that are gone for good: each a member's id, name or peer address, or its Node's name."
+                description: "The machines that are gone for good: each a member's id, name or peer address."
                 items:
                   maxLength: 253
                   minLength: 1
@@ -260,7 +260,9 @@ spec:
                 nullable: true
                 type: integer
               removed:
-                description: The last 20 members that were removed.
+                description: >-
+                  The last 20 members that were removed, and earlier ones that spec.retired still
+                  names.
                 items:
                   properties:
                     at:

@@ -122,8 +122,11 @@ impl Ensemble {
 
     /// The members' names in order, as etcd itself lists them. It needs no quorum.
     pub fn names(&self) -> Result<Vec<String>> {
-        let list: Value =
-            serde_json::from_str(&self.etcdctl(&["member", "list", "--consistency=s", "-w", "json"])?)?;
+        // Old releases lack that flag, and always answer so.
+        let list = self
+            .etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
+            .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))?;
+        let list: Value = serde_json::from_str(&list)?;
         let members = list["members"].as_array().context("no members")?;
         let mut names: Vec<_> =
             members.iter().map(|it| it["name"].as_str().unwrap_or_default().to_owned()).collect();

@@ -90,10 +90,7 @@ async fn degrade(
     }
     let marks = {
         let cluster = operator.cluster.borrow();
-        cluster
-            .config_of(node)
-            .and_then(|it| cluster.config(it))
-            .map(|it| it.config.spec.degrade_marks.clone())
+        cluster.view_of(node).map(|it| it.config.spec.degrade_marks.clone())
     };
     for mark in marks.iter().flatten() {
         if let Err(problem) = set(operator, mark, name).await {

@@ -144,12 +144,16 @@ pub async fn history(cluster: &Cluster, node: &str) -> Result<Vec<Remediation>> 
 
 /// It names the boot, so that a node which reboots meanwhile is left alone.
 pub async fn open(cluster: &Cluster, node: &str, boot: BootId, spec: RemediationSpec) -> Result<Remediation> {
-    let (node_name, boot_id) = (Some(node.into()), Some(boot.to_string()));
-    let mut remediation =
-        Remediation::new("", RemediationSpec { node_name, boot_id, reason: Reason::ManualFencing, ..spec });
+    let remediation = manifest(node, Some(boot), RemediationSpec { reason: Reason::ManualFencing, ..spec });
+    cluster.call(cluster.ours().create(&PostParams::default(), &remediation)).await
+}
+
+pub fn manifest(node: &str, boot: Option<BootId>, spec: RemediationSpec) -> Remediation {
+    let (node_name, boot_id) = (Some(node.into()), boot.map(|it| it.to_string()));
+    let mut remediation = Remediation::new("", RemediationSpec { node_name, boot_id, ..spec });
     remediation.metadata.name = None;
     remediation.metadata.generate_name = Some(format!("{}-", device::short_name(node)));
-    cluster.call(cluster.ours().create(&PostParams::default(), &remediation)).await
+    remediation
 }
 
 /// Prints each step as it happens, until `is_over`.

@@ -118,8 +118,13 @@ impl PowerFencing {
     /// What is the node's own, or `None` if nothing says which machine it is.
     pub fn machine(&self, node: &str) -> Option<Machine> {
         let listed = self.nodes.get(node).filter(|it| **it != Machine::default());
-        let mut machine =
-            listed.cloned().or(self.node_name_parameter.as_ref().map(|_| Machine::default()))?;
+        // A listed node's machine may go by this node's name.
+        let is_free = |key: &&String| {
+            let by_name = BTreeMap::from([((*key).clone(), node.to_owned())]);
+            self.nodes.values().all(|it| it.parameters != by_name || it.secret_name.is_some())
+        };
+        let by_name = || self.node_name_parameter.as_ref().filter(is_free).map(|_| Machine::default());
+        let mut machine = listed.cloned().or_else(by_name)?;
         if let Some(key) = &self.node_name_parameter {
             machine.parameters.entry(key.clone()).or_insert(node.into());
         }
@@ -132,5 +137,19 @@ impl PowerFencing {
         self.nodes
             .keys()
             .find_map(|node| Some((seen.insert(self.machine(node)?, node.as_str())?, node.as_str())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_not_given_the_machine_that_a_listed_node_has() {
+        let spec =
+            serde_json::json!({"nodeNameParameter": "plug", "nodes": {"a": {"parameters": {"plug": "b"}}}});
+        let fencing: PowerFencing = serde_json::from_value(spec).unwrap();
+        let plugs = ["a", "b", "c"].map(|node| fencing.machine(node).map(|it| it.parameters["plug"].clone()));
+        assert_eq!(plugs, [Some("b".into()), None, Some("c".into())]);
     }
 }

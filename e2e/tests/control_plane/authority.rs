@@ -125,7 +125,7 @@ fn only_a_named_observer_can_write_evidence_or_open_a_remediation_and_never_one_
     let [observer, other] = armed_nodes("evidence", json!({}))?;
     // The operator names an agent that reports a working device.
     kubectl().wait_for_config("evidence", "SharedStorageReady", "StorageClassMissing")?;
-    let pin = json!({"status": {"deviceUUID": sbd_protocol::DeviceId::nil()}}).to_string();
+    let pin = json!({"status": {"deviceUUID": sbd_protocol::DeviceId::max()}}).to_string();
     kubectl().run(&[
         "patch",
         "sbdconfig/evidence",

@@ -133,6 +133,10 @@ impl Cluster {
             .map(String::as_str)
     }
 
+    pub fn view_of(&self, node: &NodeView) -> Option<&ConfigView> {
+        self.config(self.config_of(node)?)
+    }
+
     pub fn remediations_of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a StorageBasedRemediation> {
         self.remediations.values().filter(move |remediation| remediation.node_name() == node)
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
 use sbd_api::names::{self, kube_fencing};
 use sbd_protocol::BootId;
-use sbd_protocol::remedy::NodeFacts;
+use sbd_protocol::remedy::{NodeFacts, Record};
 use std::collections::BTreeMap;
 use uuid::Uuid;
 
@@ -94,12 +94,17 @@ impl NodeView {
         taint.key == names::OUT_OF_SERVICE && taint.effect == "NoExecute"
     }
 
+    /// Whether a remediation is about this Node's current boot.
+    pub fn is_target(&self, record: Record) -> bool {
+        record.target.is_some_and(|it| (it.node, Some(it.boot)) == (self.uid, self.boot))
+    }
+
     pub fn is_excluded(&self) -> bool {
         self.labels.get(names::EXCLUDE).is_some_and(|it| it == "true")
     }
 
     pub fn facts(&self, cluster: &Cluster) -> NodeFacts {
-        let config = cluster.config_of(self).and_then(|config| cluster.config(config));
+        let config = cluster.view_of(self);
         let wiring = Wiring::of(cluster, config, self);
         let symptoms =
             config.and_then(|it| it.effective.as_ref().ok()).into_iter().flat_map(|it| &it.symptoms);

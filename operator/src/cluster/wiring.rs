@@ -136,6 +136,10 @@ impl Means<'_> {
 }
 
 impl Cluster {
+    pub fn wiring<'a>(&'a self, node: &'a NodeView) -> Wiring<'a> {
+        Wiring::of(self, self.view_of(node), node)
+    }
+
     /// `None` unless `fencing` uses PodTemplates.
     pub fn template_namespace<'a>(&'a self, fencing: &'a PowerFencing) -> Option<&'a str> {
         Some(fencing.kube_fencing.as_ref()?.namespace.as_deref().unwrap_or(&self.namespace))

@@ -5,6 +5,8 @@ mod client;
 mod health;
 mod identity;
 mod inventory;
+mod retirement;
+mod secrets;
 mod status;
 mod survey;
 mod warden;
@@ -14,7 +16,8 @@ pub use health::{Health, spare};
 use crate::Operator;
 use futures::future::join_all;
 use sbd_protocol::membership::{self, Kept, Member, Rules};
-use sbd_service::clock;
+use sbd_service::{ApiError, clock};
+use secrets::Credentials;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use survey::Surveyed;
@@ -22,16 +25,16 @@ use warden::Warden;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-struct Credentials {
-    ca: Vec<u8>,
-    certificate: Vec<u8>,
-    key: Vec<u8>,
-}
-
 /// Why etcd cannot be looked at.
 struct Problem {
     reason: &'static str,
     message: String,
+}
+
+impl From<ApiError> for Problem {
+    fn from(error: ApiError) -> Self {
+        Self::new("ApiFailed", error.to_string())
+    }
 }
 
 impl Problem {

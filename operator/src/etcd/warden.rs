@@ -1,25 +1,22 @@
 //! Looks after one EtcdMembership: gathers the facts, and makes at most one removal.
 
-use super::inventory::{self, Machines};
-use super::{Credentials, Health, Look, Problem, client, identity, status, survey};
+use super::retirement::Retirement;
+use super::{Health, Look, Problem, identity, secrets, status, survey};
 use crate::Operator;
 use crate::cluster::NodeView;
-use k8s_openapi::api::core::v1::{Node, Secret};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Date;
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{ListParams, PostParams};
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
 use sbd_api::EtcdMembership;
 use sbd_api::conditions::{self, READY};
-use sbd_api::etcd::{EtcdMembershipStatus, Inventory, Removal};
+use sbd_api::etcd::EtcdMembershipStatus;
 use sbd_protocol::Time;
 use sbd_protocol::membership::{Member, Rules};
 use sbd_service::{ApiError, clock};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::sync::Mutex;
-
-const MAX_REMOVALS: usize = 20;
 
 /// How old the inventory's answer may be: while some member is stale, and otherwise.
 const ASK_SOON: Duration = Duration::from_secs(4);
@@ -33,9 +30,7 @@ pub struct Warden {
     looked: Time,
     /// By member id.
     unreachable_since: BTreeMap<u64, Time>,
-    answer: Option<(Inventory, Time, Result<Machines, String>)>,
-    /// Those that the status does not hold yet.
-    removed: Vec<Removal>,
+    retirement: Retirement,
 }
 
 impl Warden {
@@ -70,15 +65,13 @@ impl Warden {
     /// Decides again, on fresh reads of everything.
     async fn remove(&mut self, operator: &Operator, membership: &EtcdMembership) -> Result<Look, Problem> {
         let api = &operator.api;
-        let nodes = api.call(api.all::<Node>().list(&ListParams::default())).await.map_err(api_failed)?;
+        let nodes = api.call(api.all::<Node>().list(&ListParams::default())).await?;
         let nodes: Vec<_> = nodes.into_iter().map(NodeView::from).collect();
-        self.answer = None;
         let mut look = self.look(operator, membership, Some(&nodes)).await?;
         let latest =
             api.get(api.within::<EtcdMembership>(&operator.options.namespace), &membership.name_any()).await;
-        let is_unchanged = latest
-            .map_err(api_failed)?
-            .is_some_and(|it| it.spec == membership.spec && it.meta().deletion_timestamp.is_none());
+        let is_unchanged =
+            latest?.is_some_and(|it| it.spec == membership.spec && it.meta().deletion_timestamp.is_none());
         let healthy = look.surveyed.iter().find_map(|it| it.client.as_ref());
         let Some((member, client)) =
             look.doomed().zip(healthy).filter(|_| is_unchanged && operator.leadership.is_ours())
@@ -93,8 +86,7 @@ impl Warden {
         operator.metrics.etcd_removals.inc();
         let note = format!("removed the member {name} ({id}), whose machine is retired");
         operator.events.emit(membership.object_ref(&()), EventType::Warning, "MemberRemoved", &note);
-        let spent = self.entries(membership, &identity::aliases(member));
-        self.removed.push(Removal { id, name, spent, at: Date(jiff::Timestamp::now()) });
+        self.retirement.note_removal(membership, member);
         self.look(operator, membership, None).await
     }
 
@@ -110,8 +102,13 @@ impl Warden {
             .grace_period
             .parse()
             .map_err(|hint| Problem::new("Invalid", format!("spec.gracePeriod {hint}")))?;
-        let credentials = credentials(operator, &spec.secret_name).await?;
-        self.ask(operator, spec.inventory.as_ref()).await;
+        let credentials = secrets::credentials(operator, &spec.secret_name).await?;
+        let max_age = match nodes {
+            Some(_) => Duration::ZERO,
+            None if self.unreachable_since.is_empty() => ASK_SELDOM,
+            None => ASK_SOON,
+        };
+        self.retirement.ask(operator, spec.inventory.as_ref(), max_age).await;
         let begun = clock::now();
         let surveyed = survey::take(&spec.endpoints, &credentials).await?;
         let now = clock::now();
@@ -131,7 +128,7 @@ impl Warden {
         };
         let nodes: Vec<Vec<String>> = aliases.iter().map(matching).collect();
         let running = surveyed.iter().zip(&aliases).filter(|(it, _)| it.client.is_some());
-        let source_problem = self.doubt(running.map(|(it, aliases)| (&it.member, aliases)));
+        let source_problem = self.retirement.doubt(running.map(|(it, aliases)| (&it.member, aliases)));
         let members = surveyed.iter().zip(&aliases).zip(&nodes).map(|((it, aliases), nodes)| Member {
             id: it.member.id,
             is_learner: it.member.is_learner,
@@ -139,7 +136,7 @@ impl Warden {
             has_node: !nodes.is_empty(),
             is_healthy: it.client.is_some(),
             unreachable_for: self.unreachable_since.get(&it.member.id).map(|&since| begun.since(since)),
-            is_retired: source_problem.is_none().then(|| self.is_retired(membership, aliases)),
+            is_retired: source_problem.is_none().then(|| self.retirement.is_retired(membership, aliases)),
         });
         let (members, rules) =
             (members.collect(), Rules { grace, minimum: spec.minimum_members.max(2).into() });
@@ -152,67 +149,13 @@ impl Warden {
         })
     }
 
-    async fn ask(&mut self, operator: &Operator, inventory: Option<&Inventory>) {
-        let max_age = if self.unreachable_since.is_empty() { ASK_SELDOM } else { ASK_SOON };
-        self.answer.take_if(|(asked, time, _)| Some(&*asked) != inventory || clock::now() > *time + max_age);
-        let Some(inventory) = inventory.filter(|_| self.answer.is_none()) else { return };
-        let answer = async {
-            let secret = match &inventory.secret_name {
-                Some(name) => read_secret(operator, name).await.map_err(|it| it.message)?,
-                None => BTreeMap::new(),
-            };
-            inventory::fetch(inventory, &secret).await.map_err(|error| format!("{error:#}"))
-        };
-        self.answer = Some((inventory.clone(), clock::now(), answer.await));
-    }
-
-    /// An inventory that is wrong about a member that runs may be wrong about one that does not.
-    fn doubt<'a>(
-        &self,
-        mut running: impl Iterator<Item = (&'a client::Member, &'a Vec<String>)>,
-    ) -> Option<String> {
-        let machines = match &self.answer.as_ref()?.2 {
-            Ok(machines) => machines,
-            Err(problem) => return Some(problem.clone()),
-        };
-        let (missed, _) =
-            running.find(|(_, aliases)| inventory::says_retired(machines, aliases).is_none())?;
-        Some(format!(
-            "it does not list {}, which runs, so it is partial or names machines otherwise",
-            missed.name
-        ))
-    }
-
-    fn is_retired(&self, membership: &EtcdMembership, aliases: &[String]) -> bool {
-        match &self.answer {
-            Some((inventory, _, Ok(machines))) => {
-                inventory::says_retired(machines, aliases).unwrap_or(inventory.absent_means_retired)
-            }
-            Some(_) => false,
-            None => !self.entries(membership, aliases).is_empty(),
-        }
-    }
-
-    /// Those of `spec.retired` that name a member. A replacement may take its predecessor's name
-    /// or address, so each serves once.
-    fn entries(&self, membership: &EtcdMembership, aliases: &[String]) -> Vec<String> {
-        let removals = || membership.status.iter().flat_map(|it| &it.removed).chain(&self.removed);
-        let entries = membership.spec.retired.iter().map(|entry| entry.trim().to_ascii_lowercase());
-        entries
-            .filter(|entry| aliases.contains(entry) && removals().all(|it| !it.spent.contains(entry)))
-            .collect()
-    }
-
     async fn write(
         &mut self,
         operator: &Operator,
         membership: &EtcdMembership,
         mut new: EtcdMembershipStatus,
     ) -> Result<(), ApiError> {
-        // They are kept until the mirror has them too.
-        self.removed.retain(|removal| new.removed.iter().all(|it| it.id != removal.id));
-        new.removed.extend(self.removed.iter().cloned());
-        new.removed.drain(..new.removed.len().saturating_sub(MAX_REMOVALS));
+        self.retirement.list_removals(&membership.spec.retired, &mut new.removed);
         let old = membership.status.clone().unwrap_or_default();
         if new == old {
             return Ok(());
@@ -229,39 +172,5 @@ impl Warden {
             operator.events.emit(membership.object_ref(&()), type_, &ready.reason, &ready.message);
         }
         Ok(())
-    }
-}
-
-fn api_failed(error: ApiError) -> Problem {
-    Problem::new("ApiFailed", error.to_string())
-}
-
-async fn credentials(operator: &Operator, name: &str) -> Result<Credentials, Problem> {
-    let mut secret = read_secret(operator, name).await?;
-    let mut take = |key| {
-        secret
-            .remove(key)
-            .ok_or_else(|| Problem::new("BadSecret", format!("the Secret {name} has no {key}: add it")))
-    };
-    Ok(Credentials { ca: take("ca.crt")?, certificate: take("tls.crt")?, key: take("tls.key")? })
-}
-
-async fn read_secret(operator: &Operator, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Problem> {
-    let namespace = &operator.options.namespace;
-    match operator.api.get(operator.api.within::<Secret>(namespace), name).await {
-        Ok(Some(secret)) => {
-            Ok(secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect())
-        }
-        Ok(None) => Err(Problem::new(
-            "BadSecret",
-            format!("the Secret {name} does not exist in {namespace}: create it"),
-        )),
-        Err(ApiError::Refused(status)) if status.code == 403 => Err(Problem::new(
-            "BadSecret",
-            format!(
-                "the operator may not read the Secret {name}: name it sbd-etcd or sbd-inventory, or grant that"
-            ),
-        )),
-        Err(error) => Err(api_failed(error)),
     }
 }

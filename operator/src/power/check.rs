@@ -1,9 +1,8 @@
 //! Asks each running node's fence agent for its power state now and then, so that a wrong password
 //! shows before it matters. The result goes on the node's Lease.
 
-use super::errand;
 use super::job::{self, CHECK, Order};
-use super::run::{Progress, Run, Runs};
+use super::run::{self, Progress, Run, Runs};
 use crate::Operator;
 use crate::cluster::{Cluster, Means, Wiring};
 use crate::origin::Origin;
@@ -43,7 +42,7 @@ pub fn due(cluster: &Cluster) -> impl Iterator<Item = Due<'_>> {
         .values()
         .filter(|it| it.has_condition("Ready", "True") && !it.is_our_cordon && it.fenced.is_none());
     running.filter_map(move |node| {
-        let config = cluster.config(cluster.config_of(node)?)?;
+        let config = cluster.view_of(node)?;
         let limits = config.effective.as_ref().ok()?.power?;
         let means = Wiring::of(cluster, Some(config), node).means?.ok()?;
         let tried = means.digest()?;
@@ -113,7 +112,7 @@ pub async fn tend(operator: &Operator, runs: &Runs, doubts: &mut Doubts) -> Resu
         .filter_map(|due| render(&due, origin))
         .collect();
     for job in jobs {
-        if let Some(problem) = errand::create(operator, namespace, Ok(job.clone())).await? {
+        if let Some(problem) = run::create(operator, namespace, Ok(job.clone())).await? {
             record(operator, &job, Some(problem), false).await?;
         }
     }
@@ -140,8 +139,11 @@ async fn record(
     let Some(last) = operator.cluster.borrow().lease(&node).map(|it| it.power_check.clone()) else {
         return Ok(());
     };
-    let is_miswired =
-        is_miswired || problem.is_some() && last.is_some_and(|it| it.is_miswired && it.tried == tried);
+    // The other machine may have been turned on since, and the check would then pass.
+    let (problem, is_miswired) = match last.filter(|it| it.is_miswired && it.tried == tried) {
+        Some(last) => (last.problem, true),
+        None => (problem, is_miswired),
+    };
     let check = PowerCheck { tried, unix_seconds: Timestamp::now().as_second(), problem, is_miswired };
     let patch = json!({ "metadata": { "annotations": { PowerCheck::KEY: check.encode() } } });
     operator

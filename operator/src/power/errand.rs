@@ -1,10 +1,10 @@
-//! Carries out one remediation's [`Chore`], and stops Jobs that could only harm a later boot.
+//! Carries out one remediation's [`Chore`].
 
-use super::job::{self, OFF, Order};
+use super::job::{OFF, Order};
 use super::plan::{self, Chore};
-use super::run::{Progress, Run, Runs};
+use super::run::{Progress, Runs, create};
 use crate::Operator;
-use crate::cluster::{Cluster, Means, NodeView, Wiring};
+use crate::cluster::{Cluster, Means, NodeView};
 use crate::origin::Origin;
 use crate::remedy::reasons;
 use jiff::Timestamp;
@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
+use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::remediation::{PowerStatus, Sequel};
-use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::remedy::{Aftermath, Stage};
 use sbd_service::ApiError;
 
@@ -52,14 +52,6 @@ pub async fn tend(operator: &Operator, remediation: &Remediation, runs: &Runs) -
     }
 }
 
-fn is_target(remediation: &Remediation, node: &NodeView) -> bool {
-    reasons::record(remediation).target.is_some_and(|it| (it.node, Some(it.boot)) == (node.uid, node.boot))
-}
-
-fn wiring<'a>(cluster: &'a Cluster, node: &'a NodeView) -> Wiring<'a> {
-    Wiring::of(cluster, cluster.config_of(node).and_then(|it| cluster.config(it)), node)
-}
-
 /// What runs last is noted now, since by then the Node may be deleted. `None` while another
 /// remediation of this boot does the work.
 fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus> {
@@ -67,7 +59,7 @@ fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus
     let rank = |it: &Remediation| (it.status.as_ref().is_none_or(|it| it.power.is_none()), it.uid());
     let is_at_work = |other: &Remediation| {
         let stage = reasons::record(other).stage;
-        is_target(other, node)
+        node.is_target(reasons::record(other))
             && other.metadata.deletion_timestamp.is_none()
             && matches!(
                 stage,
@@ -78,7 +70,7 @@ fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus
         return None;
     }
     let power = PowerStatus { config: cluster.config_of(node)?.into(), ..PowerStatus::default() };
-    let (power, namespace) = match wiring(cluster, node).means?.ok()? {
+    let (power, namespace) = match cluster.wiring(node).means?.ok()? {
         Means::Agent(fencing, _) => {
             let sequel = fencing.power_on.then(Sequel::default);
             (PowerStatus { agent: fencing.agent.clone(), sequel, ..power }, cluster.namespace.clone())
@@ -93,9 +85,12 @@ fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus
 
 /// What runs last waits for the Node's deletion, which waits for its volumes.
 pub fn awaits_deletion(cluster: &Cluster, remediation: &Remediation) -> bool {
-    let node = cluster.nodes.get(remediation.node_name()).filter(|node| is_target(remediation, node));
+    let node = cluster
+        .nodes
+        .get(remediation.node_name())
+        .filter(|node| node.is_target(reasons::record(remediation)));
     plan::awaited(remediation).is_some_and(|(errand, _)| errand != OFF)
-        && node.is_some_and(|node| wiring(cluster, node).aftermath == Aftermath::DeleteNode)
+        && node.is_some_and(|node| cluster.wiring(node).aftermath == Aftermath::DeleteNode)
 }
 
 /// On fresh reads: the remediation is as we know it, and only its own boot loses the power.
@@ -103,8 +98,9 @@ async fn may_start(operator: &Operator, remediation: &Remediation, errand: &str)
     let (api, namespace) = (&operator.api, remediation.namespace().unwrap_or_default());
     let latest = api.get(api.within::<Remediation>(&namespace), &remediation.name_any()).await?;
     let node = api.get(api.all::<Node>(), remediation.node_name()).await?.map(NodeView::from);
-    let facts =
-        node.filter(|node| is_target(remediation, node)).map(|node| node.facts(&operator.cluster.borrow()));
+    let facts = node
+        .filter(|node| node.is_target(reasons::record(remediation)))
+        .map(|node| node.facts(&operator.cluster.borrow()));
     let is_time = match errand {
         OFF => facts.is_some_and(|it| !it.is_resting),
         _ => facts.is_none_or(|it| it.aftermath != Aftermath::DeleteNode),
@@ -139,29 +135,13 @@ fn render(
             .template(plan::namespace(remediation).unwrap_or_default(), hook)
             .map_err(|gap| gap.message)?,
         None => {
-            match cluster.nodes.get(node).and_then(|node| wiring(cluster, node).means).ok_or_else(gone)? {
+            match cluster.nodes.get(node).and_then(|node| cluster.wiring(node).means).ok_or_else(gone)? {
                 Ok(Means::Template { template, .. }) => template,
                 means => return Err(means.err().map_or_else(gone, |gap| gap.message)),
             }
         }
     };
     Ok(order.for_template(template, id))
-}
-
-/// Returns why the Job cannot be made, if trying again would not help.
-pub async fn create(
-    operator: &Operator,
-    namespace: &str,
-    job: Result<Job, String>,
-) -> Result<Option<String>, ApiError> {
-    let Ok(job) = job else { return Ok(job.err()) };
-    match operator.api.call(operator.api.within::<Job>(namespace).create(&PostParams::default(), &job)).await
-    {
-        Err(ApiError::Refused(status)) if [400, 403, 404, 422].contains(&status.code) => {
-            Ok(Some(format!("its Job was refused: {}", status.message)))
-        }
-        result => result.map(|_| None),
-    }
 }
 
 async fn record(operator: &Operator, remediation: &Remediation, power: PowerStatus) -> Result<(), ApiError> {
@@ -175,33 +155,4 @@ async fn record(operator: &Operator, remediation: &Remediation, power: PowerStat
         operator.events.emit(remediation.object_ref(&()), EventType::Warning, "PowerProblem", &problem);
     }
     Ok(())
-}
-
-pub async fn cancel_needless(operator: &Operator, runs: &Runs) -> Result<(), ApiError> {
-    let needless: Vec<_> = runs.of(OFF).filter(|run| is_needless(&operator.cluster.borrow(), run)).collect();
-    for run in needless {
-        run.delete(operator).await?;
-        tracing::info!(job = run.job.name_any(), "stopped a Job that was no longer needed");
-    }
-    Ok(())
-}
-
-/// A user's script that has begun is left to end: it may be between off and on.
-fn is_needless(cluster: &Cluster, run: &Run) -> bool {
-    let is_its = |it: &&Remediation| {
-        it.metadata.uid.as_deref() == Some(run.label(names::REMEDIATION))
-            && it.metadata.deletion_timestamp.is_none()
-    };
-    let current = cluster
-        .remediations
-        .values()
-        .find(is_its)
-        .filter(|it| cluster.nodes.get(it.node_name()).is_some_and(|node| is_target(it, node)));
-    let containers =
-        run.job.spec.iter().filter_map(|it| it.template.spec.as_ref()).flat_map(|it| &it.containers);
-    match run.progress {
-        Progress::Waiting(_) => current.is_none_or(|it| reasons::record(it).stage != Stage::PoweringOff),
-        Progress::Running => current.is_none() && containers.into_iter().any(|it| it.name == job::CONTAINER),
-        Progress::Succeeded | Progress::Failed(_) => false,
-    }
 }

@@ -2,6 +2,7 @@
 //! node, and writes what came of it in `status.power`. Like an observer, it only supplies evidence:
 //! [`remedy`](crate::remedy) decides when it starts, and what is believed.
 
+mod cancel;
 mod check;
 mod errand;
 mod job;
@@ -69,7 +70,7 @@ async fn tend(operator: &Operator, runs: &Runs, doubts: &mut check::Doubts) {
     let note = |name: &str, result: Result<(), ApiError>| {
         result.unwrap_or_else(|error| operator.note_failure("power", name, &error));
     };
-    note("cancel", errand::cancel_needless(operator, runs).await);
+    note("cancel", cancel::needless(operator, runs).await);
     let pending: Vec<_> =
         operator.cluster.borrow().remediations.values().filter(|it| is_pending(it)).cloned().collect();
     let each = futures::stream::iter(&pending).for_each_concurrent(CONCURRENCY, |it| async {

@@ -1,10 +1,10 @@
-//! How each of our Jobs stands.
+//! Our Jobs in the API, and how each stands.
 
 use crate::Operator;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use sbd_api::names;
 use sbd_service::{ApiError, Lenient};
 use std::collections::{BTreeMap, BTreeSet};
@@ -79,6 +79,22 @@ async fn list(operator: &Operator, namespace: &str) -> Result<BTreeMap<String, R
     Ok(runs.collect())
 }
 
+/// Returns why the Job cannot be made, if trying again would not help.
+pub async fn create(
+    operator: &Operator,
+    namespace: &str,
+    job: Result<Job, String>,
+) -> Result<Option<String>, ApiError> {
+    let Ok(job) = job else { return Ok(job.err()) };
+    match operator.api.call(operator.api.within::<Job>(namespace).create(&PostParams::default(), &job)).await
+    {
+        Err(ApiError::Refused(status)) if [400, 403, 404, 422].contains(&status.code) => {
+            Ok(Some(format!("its Job was refused: {}", status.message)))
+        }
+        result => result.map(|_| None),
+    }
+}
+
 impl Run {
     pub fn label(&self, key: &str) -> &str {
         self.job.labels().get(key).map_or("", String::as_str)
@@ -134,7 +150,12 @@ fn progress(job: &Job, pod: Option<&Pod>) -> Progress {
 fn problem(job: &Job, pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
-    let log = format!("see `kubectl logs -n {namespace} job/{name}`");
+    let (log, pod) = match job.labels().get(names::ERRAND).is_some_and(|it| it == super::job::CHECK) {
+        // A check's Job is deleted as soon as it has a result.
+        true => (format!("see `kubectl get events -n {namespace}`"), None),
+        false => (format!("see `kubectl logs -n {namespace} job/{name}`"), Some(pod.name_any())),
+    };
+    let events = pod.map_or(log.clone(), |pod| format!("describe the pod {namespace}/{pod}"));
     let of_container = |container: &ContainerStatus| {
         let state = container.state.as_ref()?;
         if let Some(end) = state.terminated.as_ref().filter(|it| it.exit_code != 0) {
@@ -143,11 +164,7 @@ fn problem(job: &Job, pod: &Pod) -> Option<String> {
             return Some(words.unwrap_or(format!("its Job exited with {}: {log}", end.exit_code)));
         }
         let reason = state.waiting.as_ref()?.reason.as_ref().filter(|it| !STARTING.contains(&it.as_str()))?;
-        Some(format!(
-            "its Job cannot start {} ({reason}): describe the pod {namespace}/{}",
-            container.image,
-            pod.name_any()
-        ))
+        Some(format!("its Job cannot start {} ({reason}): {events}", container.image))
     };
     let unscheduled =
         status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled" && it.status == "False");
@@ -155,9 +172,7 @@ fn problem(job: &Job, pod: &Pod) -> Option<String> {
         (Some("DeadlineExceeded"), _) => {
             Some(format!("its Job did not finish within powerFencing.timeout: {log}"))
         }
-        (_, Some(_)) => {
-            Some(format!("no other node can run its Job: describe the pod {namespace}/{}", pod.name_any()))
-        }
+        (_, Some(_)) => Some(format!("no other node can run its Job: {events}")),
         _ => status
             .init_container_statuses
             .iter()

@@ -88,8 +88,7 @@ fn annotations(cluster: &Cluster, config: Option<&ConfigView>, node: &NodeView) 
 /// Of the remediation of this boot that has got furthest.
 fn state(cluster: &Cluster, node: &NodeView) -> Option<&'static str> {
     let records = cluster.remediations_of(&node.name).map(reasons::record);
-    let current =
-        records.filter(|it| it.target.map(|it| (it.node, Some(it.boot))) == Some((node.uid, node.boot)));
+    let current = records.filter(|&it| node.is_target(it));
     let ranked = current.map(|record| match record.stage {
         _ if record.has_succeeded() => (3, "fenced"),
         Stage::PowerFailed | Stage::Outlived => (0, "failed"),

@@ -226,7 +226,8 @@ impl View<'_> {
         record.is_outlived |= since_proof >= RENEWALS_THAT_OUTLIVE
             || facts.cases.iter().any(|other| other.is_for(facts) && other.record.is_outlived);
         record.is_vetoed = case.confirmation.is_some() && (record.is_vetoed || since_confirmation > 0);
-        record.is_belied |= since_power_off > 0;
+        // After a success the power may be on again, and the renewal a new boot's.
+        record.is_belied |= since_power_off >= if record.has_succeeded() { RENEWALS_THAT_OUTLIVE } else { 1 };
         record.is_released |= facts.is_fenced() && node.is_tainted;
         // Someone's word, which no watchdog backs and a single renewal voids.
         let is_confirmed =
@@ -241,9 +242,8 @@ impl View<'_> {
             }
             () if record.is_released => Stage::Released,
             () if case.is_proven() || is_confirmed || is_settled => match self.kubelet_is_still() {
-                true if node.aftermath == Aftermath::Nothing || record.stage == Stage::LeftAlone => {
-                    Stage::LeftAlone
-                }
+                _ if record.stage == Stage::LeftAlone => Stage::LeftAlone,
+                true if node.aftermath == Aftermath::Nothing => Stage::LeftAlone,
                 true => Stage::Releasing,
                 false => Stage::AwaitingKubelet,
             },

@@ -12,7 +12,7 @@ use kube::api::{DeleteParams, PostParams, Preconditions};
 use sbd_api::conditions::{self, FENCING_SUCCEEDED};
 use sbd_api::remediation::{Action, Evidence, Phase, RemediationSpec};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
-use sbd_protocol::{BootId, device};
+use sbd_protocol::BootId;
 
 /// Pacemaker repeats an action that failed. A report that is this recent is the same one.
 const RETRIED_WITHIN: SignedDuration = SignedDuration::from_secs(60);
@@ -66,15 +66,8 @@ fn is_ours(remediation: &Remediation) -> bool {
 }
 
 fn manifest(node: &str, boot: Option<BootId>, action: Action) -> Remediation {
-    let spec = RemediationSpec {
-        node_name: Some(node.into()),
-        boot_id: boot.map(|it| it.to_string()),
-        action,
-        ..RemediationSpec::default()
-    };
-    let mut remediation = Remediation::new("", spec);
-    remediation.metadata.name = None;
-    remediation.metadata.generate_name = Some(format!("{}-", device::short_name(node)));
+    let mut remediation =
+        incident::manifest(node, boot, RemediationSpec { action, ..RemediationSpec::default() });
     remediation.labels_mut().insert(names::TRIGGER.into(), names::TRIGGER_PACEMAKER.into());
     remediation
 }

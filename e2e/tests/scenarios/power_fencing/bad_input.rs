@@ -46,6 +46,7 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
     set_password(&lab, bmc::PASSWORD)?;
 
     // The agent exits with 0 while the victim's power stays on, since it has another machine's BMC.
+    kubectl.run(&["cordon", bystander.name()])?;
     lab.heal(victim, Witness::Api)?;
     let renewal =
         || kubectl.read(&format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{victim}"));

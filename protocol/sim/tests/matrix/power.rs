@@ -53,6 +53,20 @@ fn a_kubelet_that_renews_belies_a_power_cut_for_good() {
 }
 
 #[test]
+fn a_next_boot_that_renews_before_it_posts_its_id_belies_nothing() {
+    let cluster = armed(Setup { boot_id_lag: secs(5), ..Setup::default() });
+    cluster.everywhere(Fault::Equip(Switch::Automatic, Aftermath::Nothing));
+    cluster.inflict(0, Fault::StopAgent { replaced_after: secs(9_999) });
+    cluster.pass(10);
+    cluster.inflict(0, Fault::Request);
+    cluster.within(1, |it| it.is_at(0, Stage::PoweringOff));
+    cluster.inflict(0, Fault::PowerOff { off_for: secs(20) });
+    cluster.inflict(0, Fault::ReportPower(Power::Off));
+    cluster.within(30, |it| it.is_at(0, Stage::Rebooted));
+    assert!(!cluster.records(0)[0].is_belied);
+}
+
+#[test]
 fn a_power_cut_that_fails_releases_nothing() {
     let cluster = powering_off(Aftermath::Release);
     cluster.inflict(0, Fault::Api(Health::Hung));

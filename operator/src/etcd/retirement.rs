@@ -1,0 +1,112 @@
+//! The second source of truth: which machines are retired.
+
+use super::inventory::{self, Machines};
+use super::{client, identity, secrets};
+use crate::Operator;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Date;
+use sbd_api::EtcdMembership;
+use sbd_api::etcd::{Inventory, Removal};
+use sbd_protocol::Time;
+use sbd_service::clock;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const MAX_REMOVALS: usize = 20;
+
+#[derive(Default)]
+pub struct Retirement {
+    answer: Option<(Inventory, Time, Result<Machines, String>)>,
+    /// Those that the status does not hold yet.
+    removed: Vec<Removal>,
+}
+
+impl Retirement {
+    pub async fn ask(&mut self, operator: &Operator, inventory: Option<&Inventory>, max_age: Duration) {
+        self.answer.take_if(|(asked, time, _)| Some(&*asked) != inventory || clock::now() >= *time + max_age);
+        let Some(inventory) = inventory.filter(|_| self.answer.is_none()) else { return };
+        let answer = async {
+            let secret = match &inventory.secret_name {
+                Some(name) => secrets::read(operator, name).await.map_err(|it| it.message)?,
+                None => BTreeMap::new(),
+            };
+            inventory::fetch(inventory, &secret).await.map_err(|error| format!("{error:#}"))
+        };
+        self.answer = Some((inventory.clone(), clock::now(), answer.await));
+    }
+
+    /// An inventory that is wrong about a member that runs may be wrong about one that does not.
+    pub fn doubt<'a>(
+        &self,
+        mut running: impl Iterator<Item = (&'a client::Member, &'a Vec<String>)>,
+    ) -> Option<String> {
+        let machines = match &self.answer.as_ref()?.2 {
+            Ok(machines) => machines,
+            Err(problem) => return Some(problem.clone()),
+        };
+        let (missed, _) =
+            running.find(|(_, aliases)| inventory::says_retired(machines, aliases).is_none())?;
+        Some(format!(
+            "it does not list {}, which runs, so it is partial or names machines otherwise",
+            missed.name
+        ))
+    }
+
+    pub fn is_retired(&self, membership: &EtcdMembership, aliases: &[String]) -> bool {
+        match &self.answer {
+            Some((inventory, _, Ok(machines))) => {
+                inventory::says_retired(machines, aliases).unwrap_or(inventory.absent_means_retired)
+            }
+            Some(_) => false,
+            None => !self.entries(membership, aliases).is_empty(),
+        }
+    }
+
+    /// Those of `spec.retired` that name a member. A replacement may take its predecessor's name
+    /// or address, so each serves once.
+    fn entries(&self, membership: &EtcdMembership, aliases: &[String]) -> Vec<String> {
+        let removals = || membership.status.iter().flat_map(|it| &it.removed).chain(&self.removed);
+        let entries = membership.spec.retired.iter().map(|entry| entry.trim().to_ascii_lowercase());
+        entries
+            .filter(|entry| aliases.contains(entry) && removals().all(|it| !it.spent.contains(entry)))
+            .collect()
+    }
+
+    pub fn note_removal(&mut self, membership: &EtcdMembership, member: &client::Member) {
+        let spent = self.entries(membership, &identity::aliases(member));
+        self.removed.push(Removal {
+            id: identity::id(member),
+            name: member.name.clone(),
+            spent,
+            at: Date(jiff::Timestamp::now()),
+        });
+    }
+
+    /// Brings a status' list up to date. An old removal stays while an entry that it spent does.
+    pub fn list_removals(&mut self, retired: &[String], listed: &mut Vec<Removal>) {
+        self.removed.retain(|removal| listed.iter().all(|it| it.id != removal.id));
+        listed.extend(self.removed.iter().cloned());
+        let old: Vec<_> = listed.drain(..listed.len().saturating_sub(MAX_REMOVALS)).collect();
+        let is_needed =
+            |it: &Removal| retired.iter().any(|entry| it.spent.contains(&entry.trim().to_ascii_lowercase()));
+        listed.splice(..0, old.into_iter().filter(is_needed));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_removal_is_forgotten_only_once_its_entry_is_gone() {
+        let at = Date(jiff::Timestamp::UNIX_EPOCH);
+        let removal = |it: usize| Removal {
+            id: it.to_string(),
+            name: String::new(),
+            spent: vec![format!("m{it}")],
+            at: at.clone(),
+        };
+        let mut listed: Vec<_> = (0..MAX_REMOVALS + 2).map(removal).collect();
+        Retirement::default().list_removals(&["M0".into()], &mut listed);
+        assert_eq!((listed.len(), &*listed[0].id, &*listed[1].id), (MAX_REMOVALS + 1, "0", "2"));
+    }
+}
