@@ -17,7 +17,7 @@ operator:
   replicas: 2
   logLevel: info
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 50m, memory: 48Mi}
   # These two are added to the built-in ones.
   nodeSelector: {}
   tolerations: []
@@ -25,7 +25,7 @@ operator:
 # Agents tolerate every taint, and have no limits: a throttled or killed agent resets its node.
 agent:
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
+    requests: {cpu: 10m, memory: 20Mi}
   # Where sysrq-trigger is on the nodes. If empty, only their watchdogs reset them.
   sysrqPath: /proc/sysrq-trigger
 

@@ -8,5 +8,6 @@ resources:
   - power-rbac.yaml
   - agent-rbac.yaml
   - node-health-check-rbac.yaml
+  - agent-flow.yaml
   - agent-policies.yaml
   - user-policies.yaml

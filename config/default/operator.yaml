@@ -57,7 +57,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
           resources:
-            requests: {cpu: 20m, memory: 64Mi}
+            requests: {cpu: 50m, memory: 48Mi}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsNonRoot: true

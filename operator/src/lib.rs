@@ -35,7 +35,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::{Notify, OnceCell, Semaphore};
 
 /// A pass over all nodes is made at least this often, and a census is trusted for this long.
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,6 +51,7 @@ struct Operator {
     census: RefCell<Rc<Census>>,
     timers: RefCell<BTreeMap<String, Timers>>,
     releases: RefCell<BTreeMap<String, remedy::Release>>,
+    deletions: Semaphore,
     /// The nodes that [`remedy`] should look at.
     queue: Queue,
     upkeep_bell: Notify,
@@ -74,6 +75,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         census: RefCell::default(),
         timers: RefCell::default(),
         releases: RefCell::default(),
+        deletions: Semaphore::new(remedy::DELETIONS),
         queue: Queue::default(),
         upkeep_bell: Notify::new(),
         power_bell: Notify::new(),
@@ -116,7 +118,6 @@ impl Operator {
             }
             // Every replica takes the census, which times storms.
             let census = self.take_census();
-            self.metrics.show(self.leadership.is_ours().then(|| self.cluster.borrow()).as_deref(), &census);
             if self.leadership.is_ours() {
                 roster::reconcile(self, &census).await;
                 configs.reconcile(self, &census).await;
@@ -157,6 +158,8 @@ impl Probe for Operator {
     }
 
     fn metrics(&self) -> String {
+        let cluster = self.leadership.is_ours().then(|| self.cluster.borrow());
+        self.metrics.show(cluster.as_deref(), &self.census.borrow());
         self.metrics.render()
     }
 }

@@ -24,7 +24,7 @@ pub struct Options {
     pub agent_cpu: String,
 
     /// Each agent's memory request
-    #[arg(long, env = "SBD_AGENT_MEMORY", default_value = "32Mi")]
+    #[arg(long, env = "SBD_AGENT_MEMORY", default_value = "20Mi")]
     pub agent_memory: String,
 
     /// Where sysrq-trigger is on the nodes. Without it, only their watchdogs reset them

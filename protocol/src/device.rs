@@ -10,7 +10,7 @@ use crate::time::{Time, millis};
 use alloc::format;
 use alloc::string::String;
 use core::time::Duration;
-use crc::{CRC_32_ISCSI, CRC_64_XZ, Crc};
+use crc::{CRC_32_ISCSI, CRC_64_XZ, Crc, Table};
 use uuid::Uuid;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
@@ -31,7 +31,7 @@ const SBD_OFF: u8 = 3;
 const SBD_CRASHDUMP: u8 = 5;
 const SBD_NAME_BYTES: usize = 63;
 
-static CHECKSUM: Crc<u32> = Crc::<u32>::new(&CRC_32_ISCSI);
+static CHECKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 static NAME_HASH: Crc<u64> = Crc::<u64>::new(&CRC_64_XZ);
 
 /// Why a sector holds no record of the kind asked for.

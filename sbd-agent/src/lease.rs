@@ -29,8 +29,11 @@ pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<(LeasePromi
             (Ok(_), true) => tracing::info!("the Lease is renewed again"),
             _ => {}
         }
-        if result.is_ok() {
-            agent.is_armed.set(promise.promise.state == State::Armed);
+        match &result {
+            Ok(_) => agent.is_armed.set(promise.promise.state == State::Armed),
+            Err(error) if error.is_overload() => agent.tell(Input::Overload),
+            Err(error) if error.is_not_found() => drop(agent.lease_version.take()),
+            Err(_) => {}
         }
         agent.tell(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
     }
@@ -49,7 +52,8 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
     let (leases, name) = (agent.api.within::<Lease>(&agent.options.namespace), &agent.options.node_name);
     report.findings = agent.findings.borrow().clone();
     loop {
-        let version = match agent.lease_version.take() {
+        let known = agent.lease_version.borrow().clone();
+        let version = match known {
             Some(version) => version,
             None => saw(agent, &find(agent, &leases, name).await?).resource_version,
         };

@@ -30,6 +30,7 @@ use sbd_protocol::BootId;
 use sbd_service::{Connection, http};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
@@ -57,19 +58,24 @@ impl Agent {
 }
 
 /// Returns once the agent has been told to stop and has disarmed.
-pub fn run(options: Options) -> anyhow::Result<()> {
-    if let Err(error) = sys::lock_memory() {
+pub fn run(options: Options) -> ExitCode {
+    // Before any thread starts, or all of its stack would be brought in.
+    let locked = sys::lock_memory();
+    let _logs = sbd_service::logging::start(options.log_level);
+    if let Err(error) = locked {
         tracing::warn!(%error, "cannot lock the agent in memory, so memory pressure may reset the node");
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(options));
-    // A thread may hang on the storage for ever.
-    runtime.shutdown_background();
-    result
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(serve(options));
+        // A thread may hang on the storage for ever.
+        runtime.shutdown_background();
+        result
+    });
+    result.inspect_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// [`run`], on the caller's runtime.
-pub async fn serve(mut options: Options) -> anyhow::Result<()> {
+async fn serve(mut options: Options) -> anyhow::Result<()> {
     let mut termination = Box::pin(sbd_service::termination()?);
     let boot = read_boot_id(&options)?;
     let by_hand = by_hand::settings(&options.by_hand)?;

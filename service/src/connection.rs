@@ -31,6 +31,10 @@ impl ApiError {
         matches!(self, Self::Refused(status) if status.code == 409)
     }
 
+    pub fn is_overload(&self) -> bool {
+        matches!(self, Self::Refused(status) if status.code == 429)
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 404)
     }

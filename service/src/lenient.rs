@@ -5,9 +5,9 @@
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::borrow::Cow;
 
 #[derive(Clone, Debug)]
@@ -20,10 +20,7 @@ pub struct Lenient<K> {
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut value = Value::deserialize(from)?;
-        if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
-        }
+        let value = Pruned::Object.deserialize(from)?;
         let field = |name: &str| Some(value.get("metadata")?.get(name)?.as_str()?.to_owned());
         let metadata = ObjectMeta {
             name: field("name"),
@@ -32,6 +29,44 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
             ..ObjectMeta::default()
         };
         Ok(Self { metadata, object: serde_json::from_value(value).map_err(|error| error.to_string()) })
+    }
+}
+
+/// Reads a map, and skips `managedFields` unbuilt: they are most of the work in a Lease.
+#[derive(Clone, Copy)]
+enum Pruned {
+    Object,
+    Metadata,
+}
+
+impl<'de> DeserializeSeed<'de> for Pruned {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
+        from.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Pruned {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut map = Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            let value = match (self, &*key) {
+                (Self::Object, "metadata") => entries.next_value_seed(Self::Metadata)?,
+                (Self::Metadata, "managedFields") => {
+                    entries.next_value::<IgnoredAny>().map(|_| Value::Null)?
+                }
+                _ => entries.next_value()?,
+            };
+            map.insert(key, value);
+        }
+        Ok(map.into())
     }
 }
 

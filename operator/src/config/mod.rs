@@ -18,9 +18,15 @@ use kube_runtime::events::EventType;
 use sbd_api::SBDConfig;
 use sbd_api::conditions::{self, POWER_FENCING_READY, READY, SHARED_STORAGE_READY, STORM};
 use sbd_api::config::SBDConfigStatus;
+use sbd_protocol::Time;
 use sbd_service::{ApiError, Key};
 use serde_json::Value;
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// Every agent is sent each version of its config. So its status is written less often the more
+/// nodes it has, or a rollout's traffic would grow with the square of their number.
+const PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 
 const PASSING: [&str; 9] = [
     Gap::UNCHECKED,
@@ -38,15 +44,19 @@ const PASSING: [&str; 9] = [
 pub struct Controller {
     /// What was last applied to each DaemonSet, and the generation that it gave.
     applied: BTreeMap<String, (Value, Option<i64>)>,
+    /// When each config's status was last written.
+    written: BTreeMap<Key, Time>,
 }
 
 impl Controller {
     pub async fn reconcile(&mut self, operator: &Operator, census: &Census) {
         let keys: Vec<_> = operator.cluster.borrow().configs.keys().cloned().collect();
         self.applied.retain(|name, _| operator.cluster.borrow().daemon_sets.contains_key(name));
+        self.written.retain(|key, _| keys.contains(key));
         for key in keys {
             let provided = self.provide(operator, &key).await;
-            let written = write_status(operator, census, &key, provided.as_ref().err()).await;
+            let last = self.written.entry(key.clone()).or_default();
+            let written = write_status(operator, census, &key, provided.as_ref().err(), last).await;
             for error in [provided, written].into_iter().filter_map(Result::err) {
                 operator.note_failure("config", &key.name, &error);
             }
@@ -106,6 +116,7 @@ async fn write_status(
     census: &Census,
     key: &Key,
     failure: Option<&ApiError>,
+    last: &mut Time,
 ) -> Result<(), ApiError> {
     let found = {
         let cluster = operator.cluster.borrow();
@@ -119,10 +130,23 @@ async fn write_status(
         return Ok(());
     };
     let old = config.status.replace(new.clone()).unwrap_or_default();
+    let nodes = census.groups.get(&key.name).map_or(0, |it| it.members.len());
+    if census.taken < *last + PAUSE_PER_NODE.mul_f64(nodes as f64) && !is_urgent(&old, &new) {
+        return Ok(());
+    }
+    *last = census.taken;
     let configs = operator.api.within::<SBDConfig>(&key.namespace);
     operator.api.call(configs.replace_status(&config.name_any(), &PostParams::default(), &config)).await?;
     announce(operator, &config, &old, &new);
     Ok(())
+}
+
+/// What a person waits for, or the operator itself reads back.
+fn is_urgent(old: &SBDConfigStatus, new: &SBDConfigStatus) -> bool {
+    let gist = |it: &SBDConfigStatus| {
+        (it.observed_generation, it.device_uuid.clone(), conditions::is_true(&it.conditions, STORM))
+    };
+    gist(old) != gist(new)
 }
 
 fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {

@@ -9,7 +9,7 @@ mod status;
 mod words;
 
 pub use history::prune;
-pub use pods::Release;
+pub use pods::{CONCURRENCY as DELETIONS, Release};
 pub use sight::cached_facts;
 
 use crate::Operator;

@@ -20,7 +20,8 @@ const CONDEMNED_FOR_SECONDS: u32 = 30;
 /// Kubernetes goes on trying to delete it.
 const MAX_FAILURES: u8 = 3;
 
-const CONCURRENCY: usize = 16;
+/// For all nodes together. More would only queue in the API server, ahead of the nodes' Leases.
+pub const CONCURRENCY: usize = 16;
 
 /// The pods that were on a fenced node when this replica first looked. Later ones never ran on it,
 /// and are left to the taint: a controller that pins its pods to the node would supply them for ever.
@@ -56,8 +57,11 @@ impl Doomed {
     }
 }
 
+/// From the API server's cache, which has an index by node. Some releases answer a quorum read by
+/// going through every pod in etcd. A stale list is safe: a pod's deletion never goes back, and one
+/// that is missed is left to the taint.
 pub async fn list(api: &Connection, node: &str) -> Result<Vec<Pod>, ApiError> {
-    let bound = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let bound = ListParams::default().fields(&format!("spec.nodeName={node}")).match_any();
     let pods = api.call(api.all::<Lenient<Pod>>().list(&bound)).await?;
     Ok(pods.into_iter().filter_map(|pod| pod.object.ok()).filter(|pod| !is_spared(pod)).collect())
 }
@@ -86,6 +90,7 @@ pub fn progress(pods: &[Doomed]) -> Pods {
 pub async fn advance(operator: &Operator, node: &str, pods: &[Doomed]) -> Result<(), ApiError> {
     let pending = futures::stream::iter(pods.iter().filter(|doomed| doomed.state() != Pods::Gone));
     let deletions = pending.map(|doomed| async move {
+        let _turn = operator.deletions.acquire().await;
         delete(&operator.api, doomed).await.inspect_err(|_| {
             let mut releases = operator.releases.borrow_mut();
             let failures =

@@ -187,6 +187,11 @@ impl Node {
         };
     }
 
+    /// The API server has turned a Lease round away as one too many.
+    pub fn note_overload(&mut self, now: Time) {
+        self.rounds.iter_mut().for_each(|rounds| rounds.note_overload(now));
+    }
+
     /// The terms that bind this boot now.
     pub fn terms(&self) -> Option<&Terms> {
         match &self.phase {

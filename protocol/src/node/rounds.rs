@@ -14,6 +14,9 @@ pub const LEASE_DEADLINE: Duration = Duration::from_secs(2);
 /// How long after a failed Lease round began the next one does. News is held back as long.
 const LEASE_RETRY: Duration = Duration::from_secs(1);
 
+/// How long a node keeps out of the way after the API server has said that it is overloaded.
+const CROWDED_FOR: Duration = Duration::from_secs(120);
+
 /// A write that failed lands within this long of a later one, or never.
 pub const LATE_WRITE: Duration = Duration::from_secs(5);
 
@@ -63,6 +66,7 @@ pub(super) struct Rounds {
     pub has_news: bool,
     /// It was told to stop, and no Lease round has begun since.
     pub owes_farewell: bool,
+    crowded_until: Time,
     last_stamp: Time,
     /// The last stamp that promised anything.
     last_binding: Option<Time>,
@@ -80,6 +84,7 @@ impl Rounds {
             seat_is_named: false,
             has_news: false,
             owes_farewell: false,
+            crowded_until: Time::default(),
             last_stamp: Time::default(),
             last_binding: None,
             steady_since: None,
@@ -117,20 +122,45 @@ impl Rounds {
         let Some(last) = track.last.filter(|last| (last.state, last.seat) == (state, self.seat)) else {
             return Time::default();
         };
+        let (is_crowded, retry) = (last.stamp < self.crowded_until, LEASE_RETRY.min(self.pace.lease_alone));
         match witness {
             // Repeating `Dying` would restart the observers' timers.
             _ if state == State::Dying && !track.failed => Time::NEVER,
             _ if state == State::Dying => last.stamp + super::feed::RETRY,
             Witness::Device => last.stamp + self.pace.device,
-            Witness::Lease if track.failed || self.has_news || self.owes_farewell => {
-                last.stamp + LEASE_RETRY.min(self.pace.lease_alone)
+            Witness::Lease if track.failed && is_crowded => {
+                last.stamp + self.back_off(last.stamp).max(retry / 4)
             }
+            Witness::Lease if track.failed || self.has_news || self.owes_farewell => last.stamp + retry,
             Witness::Lease => {
                 let late_at = self.device_late_at();
-                let alone = if last.stamp < late_at { late_at } else { last.stamp + self.pace.lease_alone };
+                // About half of `T`.
+                let pause = if is_crowded {
+                    self.pace.lease_alone / 16 * (40 + self.lot())
+                } else {
+                    self.pace.lease_alone
+                };
+                let alone = if last.stamp < late_at { late_at } else { last.stamp + pause };
                 alone.min(last.stamp + self.lease_interval())
             }
         }
+    }
+
+    pub fn note_overload(&mut self, now: Time) {
+        self.crowded_until = now + CROWDED_FOR;
+    }
+
+    /// From 0 to 15. It keeps nodes that were refused together from coming back together.
+    fn lot(&self) -> u32 {
+        (self.seat.slot % 16).into()
+    }
+
+    /// When the storage fails, every node turns to the API in the same second, and if all tried again
+    /// each second none would get through. So each waits an eighth to a third of the time that it has
+    /// to spare, which leaves the way to those that have least.
+    fn back_off(&self, tried: Time) -> Duration {
+        let last_call = self.newest_clean().map(|clean| clean + self.pace.lease_alone.saturating_mul(5));
+        last_call.unwrap_or_default().since(tried) / 64 * (8 + self.lot())
     }
 
     /// Two thirds of `T` at most. The Lease then changes within every bound, so an observer whose
@@ -199,5 +229,48 @@ impl Rounds {
     pub fn is_safely_unarmed(&self) -> bool {
         let on_device = self.retraction(&self.device).zip(self.steady_since);
         self.lease_says_unarmed() || on_device.is_some_and(|(stamp, steady)| stamp > steady + LATE_WRITE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::vec::Vec;
+
+    fn at(second: u64) -> Time {
+        Time::default() + Duration::from_secs(1000 + second)
+    }
+
+    /// When a node with a `T` of 30 s, whose device was last heard at second 0, comes back to the API.
+    fn returns(slot: u16, overload: Option<u64>, second: u64, succeeded: bool) -> Duration {
+        let [device, late, lease_alone] = [1, 2, 5].map(Duration::from_secs);
+        let seat = Seat { device: crate::DeviceId::max(), slot };
+        let mut rounds = Rounds::new(seat, Pace { device, late, lease_alone });
+        rounds.record_clean(Witness::Device, Round { stamp: at(0), state: State::Armed, seat });
+        rounds.begin(Witness::Lease, State::Armed, at(second));
+        overload.into_iter().for_each(|second| rounds.note_overload(at(second)));
+        rounds.end(Witness::Lease, succeeded, at(second));
+        rounds.due(Witness::Lease, State::Armed).since(at(second))
+    }
+
+    /// The least and the most of that over all slots, in milliseconds.
+    fn span(overload: Option<u64>, second: u64, succeeded: bool) -> [u128; 2] {
+        let mut all: Vec<_> =
+            (0..64).map(|slot| returns(slot, overload, second, succeeded).as_millis()).collect();
+        all.sort_unstable();
+        [all[0], all[63]]
+    }
+
+    #[test]
+    fn nodes_that_an_overloaded_api_turns_away_spread_out_while_they_have_time() {
+        assert_eq!(span(None, 3, false), [1000, 1000]);
+        assert_eq!(span(Some(3), 3, false), [2750, 7906]);
+        assert_eq!(span(Some(3), 25, false), [250, 250]);
+    }
+
+    #[test]
+    fn after_an_overload_a_node_comes_less_often_for_two_minutes() {
+        assert_eq!(span(Some(3), 10, true), [12_500, 17_187]);
+        assert_eq!([span(None, 10, true), span(Some(3), 124, true)], [[5000, 5000]; 2]);
     }
 }

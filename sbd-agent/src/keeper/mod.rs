@@ -32,6 +32,8 @@ pub enum Input {
     DeviceRound(Result<Option<Mail>, Problem>),
     /// The order in the reply.
     LeaseRound(Result<Option<BootId>, RoundFailed>),
+    /// The API server has too many requests.
+    Overload,
     /// The observer's findings have changed.
     News,
     Stop,
@@ -139,6 +141,7 @@ impl Keeper {
             Input::LeaseRound(result) => {
                 self.round_ended(Witness::Lease, result.map(|it| it.map(Mail::Order)), now)
             }
+            Input::Overload => self.node.note_overload(now),
             Input::News => self.node.announce(),
             Input::Stop => {
                 self.reporter.is_stopping = true;

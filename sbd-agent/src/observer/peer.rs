@@ -29,6 +29,8 @@ pub struct Peer {
     pub pill: Option<(BootId, Timestamp)>,
     /// When the clerk may next ask whether to open a remediation for the proof.
     pub ask_at: Time,
+    /// What its metric says.
+    pub shown_as_heard: Option<bool>,
     /// We saw the Lease's promise arrive, so it is recent.
     is_lease_new: bool,
     /// The slot had kept up with a recent promise on the Lease.

@@ -88,17 +88,22 @@ fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, b
         }
         if let Some(scan) = scan {
             let Some((slot, mailbox)) = scan.slots.get(usize::from(seat.slot)) else { continue };
+            let awaited_this = peer.fresh_lease.is_some();
             peer.saw_slot(Fresh { begun, ended, value: slot.clone() }, *mailbox);
+            if awaited_this || peer.order.is_some() {
+                observer.judge_bell.notify_one();
+                observer.clerk_bell.notify_one();
+            }
         }
         findings.extend(peer.finding(effective.ideal_bound(), ended).map(|finding| (seat.slot, finding)));
         let pace = effective.settings.pace;
         let is_heard = peer.silence(ended) <= pace.lease_alone + pace.late;
-        agent.metrics.peers.with_label_values(&[name]).set(is_heard.into());
+        if peer.shown_as_heard.replace(is_heard) != Some(is_heard) {
+            agent.metrics.peers.with_label_values(&[name]).set(is_heard.into());
+        }
     }
     // The dead also show in their remediations.
     findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
     publish(agent, Some(findings.into_iter().take(MAX_FINDINGS).collect()));
-    for bell in [&observer.post_bell, &observer.judge_bell, &observer.clerk_bell] {
-        bell.notify_one();
-    }
+    observer.post_bell.notify_one();
 }
