@@ -14,7 +14,7 @@ TRIPLE = $(shell rustc --print host-tuple)
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test demo
+.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test bench demo
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -78,6 +78,9 @@ test: lint build ## Run every check and test
 	cargo run -p sbd-sim --bin mutants
 	$(MAKE) e2e ONLY='core:: lab:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
 	$(MAKE) test-guests ONLY=short_
+
+bench: guest-tools image build ## Measure speed and cost, in over an hour; ONLY=--help lists the parts
+	target/debug/bench $(ONLY)
 
 demo: image lab-binary ## Cut a node's power in a real cluster, and watch its pod move
 	$(LAB) demo

@@ -62,7 +62,7 @@ impl Node {
         }
     }
 
-    pub(crate) fn number(self) -> u8 {
+    pub fn number(self) -> u8 {
         self as u8
     }
 }

@@ -2,6 +2,7 @@
 //! root, and a [`Lab`] with three nodes whose power, network, storage and watchdog can fail.
 
 pub mod bmc;
+mod child;
 mod client;
 mod cluster;
 mod control_plane;
@@ -19,9 +20,12 @@ mod process;
 pub mod product;
 mod proxy;
 mod resources;
+pub mod sandbox;
 mod time;
+mod watch;
 mod workload;
 
+pub use child::Process;
 pub use client::Cluster;
 pub use control_plane::ControlPlane;
 pub use ensemble::Ensemble;
@@ -29,14 +33,16 @@ pub use fault::{
     ApiAction, Fault, KubeletAction, Node, Nodes, Power, Reset, ResetCause, StorageMode, WatchdogMode,
     Witness,
 };
+pub use hardware::Board;
 #[doc(hidden)]
 pub use internal::Internal;
 pub use kubectl::Kubectl;
 pub use lab::Lab;
 pub use ledger::{Ledger, Run};
-pub use process::Output;
+pub use process::{Output, append_to};
 pub use resources::{condition, seconds};
 pub use time::{holds_for, unix_time, wait_for};
+pub use watch::Watch;
 pub use workload::Workload;
 
 /// A static busybox, present on every node.

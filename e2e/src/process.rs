@@ -97,7 +97,7 @@ fn describe(command: &Command) -> String {
     words.join(" ")
 }
 
-pub(crate) fn append_to(path: &Path) -> Result<File> {
+pub fn append_to(path: &Path) -> Result<File> {
     let file = File::options().create(true).append(true).open(path);
     file.with_context(|| format!("cannot write {}", path.display()))
 }

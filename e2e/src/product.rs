@@ -7,8 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::process::tool;
-use crate::{Cluster, ControlPlane, STORAGE_CLASS, SYSRQ_PATH, paths};
+use crate::{Cluster, ControlPlane, Process, STORAGE_CLASS, SYSRQ_PATH, paths};
 
 pub const API_VERSION: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 pub const NAMESPACE: &str = "sbd-system";
@@ -70,14 +69,31 @@ pub fn operator_on(plane: &ControlPlane, binary: &Path) -> Result<Command> {
     kubectl.run(&["apply", "--server-side", "-k", &manifests.to_string_lossy()])?;
     kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
-    let mut operator = tool("setpriv")?;
+    let mut operator = Process::command(binary)?;
     operator
-        .args(["--pdeathsig", "KILL"])
-        .arg(binary)
         .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
         .env_clear()
         .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?);
     Ok(operator)
+}
+
+/// For a control plane, which has no provisioner: applies the SBDConfig `default` with `spec`, on a
+/// claim `default` whose volume only stands for the storage that the caller gives the agents.
+pub fn configure_on(plane: &ControlPlane, mode: &str, mut spec: Value) -> Result<()> {
+    let metadata = json!({"name": "default", "namespace": NAMESPACE});
+    let (access, size) = (["ReadWriteMany"], json!({"storage": "64Mi"}));
+    (spec["sharedStoragePVC"], spec["sharedStorageVolumeMode"]) = ("default".into(), mode.into());
+    let objects = json!([
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "default"}, "spec": {
+            "accessModes": access, "volumeMode": mode, "capacity": size,
+            "csi": {"driver": "lab.invalid", "volumeHandle": "shared"},
+        }},
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {
+            "accessModes": access, "volumeMode": mode, "resources": {"requests": size}, "volumeName": "default",
+        }},
+        {"apiVersion": API_VERSION, "kind": "SBDConfig", "metadata": metadata, "spec": spec},
+    ]);
+    plane.kubectl().apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
 }
 
 fn write_overlay(cluster: &Cluster) -> Result<PathBuf> {

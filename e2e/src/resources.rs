@@ -10,7 +10,7 @@ use crate::product::{API_VERSION, NAMESPACE};
 use crate::{Kubectl, wait_for};
 
 /// Long enough for Kubernetes to notice a silent node, and then for any one step of ours.
-const PATIENCE: Duration = Duration::from_secs(150);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(150);
 
 /// The condition of this type, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
@@ -104,6 +104,13 @@ impl Kubectl {
             .wait_until(&format!("sbdconfig/{name}"), is_so)
             .context(format!("{kind} never was {reason}"))?;
         Ok(condition(&config, kind)["message"].as_str().unwrap_or_default().into())
+    }
+
+    /// The operator's leading pod.
+    pub fn leader(&self) -> Result<Value> {
+        let lease = self.object("lease/sbd-operator-leader")?;
+        let holder = lease["spec"]["holderIdentity"].as_str().and_then(|it| it.split_once('_'));
+        self.object(&format!("pod/{}", holder.context("no leader")?.0))
     }
 
     /// Whether a Node has the taint that frees its volumes.

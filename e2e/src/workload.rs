@@ -38,12 +38,6 @@ impl<'a> Workload<'a> {
         self.cluster.ledger()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
     }
 
-    /// Where the API says that a pod is scheduled. It fails while there is no such pod.
-    pub fn scheduled_on(&self, ordinal: u32) -> Result<Option<Node>> {
-        let pod = self.cluster.kubectl().get(&["pod", &self.pod(ordinal)])?;
-        pod["spec"]["nodeName"].as_str().map(str::parse).transpose()
-    }
-
     /// Waits until a pod has written from a node other than `from`.
     pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<Run> {
         wait_for(&format!("{} to leave {from}", self.pod(ordinal)), timeout, || {

@@ -6,12 +6,11 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use sbd_e2e::{paths, wait_for};
+use sbd_e2e::{Process, paths, wait_for};
 use serde_json::json;
 
 use crate::PATIENCE;
 use crate::image::Image;
-use crate::process::Process;
 use crate::qmp::{Qmp, Reset};
 use crate::shell::Shell;
 
@@ -61,7 +60,7 @@ impl Guest {
     }
 
     /// After a reset. The firmware makes several more of its own.
-    pub(crate) fn boot_again(&self) -> Result<()> {
+    pub fn boot_again(&self) -> Result<()> {
         self.qmp.hold_resets(false)?;
         self.qmp.execute("system_reset", json!({}))?;
         // QEMU answers before it has acted, and cannot go on until it has.
@@ -69,7 +68,7 @@ impl Guest {
     }
 
     /// Returns the id of the next boot.
-    pub(crate) fn wait_for_boot(&self) -> Result<String> {
+    pub fn wait_for_boot(&self) -> Result<String> {
         let boot =
             self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
         self.qmp.hold_resets(true)?;

@@ -11,7 +11,6 @@ mod pod;
 mod process;
 mod product;
 mod qmp;
-mod remediations;
 mod shell;
 mod site;
 

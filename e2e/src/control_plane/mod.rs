@@ -98,6 +98,10 @@ impl ControlPlane {
         self.components.stop_api()
     }
 
+    pub fn start_api(&mut self) -> Result<()> {
+        self.components.start_api()
+    }
+
     /// Holds the components' logs, and has room for a test's own files.
     pub fn dir(&self) -> &Path {
         &self.dir
@@ -106,10 +110,14 @@ impl ControlPlane {
     /// Writes a kubeconfig with a real token of an existing ServiceAccount.
     pub fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
         let request = ["create", "token", name, "-n", namespace, "--duration=24h"];
-        let token = self.kubectl().run(&request)?;
+        self.kubeconfig_for(self.kubectl().run(&request)?.trim())
+    }
+
+    /// Writes a kubeconfig with this token.
+    pub fn kubeconfig_for(&self, token: &str) -> Result<PathBuf> {
         let file = tempfile::Builder::new().suffix(".conf").tempfile_in(&self.dir)?;
         let (_, path) = file.keep()?;
-        self.credentials.write_kubeconfig(&path, self.api, token.trim())?;
+        self.credentials.write_kubeconfig(&path, self.api, token)?;
         Ok(path)
     }
 }

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use fuser::{Config, Filesystem, Session, SessionACL};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-pub(crate) use board::Board;
+pub use board::Board;
 pub(crate) use storage::{Link, Locks, PrivateCopies};
 
 /// A mounted filesystem, served by its own thread until the last node that sees it is gone.

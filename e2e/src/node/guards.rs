@@ -53,7 +53,7 @@ pub fn capabilities(set: &str) -> Result<u64> {
 }
 
 /// Makes /proc/sys read-only but for `net`, which is the node's own, and puts plain files over the rest.
-pub(super) fn protect_proc() -> Result<()> {
+pub(crate) fn protect_proc() -> Result<()> {
     bind("/proc/sys", "/proc/sys")?;
     bind("/proc/sys/net", "/proc/sys/net")?;
     make_read_only("/proc/sys")?;
@@ -72,11 +72,8 @@ pub(super) fn cover(path: &str, value: &str) -> Result<()> {
 
 /// Looks at the outcome of every guard. A node that fails this starts nothing.
 pub(super) fn check() -> Result<()> {
-    let within_reach = capabilities("CapBnd")? | capabilities("CapPrm")? | capabilities("CapInh")?;
-    for (bit, name) in DANGEROUS_CAPABILITIES {
-        ensure!(within_reach & (1 << bit) == 0, "the node has the capability {name}");
-    }
-    COVERED.iter().try_for_each(|(path, _)| check_covered_or_absent(path))?;
+    check_capabilities()?;
+    check_covers()?;
     for path in ["/proc/sys", "/sys", "/usr"] {
         ensure!(statvfs(path)?.flags().contains(FsFlags::ST_RDONLY), "{path} is writable");
     }
@@ -88,6 +85,18 @@ pub(super) fn check() -> Result<()> {
         ensure!(!real, "{} is one of the machine's devices", path.display());
     }
     Ok(())
+}
+
+pub(crate) fn check_capabilities() -> Result<()> {
+    let within_reach = capabilities("CapBnd")? | capabilities("CapPrm")? | capabilities("CapInh")?;
+    for (bit, name) in DANGEROUS_CAPABILITIES {
+        ensure!(within_reach & (1 << bit) == 0, "the node has the capability {name}");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_covers() -> Result<()> {
+    COVERED.iter().try_for_each(|(path, _)| check_covered_or_absent(path))
 }
 
 fn check_covered_or_absent(path: &str) -> Result<()> {

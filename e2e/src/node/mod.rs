@@ -7,7 +7,7 @@ pub(crate) mod guards;
 pub(crate) mod images;
 pub(crate) mod init;
 mod losetup;
-mod mounts;
+pub(crate) mod mounts;
 mod root;
 pub(crate) mod runc;
 

@@ -38,8 +38,8 @@ fn wait_for_label(lab: &Lab, node: Node, is_there: bool) -> Result<()> {
 fn a_node_whose_packets_are_dropped_is_reset_and_then_released() -> Result<()> {
     let lab = Lab::with_config(json!({"diskless": true}))?;
     ensure!(lab.kubectl().object(CONFIG)?["status"]["effective"]["sbdTimeoutSeconds"] == 60);
-    let (is_good, text) = sbdctl(lab.kubectl(), &["status", "--check"])?;
-    ensure!(is_good && sbdctl(lab.kubectl(), &["preflight"])?.0, "{text}");
+    sbdctl(lab.kubectl(), "status --check")?.success()?;
+    sbdctl(lab.kubectl(), "preflight")?.success()?;
     let agent = metrics(&lab, &pods(&lab, "sbd-agent")?[0])?;
     ensure!(
         agent.contains("sbd_agent_status_healthy 1") && !agent.contains(r#"witness="device""#),
@@ -89,8 +89,7 @@ fn maintenance_disarms_and_an_uninstall_resets_nobody() -> Result<()> {
     }
     wait_until_protected(&lab)?;
     ensure_no_remediations(&lab)?;
-    let (is_done, text) = sbdctl(lab.kubectl(), &["teardown", "--yes"])?;
-    ensure!(is_done, "{text}");
+    sbdctl(lab.kubectl(), "teardown --yes")?.success()?;
     wait_for_label(&lab, node, false)?;
     lab.kubectl().run(&["delete", "--wait=false", "-k", &lab.dir().join("overlay").to_string_lossy()])?;
     nobody_resets_for(&lab, 2 * SHORT_T)?;

@@ -162,7 +162,7 @@ fn it_fences_one_node_and_degrades_another() -> Result<()> {
     let is_cordoned = || {
         Ok::<_, anyhow::Error>(kubectl.object(&format!("node/{degraded}"))?["spec"]["unschedulable"] == true)
     };
-    ensure!(is_cordoned()? && sbdctl(kubectl, &["status"])?.1.contains("degraded, until"));
-    ensure!(sbdctl(kubectl, &["clear", degraded.name()])?.0 && !is_cordoned()?);
+    ensure!(is_cordoned()? && sbdctl(kubectl, "status")?.stdout.contains("degraded, until"));
+    ensure!(sbdctl(kubectl, &format!("clear {degraded}"))?.status.success() && !is_cordoned()?);
     lab.finish(&[victim])
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use sbd_api::lease::{Annotation, Assignment};
 use sbd_api::names;
-use sbd_e2e::{Kubectl, Lab, Node, Workload, holds_for, paths, product};
+use sbd_e2e::{Kubectl, Lab, Node, Output, Workload, holds_for, paths, product};
 use sbd_protocol::mail::Mail;
 use sbd_protocol::{device, record};
 use serde_json::{Value, json};
@@ -101,10 +101,7 @@ pub fn node_of(pod: &Value) -> Result<Node> {
 
 /// The operator's leading pod.
 pub fn leader(lab: &Lab) -> Result<Value> {
-    let lease = lab.kubectl().get(&["lease", "sbd-operator-leader", "-n", product::NAMESPACE])?;
-    let holder =
-        lease["spec"]["holderIdentity"].as_str().and_then(|it| it.split_once('_')).context("no leader")?;
-    lab.kubectl().get(&["pod", holder.0, "-n", product::NAMESPACE])
+    lab.kubectl().leader()
 }
 
 /// A node without the operator's leader, for a scenario that is not about losing it.
@@ -126,13 +123,18 @@ pub fn with_agent(lab: &Lab, node: Node, script: &str) -> Result<String> {
     lab.shell(node, &format!("{find}\n{script}"))?.success()
 }
 
-/// Runs `sbdctl`. Its failure is not an error.
-pub fn sbdctl(kubectl: &Kubectl, words: &[&str]) -> Result<(bool, String)> {
-    let output = Command::new(paths::shipped("sbdctl"))
-        .args(words)
-        .env("KUBECONFIG", kubectl.kubeconfig())
-        .output()?;
-    Ok((output.status.success(), String::from_utf8([output.stdout, output.stderr].concat())?))
+/// Runs a program on the cluster of `kubectl`. Its failure is not an error.
+pub fn run(kubectl: &Kubectl, mut command: Command) -> Result<Output> {
+    let output = command.env("KUBECONFIG", kubectl.kubeconfig()).env("NO_PROXY", "*").output()?;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+    Ok(Output { command: format!("{command:?}"), status: output.status, stdout, stderr })
+}
+
+pub fn sbdctl(kubectl: &Kubectl, words: &str) -> Result<Output> {
+    let mut command = Command::new(paths::shipped("sbdctl"));
+    command.args(words.split(' '));
+    run(kubectl, command)
 }
 
 pub fn annotate(lab: &Lab, node: Node, annotations: Value) -> Result<()> {

@@ -35,9 +35,8 @@ fn a_retired_machines_member_is_removed_after_the_grace_period_and_its_namesake_
     stage.wait_until(|it| {
         it["status"]["removed"][0]["name"] == "d-0a1b2c3d" && it["status"]["healthy"] == "3/3"
     })?;
-    let (is_ready, text) = sbdctl(stage.kubectl(), &["etcd"])?;
-    println!("{text}");
-    ensure!(is_ready && text.contains("Removed d-0a1b2c3d") && text.contains("HasNode"), "{text}");
+    let text = sbdctl(stage.kubectl(), "etcd")?.success()?;
+    ensure!(text.contains("Removed d-0a1b2c3d") && text.contains("HasNode"), "{text}");
     stage.etcd.add("d-0a1b2c3d", false)?;
     stage.etcd.revive("d-0a1b2c3d")?;
     stage.wait_until(|it| it["status"]["healthy"] == "4/4")?;

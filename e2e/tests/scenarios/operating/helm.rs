@@ -14,7 +14,7 @@ fn helm(lab: &Lab, words: &str) -> Result<String> {
     let mut command = Command::new(paths::tool("helm")?);
     command.args(words.split(' ')).arg("--namespace=fencing").current_dir(lab.dir());
     command.env("HELM_CACHE_HOME", lab.dir().join("helm")).env("HELM_CONFIG_HOME", lab.dir().join("helm"));
-    run(lab, command)?.success()
+    run(lab.kubectl(), command)?.success()
 }
 
 #[test]

@@ -70,7 +70,7 @@ scrape_configs:
             &self.url,
             query,
         ]);
-        let mut series: Vec<Value> = serde_json::from_str(&super::run(lab, command)?.success()?)?;
+        let mut series: Vec<Value> = serde_json::from_str(&super::run(lab.kubectl(), command)?.success()?)?;
         series.retain(|it| it["values"].as_array().into_iter().flatten().any(|sample| sample[1] != "NaN"));
         Ok(series)
     }

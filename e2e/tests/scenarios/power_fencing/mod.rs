@@ -87,7 +87,7 @@ fn ipmi_shows_a_wrong_password_early_and_powers_a_frozen_node_off_and_on() -> Re
         kubectl.run(&["logs", "-n", NAMESPACE, "-l", sbd_api::names::REMEDIATION, "-c", "sbd-power"])?;
     ensure!(logs.contains("the power is off") && logs.contains("the power is on"), "{logs}");
     let objects = kubectl.run(&["get", "sbd,jobs,pods,leases,events", "-A", "-o", "yaml"])?;
-    let (_, story) = sbdctl(kubectl, &["explain", victim.name()])?;
+    let story = sbdctl(kubectl, &format!("explain {victim}"))?.stdout;
     ensure!(story.contains("turning the power on succeeded"), "{story}");
     ensure!(![logs, objects, story].concat().contains("h0rse"), "a password got out");
     lab.finish(&[])
@@ -112,8 +112,7 @@ fn redfish_powers_off_only_the_machine_that_is_named() -> Result<()> {
     let victim = follower(&lab)?;
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
-    let (is_done, text) = sbdctl(lab.kubectl(), &["fence", victim.name(), "--yes", "--timeout=3m"])?;
-    ensure!(is_done, "{text}");
+    sbdctl(lab.kubectl(), &format!("fence {victim} --yes --timeout=3m"))?.success()?;
     is_released_after_its_power_cut(&lab, &db, victim, fault)?;
     for node in Node::ALL {
         ensure!(lab.shell(node, "true")?.status.success() == (node != victim), "{node}");

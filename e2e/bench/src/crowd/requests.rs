@@ -1,0 +1,28 @@
+//! Has the API server count the agents' requests.
+
+use anyhow::Result;
+use sbd_e2e::product::NAMESPACE;
+use serde_json::{Value, json};
+
+use super::Crowd;
+use crate::usage;
+
+impl Crowd {
+    pub fn agents_requests(&self) -> Result<f64> {
+        let prefix = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="sbd-agent"#;
+        usage::metric(&self.api.text("/metrics")?, prefix)
+    }
+}
+
+/// For their other requests. It treats them as any ServiceAccount's, and only has them counted apart.
+pub fn flow_schema() -> Value {
+    let subject =
+        json!({"kind": "ServiceAccount", "serviceAccount": {"name": "sbd-agent", "namespace": NAMESPACE}});
+    let rule = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
+    json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "metadata": {"name": "sbd-agents"}, "spec": {
+        "priorityLevelConfiguration": {"name": "workload-low"},
+        "matchingPrecedence": 8000,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [{"subjects": [subject], "resourceRules": [rule]}],
+    }})
+}

@@ -1,0 +1,50 @@
+//! Every version of some objects, with the time at which a watch showed it.
+
+use std::io::BufReader;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde_json::{Deserializer, Value};
+
+use crate::resources::PATIENCE;
+use crate::{Kubectl, Process, paths, unix_time, wait_for};
+
+pub struct Watch {
+    versions: Arc<Mutex<Vec<(f64, Value)>>>,
+    _kubectl: Process,
+}
+
+impl Watch {
+    /// `what` follows `kubectl get`.
+    pub fn start(kubectl: &Kubectl, what: &[&str]) -> Result<Self> {
+        let mut command = Process::command(&paths::tool("kubectl")?)?;
+        command
+            .envs(kubectl.command()?.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .args(["get", "--watch", "--output=json"])
+            .args(what)
+            .stdout(Stdio::piped());
+        let mut process = Process::spawn(&mut command, &kubectl.kubeconfig().with_extension("log"))?;
+        let output = BufReader::new(process.0.stdout.take().context("kubectl has no output")?);
+        let watch = Self { versions: Arc::default(), _kubectl: process };
+        let versions = watch.versions.clone();
+        thread::spawn(move || {
+            for version in Deserializer::from_reader(output).into_iter().map_while(Result::ok) {
+                versions.lock().push((unix_time(), version));
+            }
+        });
+        Ok(watch)
+    }
+
+    /// Waits for the first version of `name` that passes `test`. Returns when it appeared, and it.
+    pub fn first(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<(f64, Value)> {
+        let named = || -> Vec<_> {
+            self.versions.lock().iter().filter(|(_, it)| it["metadata"]["name"] == name).cloned().collect()
+        };
+        wait_for(what, PATIENCE, || Ok(named().into_iter().find(|(_, it)| test(it)))).with_context(|| {
+            format!("the status of {name} is {:#}", named().pop().unwrap_or_default().1["status"])
+        })
+    }
+}
