@@ -58,6 +58,7 @@ fn cycle(crowd: &mut Crowd, dies: &Machine, is_fenced: &Machine) -> Result<()> {
     crowd.plane.stop_api()?;
     sleep(OUTAGE);
     crowd.plane.start_api()?;
+    crowd.wait_until_protected()?;
     dies.power_off()?;
     let resets = is_fenced.resets();
     crowd.plane.kubectl().request(&is_fenced.name, json!({}))?;

@@ -143,7 +143,11 @@ fn by_hand_a_watchdog_is_armed_and_a_plain_file_is_only_fed() -> Result<()> {
     lab.wait_for_reset(real, PATIENCE)?;
     wait_for("the feeding to stop", PATIENCE, || {
         let before = fed()?;
-        holds_for("it is not fed", SHORT_T / 4, || Ok(ensure!(fed()? == before))).map(Some)
+        holds_for("it is not fed", SHORT_T / 4, || {
+            ensure!(fed()? == before);
+            Ok(())
+        })
+        .map(Some)
     })?;
     lab.heal(plain, Witness::Api)?;
     with_agent(&lab, plain, "kill $agent")?;

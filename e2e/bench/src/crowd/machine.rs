@@ -28,6 +28,7 @@ pub struct Machine {
 #[derive(Default)]
 struct State {
     is_on: bool,
+    is_cut_off: bool,
     agent: Option<Child>,
     board: Option<Board>,
     resets: usize,
@@ -54,9 +55,8 @@ impl Machine {
     fn status(&self, boot: &str) -> Value {
         let room = json!({"pods": "110", "cpu": "64", "memory": "256Gi"});
         let image = |it| json!({"names": [format!("lab.invalid/image-{it}@sha256:{it:064}")], "sizeBytes": 100_000_000});
-        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())});
         let images: Vec<_> = (0..PODS).map(image).collect();
-        json!({"nodeInfo": {"bootID": boot}, "allocatable": room, "capacity": room, "conditions": [ready], "images": images})
+        json!({"nodeInfo": {"bootID": boot}, "allocatable": room, "capacity": room, "conditions": [ready()], "images": images})
     }
 
     /// Binds its pods, which nothing runs.
@@ -134,13 +134,22 @@ impl Machine {
         self.state.lock().resets
     }
 
-    /// What a kubelet does every 10 s: it renews its Lease, and probes the agent.
+    /// What a kubelet does every 10 s: it renews its Lease, and probes the agent. After an outage of
+    /// the API it also says again that it is Ready.
     pub fn tick(&self, api: &Api) -> Result<()> {
-        if self.state.lock().is_on {
-            api.merge(&format!("{KUBELET_LEASES}/{}", self.name), &json!({"spec": {"renewTime": now()}}))?;
-            self.ask_agent("/readyz")?;
+        if !self.state.lock().is_on {
+            return Ok(());
         }
-        Ok(())
+        let was_cut_off = std::mem::replace(&mut self.state.lock().is_cut_off, true);
+        api.merge(&format!("{KUBELET_LEASES}/{}", self.name), &json!({"spec": {"renewTime": now()}}))?;
+        if was_cut_off {
+            api.merge(
+                &format!("/api/v1/nodes/{}/status", self.name),
+                &json!({"status": {"conditions": [ready()]}}),
+            )?;
+        }
+        self.state.lock().is_cut_off = false;
+        self.ask_agent("/readyz").map(drop)
     }
 
     pub fn ask_agent(&self, path: &str) -> Result<String> {
@@ -151,6 +160,10 @@ impl Machine {
         stream.read_to_string(&mut answer)?;
         Ok(answer)
     }
+}
+
+fn ready() -> Value {
+    json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())})
 }
 
 fn now() -> String {

@@ -117,7 +117,10 @@ impl Stage {
 
     pub fn nothing_is_removed(&self) -> Result<()> {
         let before = self.etcd.names()?;
-        holds_for("nothing is removed", 2 * GRACE, || Ok(ensure!(self.etcd.names()? == before)))
+        holds_for("nothing is removed", 2 * GRACE, || {
+            ensure!(self.etcd.names()? == before);
+            Ok(())
+        })
     }
 
     pub fn wait_for_members(&self, count: usize) -> Result<Vec<String>> {
