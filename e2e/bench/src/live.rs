@@ -36,7 +36,8 @@ fn by_us(site: &Site, run: usize) -> Result<f64> {
 fn by_them(site: &Site) -> Result<f64> {
     let driver = site.watchdog.driver();
     site.victim.run(&format!(
-        "load virtio_blk; {driver}; mkdir -p /var/run; SBD_PACEMAKER=no {SBD} -n victim watch </dev/null >/dev/console 2>&1"
+        "load virtio_blk; {driver}; mkdir -p /var/run
+         SBD_PACEMAKER=no SBD_SYNC_RESOURCE_STARTUP=no {SBD} -n victim watch </dev/null >/dev/console 2>&1"
     ))?;
     site.peer.run(&format!("{SBD} ping victim"))?;
     let asked = unix_time();
