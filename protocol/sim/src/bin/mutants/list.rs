@@ -105,7 +105,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[Test("an_open_that_fails_again_and_again")]),
     mutant("arming again without the Lease",
         &[(NODE, "() if «!rounds.lease_says_unarmed()» =>", "false"),
-          (ROUNDS, "(&self.device, «self.seat_is_named»)", "true")],
+          (ROUNDS, "(&self.device, «self.seat_is_named» &&", "true")],
         &[OBEYING]),
     mutant("a late watchdog taken at its word",
         &[("driver.rs", "\"iTCO_wdt\" => «(3, 2)»", "(3, 1)")],
