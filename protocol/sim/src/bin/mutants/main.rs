@@ -13,7 +13,7 @@ use std::error::Error;
 use std::process::ExitCode;
 
 /// How many seeds the simulator gets to catch a mutant.
-const SEEDS: &str = "0..5000";
+const SEEDS: u64 = 5000;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -48,15 +48,25 @@ fn hunt() -> Result<usize> {
     Ok(survivors)
 }
 
+fn stopped_at(output: &str) -> Option<u64> {
+    output.strip_prefix("seed ")?.split_once(':')?.0.parse().ok()
+}
+
 /// What caught the mutant, and a command that must pass without it.
 fn catch(copy: &Copy, number: usize, catcher: &Catcher) -> Result<Option<(String, [String; 2])>> {
+    let seeds = format!("0..{SEEDS}");
     let (command, sign) = match *catcher {
         Catcher::Search(rule, scope) => (["search", scope], format!("{rule:?} is violated")),
-        Catcher::Simulator(rule) => (["simulate", SEEDS], format!(": {rule:?} at")),
+        Catcher::Simulator(rule) => (["simulate", &*seeds], format!(": {rule:?} at")),
         Catcher::Test(name) => (["matrix", name], "test result: FAILED".into()),
     };
     let mut command = command.map(String::from);
-    let (has_passed, output) = copy.run(Some(number), &command)?;
+    let (mut has_passed, mut output) = copy.run(Some(number), &command)?;
+    // A range stops at its first violation, which may be of another rule than the one to be tested.
+    while let Some(seed) = stopped_at(&output).filter(|_| !output.contains(&sign)) {
+        command[1] = format!("{}..{SEEDS}", seed + 1);
+        (has_passed, output) = copy.run(Some(number), &command)?;
+    }
     let Some((before, _)) = output.split_once(&sign).filter(|_| !has_passed) else {
         eprintln!("{catcher:?} ended with: {}", output.trim().lines().last().unwrap_or_default());
         return Ok(None);
