@@ -22,6 +22,8 @@ pub enum Event {
     /// Any call but a ping that worked.
     Called(Call, Reply),
     Killed,
+    /// An overloaded API refused a Lease round.
+    TurnedAway,
     Stalled {
         until: Time,
     },
@@ -47,6 +49,7 @@ impl Event {
             Self::Called(Call::Disarm, _) => "disarms",
             Self::Called(Call::Close, _) => "orders obeyed",
             Self::Killed => "agents killed",
+            Self::TurnedAway => "rounds turned away",
             Self::Stalled { .. } => "stalls",
             Self::Proved(_) => "proofs",
             Self::Pill => "pills",
@@ -91,7 +94,7 @@ impl fmt::Display for Entry {
 pub struct Tally(BTreeMap<&'static str, u64>);
 
 /// A range of seeds that never did one of these has shown too little.
-const REQUIRED: [&str; 23] = [
+const REQUIRED: [&str; 24] = [
     "agents killed",
     "arms",
     "deadlines of L1 met",
@@ -111,6 +114,7 @@ const REQUIRED: [&str; 23] = [
     "recoveries",
     "releases",
     "resumes",
+    "rounds turned away",
     "stalls",
     "sysrq resets",
     "unhealthy triggers",

@@ -23,10 +23,22 @@ type Episode = fn(&Rc<World>, usize);
 
 /// What A1 and A2 promise to survive.
 const MILD: &[Episode] =
-    &[storage_out, api_out, both_out_briefly, both_out_briefly, administer, administer, kill];
+    &[storage_out, api_out, both_out_briefly, both_out_briefly, stampede, administer, administer, kill];
 const FATAL: &[Episode] = &[die, die, request, request, meddle, hinder_operator, stop_kubelet];
-const WILD: &[Episode] =
-    &[storage_out, api_out, cut_off, cut_off, administer, kill, stall, die, request, meddle, hinder_operator];
+const WILD: &[Episode] = &[
+    storage_out,
+    api_out,
+    api_overloaded,
+    cut_off,
+    cut_off,
+    administer,
+    kill,
+    stall,
+    die,
+    request,
+    meddle,
+    hinder_operator,
+];
 
 /// Fails at the first violation, or if the seeds between them leave something unexercised.
 pub fn run_seeds(seeds: Range<u64>) -> Result<Tally, String> {
@@ -140,6 +152,20 @@ fn api_out(world: &Rc<World>, node: usize) {
     if is_everywhere {
         outage(world, node, duration, Fault::OperatorApi);
     }
+}
+
+/// The storage fails, and the rush to the API overloads it for as long as A1 then allows.
+fn stampede(world: &Rc<World>, node: usize) {
+    let (start, longest) = (world.up_to(secs(4)), a1::tolerated_in_a_crowd(world.setup.timeout));
+    outage(world, node, start + world.setup.timeout + a_while(world), Fault::Storage);
+    for start in [start, start + world.setup.timeout + a_while(world)] {
+        later(world, start, node, Fault::Api(Health::Overloaded));
+        later(world, start + longest.saturating_sub(millis(1)), node, Fault::Api(Health::Up));
+    }
+}
+
+fn api_overloaded(world: &Rc<World>, node: usize) {
+    for_a_while(world, node, a_while(world), [Fault::Api(Health::Overloaded), Fault::Api(Health::Up)]);
 }
 
 /// Both witnesses, for as long as A1 allows. One of them may stay out.

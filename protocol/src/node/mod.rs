@@ -325,12 +325,13 @@ impl Node {
             Phase::Forgetting | Phase::Resetting | Phase::Ended => return Err(Time::NEVER),
         };
         let has_left = matches!(self.phase, Phase::Unarmed { .. }) && self.goal == Goal::Leave;
+        let is_at_stake = self.terms().is_some();
         let rounds = self.rounds.as_mut().ok_or(Time::NEVER)?;
         // The slot of a node that has left may go to another.
         if has_left && (witness == Witness::Device || rounds.lease_says_unarmed()) {
             return Err(Time::NEVER);
         }
-        let due = rounds.due(witness, state);
+        let due = rounds.due(witness, state, is_at_stake);
         if now < due {
             return Err(due);
         }

@@ -111,7 +111,8 @@ impl Rounds {
     }
 
     /// When the next round on `witness` should begin, for a node whose state is `state`.
-    pub fn due(&self, witness: Witness, state: State) -> Time {
+    /// It `is_at_stake` while its watchdog runs.
+    pub fn due(&self, witness: Witness, state: State, is_at_stake: bool) -> Time {
         let (track, is_allowed) = match witness {
             Witness::Device => (&self.device, self.seat_is_named && self.seat.has_device()),
             Witness::Lease => (&self.lease, true),
@@ -128,8 +129,8 @@ impl Rounds {
             _ if state == State::Dying && !track.failed => Time::NEVER,
             _ if state == State::Dying => last.stamp + super::feed::RETRY,
             Witness::Device => last.stamp + self.pace.device,
-            Witness::Lease if track.failed && is_crowded => {
-                last.stamp + self.back_off(last.stamp).max(retry / 4)
+            Witness::Lease if track.failed && is_crowded && !self.owes_farewell => {
+                last.stamp + self.back_off(last.stamp, is_at_stake).max(retry / 4)
             }
             Witness::Lease if track.failed || self.has_news || self.owes_farewell => last.stamp + retry,
             Witness::Lease => {
@@ -157,9 +158,10 @@ impl Rounds {
 
     /// When the storage fails, every node turns to the API in the same second, and if all tried again
     /// each second none would get through. So each waits an eighth to a third of the time that it has
-    /// to spare, which leaves the way to those that have least.
-    fn back_off(&self, tried: Time) -> Duration {
-        let last_call = self.newest_clean().map(|clean| clean + self.pace.lease_alone.saturating_mul(5));
+    /// to spare, which leaves the way to those that have least. One with nothing at stake has most.
+    fn back_off(&self, tried: Time, is_at_stake: bool) -> Duration {
+        let since = if is_at_stake { self.newest_clean() } else { Some(tried) };
+        let last_call = since.map(|since| since + self.pace.lease_alone.saturating_mul(5));
         last_call.unwrap_or_default().since(tried) / 64 * (8 + self.lot())
     }
 
@@ -250,7 +252,7 @@ mod tests {
         rounds.begin(Witness::Lease, State::Armed, at(second));
         overload.into_iter().for_each(|second| rounds.note_overload(at(second)));
         rounds.end(Witness::Lease, succeeded, at(second));
-        rounds.due(Witness::Lease, State::Armed).since(at(second))
+        rounds.due(Witness::Lease, State::Armed, true).since(at(second))
     }
 
     /// The least and the most of that over all slots, in milliseconds.

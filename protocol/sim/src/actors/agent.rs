@@ -22,6 +22,7 @@ const GRACE: Duration = Duration::from_secs(30);
 enum Input {
     Watched(Goal, Option<BootId>),
     Round(Witness, Result<Option<Mail>, RoundFailed>),
+    Overload,
     Stop,
 }
 
@@ -142,6 +143,7 @@ impl Agent {
                     order.into_iter().for_each(|boot| rules.read_order(boot));
                 }
                 Input::Round(witness, result) => rules.round_ended(witness, result, now),
+                Input::Overload => rules.note_overload(now),
                 Input::Stop => rules.stop(),
             }
         }
@@ -274,7 +276,13 @@ impl Agent {
             }
             Err(RoundFailed)
         };
-        self.tell(Input::Round(Witness::Lease, round.await));
+        let result = round.await;
+        if result.is_err() && process.api.is_overloaded() {
+            process.record(node, Event::TurnedAway);
+            process.machines[node].borrow_mut().history.reach.note_overload(process.now());
+            self.tell(Input::Overload);
+        }
+        self.tell(Input::Round(Witness::Lease, result));
     }
 }
 

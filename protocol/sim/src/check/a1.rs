@@ -1,5 +1,6 @@
 //! A1: an outage of one witness resets nobody. Nor does one of both for less than `T` − 4 s, or
 //! `T`/6 less if the storage was out first. A stall of the agent that runs into an outage is part of it.
+//! After an overload of the API, a node needs its Lease for longer, and outlasts less.
 
 use super::History;
 use crate::secs;
@@ -10,17 +11,22 @@ use std::time::Duration;
 /// A witness that is back for less than this has not ended an outage.
 pub const RESPITE: Duration = Duration::from_secs(3);
 
+/// How long an overload slows a node down, and the longest that it may then rest.
+const CROWDED_FOR: Duration = Duration::from_secs(120 + 20);
+
 /// When a machine could reach each witness. A span that goes on ends at [`Time::NEVER`].
 pub struct Reach {
     storage: Vec<Range<Time>>,
     lease: Vec<Range<Time>>,
+    /// When the API turned it away.
+    overloads: Vec<Time>,
     pub changed_at: Time,
 }
 
 impl Default for Reach {
     fn default() -> Self {
         let always = vec![Range { start: Time(0), end: Time::NEVER }];
-        Self { storage: always.clone(), lease: always, changed_at: Time(0) }
+        Self { storage: always.clone(), lease: always, overloads: Vec::new(), changed_at: Time(0) }
     }
 }
 
@@ -40,6 +46,14 @@ impl Reach {
         }
     }
 
+    pub fn note_overload(&mut self, now: Time) {
+        self.overloads.push(now);
+    }
+
+    fn is_crowded(&self, span: &Range<Time>) -> bool {
+        self.overloads.iter().any(|&time| time <= span.end && span.start < time + CROWDED_FOR)
+    }
+
     /// Whether one witness has been in reach, and nothing has changed, since before `time`.
     pub fn is_steady_since(&self, time: Time) -> bool {
         (is_open(&self.storage) || is_open(&self.lease)) && self.changed_at + RESPITE <= time
@@ -50,10 +64,13 @@ impl Reach {
     }
 
     /// Each outage of both witnesses, and whether the storage was out before it.
-    fn outages(&self, now: Time) -> Vec<(Range<Time>, bool)> {
+    fn outages(&self, timeout: Duration, now: Time) -> Vec<(Range<Time>, bool)> {
         let storage = self.storage.iter().map(|span| (span.clone(), true));
         let mut spans: Vec<_> = storage.chain(self.lease.iter().map(|span| (span.clone(), false))).collect();
-        spans.retain(|(span, _)| span.end.since(span.start) >= RESPITE);
+        spans.retain(|(span, is_storage)| {
+            let may_be_missed = !is_storage && self.is_crowded(&(span.start..span.start));
+            span.end.since(span.start) >= RESPITE + if may_be_missed { timeout / 3 } else { Duration::ZERO }
+        });
         spans.push((now..Time::NEVER, false));
         spans.sort_by_key(|(span, _)| span.start);
         let (mut outages, mut served) = (Vec::new(), (Time(0), true));
@@ -71,6 +88,10 @@ pub fn tolerated(timeout: Duration, storage_was_out: bool) -> Duration {
     timeout - secs(4) - if storage_was_out { timeout / 6 } else { Duration::ZERO }
 }
 
+pub fn tolerated_in_a_crowd(timeout: Duration) -> Duration {
+    (timeout * 2 / 5).saturating_sub(secs(4))
+}
+
 /// How long after its cause a reset can come: a ping on closing, then the timer.
 pub fn aftermath(history: &History) -> Duration {
     history.terms.as_ref().map_or(secs(60), |terms| 2 * terms.timeouts.long() + RESPITE)
@@ -78,12 +99,16 @@ pub fn aftermath(history: &History) -> Duration {
 
 pub fn excuses(history: &History, now: Time) -> bool {
     let Some(terms) = &history.terms else { return false };
-    history.reach.outages(now).into_iter().any(|(outage, storage_was_out)| {
+    let timeout = terms.settings.timeout;
+    history.reach.outages(timeout, now).into_iter().any(|(outage, storage_was_out)| {
         let lengthen = |start: Time, stall: &Range<Time>| {
             if stall.end >= start { start.min(stall.start) } else { start }
         };
         let start = history.stalls.iter().rev().fold(outage.start, lengthen);
-        outage.end.since(start) >= tolerated(terms.settings.timeout, storage_was_out)
-            && now <= outage.end + aftermath(history)
+        let limit = match history.reach.is_crowded(&outage) {
+            true => tolerated_in_a_crowd(timeout),
+            false => tolerated(timeout, storage_was_out),
+        };
+        outage.end.since(start) >= limit && now <= outage.end + aftermath(history)
     })
 }

@@ -12,6 +12,8 @@ pub enum Health {
     Up,
     /// Every call fails at once, and changes nothing.
     Refusing,
+    /// The API answers every call with "too many". Watches go on.
+    Overloaded,
     /// No call gets an answer. A write may land later.
     Hung,
     /// Each call meets any fate.
@@ -42,6 +44,10 @@ impl Link {
         self.health.get() == Health::Up
     }
 
+    pub fn is_overloaded(&self) -> bool {
+        self.health.get() == Health::Overloaded
+    }
+
     /// [`Time::NEVER`] if it is not up.
     pub fn up_since(&self) -> Time {
         if self.is_up() { self.changed_at.get() } else { Time::NEVER }
@@ -57,7 +63,7 @@ impl Link {
     pub fn fate(&self, world: &World) -> Fate {
         match self.health.get() {
             Health::Up => Fate::Works,
-            Health::Refusing => Fate::Lost,
+            Health::Refusing | Health::Overloaded => Fate::Lost,
             Health::Hung => Fate::Hangs,
             Health::Flaky => {
                 [Fate::Works, Fate::Works, Fate::Lost, Fate::Unanswered, Fate::Late][world.below(5)]

@@ -136,6 +136,18 @@ fn a_node_that_fails_after_each_boot_is_backed_off_then_capped_and_stays_cordone
 }
 
 #[test]
+fn a_node_whose_kubelet_stops_each_time_it_is_back_in_service_gets_three_orders() {
+    let cluster = armed(Setup::default());
+    for orders in 1..=3 {
+        cluster.within(120, |it| it.is_in_service(0));
+        cluster.inflict(0, Fault::StopKubelet);
+        cluster.within(180, |it| it.total(is_reset) == orders);
+    }
+    cluster.pass(1_800);
+    assert!(cluster.node(0).is_ready && cluster.node(0).is_cordoned && cluster.total(is_order) == 3);
+}
+
+#[test]
 fn a_node_that_takes_fifteen_minutes_to_boot_and_is_then_unwell_gets_one_order() {
     let cluster = armed(Setup { boot_takes: secs(900), not_ready_after: secs(15), ..Setup::default() });
     let old_boot = cluster.boot(0);

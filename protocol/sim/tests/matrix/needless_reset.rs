@@ -164,3 +164,45 @@ fn a_ping_that_fails_disarms_the_node_and_it_arms_again_later() {
     assert!(cluster.within(12, |it| it.nodes().all(|node| it.is_armed(node))) >= secs(10));
     assert_eq!(cluster.total(is_reset), 0);
 }
+
+fn is_turned_away(event: &Event) -> bool {
+    *event == Event::TurnedAway
+}
+
+#[test]
+fn an_overload_in_a_storage_outage_resets_nobody_and_slows_the_lease_rounds() {
+    let cluster = armed(Setup::default());
+    cluster.everywhere(Fault::Storage(Health::Hung));
+    cluster.everywhere(Fault::Api(Health::Overloaded));
+    cluster.pass(18);
+    // After any other failure there would be one a second: 16.
+    assert!(cluster.nodes().all(|node| (3..=12).contains(&cluster.count(node, is_turned_away))));
+    cluster.everywhere(Fault::Api(Health::Up));
+    cluster.pass(300);
+    assert!(cluster.nodes().all(|node| cluster.is_armed(node)) && cluster.total(is_reset) == 0);
+}
+
+#[test]
+fn backing_off_from_a_first_overload_costs_none_of_the_outage_that_a_node_survives() {
+    for seed in 0..40 {
+        let cluster = armed_with_seed(Setup { nodes: 8, ..Setup::default() }, seed);
+        cluster.run(millis(seed * 337 % 7_000)).unwrap();
+        cluster.everywhere(Fault::Storage(Health::Hung));
+        cluster.everywhere(Fault::Api(Health::Overloaded));
+        cluster.run(millis(25_999)).unwrap();
+        cluster.everywhere(Fault::Api(Health::Up));
+        cluster.pass(30);
+        assert_eq!(cluster.total(is_reset), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_node_that_has_not_armed_does_not_add_to_an_overload() {
+    let cluster = Cluster::new(Setup::default(), 1);
+    cluster.everywhere(Fault::Api(Health::Overloaded));
+    cluster.pass(60);
+    let tries: Vec<_> = cluster.nodes().map(|node| cluster.count(node, is_turned_away)).collect();
+    assert!(tries.iter().all(|tries| (5..=20).contains(tries)), "{tries:?}");
+    cluster.everywhere(Fault::Api(Health::Up));
+    cluster.within(20, |it| it.nodes().all(|node| it.is_armed(node)));
+}
