@@ -38,6 +38,12 @@ impl Leadership {
         clock::now() < self.leads_until.get()
     }
 
+    /// Returns whether this begins a term. A lapse of any length ends one: work is dropped during it.
+    fn extend(&self, until: Time) -> bool {
+        let (before, now) = (self.leads_until.replace(until), clock::now());
+        before <= now && now < until
+    }
+
     /// Since when the API has answered without a break. [`Time::NEVER`] during one.
     pub fn api_since(&self) -> Time {
         let (since, until) = self.api.get();
@@ -51,12 +57,12 @@ pub async fn campaign(operator: &Operator) {
     let (mut version, mut was) = (Seen::default(), (false, Time::NEVER));
     loop {
         let begun = clock::now();
-        match try_to_lead(operator, &mut version).await {
-            Ok(is_ours) => leadership.leads_until.set(if is_ours { begun + TENURE } else { Time::default() }),
-            Err(error) => operator.note_failure("leader", LEASE, &error),
-        }
+        let is_new_term = try_to_lead(operator, &mut version)
+            .await
+            .inspect_err(|error| operator.note_failure("leader", LEASE, error))
+            .is_ok_and(|is_ours| leadership.extend(if is_ours { begun + TENURE } else { Time::default() }));
         let is = (leadership.is_ours(), leadership.api_since());
-        if is != was {
+        if is_new_term || is != was {
             tracing::info!(is_leader = is.0, reaches_api = is.1 != Time::NEVER, "leadership changed");
             operator.look_at_everything();
         }
@@ -112,4 +118,19 @@ pub async fn resign(operator: &Operator) {
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewal_that_comes_late_begins_a_new_term() {
+        let leading =
+            |until| Leadership { identity: "a".into(), leads_until: Cell::new(until), api: Cell::default() };
+        let (now, next) = (clock::now(), clock::now() + 100 * TENURE);
+        assert!(leading(now).extend(next));
+        assert!(!leading(next).extend(next));
+        assert!(!leading(now).extend(Time::default()));
+    }
 }

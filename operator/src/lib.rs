@@ -41,6 +41,8 @@ use tokio::sync::{Notify, OnceCell, Semaphore};
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// However much changes.
 const UPKEEP_PAUSE: Duration = Duration::from_millis(200);
+/// Every node is looked at this often, so that a missed wake-up can only delay its release.
+const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Operator {
     options: Options,
@@ -98,6 +100,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             notice::run(&operator),
             etcd::run(&operator),
             operator.upkeep(),
+            operator.resync(),
         )
     };
     tokio::select! {
@@ -124,6 +127,13 @@ impl Operator {
                 remedy::prune(self).await;
             }
             tokio::time::sleep(UPKEEP_PAUSE).await;
+        }
+    }
+
+    async fn resync(&self) {
+        loop {
+            tokio::time::sleep(RESYNC_INTERVAL).await;
+            self.look_at_everything();
         }
     }
 
