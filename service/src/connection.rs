@@ -1,13 +1,14 @@
 //! Calls to the API server, each with a deadline and none retried behind the caller's back.
 
+use crate::Lenient;
 use anyhow::Context;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{Patch, PatchParams};
+use kube::api::{GetParams, Patch, PatchParams};
+use kube::core::{Request, request};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::cell::RefCell;
-use std::fmt::Debug;
 use std::time::Duration;
 
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -56,6 +57,13 @@ impl Connection {
         Ok(Self { config, client })
     }
 
+    /// With a pool of its own, for one watch. In a shared pool, each idle connection to a server that
+    /// has died would cost that watch a whole timeout.
+    pub fn apart(&self) -> Self {
+        let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
+        Self { config: self.config.clone(), client: client.into() }
+    }
+
     pub fn client(&self) -> Client {
         self.client.borrow().clone()
     }
@@ -95,21 +103,39 @@ impl Connection {
     }
 
     /// A quorum read.
-    pub async fn get<K: Clone + DeserializeOwned + Debug>(
+    pub async fn get<K: Resource + DeserializeOwned>(
         &self,
         api: Api<K>,
         name: &str,
     ) -> Result<Option<K>, ApiError> {
-        self.call(api.get_opt(name)).await
+        let request = Request::new(api.resource_url()).get(name, &GetParams::default());
+        match self.send(request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
     }
 
     /// A JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap.
-    pub async fn merge<K: Clone + DeserializeOwned + Debug>(
+    pub async fn merge<K: Resource + DeserializeOwned>(
         &self,
         api: Api<K>,
         name: &str,
         patch: Value,
     ) -> Result<K, ApiError> {
-        self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+        self.send(Request::new(api.resource_url()).patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+            .await
+    }
+
+    /// Reads the reply as a watch would, so that what the mirror holds can also be read afresh.
+    async fn send<K: DeserializeOwned>(
+        &self,
+        request: Result<hyper::Request<Vec<u8>>, request::Error>,
+    ) -> Result<K, ApiError> {
+        self.call(async {
+            let reply: Lenient<K> =
+                self.client().request(request.map_err(kube::Error::BuildRequest)?).await?;
+            reply.object.map_err(|error| kube::Error::SerdeError(serde::de::Error::custom(error)))
+        })
+        .await
     }
 }

@@ -134,6 +134,13 @@ fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
         ],
     )?;
     let [node, _] = armed_nodes("decodable", json!({}))?;
+    // Bookkeeping that we cannot decode does not make its object undecodable.
+    let entry = json!({
+        "manager": "odd", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
+        "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:labels": {"f:test": {}}}},
+    });
+    kubectl().merge(&node.object(), json!({"metadata": {"managedFields": [entry]}}))?;
+    ensure!(kubectl().get(&[&node.object(), "--show-managed-fields"])?.to_string().contains("9999-12-31"));
     kubectl().request(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing").map(drop)
 }

@@ -23,10 +23,10 @@ pub async fn follow(operator: &Operator) {
     let mirror = Mirror { operator, unlisted: 0.into() };
     let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
     tokio::join!(
-        mirror.keep(Watch::urgent(), api.all(), set_node),
-        mirror.keep(Watch::urgent(), api.within(names::KUBELET_LEASES), set_renewal),
-        mirror.keep(Watch::urgent(), api.within(namespace), set_lease),
-        mirror.keep(Watch::urgent(), api.all(), set_remediation),
+        mirror.keep(Watch::urgent(), api.apart().all(), set_node),
+        mirror.keep(Watch::urgent(), api.apart().within(names::KUBELET_LEASES), set_renewal),
+        mirror.keep(Watch::urgent(), api.apart().within(namespace), set_lease),
+        mirror.keep(Watch::urgent(), api.apart().all(), set_remediation),
         mirror.keep(Watch::relaxed(), api.all(), set_config),
         mirror.keep(Watch::relaxed(), api.all(), set_membership),
         mirror.keep(Watch::relaxed(), api.within(namespace), set_claim),

@@ -102,7 +102,7 @@ impl Observer<'_> {
         let options = &self.agent.options;
         let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
         let leases =
-            watch.follow::<Lease>(self.agent.api.within(&options.namespace), |change| match change {
+            watch.follow::<Lease>(self.agent.api.apart().within(&options.namespace), |change| match change {
                 Change::Set(key, Some(lease)) => {
                     let lease = NodeLease::from(&lease);
                     let mut peers = self.peers.borrow_mut();
@@ -130,7 +130,7 @@ impl Observer<'_> {
 
     async fn follow_remediations(&self) {
         let mut listing = BTreeMap::new();
-        let remediations = self.agent.api.all::<Lenient<StorageBasedRemediation>>();
+        let remediations = self.agent.api.apart().all::<Lenient<StorageBasedRemediation>>();
         let followed = Watch::urgent().follow(remediations, |change| {
             let mut cases = self.cases.borrow_mut();
             match change {
