@@ -22,6 +22,8 @@ const MAX_FAILURES: u8 = 3;
 
 /// For all nodes together. More would only queue in the API server, ahead of the nodes' Leases.
 pub const CONCURRENCY: usize = 16;
+/// Less, so that one node whose deletions hang leaves room for the others.
+const CONCURRENCY_PER_NODE: usize = 12;
 
 /// The pods that were on a fenced node when this replica first looked. Later ones never ran on it,
 /// and are left to the taint: a controller that pins its pods to the node would supply them for ever.
@@ -91,14 +93,17 @@ pub async fn advance(operator: &Operator, node: &str, pods: &[Doomed]) -> Result
     let pending = futures::stream::iter(pods.iter().filter(|doomed| doomed.state() != Pods::Gone));
     let deletions = pending.map(|doomed| async move {
         let _turn = operator.deletions.acquire().await;
-        delete(&operator.api, doomed).await.inspect_err(|_| {
+        delete(&operator.api, doomed).await.inspect_err(|error| {
+            if error.is_overload() {
+                return;
+            }
             let mut releases = operator.releases.borrow_mut();
             let failures =
                 releases.get_mut(node).zip(doomed.pod.uid()).and_then(|(it, uid)| it.failures.get_mut(&uid));
             failures.into_iter().for_each(|count| *count = count.saturating_add(1));
         })
     });
-    deletions.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
+    deletions.buffer_unordered(CONCURRENCY_PER_NODE).collect::<Vec<_>>().await.into_iter().collect()
 }
 
 /// By UID, since a replacement may have the same name.
