@@ -131,7 +131,7 @@ async fn write_status(
     };
     let old = config.status.replace(new.clone()).unwrap_or_default();
     let nodes = census.groups.get(&key.name).map_or(0, |it| it.members.len());
-    if census.taken < *last + PAUSE_PER_NODE.mul_f64(nodes as f64) && !is_urgent(&old, &new) {
+    if !is_due(&old, &new, nodes, census.taken.since(*last)) {
         return Ok(());
     }
     *last = census.taken;
@@ -141,12 +141,13 @@ async fn write_status(
     Ok(())
 }
 
-/// What a person waits for, or the operator itself reads back.
-fn is_urgent(old: &SBDConfigStatus, new: &SBDConfigStatus) -> bool {
+/// What a person waits for, or the operator itself reads back, is due at once.
+fn is_due(old: &SBDConfigStatus, new: &SBDConfigStatus, nodes: usize, waited: Duration) -> bool {
     let gist = |it: &SBDConfigStatus| {
-        (it.observed_generation, it.device_uuid.clone(), conditions::is_true(&it.conditions, STORM))
+        let findings = it.detection.as_ref().map(|it| it.would_have_fenced.clone());
+        (it.observed_generation, it.device_uuid.clone(), conditions::is_true(&it.conditions, STORM), findings)
     };
-    gist(old) != gist(new)
+    gist(old) != gist(new) || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
 }
 
 fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
@@ -167,5 +168,22 @@ fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new:
     let seen = |status: &SBDConfigStatus| status.detection.clone().unwrap_or_default().would_have_fenced;
     for entry in seen(new).iter().filter(|entry| !seen(old).contains(entry)) {
         operator.events.emit(config.object_ref(&()), EventType::Warning, "WouldHaveFenced", entry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use sbd_api::config::Detection;
+
+    #[test]
+    fn the_status_of_a_large_config_waits_unless_it_answers_an_edit_or_holds_a_finding() {
+        let old = SBDConfigStatus::default();
+        let edited = SBDConfigStatus { observed_generation: Some(2), ..old.clone() };
+        let detection = Detection { would_have_fenced: vec!["a".into()], ..Detection::default() };
+        let found = SBDConfigStatus { detection: Some(detection), ..old.clone() };
+        let is_due = |new, nodes, seconds| is_due(&old, new, nodes, Duration::from_secs(seconds));
+        assert_eq!([is_due(&old, 3, 1), is_due(&old, 1000, 9), is_due(&old, 1000, 10)], [true, false, true]);
+        assert!(is_due(&edited, 1000, 0) && is_due(&found, 1000, 0));
     }
 }
