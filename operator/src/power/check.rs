@@ -139,16 +139,36 @@ async fn record(
     let Some(last) = operator.cluster.borrow().lease(&node).map(|it| it.power_check.clone()) else {
         return Ok(());
     };
-    // The other machine may have been turned on since, and the check would then pass.
-    let (problem, is_miswired) = match last.filter(|it| it.is_miswired && it.tried == tried) {
-        Some(last) => (last.problem, true),
-        None => (problem, is_miswired),
-    };
     let check = PowerCheck { tried, unix_seconds: Timestamp::now().as_second(), problem, is_miswired };
-    let patch = json!({ "metadata": { "annotations": { PowerCheck::KEY: check.encode() } } });
+    let patch = json!({ "metadata": { "annotations": { PowerCheck::KEY: after(last, check).encode() } } });
     operator
         .api
         .merge(operator.api.within::<Lease>(&operator.options.namespace), &node, patch)
         .await
         .map(drop)
+}
+
+/// Miswiring is not forgotten: the other machine may have been turned on since, and the check would then pass.
+fn after(last: Option<PowerCheck>, check: PowerCheck) -> PowerCheck {
+    match last.filter(|it| it.is_miswired && it.tried == check.tried) {
+        Some(last) => PowerCheck { unix_seconds: check.unix_seconds, ..last },
+        None => check,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(tried: &str, unix_seconds: i64, problem: Option<&str>, is_miswired: bool) -> PowerCheck {
+        PowerCheck { tried: tried.into(), unix_seconds, problem: problem.map(Into::into), is_miswired }
+    }
+
+    #[test]
+    fn a_check_that_passes_clears_any_problem_but_miswiring_which_takes_new_parameters() {
+        let (passed, miswired) = (check("a", 2, None, false), check("a", 1, Some("off"), true));
+        assert_eq!(after(Some(check("a", 1, Some("password"), false)), passed.clone()), passed);
+        assert_eq!(after(Some(miswired.clone()), passed), check("a", 2, Some("off"), true));
+        assert_eq!(after(Some(miswired), check("b", 2, None, false)), check("b", 2, None, false));
+    }
 }
