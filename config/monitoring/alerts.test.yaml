@@ -125,6 +125,22 @@ tests:
               summary: "n1 has had all its resets for the hour, and stays cordoned."
               runbook: docs/monitoring.md#sbdnodekeepsfailing
 
+  - name: a node that is back but not Ready is reported, and one that is still dead is not
+    interval: 1m
+    input_series:
+      - {series: 'sbd_node_cordoned{node="n1"}', values: 1x20}
+      - {series: 'sbd_node_cordoned{node="n2"}', values: 1x20}
+      - {series: 'sbd_node_unprotected{config="default", node="n2", reason="Dead"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: SBDNodeNotRecovering, exp_alerts: []}
+      - eval_time: 16m
+        alertname: SBDNodeNotRecovering
+        exp_alerts:
+          - exp_labels: {node: n1, severity: warning}
+            exp_annotations:
+              summary: "n1 has booted since it was fenced, but does not stay Ready."
+              runbook: docs/monitoring.md#sbdnodenotrecovering
+
   - name: a change of leader is quiet, and having none is not
     interval: 1m
     input_series:

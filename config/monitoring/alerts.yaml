@@ -68,6 +68,18 @@ groups:
           summary: "{{ $labels.node }} has had all its resets for the hour, and stays cordoned."
           runbook: docs/monitoring.md#sbdnodekeepsfailing
 
+      - alert: SBDNodeNotRecovering
+        expr: >-
+          max by (node) (sbd_node_cordoned) > 0
+          unless on (node) sbd_node_capped
+          unless on (node) sbd_node_unprotected{reason="Dead"}
+          unless on (node) sbd_remediations_open
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has booted since it was fenced, but does not stay Ready."
+          runbook: docs/monitoring.md#sbdnodenotrecovering
+
       - alert: SBDOperatorDown
         expr: absent(sbd_operator_leader == 1)
         for: 2m

@@ -20,6 +20,7 @@ pub struct Metrics {
     protected: GaugeVec,
     unprotected: GaugeVec,
     capped: GaugeVec,
+    cordoned: GaugeVec,
     failover: GaugeVec,
     open: GaugeVec,
     held: GaugeVec,
@@ -64,6 +65,11 @@ impl Metrics {
                 "sbd_node_capped",
                 &["config", "node"],
                 "1 for each node that has had all its orders for the hour.",
+            )?,
+            cordoned: catalog.gauges(
+                "sbd_node_cordoned",
+                &["node"],
+                "1 for each node that a remediation cordoned, until it is back in service.",
             )?,
             failover: catalog.gauges(
                 "sbd_failover_seconds",
@@ -117,7 +123,8 @@ impl Metrics {
     /// `cluster` is `None` on a replica that does not lead.
     pub fn show(&self, cluster: Option<&Cluster>, census: &Census) {
         self.leader.set(cluster.is_some().into());
-        let of_nodes = [&self.protected, &self.unprotected, &self.capped, &self.power, &self.degraded];
+        let of_nodes =
+            [&self.protected, &self.unprotected, &self.capped, &self.cordoned, &self.power, &self.degraded];
         for gauges in of_nodes.into_iter().chain([
             &self.failover,
             &self.open,
@@ -137,6 +144,9 @@ impl Metrics {
     fn show_nodes(&self, cluster: &Cluster, census: &Census) {
         for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
             self.degraded.with_label_values(&[&node.name]).set(1.0);
+        }
+        for node in cluster.nodes.values().filter(|node| node.is_our_cordon) {
+            self.cordoned.with_label_values(&[&node.name]).set(1.0);
         }
         for (config, group) in &census.groups {
             let spec = cluster.config(config).map(|it| &it.config.spec);
@@ -200,5 +210,34 @@ impl Metrics {
                     .inc();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::fixture::at;
+
+    #[test]
+    fn only_the_leader_reports_the_nodes_that_are_capped_or_that_we_cordoned() {
+        let mut cluster = Cluster::of(["a", "b"]);
+        cluster.edit_lease("a", at(0), |lease| lease.strikes.count = 3);
+        cluster.edit_lease("b", at(0), |lease| lease.strikes.count = 2);
+        cluster.nodes.get_mut("b").unwrap().is_our_cordon = true;
+        let (metrics, census) = (Metrics::new().unwrap(), cluster.census(at(0)));
+        let shown = |cluster| {
+            metrics.show(cluster, &census);
+            metrics
+                .render()
+                .lines()
+                .filter(|it| it.starts_with("sbd_node_capped") || it.starts_with("sbd_node_cordoned"))
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        assert_eq!(
+            shown(Some(&cluster)),
+            r#"sbd_node_capped{config="default",node="a"} 1 sbd_node_cordoned{node="b"} 1"#
+        );
+        assert_eq!(shown(None), "");
     }
 }
