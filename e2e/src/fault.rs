@@ -138,6 +138,14 @@ pub enum StorageMode {
     Lag { millis: u32 },
     /// The node secretly has its own copy of each file's contents and locks
     Private,
+    /// Its writes land, but it never sees those of other nodes
+    Cached,
+}
+
+impl StorageMode {
+    pub(crate) fn has_copies(self) -> bool {
+        matches!(self, Self::Private | Self::Cached)
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize, Deserialize)]

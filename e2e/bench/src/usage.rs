@@ -64,12 +64,3 @@ fn field(text: &str, name: &str) -> Result<f64> {
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
     Ok(value.with_context(|| format!("the kernel shows no {name}"))?.parse()?)
 }
-
-/// The sum of a Prometheus page's samples whose line starts with `prefix`.
-pub fn metric(page: &str, prefix: &str) -> Result<f64> {
-    let values = page
-        .lines()
-        .filter(|line| line.starts_with(prefix))
-        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
-    values.reduce(|sum, value| sum + value).with_context(|| format!("there is no metric {prefix}"))
-}

@@ -99,7 +99,7 @@ impl Machine {
         let mut state = self.state.lock();
         state.storage = mode;
         self.apply_faults(&state);
-        if mode != StorageMode::Private {
+        if !mode.has_copies() {
             self.copies.discard();
         }
         Ok(())
@@ -127,10 +127,7 @@ impl Machine {
     fn apply_faults(&self, state: &State) {
         if let Some(boot) = &state.boot {
             boot.board.set_mode(state.watchdog);
-            boot.link.set_mode(
-                state.storage,
-                (state.storage == StorageMode::Private).then(|| self.copies.clone()),
-            );
+            boot.link.set_mode(state.storage, state.storage.has_copies().then(|| self.copies.clone()));
         }
     }
 

@@ -74,7 +74,11 @@ fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> R
     let remediation = kubectl.remediation(victim)?;
     ensure!(condition(&remediation, "OutlivedProof")["status"] == "True");
     ensure!(condition(&remediation, "FencingSucceeded")["status"] == "False");
-    ensure!(metrics(&lab, &leader(&lab)?)?.contains("sbd_remediations_total{outcome=\"outlived\"} 1"));
+    let alarm = format!("sbd_remediations_open{{node=\"{victim}\",phase=\"Failed\",reason=\"Outlived\"}} 1");
+    let page = wait_for("the alert's metric", PATIENCE, || {
+        Ok(Some(metrics(&lab, &leader(&lab)?)?).filter(|it| it.contains(&alarm)))
+    })?;
+    ensure!(page.contains("sbd_remediations_total{outcome=\"outlived\"} 1"));
 
     let confirm =
         |boot: &Value| kubectl.merge(&format!("sbr/{victim}"), json!({"spec": {"confirmPoweredOff": boot}}));
@@ -93,11 +97,11 @@ fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> R
     lab.finish(&[])
 }
 
-#[test]
-fn a_volume_that_only_looks_shared_is_found_before_arming_and_afterwards() -> Result<()> {
+/// The fault befalls every node before it arms, and `later` once they have. That includes n2.
+fn is_found_before_arming_and_afterwards(fault: StorageMode, later: Nodes) -> Result<()> {
     let lab = unconfigured_lab()?;
     let kubectl = lab.kubectl();
-    lab.storage(Nodes::All, StorageMode::Private)?;
+    lab.storage(Nodes::All, fault)?;
     product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs()}))?;
     kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
     ensure!(kubectl.object(CONFIG)?["status"]["armedNodes"] == 0);
@@ -106,14 +110,27 @@ fn a_volume_that_only_looks_shared_is_found_before_arming_and_afterwards() -> Re
     wait_until_protected(&lab)?;
     kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
 
-    lab.storage(Node::N2, StorageMode::Private)?;
+    lab.storage(later, fault)?;
     kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
-    ensure!(kubectl.wait_for_config("default", "Ready", "NotShared")?.starts_with("n2: "));
+    let is_named = |node: &Value| node["node"] == "n2" && node["reason"] == "NotShared";
+    kubectl.wait_until(CONFIG, |it| {
+        it["status"]["unprotected"].as_array().is_some_and(|it| it.iter().any(is_named))
+    })?;
     // Its slot now stands still for the others, and with its Lease so would both witnesses.
     lab.cut(Node::N2, Witness::Api)?;
     nobody_resets_for(&lab, 2 * SHORT_T)?;
     ensure_no_remediations(&lab)?;
     lab.finish(&[])
+}
+
+#[test]
+fn a_volume_that_only_looks_shared_is_found_before_arming_and_afterwards() -> Result<()> {
+    is_found_before_arming_and_afterwards(StorageMode::Private, Node::N2.into())
+}
+
+#[test]
+fn a_volume_whose_reads_are_cached_is_found_before_arming_and_afterwards() -> Result<()> {
+    is_found_before_arming_and_afterwards(StorageMode::Cached, Nodes::All)
 }
 
 #[test]
@@ -152,7 +169,7 @@ fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot
 }
 
 #[test]
-fn a_device_restored_from_a_copy_gives_no_proof() -> Result<()> {
+fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
     let lab = short_lab(json!({}))?;
     let (kubectl, path, victim) = (lab.kubectl(), lab.device_path()?, follower(&lab)?);
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
@@ -169,6 +186,12 @@ fn a_device_restored_from_a_copy_gives_no_proof() -> Result<()> {
     kubectl.wait_for_remediation(victim, |it| says(it, "restored"))?;
     nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
     ensure!(kubectl.remediation(victim)?["status"]["evidence"].is_null());
+
+    kubectl.run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
+    lab.heal(victim, Witness::Api)?;
+    lab.kubelet(victim, KubeletAction::Start)?;
+    kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
+    wait_until_protected(&lab)?;
     lab.finish(&[])
 }
 
@@ -193,7 +216,7 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
     let lab = short_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
     let victim = follower(&lab)?;
     let db = Workload::start(&lab, "db", 3, victim)?;
-    // A release begins 2 to 12 s after the reset, so these boots land before, around and after it.
+    // A release begins 2 to 12 s after the reset, so these boots land before or around it.
     for delay in [0, 4, 8] {
         wait_until_armed(&lab, victim, true)?;
         lab.boot_delay(victim, delay)?;
@@ -201,12 +224,19 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
         lab.kubectl().wait_for_reason(victim, "Rebooted")?;
         lab.kubectl().run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
     }
+    // And this one just after it, while the pods are being replaced.
+    wait_until_armed(&lab, victim, true)?;
+    lab.boot_delay(victim, 600)?;
+    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().wait_for_reason(victim, "Released")?;
+    lab.power_on(victim)?;
+    lab.kubectl().wait_for_reason(victim, "Rebooted")?;
     let now = unix_time();
     wait_for("every pod to run", PATIENCE, || {
         Ok((0..3).all(|it| db.latest_run(it).is_ok_and(|run| run.last > now)).then_some(()))
     })?;
     wait_until_protected(&lab)?;
-    lab.finish(&[victim; 3])
+    lab.finish(&[victim; 4])
 }
 
 #[test]

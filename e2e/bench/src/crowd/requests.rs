@@ -5,12 +5,11 @@ use sbd_e2e::product::NAMESPACE;
 use serde_json::{Value, json};
 
 use super::Crowd;
-use crate::usage;
 
 impl Crowd {
     pub fn agents_requests(&self) -> Result<f64> {
         let prefix = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="sbd-agent"#;
-        usage::metric(&self.api.text("/metrics")?, prefix)
+        sbd_e2e::metric(&self.api.text("/metrics")?, prefix)
     }
 }
 

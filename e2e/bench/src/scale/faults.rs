@@ -73,7 +73,7 @@ pub fn a_tenth_dies(crowd: &Crowd, runs: usize) -> Result<Vec<Figure>> {
 }
 
 pub fn storage_is_lost(crowd: &Crowd, runs: usize) -> Result<Vec<Figure>> {
-    let failures = |it: &Machine| usage::metric(&it.ask_agent("/metrics")?, "sbd_lease_errors_total");
+    let failures = |it: &Machine| sbd_e2e::metric(&it.ask_agent("/metrics")?, "sbd_lease_errors_total");
     let failures = || crowd.machines.iter().map(failures).sum::<Result<f64>>();
     let mut samples = Vec::new();
     for _ in 0..runs {

@@ -48,7 +48,7 @@ impl Link {
         let mut state = self.queue.state.lock();
         state.mode = mode;
         if let Some(view) = &mut state.view {
-            view.private = copies;
+            (view.private, view.writes_through) = (copies, mode == StorageMode::Cached);
         }
         self.queue.changed.notify_one();
     }

@@ -60,6 +60,8 @@ pub struct View {
     handles: HashMap<FileHandle, Arc<File>>,
     locks: Arc<Locks>,
     pub private: Option<Arc<PrivateCopies>>,
+    /// What is written to a private copy also reaches the shared file.
+    pub writes_through: bool,
 }
 
 fn unique_number() -> u64 {
@@ -88,6 +90,7 @@ impl View {
             handles: HashMap::new(),
             locks,
             private: None,
+            writes_through: false,
         })
     }
 
@@ -173,10 +176,16 @@ impl View {
     }
 
     pub fn write(&self, ino: INodeNo, handle: FileHandle, offset: u64, data: &[u8]) -> Result<()> {
+        if self.writes_through {
+            self.handles.get(&handle).ok_or_else(stale)?.write_all_at(data, offset)?;
+        }
         self.contents(ino, Some(handle))?.write_all_at(data, offset)
     }
 
     pub fn truncate(&self, ino: INodeNo, size: u64) -> Result<()> {
+        if self.writes_through {
+            open_for_io(&self.path(ino)?)?.set_len(size)?;
+        }
         self.contents(ino, None)?.set_len(size)
     }
 

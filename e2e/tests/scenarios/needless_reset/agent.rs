@@ -12,10 +12,11 @@ fn restarts(lab: &Lab) -> Result<u64> {
 
 #[test]
 fn an_agent_that_is_killed_once_resumes() -> Result<()> {
-    let lab = Lab::start()?;
+    // The kubelet then has 11 s to restart it, on a busy machine.
+    let lab = Lab::with_config(json!({"sbdTimeoutSeconds": 60}))?;
     with_agent(&lab, N2, "kill -KILL $agent")?;
     wait_for("the agent to restart", PATIENCE, || Ok((restarts(&lab)? == 1).then_some(())))?;
-    nobody_resets_for(&lab, DEFAULT_T / 2)?;
+    nobody_resets_for(&lab, DEFAULT_T)?;
     wait_until_protected(&lab)?;
     // It has the watchdog again, and not merely stopped it.
     lab.freeze(N2)?;

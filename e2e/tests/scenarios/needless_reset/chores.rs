@@ -158,7 +158,13 @@ fn an_uninstall_of_everything_at_once_resets_nobody() -> Result<()> {
 fn an_uninstall_in_each_order_resets_nobody_or_is_refused() -> Result<()> {
     let lab = short_lab(json!({}))?;
     let kubectl = lab.kubectl();
-    for first in ["namespace/sbd-system", "serviceaccount/sbd-agent", "rolebinding/sbd-agent"] {
+    let rights = ["serviceaccount", "role", "rolebinding", "clusterrole", "clusterrolebinding"];
+    for first in rights
+        .map(|kind| format!("{kind}/sbd-agent"))
+        .iter()
+        .map(String::as_str)
+        .chain(["namespace/sbd-system"])
+    {
         // The API server takes a few seconds to learn of a new kind that a policy reads.
         wait_for(&format!("deleting {first} to be refused"), PATIENCE, || {
             let output = kubectl.output(&["delete", first, "-n", NAMESPACE, "--dry-run=server"], None)?;

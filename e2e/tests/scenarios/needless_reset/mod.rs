@@ -3,3 +3,4 @@
 mod agent;
 mod chores;
 mod outages;
+mod overload;

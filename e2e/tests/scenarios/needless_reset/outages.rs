@@ -38,7 +38,7 @@ fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() ->
 }
 
 fn outlasts(outage: ApiAction) -> Result<()> {
-    // Shorter than the outage, so a timer that ran on through it would fire when the API returns.
+    // Short, so that a node which is slow to come back gets a remediation. The simulator forces that case.
     let unhealthy = json!([{"type": "Ready", "status": "Unknown", "duration": "20s"}]);
     let lab = short_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
     lab.api(outage)?;
