@@ -33,6 +33,7 @@ peer-tools:
 
 lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path protocol/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --test scenarios --test guests -- -D warnings
 	$(TOOLS)/shellcheck e2e/tools.sh e2e/guests/src/image/*.sh power/tests/*.sh .ci/run

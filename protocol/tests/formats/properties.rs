@@ -1,20 +1,12 @@
-//! Seeded tests of every decoder.
+//! Seeded tests of the decoders.
 
+use crate::seeded::{SEEDS, for_each_seed, mangle};
 use crate::{golden, laws};
 use core::time::Duration;
 use fastrand::Rng;
 use sbd_protocol::device::{self, Command, Error, Header, RECORD_BYTES};
 use sbd_protocol::mail::Mail;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
-
-const SEEDS: u64 = 20_000;
-
-fn for_each_seed(mut test: impl FnMut(&mut Rng)) {
-    for seed in 0..SEEDS {
-        let run = std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed)));
-        assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed} failed");
-    }
-}
 
 fn any_promise(random: &mut Rng) -> Promise {
     Promise {
@@ -25,21 +17,6 @@ fn any_promise(random: &mut Rng) -> Promise {
         state: [State::Unarmed, State::Armed, State::Dying][random.usize(..3)],
         bound: Duration::from_millis(random.u32(..).into()),
     }
-}
-
-/// Changes, inserts or removes a few bytes, with a liking for those in `favourites`.
-fn mangle(random: &mut Rng, original: &[u8], favourites: &[u8], may_resize: bool) -> Vec<u8> {
-    let mut bytes = original.to_vec();
-    for _ in 0..random.usize(1..4) {
-        let byte = if random.bool() { random.u8(..) } else { favourites[random.usize(..favourites.len())] };
-        let index = random.usize(..bytes.len());
-        match random.u8(..if may_resize { 3 } else { 1 }) {
-            0 => bytes[index] = byte,
-            1 => bytes.insert(index, byte),
-            _ => drop(bytes.remove(index)),
-        }
-    }
-    bytes
 }
 
 #[test]

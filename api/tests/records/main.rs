@@ -1,0 +1,24 @@
+//! Seeded tests of the Lease's decoders that `protocol` does not own.
+
+#![cfg(test)]
+
+mod laws;
+#[path = "../../../protocol/tests/formats/seeded.rs"]
+mod seeded;
+
+use std::fs;
+
+#[test]
+fn mangled_records_keep_the_laws() {
+    let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../protocol/fuzz/seeds/record")).unwrap();
+    let mut samples: Vec<_> = seeds.map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect();
+    samples.sort();
+    let mut accepted = [0; 6];
+    seeded::for_each_seed(|random| {
+        let sample = &samples[random.usize(..samples.len())];
+        let bytes = seeded::mangle(random, sample, b"0199-.e\"{}[],:\\", true);
+        let verdicts = laws::text(&String::from_utf8_lossy(&bytes));
+        accepted.iter_mut().zip(verdicts).for_each(|(count, is_accepted)| *count += u64::from(is_accepted));
+    });
+    assert!(accepted.iter().all(|count| (1..seeded::SEEDS).contains(count)), "{accepted:?}");
+}
