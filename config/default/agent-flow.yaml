@@ -26,4 +26,4 @@ spec:
         - kind: ServiceAccount
           serviceAccount: {name: sbd-agent, namespace: sbd-system}
       resourceRules:
-        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, patch], namespaces: [sbd-system]}
+        - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [patch], namespaces: [sbd-system]}

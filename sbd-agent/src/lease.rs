@@ -68,9 +68,10 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
     }
 }
 
-/// With no operator, the agent makes its own.
+/// Reads with an empty patch, which has a place in the agents' own queue. A GET has none, or observers
+/// would fill that queue when many nodes die. With no operator, the agent makes its own Lease.
 async fn find(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
-    match leases.get(name).await {
+    match leases.patch(name, &PatchParams::default(), &Patch::Merge(json!({}))).await {
         Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_by_hand() => {
             let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
             leases.create(&PostParams::default(), &Lease { metadata, spec: None }).await
