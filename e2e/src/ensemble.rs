@@ -123,9 +123,12 @@ impl Ensemble {
     /// The members' names in order, as etcd itself lists them. It needs no quorum.
     pub fn names(&self) -> Result<Vec<String>> {
         // Old releases lack that flag, and always answer so.
-        let list = self
-            .etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
-            .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))?;
+        let ask = || {
+            self.etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
+                .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))
+        };
+        // etcdctl gives up after 5 s. A removal is final, so a later look misses none.
+        let list = wait_for("etcd to list its members", PATIENCE, || ask().map(Some))?;
         let list: Value = serde_json::from_str(&list)?;
         let members = list["members"].as_array().context("no members")?;
         let mut names: Vec<_> =
