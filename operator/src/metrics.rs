@@ -192,21 +192,17 @@ impl Metrics {
 
     fn show_remediations(&self, cluster: &Cluster) {
         for brake in reasons::BRAKES {
-            self.held.with_label_values(&[format!("{brake:?}")]);
+            self.held.with_label_values(&[reasons::brake_name(brake)]);
         }
         for remediation in cluster.remediations.values() {
             let Some(status) = &remediation.status else { continue };
             let (stage, phase) = (reasons::stage(status), status.phase.unwrap_or(Phase::Pending));
             if let Stage::Held(brake) = stage {
-                self.held.with_label_values(&[format!("{brake:?}")]).inc();
+                self.held.with_label_values(&[reasons::brake_name(brake)]).inc();
             }
             if phase != Phase::Succeeded && stage != Stage::New && !stage.is_final() {
                 self.open
-                    .with_label_values(&[
-                        remediation.node_name(),
-                        &format!("{phase:?}"),
-                        &reasons::name(stage),
-                    ])
+                    .with_label_values(&[remediation.node_name(), phase.as_str(), reasons::name(stage)])
                     .inc();
             }
         }

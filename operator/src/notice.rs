@@ -71,7 +71,11 @@ async fn tend(operator: &Operator, cached: &Remediation) -> Result<(), ApiError>
         let about = node.map_or_else(|| notice.object_ref(&()), |node| node.reference());
         operator.events.emit(about, EventType::Warning, reason, &message);
         if matches!(phase, Phase::Succeeded | Phase::Failed) {
-            let outcome = if phase == Phase::Failed { "failed".into() } else { reason.to_lowercase() };
+            let outcome = match (phase, notice.spec.action) {
+                (Phase::Failed, _) => "failed",
+                (_, Action::Report) => "reported",
+                _ => "degraded",
+            };
             operator.metrics.outcomes.with_label_values(&[outcome]).inc();
         }
     }

@@ -109,6 +109,20 @@ pub enum Phase {
     Failed,
 }
 
+impl Phase {
+    /// The phase as a status and a metric label spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Held => "Held",
+            Self::Fencing => "Fencing",
+            Self::Releasing => "Releasing",
+            Self::Succeeded => "Succeeded",
+            Self::Failed => "Failed",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
@@ -142,6 +156,20 @@ pub enum EvidenceKind {
     Confirmation,
     PowerOff,
     FenceJob,
+}
+
+impl EvidenceKind {
+    /// The kind as a status and the reason of `FencingSucceeded` spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Silence => "Silence",
+            Self::LastWords => "LastWords",
+            Self::NewBoot => "NewBoot",
+            Self::Confirmation => "Confirmation",
+            Self::PowerOff => "PowerOff",
+            Self::FenceJob => "FenceJob",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -123,6 +123,7 @@ impl Group {
         api_since: Time,
         now: Time,
     ) {
+        self.failover = self.failover.max(cluster.kubelet_wait(&node.name));
         let member = self.members.entry(node.name.clone()).or_default();
         let Some(view) = cluster.leases.get(&node.name) else { return };
         let Some((promise, report)) =

@@ -1,6 +1,6 @@
 //! The watches that keep the mirror up to date, and wake the controllers.
 
-use super::{Cluster, ConfigView, NodeView, renewal};
+use super::{Cluster, ConfigView, NodeView, lease_duration, renewal};
 use crate::{Operator, config, leader, roster};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 /// Never ends.
 pub async fn follow(operator: &Operator) {
@@ -138,7 +139,15 @@ fn set_node(cluster: &mut Cluster, key: Key, node: Option<Node>) -> Wake {
 }
 
 fn set_renewal(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
-    set(&mut cluster.renewals, key.clone(), lease.as_ref().and_then(renewal));
+    let renewed_at = lease.as_ref().and_then(renewal);
+    // What is known of the interval outlasts the Lease, which a running kubelet creates again.
+    if let Some((lease, renewed_at)) = lease.as_ref().zip(renewed_at) {
+        let known = cluster.kubelet_leases.entry(key.name.clone()).or_default();
+        known.observe(lease_duration(lease), Duration::from_micros(renewed_at));
+    } else if !cluster.nodes.contains_key(&key.name) {
+        cluster.kubelet_leases.remove(&key.name);
+    }
+    set(&mut cluster.renewals, key.clone(), renewed_at);
     Wake::Remedy(key.name)
 }
 

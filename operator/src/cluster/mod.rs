@@ -10,7 +10,7 @@ mod wiring;
 
 pub use census::{Census, Group};
 pub use follow::follow;
-pub use node::{NodeView, renewal};
+pub use node::{NodeView, lease_duration, renewal};
 pub use protection::Gap;
 pub use wiring::{Means, Wiring};
 
@@ -21,9 +21,11 @@ use kube::ResourceExt;
 use sbd_api::config::Effective;
 use sbd_api::lease::{DeviceState, NodeLease};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
+use sbd_protocol::remedy::KubeletLease;
 use sbd_protocol::{DeviceId, Promise, Seat, Seen, Time};
 use sbd_service::Key;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -33,6 +35,8 @@ pub struct Cluster {
     pub departures: BTreeMap<String, Time>,
     /// Of the kubelets' Leases.
     pub renewals: BTreeMap<String, u64>,
+    /// How often each kubelet renews its Lease.
+    pub kubelet_leases: BTreeMap<String, KubeletLease>,
     pub leases: BTreeMap<String, LeaseView>,
     /// `None` for one that cannot be decoded.
     pub configs: BTreeMap<Key, Option<ConfigView>>,
@@ -96,6 +100,11 @@ impl Cluster {
 
     pub fn lease(&self, node: &str) -> Option<&NodeLease> {
         self.leases.get(node).map(|view| &view.lease)
+    }
+
+    /// How long the node's kubelet must go without renewing its Lease to count as stopped.
+    pub fn kubelet_wait(&self, node: &str) -> Duration {
+        self.kubelet_leases.get(node).copied().unwrap_or_default().wait()
     }
 
     fn entry(&self, config: &str) -> Option<&Option<ConfigView>> {

@@ -8,6 +8,7 @@ use sbd_api::names::{self, kube_fencing};
 use sbd_protocol::BootId;
 use sbd_protocol::remedy::{NodeFacts, Record};
 use std::collections::BTreeMap;
+use std::time::Duration;
 use uuid::Uuid;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -145,7 +146,13 @@ impl NodeView {
     }
 }
 
-/// A kubelet's `renewTime`, which is only ever compared for equality.
+/// A kubelet's `renewTime` in microseconds. It is never compared with our own clock.
 pub fn renewal(lease: &Lease) -> Option<u64> {
     Some(lease.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond().cast_unsigned())
+}
+
+/// A Lease's `leaseDurationSeconds`, or zero if it has none.
+pub fn lease_duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
 }

@@ -97,7 +97,7 @@ fn is_ours(config: &SBDConfig, claim: &PersistentVolumeClaim) -> bool {
 }
 
 fn mode(config: &SBDConfig) -> String {
-    format!("{:?}", config.spec.shared_storage_volume_mode)
+    config.spec.shared_storage_volume_mode.as_str().into()
 }
 
 /// A claim's class and mode cannot change, so a change of either takes a second name.

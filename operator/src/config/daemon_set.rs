@@ -103,7 +103,7 @@ fn container(
         "--dev-dir=/host/dev".into(),
         "--state-dir=/host/state".into(),
         "--boot-id-path=/host/boot-id".into(),
-        format!("--log-level={:?}", spec.log_level).to_lowercase(),
+        format!("--log-level={}", spec.log_level.as_str()),
     ];
     match claim.and_then(ResourceExt::uid) {
         Some(uid) => arguments.extend([format!("--device={DEVICE}"), format!("--device-uuid={uid}")]),

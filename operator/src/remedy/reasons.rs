@@ -11,7 +11,7 @@ pub const BRAKES: [Brake; 9] = {
     [Excluded, SwitchedOff, Cap, Backoff, ControlPlane, Quorum, LastSurvivor, Budget, Cooldown]
 };
 
-static STAGES: LazyLock<BTreeMap<String, Stage>> = LazyLock::new(|| {
+static STAGES: LazyLock<BTreeMap<&str, Stage>> = LazyLock::new(|| {
     use Stage::*;
     let refusals = [UnknownNode, NoBootId, WrongBoot, NodeGone, NotArmed, CalledOff];
     let course = [New, Watching, Fencing, PoweringOff, PowerFailed, AwaitingKubelet, Outlived, Releasing];
@@ -25,16 +25,56 @@ static STAGES: LazyLock<BTreeMap<String, Stage>> = LazyLock::new(|| {
         .collect()
 });
 
-pub fn name(stage: Stage) -> String {
+pub fn name(stage: Stage) -> &'static str {
     match stage {
-        Stage::Held(brake) => format!("HeldBy{brake:?}"),
-        stage => format!("{stage:?}"),
+        Stage::New => "New",
+        Stage::UnknownNode => "UnknownNode",
+        Stage::NoBootId => "NoBootId",
+        Stage::WrongBoot => "WrongBoot",
+        Stage::NodeGone => "NodeGone",
+        Stage::NotArmed => "NotArmed",
+        Stage::CalledOff => "CalledOff",
+        Stage::Watching => "Watching",
+        Stage::Fencing => "Fencing",
+        Stage::PoweringOff => "PoweringOff",
+        Stage::PowerFailed => "PowerFailed",
+        Stage::AwaitingKubelet => "AwaitingKubelet",
+        Stage::Outlived => "Outlived",
+        Stage::Releasing => "Releasing",
+        Stage::Released => "Released",
+        Stage::LeftAlone => "LeftAlone",
+        Stage::Rebooted => "Rebooted",
+        Stage::Recovered => "Recovered",
+        Stage::Held(Brake::Excluded) => "HeldByExcluded",
+        Stage::Held(Brake::SwitchedOff) => "HeldBySwitchedOff",
+        Stage::Held(Brake::Cap) => "HeldByCap",
+        Stage::Held(Brake::Backoff) => "HeldByBackoff",
+        Stage::Held(Brake::ControlPlane) => "HeldByControlPlane",
+        Stage::Held(Brake::Quorum) => "HeldByQuorum",
+        Stage::Held(Brake::LastSurvivor) => "HeldByLastSurvivor",
+        Stage::Held(Brake::Budget) => "HeldByBudget",
+        Stage::Held(Brake::Cooldown) => "HeldByCooldown",
+    }
+}
+
+/// The value of the metric label `brake`.
+pub fn brake_name(brake: Brake) -> &'static str {
+    match brake {
+        Brake::Excluded => "Excluded",
+        Brake::SwitchedOff => "SwitchedOff",
+        Brake::Cap => "Cap",
+        Brake::Backoff => "Backoff",
+        Brake::ControlPlane => "ControlPlane",
+        Brake::Quorum => "Quorum",
+        Brake::LastSurvivor => "LastSurvivor",
+        Brake::Budget => "Budget",
+        Brake::Cooldown => "Cooldown",
     }
 }
 
 /// A reason from a later release counts as new, and is worked out again from the rest.
 pub fn stage(status: &RemediationStatus) -> Stage {
-    status.reason.as_ref().and_then(|reason| STAGES.get(reason)).copied().unwrap_or_default()
+    status.reason.as_ref().and_then(|reason| STAGES.get(reason.as_str())).copied().unwrap_or_default()
 }
 
 pub fn record(remediation: &Remediation) -> Record {

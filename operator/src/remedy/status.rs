@@ -43,7 +43,7 @@ pub async fn write(
         operator.events.emit(
             remediation.object_ref(&()),
             type_,
-            &reasons::name(record.stage),
+            reasons::name(record.stage),
             new.message.as_deref().unwrap_or_default(),
         );
     }
@@ -64,7 +64,7 @@ fn render(
     let mut status = RemediationStatus {
         observed_generation: remediation.metadata.generation,
         phase: Some(phase(record)),
-        reason: Some(reasons::name(record.stage)),
+        reason: Some(reasons::name(record.stage).into()),
         node_name: Some(sight.name.clone()),
         node_uid: record.target.map(|it| it.node.to_string()),
         boot_id: record.target.map(|it| it.boot.to_string()),
@@ -158,7 +158,7 @@ fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdi
     };
     let evidence = status.evidence.as_ref().filter(|it| !record.is_outlived || it.proof().is_none());
     let ended = match evidence {
-        Some(evidence) => Verdict::new(true, format!("{:?}", evidence.kind), &evidence.detail),
+        Some(evidence) => Verdict::new(true, evidence.kind.as_str(), &evidence.detail),
         None => verdict(outcome),
     };
     let flag = |holds: bool| Verdict::new(holds, reasons::name(record.stage), "");

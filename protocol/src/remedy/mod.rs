@@ -7,18 +7,21 @@
 mod brakes;
 mod case;
 mod facts;
+mod kubelet_lease;
 mod timers;
 
 pub use brakes::{Brake, Brakes, Budget, ControlPlane, Fleet, STRIKE_MEMORY, Storm, Strikes};
 pub use case::{Case, CaseId, Origin, Power, Record, Stage, Target};
 pub use facts::{Aftermath, Facts, LeaseFacts, NodeFacts, Pods, Policy, Switch};
+pub use kubelet_lease::KubeletLease;
 pub use timers::Timers;
 
 use crate::promise::{BootId, State};
 use crate::time::Time;
 use core::time::Duration;
 
-/// Longer than a kubelet leaves between two renewals of its Lease.
+/// The shortest wait for a kubelet's Lease, which suits the default `nodeLeaseDurationSeconds`.
+/// [`KubeletLease`] gives the wait for any other.
 pub const KUBELET_STILL: Duration = Duration::from_secs(12);
 
 /// Between the last pod's deletion and the taint. Taint eviction deletes by name, so it must not

@@ -142,7 +142,7 @@ async fn record(observer: &Observer<'_>, key: &Key) -> Result<(), ApiError> {
     if let Some((proof, time)) = proof {
         let evidence = evidence(&proof, time, &observer.agent.options.node_name);
         let mut conditions = remediation.status.as_ref().map(|it| it.conditions.clone()).unwrap_or_default();
-        let verdict = Verdict::new(true, format!("{:?}", evidence.kind), &evidence.detail);
+        let verdict = Verdict::new(true, evidence.kind.as_str(), &evidence.detail);
         conditions::set(&mut conditions, FENCING_SUCCEEDED, verdict, remediation.metadata.generation, time);
         status.extend([("evidence".into(), json!(evidence)), ("conditions".into(), json!(conditions))]);
     }
