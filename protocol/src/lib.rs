@@ -1,5 +1,5 @@
 //! The fencing protocol as pure decisions. `docs/protocol.md` states the rules that the names
-//! N1 to N6, O1 to O3 and R1 to R5 refer to.
+//! N1 to N6, O1 to O4 and R1 to R6 refer to.
 //!
 //! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
 //! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remedy`]

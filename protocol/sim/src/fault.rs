@@ -2,14 +2,14 @@
 
 use crate::actors::{kubelet, operator};
 use crate::journal::{Cause, Event};
-use crate::millis;
 use crate::platform::api::{Lease, Objects};
 use crate::platform::link::Health;
 use crate::platform::{machine, storage};
 use crate::world::World;
+use crate::{check, millis, secs};
 use sbd_protocol::Time;
 use sbd_protocol::node::Goal;
-use sbd_protocol::remedy::{Aftermath, Origin, Power, Stage, Switch};
+use sbd_protocol::remedy::{Aftermath, Object, Origin, Power, RETRY_REFUSED, Stage, Switch};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,6 +36,22 @@ pub enum Fault {
     CorruptSlot,
     /// Breaks an assumption: the node's writes succeed, and no other node sees them.
     UnshareStorage,
+    /// The node's reads go on returning what the storage holds now, apart from its own promises.
+    CacheReads,
+    /// Ends the two faults above.
+    ShareStorage,
+    /// Every write to the API, by anyone, takes `delay`.
+    SlowWrites {
+        delay: Duration,
+        duration: Duration,
+    },
+    /// The API server refuses the operator's writes to one of the node's objects.
+    Refuse {
+        object: Object,
+        duration: Duration,
+    },
+    /// The Node is Ready and has an unhealthy condition of this type, or none.
+    Condition(Option<&'static str>),
     KillAgent {
         restart_after: Duration,
     },
@@ -65,6 +81,8 @@ pub enum Fault {
     /// A person cordons or uncordons the Node.
     Cordon(bool),
     Request,
+    /// A request from Node Health Check.
+    HealthCheckRequest,
     DeleteRemediations,
     DeleteOldestRemediation,
     /// A person says, or no longer says, that the machine is off.
@@ -98,6 +116,25 @@ pub fn inflict(world: &Rc<World>, node: usize, fault: Fault) {
         (Fault::Storage(health), _) => machine.borrow().storage.set(world, health),
         (Fault::Api(health), _) => machine.borrow().api.set(world, health),
         (Fault::UnshareStorage, _) => machine.borrow_mut().has_own_copy = true,
+        (Fault::CacheReads, _) => {
+            machine.borrow_mut().read_cache.get_or_insert_with(|| world.disks.clone());
+            world.count("cached reads");
+            // An observer may never again trust the slot of a node that dies meanwhile.
+            check::disturb(world, Time::NEVER);
+        }
+        (Fault::ShareStorage, _) => {
+            let machine = &mut *machine.borrow_mut();
+            (machine.has_own_copy, machine.read_cache) = (false, None);
+        }
+        (Fault::SlowWrites { delay, duration }, _) => {
+            world.write_delay.set(delay);
+            world.after(duration, |world| world.write_delay.set(Duration::ZERO));
+            check::disturb(world, now + duration + delay);
+        }
+        (Fault::Refuse { object, duration }, _) => {
+            machine.borrow_mut().refused_until.insert(object, now + duration);
+            check::disturb(world, now + duration + RETRY_REFUSED + secs(1));
+        }
         (Fault::CorruptSlot, _) => {
             (0..2).for_each(|device| storage::corrupt(world, storage::seat(device, node)))
         }
@@ -186,6 +223,16 @@ fn edit(world: &Rc<World>, node: usize, objects: &mut Objects, fault: Fault) {
         }
         Fault::Cordon(is_cordoned) => objects.edit_node(|facts| facts.is_cordoned = is_cordoned),
         Fault::Request => drop(objects.open(world.new_id(), Origin::Request, None)),
+        Fault::HealthCheckRequest => {
+            let id = world.new_id();
+            objects.open(id, Origin::Request, None);
+            objects.health_check_requests.push(id);
+        }
+        Fault::Condition(condition) => {
+            objects.condition = condition.unwrap_or("Ready");
+            let symptoms = condition.map(|_| world.setup.unhealthy_after).into_iter().collect();
+            objects.edit_node(|facts| (facts.is_ready, facts.symptoms) = (true, symptoms));
+        }
         Fault::DeleteRemediations => objects.cases.clear(),
         Fault::DeleteOldestRemediation => drop(objects.cases.drain(..objects.cases.len().min(1))),
         Fault::Confirm(is_off) => {

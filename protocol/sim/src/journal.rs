@@ -94,9 +94,10 @@ impl fmt::Display for Entry {
 pub struct Tally(BTreeMap<&'static str, u64>);
 
 /// A range of seeds that never did one of these has shown too little.
-const REQUIRED: [&str; 24] = [
+const REQUIRED: [&str; 27] = [
     "agents killed",
     "arms",
+    "cached reads",
     "deadlines of L1 met",
     "disarms",
     "failed calls",
@@ -112,9 +113,11 @@ const REQUIRED: [&str; 24] = [
     "proofs",
     "proofs refused by a fresh read",
     "recoveries",
+    "refused writes",
     "releases",
     "resumes",
     "rounds turned away",
+    "slow writes",
     "stalls",
     "sysrq resets",
     "unhealthy triggers",

@@ -28,6 +28,8 @@ pub struct Setup {
     pub boot_id_lag: Duration,
     /// Breaks the assumption of S2: a kubelet can lose the API during `boot_id_lag`.
     pub lagging_kubelet_can_fail: bool,
+    /// The kubelets' `nodeLeaseDurationSeconds`.
+    pub kubelet_lease: Duration,
     /// How long a silent kubelet's Node stays Ready.
     pub not_ready_after: Duration,
     /// How long the operator tolerates NotReady.
@@ -53,6 +55,7 @@ impl Default for Setup {
             boot_takes: secs(60),
             boot_id_lag: Duration::ZERO,
             lagging_kubelet_can_fail: false,
+            kubelet_lease: secs(40),
             not_ready_after: secs(50),
             unhealthy_after: secs(60),
             is_automatic: true,
@@ -67,6 +70,10 @@ impl Setup {
     pub fn seat(&self, device: u8, node: usize) -> Seat {
         let seat = storage::seat(device, node);
         if self.is_diskless { Seat { device: Seat::NO_DEVICE, ..seat } } else { seat }
+    }
+
+    pub fn kubelet_renewal(&self) -> Duration {
+        self.kubelet_lease / 4
     }
 
     pub fn settings(&self, timeout: Duration) -> Settings {

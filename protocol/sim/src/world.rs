@@ -28,6 +28,8 @@ pub struct World {
     pub disks: Disks,
     pub operators: RefCell<Operators>,
     pub hazards: Cell<Hazards>,
+    /// How long a webhook holds up each write to the API.
+    pub write_delay: Cell<Duration>,
     pub journal: RefCell<Vec<Entry>>,
     pub tally: RefCell<Tally>,
     pub violation: RefCell<Option<Violation>>,
@@ -46,6 +48,7 @@ impl World {
             disks: Disks::new(setup.nodes),
             operators: RefCell::default(),
             hazards: Cell::default(),
+            write_delay: Cell::default(),
             journal: RefCell::default(),
             tally: RefCell::default(),
             violation: RefCell::default(),

@@ -10,7 +10,7 @@ mod rounds;
 
 pub use action::{Action, Call, Goal, Reply, Standing};
 pub use feed::may_ping;
-pub use rounds::{LATE_WRITE, LEASE_DEADLINE, LEASE_INTERVAL, Witness};
+pub use rounds::{LATE_WRITE, LEASE_DEADLINE, LEASE_INTERVAL, LONGEST_WRITE, Witness};
 
 use crate::mail::Mail;
 use crate::promise::{BootId, LeasePromise, Promise, State};
@@ -205,6 +205,16 @@ impl Node {
         Some(self.rounds.as_ref()?.newest_clean()? + self.terms()?.bound())
     }
 
+    /// How long a Lease round may take in all. A node that lives on its Lease must finish two rounds
+    /// within `T`, so a longer wait would not save it.
+    pub fn lease_round_limit(&self) -> Duration {
+        let timeout = match (self.terms(), &self.goal) {
+            (Some(Terms { settings, .. }), _) | (None, Goal::Join { settings, .. }) => settings.timeout,
+            (None, Goal::Unknown | Goal::Leave) => LONGEST_WRITE,
+        };
+        (timeout / 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)
+    }
+
     /// When the device counts as late, unless another round on it is clean by then.
     pub fn device_late_at(&self) -> Time {
         self.rounds.as_ref().map_or(Time::default(), Rounds::device_late_at)
@@ -217,6 +227,7 @@ impl Node {
                     () if !arm => Standing::Resting,
                     () if now < *not_before => Standing::Refused,
                     () if !rounds.lease_says_unarmed() => Standing::AwaitingLease,
+                    () if !rounds.seat.has_device() && !self.has_recent_round(now) => Standing::AwaitingLease,
                     () if !rounds.seat.has_device() => Standing::Arming,
                     () if rounds.device.failed || now >= rounds.device_late_at() => Standing::AwaitingDevice,
                     () if !self.is_greeted => Standing::AwaitingObserver,
@@ -233,6 +244,12 @@ impl Node {
             },
             Phase::Dying { .. } | Phase::Resetting | Phase::Ended => Standing::Ending,
         }
+    }
+
+    /// The deadline counts from the last clean round, so arming on an old one could reset the node at once.
+    fn has_recent_round(&self, now: Time) -> bool {
+        let newest = self.rounds.as_ref().and_then(Rounds::newest_clean);
+        newest.is_some_and(|stamp| now <= stamp + self.lease_round_limit())
     }
 
     /// Makes the changes of phase that need no call.

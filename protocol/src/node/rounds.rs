@@ -8,8 +8,12 @@ use core::time::Duration;
 /// The most time between Lease rounds while the device is on time.
 pub const LEASE_INTERVAL: Duration = Duration::from_secs(20);
 
-/// The most that a Lease round may take.
+/// How long a Lease round waits for an answer before it also asks over another connection, and how
+/// long it waits for each of those further requests. The first request goes on: slow is not dead.
 pub const LEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// An API server ends any write after 34 s, so no answer comes later than this.
+pub const LONGEST_WRITE: Duration = Duration::from_secs(35);
 
 /// How long after a failed Lease round began the next one does. News is held back as long.
 const LEASE_RETRY: Duration = Duration::from_secs(1);

@@ -1,6 +1,6 @@
 //! Where one remediation stands.
 
-use super::{Aftermath, Brake, Facts, NodeFacts, Switch, View};
+use super::{Aftermath, Brake, Facts, NodeFacts, Pods, Switch, View};
 use crate::node::LEASE_INTERVAL;
 use crate::observer::patience;
 use crate::promise::{BootId, State};
@@ -61,12 +61,13 @@ pub struct Target {
     pub boot: BootId,
 }
 
-/// What the operator keeps in a remediation's status. Only `stage` and `is_vetoed` ever go back.
+/// What the operator keeps in a remediation's status. Only `stage`, `is_vetoed`, `is_admitted` and
+/// `is_overdue` ever go back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Record {
     pub target: Option<Target>,
     pub stage: Stage,
-    /// It has passed the brakes.
+    /// It has passed the brakes, and its order has not been withdrawn.
     pub is_admitted: bool,
     /// It has reported failure. It takes a late proof, but starts no order.
     pub is_overdue: bool,
@@ -94,7 +95,7 @@ pub enum Stage {
     NotArmed,
     CalledOff,
     Held(Brake),
-    /// Passive, and without a proof.
+    /// Without a proof and without an order: it is passive, or its order was withdrawn.
     Watching,
     /// Ordered, and without a proof.
     Fencing,
@@ -103,6 +104,7 @@ pub enum Stage {
     AwaitingKubelet,
     Outlived,
     Releasing,
+    /// Every pod is deleted, and the Node is tainted.
     Released,
     /// The boot has ended, and its workloads are left to someone else.
     LeftAlone,
@@ -141,7 +143,7 @@ impl Case {
         self.power == Power::Off && self.record.is_escalated && !self.record.is_belied
     }
 
-    fn may_cut(&self, node: &NodeFacts) -> bool {
+    pub(super) fn may_cut(&self, node: &NodeFacts) -> bool {
         let is_wired = match node.switch {
             Switch::None => false,
             Switch::OnRequest => self.origin == Origin::Request,
@@ -228,7 +230,7 @@ impl View<'_> {
         record.is_vetoed = case.confirmation.is_some() && (record.is_vetoed || since_confirmation > 0);
         // After a success the power may be on again, and the renewal a new boot's.
         record.is_belied |= since_power_off >= if record.has_succeeded() { RENEWALS_THAT_OUTLIVE } else { 1 };
-        record.is_released |= facts.is_fenced() && node.is_tainted;
+        record.is_released |= facts.is_fenced() && node.is_tainted && self.pods() == Some(Pods::Gone);
         // Someone's word, which no watchdog backs and a single renewal voids.
         let is_confirmed =
             case.is_confirmed() && !record.is_vetoed || case.is_powered_off() && !record.is_belied;
@@ -248,12 +250,12 @@ impl View<'_> {
                 false => Stage::AwaitingKubelet,
             },
             () if record.is_admitted => self.escalate(case, record, node).unwrap_or(Stage::Fencing),
+            () if record.is_escalated => Stage::PowerFailed,
             () => self.admit(case, node),
         };
         record.is_admitted |= record.stage == Stage::Fencing;
         record.is_escalated |= record.stage == Stage::PoweringOff;
-        record.is_overdue |= record.stage == case.record.stage && self.is_overdue(case, node);
-        record
+        self.expire(case, record, node)
     }
 
     /// R5: the power is cut only past the brakes, and only when the watchdog gives no proof.
@@ -286,6 +288,8 @@ impl View<'_> {
             Stage::Watching
         } else if case.is_called_off {
             Stage::CalledOff
+        } else if case.record.is_overdue && matches!(case.record.stage, Stage::Watching | Stage::Held(_)) {
+            case.record.stage
         } else if !can_end || case.record.is_overdue {
             Stage::NotArmed
         } else if self.facts.cases.iter().any(|other| other.is_admitted_for(self.facts)) {
@@ -293,17 +297,5 @@ impl View<'_> {
         } else {
             self.brake(case, node).map_or(Stage::Fencing, Stage::Held)
         }
-    }
-
-    fn is_overdue(&mut self, case: &Case, node: &NodeFacts) -> bool {
-        let proof_takes = match case.record.stage {
-            Stage::Fencing if case.may_cut(node) => return false,
-            Stage::Fencing | Stage::Watching => {
-                patience(self.facts.promise().map_or(Duration::ZERO, |it| it.bound))
-            }
-            Stage::NotArmed => Duration::ZERO,
-            _ => return false,
-        };
-        self.has_come(self.timers.stage_since(case.id) + proof_takes + case.timeout)
     }
 }

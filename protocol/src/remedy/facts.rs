@@ -1,8 +1,9 @@
 //! What the operator knows of one node.
 
-use super::{Brakes, Case, Fleet, Stage, Strikes, Target};
+use super::{Brakes, Case, CaseId, Fleet, Stage, Strikes, Target};
 use crate::promise::{BootId, Promise, State};
 use crate::time::Time;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 use uuid::Uuid;
@@ -41,6 +42,26 @@ pub struct NodeFacts {
     pub has_volumes: bool,
     pub switch: Switch,
     pub aftermath: Aftermath,
+}
+
+impl NodeFacts {
+    pub fn is_healthy(&self) -> bool {
+        self.is_ready && self.symptoms.is_empty()
+    }
+}
+
+/// What the operator knows of a node beyond its [`Facts`]. It may gain fields, so start from `default()`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ExtraFacts {
+    /// From [`KubeletLease::wait`](super::KubeletLease::wait).
+    pub kubelet_wait: Duration,
+    /// The type of the Node condition behind each of [`NodeFacts::symptoms`], in the same order.
+    pub symptom_conditions: Vec<String>,
+    /// An observer on another node reaches the node's witnesses, and so its mailbox.
+    pub is_observed: bool,
+    /// The requests from Node Health Check and its like, which asks only once for each outage.
+    pub health_check_requests: Vec<CaseId>,
 }
 
 /// Whether there is a way to cut the machine's power.
@@ -113,8 +134,7 @@ impl Facts {
 
     /// Whether the node counts against the budget: it is unwell, or on its way down or back.
     pub fn is_out(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| !node.is_ready || !node.symptoms.is_empty())
-            || self.is_in_hand()
+        self.node.as_ref().is_some_and(|node| !node.is_healthy()) || self.is_in_hand()
     }
 
     /// Whether it is on its way down or back.

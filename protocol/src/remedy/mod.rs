@@ -1,4 +1,4 @@
-//! What the operator does about one node (R1, R3 to R5, and the trigger that kills).
+//! What the operator does about one node (R1, R3 to R6, and the trigger that kills).
 //!
 //! The operator gathers [`Facts`], shows them to the node's [`Timers`], and asks [`plan`] for one
 //! [`Step`]. Each step is one write, and all progress is in the facts, so any replica can carry on
@@ -6,14 +6,17 @@
 
 mod brakes;
 mod case;
+mod expiry;
 mod facts;
 mod kubelet_lease;
+mod refusals;
 mod timers;
 
 pub use brakes::{Brake, Brakes, Budget, ControlPlane, Fleet, STRIKE_MEMORY, Storm, Strikes};
 pub use case::{Case, CaseId, Origin, Power, Record, Stage, Target};
-pub use facts::{Aftermath, Facts, LeaseFacts, NodeFacts, Pods, Policy, Switch};
+pub use facts::{Aftermath, ExtraFacts, Facts, LeaseFacts, NodeFacts, Pods, Policy, Switch};
 pub use kubelet_lease::KubeletLease;
+pub use refusals::{Object, RETRY_REFUSED};
 pub use timers::Timers;
 
 use crate::promise::{BootId, State};
@@ -62,8 +65,15 @@ pub enum Step {
 
 /// Every write but the two on pods must be a compare-and-swap on the object in `facts`.
 pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
-    let mut view = View { facts, timers, policy, wake: Time::NEVER };
-    match view.step() {
+    let mut view = View { facts, timers, policy, wake: Time::NEVER, retried: None };
+    // Refused writes come last and take turns, so that a slow refusal starves no other step.
+    let step = view.step().or_else(|| {
+        timers.refusals().iter().find_map(|(object, refused_at)| {
+            view.retried = Some(object);
+            view.has_come(refused_at + RETRY_REFUSED).then(|| view.step())?
+        })
+    });
+    match step {
         // A cache may be any age, so it only ever tells us when to look.
         Some(_) if !facts.is_fresh => Step::Look,
         Some(step) => step,
@@ -78,6 +88,8 @@ struct View<'a> {
     policy: &'a Policy,
     /// The earliest timer that was asked about and has not run out.
     wake: Time,
+    /// The one object that may be written to although its last write was refused.
+    retried: Option<Object>,
 }
 
 impl View<'_> {
@@ -104,62 +116,95 @@ impl View<'_> {
         }
         let node = facts.node.as_ref()?;
         let boot = node.boot?;
-        if node.fenced.is_some_and(|fenced| fenced != boot) || facts.is_fenced_in_error() {
-            return Some(Step::Untaint);
+        if facts.is_fenced_in_error() {
+            return self.unless_refused(Step::Untaint);
         }
         let is_releasing = facts.is_fenced() || facts.has_stage(Stage::Releasing);
-        let is_doomed = is_releasing || facts.cases.iter().any(|case| case.is_admitted_for(facts));
-        if is_doomed && !node.is_cordoned {
-            return Some(Step::Cordon);
+        let is_admitted = facts.cases.iter().any(|case| case.is_admitted_for(facts));
+        let is_doomed = is_releasing || is_admitted;
+        let node_step = if node.fenced.is_some_and(|fenced| fenced != boot) {
+            Some(Step::Untaint)
+        } else {
+            (is_doomed && !node.is_cordoned).then_some(Step::Cordon)
+        };
+        if let Some(step) = node_step.and_then(|step| self.unless_refused(step)) {
+            Some(step)
+        } else if let Some(step) = self.order(is_doomed.then_some(boot), is_admitted) {
+            Some(step)
+        } else if is_releasing {
+            self.release(node, boot)
+        } else if is_doomed {
+            None
+        } else {
+            self.recover(node).or_else(|| self.trigger(node, boot))
         }
-        self.order(is_doomed.then_some(boot)).or_else(|| match () {
-            () if is_releasing => self.release(node, boot),
-            () if is_doomed => None,
-            () => self.recover(node).or_else(|| self.trigger(node, boot)),
-        })
     }
 
-    /// R1. A released boot gets an order too, in case it was only paused.
-    fn order(&mut self, order: Option<BootId>) -> Option<Step> {
+    fn unless_refused(&self, step: Step) -> Option<Step> {
+        let is_refused =
+            |object| self.timers.refusals().time_of(object).is_some() && self.retried != Some(object);
+        (!step.object().is_some_and(is_refused)).then_some(step)
+    }
+
+    /// R1. A released boot gets an order too, in case it was only paused. Only an order that passed
+    /// the brakes counts against them: a node that died by itself was not reset by us.
+    fn order(&mut self, order: Option<BootId>, is_admitted: bool) -> Option<Step> {
         let lease = self.facts.lease.as_ref()?;
-        let strikes = match order {
+        let strikes = match order.filter(|_| is_admitted) {
             Some(boot) => lease.strikes.with(boot),
             None if lease.strikes.count > 0 && self.has_come(self.timers.struck() + STRIKE_MEMORY) => {
                 Strikes::default()
             }
             None => lease.strikes,
         };
-        ((order, strikes) != (lease.order, lease.strikes)).then_some(Step::Order(order, strikes))
+        let has_changed = (order, strikes) != (lease.order, lease.strikes);
+        self.unless_refused(Step::Order(order, strikes)).filter(|_| has_changed)
     }
 
     fn kubelet_is_still(&mut self) -> bool {
-        self.has_come(self.timers.kubelet_still_since().max(self.policy.api_since) + KUBELET_STILL)
+        let since = self.timers.kubelet_still_since().max(self.policy.api_since);
+        self.has_come(since + self.timers.extra().kubelet_wait.max(KUBELET_STILL))
+    }
+
+    /// A cache has no pods, so it goes by the last list.
+    fn pods(&self) -> Option<Pods> {
+        if self.facts.is_fresh { self.facts.pods } else { self.timers.last_pods(self.facts.target()?.boot) }
     }
 
     /// R3. The pods are listed before the Node and the kubelet's Lease are read. So when a condemned
     /// pod is forced, no new boot had shown itself before it was condemned, however long we stall.
+    /// That holds with or without the marks on the Node.
     fn release(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
         let is_outlived = |case: &Case| case.is_for(self.facts) && case.record.is_outlived;
-        let is_disputed = self.facts.cases.iter().any(is_outlived) && !self.facts.has_stage(Stage::Releasing);
-        if node.is_tainted {
+        let is_believed = self.facts.has_stage(Stage::Releasing) || self.facts.has_stage(Stage::Released);
+        let is_disputed = self.facts.cases.iter().any(is_outlived) && !is_believed;
+        if node.is_tainted && self.pods() == Some(Pods::Gone) {
             // Kubernetes frees volumes at once only while it can see the taint.
             let is_due = node.aftermath == Aftermath::DeleteNode && !node.has_volumes;
-            return (is_due && self.facts.has_stage(Stage::Released) && self.kubelet_is_still())
-                .then_some(Step::DeleteNode);
+            let may_delete = is_due && self.facts.has_stage(Stage::Released) && self.kubelet_is_still();
+            return self.unless_refused(Step::DeleteNode).filter(|_| may_delete);
         }
-        if is_disputed || !self.kubelet_is_still() {
+        if is_disputed || !self.kubelet_is_still() || node.aftermath == Aftermath::Nothing {
             return None;
         }
-        match self.facts.pods {
-            _ if node.aftermath == Aftermath::Nothing => None,
-            _ if node.fenced.is_none() => Some(Step::MarkFenced(boot)),
-            None => Some(Step::Look),
-            Some(Pods::Bound) => Some(Step::Condemn),
-            Some(Pods::Condemned) => Some(Step::ForceDelete),
-            Some(Pods::Gone) => {
-                self.has_come(self.timers.pods_gone_since() + TAINT_DELAY).then_some(Step::Taint)
-            }
+        if let Some(step) = self.unless_refused(Step::MarkFenced(boot)).filter(|_| node.fenced.is_none()) {
+            return Some(step);
         }
+        let deletion = match self.pods() {
+            None => Some(Step::Look),
+            Some(Pods::Bound) => self.unless_refused(Step::Condemn),
+            Some(Pods::Condemned) => self.unless_refused(Step::ForceDelete),
+            Some(Pods::Gone) => None,
+        };
+        deletion.or_else(|| self.taint(node))
+    }
+
+    /// A pod whose deletion is refused does not hold up the taint, which frees the other pods' volumes.
+    fn taint(&mut self, node: &NodeFacts) -> Option<Step> {
+        let refused_at = self.timers.refusals().time_of(Object::Pods).unwrap_or_default();
+        let last_deletion = self.timers.pods_changed_at().max(refused_at);
+        let is_due = !node.is_tainted && self.has_come(last_deletion + TAINT_DELAY);
+        self.unless_refused(Step::Taint).filter(|_| is_due)
     }
 
     /// R4.
@@ -169,8 +214,9 @@ impl View<'_> {
         let is_fit = node.is_ready
             && self.facts.state() != Some(State::Dying)
             && !self.policy.brakes.is_capped(self.facts.strikes());
-        (node.is_our_cordon && (is_lifted || is_fit && self.has_come(self.timers.ready_since() + SETTLE)))
-            .then_some(Step::Uncordon)
+        let is_due =
+            node.is_our_cordon && (is_lifted || is_fit && self.has_come(self.timers.ready_since() + SETTLE));
+        self.unless_refused(Step::Uncordon).filter(|_| is_due)
     }
 
     fn trigger(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {

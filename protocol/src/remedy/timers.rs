@@ -1,9 +1,12 @@
 //! How long each fact about a node has held, on one operator's own clock.
 
-use super::{CaseId, Facts, Pods, Stage, Strikes};
-use crate::promise::BootId;
+use super::refusals::Refusals;
+use super::{CaseId, ExtraFacts, Facts, Object, Pods, Stage, Step, Strikes};
+use crate::promise::{BootId, State};
 use crate::time::{Seen, Time};
 use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::time::Duration;
 
 /// Every replica keeps these, so that one that takes over loses no time.
@@ -14,13 +17,16 @@ pub struct Timers {
     cached_renewal: Option<Option<u64>>,
     fresh_renewal: Option<Option<u64>>,
     ready: Seen<(Option<BootId>, bool)>,
-    /// When each symptom of `symptom_boot` appeared, by how long it is tolerated.
-    symptoms: BTreeMap<Duration, Time>,
+    /// When each symptom of `symptom_boot` appeared, by its condition's type and how long it is
+    /// tolerated. The status is left out, so that Ready going from Unknown to False restarts nothing.
+    symptoms: BTreeMap<(String, Duration), Time>,
     symptom_boot: Option<BootId>,
     strikes: Seen<Strikes>,
     promise: Seen<Option<Time>>,
     pods: Seen<(Option<BootId>, Pods)>,
     cases: BTreeMap<CaseId, CaseTimers>,
+    extra: ExtraFacts,
+    refusals: Refusals,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -29,11 +35,23 @@ struct CaseTimers {
     /// The kubelet's renewals since the proof, the confirmation and the power cut were read. Only
     /// fresh reads count, since a cache may bring old renewals late.
     renewals: [Option<u8>; 3],
+    /// When, after the remediation timed out, an order could first have reached the node.
+    reachable_since: Option<Time>,
 }
 
 impl Timers {
-    /// `now` must be read after the last of the facts.
+    /// [`observe_with`](Self::observe_with), with no extra facts.
     pub fn observe(&mut self, facts: &Facts, now: Time) {
+        self.observe_with(facts, ExtraFacts::default(), now);
+    }
+
+    /// `now` must be read after the last of the facts.
+    pub fn observe_with(&mut self, facts: &Facts, extra: ExtraFacts, now: Time) {
+        let stamp = facts.promise().map(|promise| promise.stamp);
+        let has_promised = self.promise.value().is_some_and(|&before| stamp > before);
+        let is_reached = has_promised || extra.is_observed && !self.extra.is_observed;
+        self.extra = extra;
+        self.refusals.forget_old(now);
         let last = if facts.is_fresh { &mut self.fresh_renewal } else { &mut self.cached_renewal };
         let has_changed = last.replace(facts.renewal) != Some(facts.renewal);
         if facts.is_fresh || has_changed {
@@ -42,19 +60,44 @@ impl Timers {
         let boot = facts.target().map(|target| target.boot);
         self.ready.see((boot, facts.node.as_ref().is_some_and(|node| node.is_ready)), now);
         self.strikes.see(facts.strikes(), now);
-        self.promise.see(facts.promise().map(|it| it.stamp), now);
+        self.promise.see(stamp, now);
         if let Some(pods) = facts.pods {
             self.pods.see((boot, pods), now);
         }
         self.observe_symptoms(facts, boot, now);
         self.observe_cases(facts, has_changed && facts.renewal.is_some(), now);
+        self.observe_reach(facts, is_reached, now);
+    }
+
+    /// Takes note of whether the API server refused a step. A deletion of pods counts as refused only
+    /// if none of them moved on. A conflict is no refusal.
+    pub fn note_write(&mut self, step: &Step, is_refused: bool, now: Time) {
+        if let Some(object) = step.object() {
+            self.refusals.record(object, is_refused, now);
+        }
+    }
+
+    /// Whether the last write to `object` was refused, and is still being tried.
+    pub fn is_refused(&self, object: Object) -> bool {
+        self.refusals.time_of(object).is_some()
+    }
+
+    fn observe_reach(&mut self, facts: &Facts, is_reached: bool, now: Time) {
+        for case in &facts.cases {
+            let since = &mut self.cases.entry(case.id).or_default().reachable_since;
+            let is_waiting = case.record.is_overdue && facts.state() == Some(State::Armed);
+            *since = since.or(is_reached.then_some(now)).filter(|_| is_waiting);
+        }
     }
 
     fn observe_symptoms(&mut self, facts: &Facts, boot: Option<BootId>, now: Time) {
-        let symptoms = facts.node.as_ref().map_or(&[][..], |node| &node.symptoms);
+        let tolerated = facts.node.iter().flat_map(|node| node.symptoms.iter().copied());
+        let conditions =
+            self.extra.symptom_conditions.iter().cloned().chain(core::iter::repeat(String::new()));
+        let symptoms: Vec<_> = conditions.zip(tolerated).collect();
         let is_same_boot = core::mem::replace(&mut self.symptom_boot, boot) == boot;
         self.symptoms.retain(|symptom, _| is_same_boot && symptoms.contains(symptom));
-        for &symptom in symptoms {
+        for symptom in symptoms {
             self.symptoms.entry(symptom).or_insert(now);
         }
     }
@@ -83,7 +126,7 @@ impl Timers {
 
     /// When the node will have been unhealthy for too long. A break in the API restarts the wait.
     pub fn unhealthy_at(&self, api_since: Time) -> Time {
-        let ends = self.symptoms.iter().map(|(&tolerated, &since)| since.max(api_since) + tolerated);
+        let ends = self.symptoms.iter().map(|(&(_, tolerated), &since)| since.max(api_since) + tolerated);
         ends.min().unwrap_or(Time::NEVER)
     }
 
@@ -104,8 +147,24 @@ impl Timers {
         self.promise.since()
     }
 
-    pub(super) fn pods_gone_since(&self) -> Time {
+    pub(super) fn pods_changed_at(&self) -> Time {
         self.pods.since()
+    }
+
+    pub(super) fn last_pods(&self, boot: BootId) -> Option<Pods> {
+        self.pods.value().filter(|(listed, _)| *listed == Some(boot)).map(|&(_, pods)| pods)
+    }
+
+    pub(super) fn extra(&self) -> &ExtraFacts {
+        &self.extra
+    }
+
+    pub(super) fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+
+    pub(super) fn reachable_since(&self, case: CaseId) -> Time {
+        self.cases.get(&case).and_then(|timers| timers.reachable_since).unwrap_or(Time::NEVER)
     }
 
     pub(super) fn stage_since(&self, case: CaseId) -> Time {

@@ -10,13 +10,13 @@ use crate::platform::storage::{self, Write};
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::mail::Mail;
-use sbd_protocol::node::{Action, Call, Goal, LEASE_DEADLINE, Node, Reply, RoundFailed, Standing, Witness};
+use sbd_protocol::node::{Action, Call, Goal, Node, Reply, RoundFailed, Standing, Witness};
 use sbd_protocol::{BootId, LeasePromise, Promise, Time, record};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-/// How long the kubelet waits for a stopping agent before it kills it.
+/// How long the kubelet waits for a stopping agent before it kills it, on top of two Lease rounds.
 const GRACE: Duration = Duration::from_secs(30);
 
 enum Input {
@@ -83,7 +83,7 @@ impl Agent {
         }
         self.tell(Input::Stop);
         let (agent, asked_at) = (self.clone(), self.process.now());
-        self.process.after(GRACE, move |world| {
+        self.process.after(GRACE + self.process.setup.timeout.max(secs(30)), move |world| {
             if world.executor.is_alive(agent.process.pid) {
                 check::a2::grace_ran_out(world, agent.node, asked_at);
                 agent.exit(replaced_after);
@@ -159,7 +159,9 @@ impl Agent {
                 rules.finish(&call, reply, process.local_now());
             }
             Action::DeviceRound(promise) => process.spawn(self.clone().device_round(promise)),
-            Action::LeaseRound(promise) => process.spawn(self.clone().lease_round(promise)),
+            Action::LeaseRound(promise) => {
+                process.spawn(self.clone().lease_round(promise, rules.lease_round_limit()))
+            }
             Action::Sleep(until) if until <= now => return false,
             Action::Sleep(until) => process.executor.wait(&self.has_input, process.clock.when(until)).await,
             Action::Exit => {
@@ -258,15 +260,18 @@ impl Agent {
         self.tell(Input::Round(Witness::Device, round.await));
     }
 
-    async fn lease_round(self: Rc<Self>, promise: LeasePromise) {
+    async fn lease_round(self: Rc<Self>, promise: LeasePromise, limit: Duration) {
         let (process, node) = (&self.process, self.node);
-        let (text, deadline) = (record::encode(&promise), process.now() + LEASE_DEADLINE);
+        let (text, deadline) = (record::encode(&promise), process.now() + limit);
         let round = async {
             while process.now() < deadline {
                 let (text, version) = (text.clone(), self.lease_version.get());
-                if let Some(order) =
-                    api::call(process, move |it| swap_promise(it, node, version, &text)).await?
-                {
+                let reply = api::write(process, move |world| swap_promise(world, node, version, &text)).await;
+                // A request without an answer is repeated over another connection.
+                if reply.is_err() && process.api.is_hung() {
+                    continue;
+                }
+                if let Some(order) = reply?.filter(|_| process.now() < deadline) {
                     self.lease_version.set(version + 1);
                     return Ok(order.map(Mail::Order));
                 }

@@ -18,6 +18,7 @@ pub async fn run(world: Rc<World>) {
             {
                 world.detail(node, || "NotReady".into());
                 store.write(&world, |objects| {
+                    objects.condition = "Ready";
                     objects.edit_node(|it| {
                         (it.is_ready, it.symptoms) = (false, vec![world.setup.unhealthy_after])
                     });

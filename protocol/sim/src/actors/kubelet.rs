@@ -9,8 +9,6 @@ use sbd_protocol::remedy::NodeFacts;
 use std::rc::Rc;
 use std::time::Duration;
 
-const RENEWAL: Duration = Duration::from_secs(10);
-
 pub fn start(world: &Rc<World>, node: usize) {
     let has_node = world.stores[node].read().node.value.is_some();
     launch(world, node, if has_node { world.setup.boot_id_lag } else { Duration::ZERO });
@@ -44,10 +42,10 @@ fn launch(world: &Rc<World>, node: usize, lag: Duration) {
             lag_behind(&process, node, lag).await;
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
         }
-        let mut pause = RENEWAL;
+        let mut pause = process.setup.kubelet_renewal();
         loop {
             process.executor.sleep(pause + process.up_to(pause / 25)).await;
-            pause = if renew(&process, node, true) { RENEWAL } else { secs(2) };
+            pause = if renew(&process, node, true) { process.setup.kubelet_renewal() } else { secs(2) };
         }
     });
 }
@@ -60,7 +58,7 @@ async fn lag_behind(process: &Process, node: usize, lag: Duration) {
     run_pods(process, node);
     let posts_at = process.now() + lag;
     while process.now() < posts_at {
-        process.executor.sleep_until(posts_at.min(process.now() + RENEWAL)).await;
+        process.executor.sleep_until(posts_at.min(process.now() + process.setup.kubelet_renewal())).await;
         if process.api.is_up() || !process.setup.lagging_kubelet_can_fail {
             write_status(process, node, process.now() >= posts_at);
         }

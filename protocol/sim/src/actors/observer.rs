@@ -1,4 +1,4 @@
-//! An observer, which runs inside an agent: a [`Vigil`] for each node, mail, and evidence.
+//! An observer, which runs inside an agent: a [`Monitor`] for each node, mail, and evidence.
 
 use crate::check;
 use crate::journal::Event;
@@ -7,8 +7,7 @@ use crate::platform::api::{self, Objects};
 use crate::platform::storage::{self, Write};
 use crate::world::Process;
 use sbd_protocol::mail::{self, Mail};
-use sbd_protocol::node::RoundFailed;
-use sbd_protocol::observer::{Fresh, Vigil};
+use sbd_protocol::observer::{Fresh, Freshness, Monitor, Proof};
 use sbd_protocol::remedy::{Case, Origin};
 use sbd_protocol::{BootId, Seat, Time};
 use std::cell::{Cell, RefCell};
@@ -20,26 +19,27 @@ const TICK: Duration = Duration::from_millis(500);
 /// What is known of one node.
 #[derive(Default)]
 struct Ward {
-    vigil: Vigil,
+    monitor: Monitor,
     cached: Option<Rc<Objects>>,
-    /// The seat that the vigil's slot was read from.
+    /// The seat that the monitor's slot was read from.
     seat: Option<Seat>,
+    /// The proof that the checkers have been told of.
     proof: Option<BootId>,
-    is_proving: bool,
+    is_reading_lease: bool,
     is_mailing: bool,
     is_reporting: bool,
 }
 
 impl Ward {
     fn named_seat(&self) -> Option<Seat> {
-        self.vigil.lease().map(|lease| lease.promise.seat)
+        self.monitor.vigil().lease().map(|lease| lease.promise.seat)
     }
 
     fn wanted_mail(&self, observer: &str, objects: &Objects, mailbox: Option<Mail>) -> Option<Option<Mail>> {
         let lease = objects.lease.value.as_ref()?;
         let promise = &lease.promise.as_ref().filter(|it| Some(it.promise.seat) == self.seat)?.promise;
-        Some(mail::wanted(observer, promise, lease.order, self.vigil.slot(), mailbox))
-            .filter(|it| *it != mailbox)
+        let slot = self.monitor.vigil().slot().filter(|_| !self.monitor.is_slot_distrusted());
+        Some(mail::wanted(observer, promise, lease.order, slot, mailbox)).filter(|it| *it != mailbox)
     }
 }
 
@@ -65,20 +65,14 @@ pub fn start(process: &Process, host: usize, name: String) {
 impl Observer {
     fn watched(self: &Rc<Self>, node: usize, objects: Rc<Objects>) {
         let mut ward = self.wards[node].borrow_mut();
-        let promise = objects.promise();
-        if ward.vigil.lease() != promise.as_ref() {
-            ward.proof = None;
-        }
-        ward.vigil.saw_lease(promise, self.process.local_now());
+        ward.monitor.saw_lease(objects.promise(), self.process.local_now());
         ward.cached = Some(objects);
         self.review(node, &mut ward);
     }
 
     async fn run(self: Rc<Self>) {
         loop {
-            if !self.is_scanning.replace(true) {
-                self.process.spawn(self.clone().scan());
-            }
+            self.start_scan();
             for (node, ward) in self.wards.iter().enumerate() {
                 self.review(node, &mut ward.borrow_mut());
             }
@@ -87,24 +81,31 @@ impl Observer {
     }
 
     fn review(self: &Rc<Self>, node: usize, ward: &mut Ward) {
-        match ward.proof {
-            Some(boot) if !ward.is_reporting => self.report(node, ward, boot),
-            None if !ward.is_proving => {
-                let soon = self.process.local_now() + TICK;
-                if let Some(prospect) = ward.vigil.prospect().ok().filter(|it| it.due < soon) {
-                    ward.is_proving = true;
-                    let observer = self.clone();
-                    self.process.spawn(async move {
-                        let _ = observer.prove(node, prospect.due, prospect.needs_slot).await;
-                        observer.wards[node].borrow_mut().is_proving = false;
-                    });
-                }
-            }
-            _ => {}
+        let proof = ward.monitor.proof().map(Proof::boot);
+        if let Some(boot) = proof.filter(|_| ward.proof != proof) {
+            self.process.record(node, Event::Proved(boot));
+            check::s1::proved(&self.process, node, boot);
+        }
+        ward.proof = proof;
+        if let Some(boot) = proof.filter(|_| !ward.is_reporting) {
+            self.report(node, ward, boot);
+        }
+        let soon = self.process.local_now() + TICK;
+        if let Some(due) = ward.monitor.due().filter(|&due| due < soon && !ward.is_reading_lease) {
+            ward.is_reading_lease = true;
+            self.process.spawn(self.clone().read_lease(node, due));
+        }
+    }
+
+    fn start_scan(self: &Rc<Self>) {
+        if !self.is_scanning.replace(true) {
+            self.process.spawn(self.clone().scan());
         }
     }
 
     async fn scan(self: Rc<Self>) {
+        let begun = self.process.local_now();
+        let may_prove = self.wards.iter().any(|ward| ward.borrow().monitor.awaits_slot());
         let seats =
             self.wards.iter().enumerate().filter_map(|(node, it)| Some((node, it.borrow().named_seat()?)));
         let read = storage::read(&self.process, self.host, |disks| {
@@ -114,20 +115,33 @@ impl Observer {
             };
             seats.map(read).collect::<Vec<_>>()
         });
-        for (node, seat, promise, mailbox) in read.await.unwrap_or_default() {
+        let slots = read.await.unwrap_or_default();
+        self.dawdle(self.process.hazards.get().stall / if may_prove { 1 } else { 20 }).await;
+        for (node, seat, value, mailbox) in slots {
             let mut ward = self.wards[node].borrow_mut();
             if ward.seat.replace(seat) != Some(seat) {
-                ward.vigil.forget_slot();
+                ward.monitor.forget_slot();
             }
-            ward.vigil.saw_slot(promise, self.process.local_now());
+            ward.monitor.saw_slot(Fresh { begun, ended: self.process.local_now(), value });
             let wanted =
                 ward.cached.as_ref().and_then(|cached| ward.wanted_mail(&self.name, cached, mailbox));
             if wanted.is_some() && !std::mem::replace(&mut ward.is_mailing, true) {
                 self.process.spawn(self.clone().mail(node, seat, mailbox));
             }
         }
-        self.dawdle(self.process.hazards.get().stall / 20).await;
+        self.conclude();
         self.is_scanning.set(false);
+    }
+
+    /// O4.
+    fn conclude(self: &Rc<Self>) {
+        let mut wards: Vec<_> = self.wards.iter().map(RefCell::borrow_mut).collect();
+        let freshness =
+            Freshness::of(wards.iter().enumerate().map(|(node, ward)| (&ward.monitor, node == self.host)));
+        for (node, ward) in wards.iter_mut().enumerate() {
+            ward.monitor.conclude(&freshness);
+            self.review(node, ward);
+        }
     }
 
     /// R2.
@@ -143,39 +157,23 @@ impl Observer {
     }
 
     /// O2.
-    async fn prove(self: &Rc<Self>, node: usize, due: Time, needs_slot: bool) -> Result<(), RoundFailed> {
+    async fn read_lease(self: Rc<Self>, node: usize, due: Time) {
         let process = &self.process;
         process.executor.sleep_until(process.clock.when(due + millis(1))).await;
-        let lease = self.fresh(async { Ok(api::get(process, node).await?.promise()) }).await?;
-        let slot = match lease.value.as_ref().map(|it| it.promise.seat).filter(|_| needs_slot) {
-            Some(seat) => {
-                let read =
-                    storage::read(process, self.host, |disks| disks.slot(seat).borrow().promise.clone());
-                Some(self.fresh(read).await?)
-            }
-            None => None,
-        };
+        let begun = process.local_now();
+        let read = api::get(process, node).await;
+        self.dawdle(process.hazards.get().stall).await;
         let mut ward = self.wards[node].borrow_mut();
-        match ward.vigil.prove(lease, slot) {
-            Ok(proof) => {
-                process.record(node, Event::Proved(proof.boot()));
-                check::s1::proved(process, node, proof.boot());
-                ward.proof = Some(proof.boot());
-                self.review(node, &mut ward);
-            }
-            Err(_) => process.count("proofs refused by a fresh read"),
+        ward.is_reading_lease = false;
+        let Ok(objects) = read else { return };
+        ward.monitor.read_lease(Fresh { begun, ended: process.local_now(), value: objects.promise() });
+        if ward.monitor.awaits_slot() {
+            self.start_scan();
+        } else if ward.monitor.proof().is_some() {
+            self.review(node, &mut ward);
+        } else {
+            process.count("proofs refused by a fresh read");
         }
-        Ok(())
-    }
-
-    async fn fresh<T>(
-        &self,
-        read: impl Future<Output = Result<T, RoundFailed>>,
-    ) -> Result<Fresh<T>, RoundFailed> {
-        let begun = self.process.local_now();
-        let value = read.await?;
-        self.dawdle(self.process.hazards.get().stall).await;
-        Ok(Fresh { begun, ended: self.process.local_now(), value })
     }
 
     async fn dawdle(&self, risk: u16) {
@@ -217,7 +215,7 @@ impl Observer {
         ward.is_reporting = true;
         let observer = self.clone();
         self.process.spawn(async move {
-            let _ = api::call(&observer.process, move |world| world.stores[node].write(world, write)).await;
+            let _ = api::write(&observer.process, move |world| world.stores[node].write(world, write)).await;
             observer.process.executor.sleep(millis(20)).await;
             observer.wards[node].borrow_mut().is_reporting = false;
         });

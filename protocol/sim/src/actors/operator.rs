@@ -4,13 +4,16 @@ use super::steps;
 use crate::check::{self, Rule};
 use crate::executor::{Pid, Signal};
 use crate::journal::Event;
-use crate::platform::api::{self, Objects};
+use crate::platform::api::{self, Objects, Versioned};
 use crate::platform::link::Link;
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::Time;
 use sbd_protocol::node::RoundFailed;
-use sbd_protocol::remedy::{self, ControlPlane, Facts, Fleet, Pods, Policy, Step, Storm, Timers};
+use sbd_protocol::remedy::{
+    self, Case, CaseId, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, Stage, Step,
+    Storm, Timers,
+};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
@@ -29,6 +32,8 @@ pub struct Operators {
     pub crash_at: Option<usize>,
     /// When the last hindrance to the operator or to all observers ends.
     pub calm_since: Time,
+    /// The last admission that was announced: its node, remediation and that remediation's version.
+    admission: Versioned<Option<(usize, CaseId, u64)>>,
     replicas: [Option<Pid>; 2],
     leader: usize,
 }
@@ -96,6 +101,18 @@ fn depose(world: &Rc<World>, leader: usize) {
     });
 }
 
+/// Makes sure that the admission that was announced last has landed or never can. Returns the
+/// version of the announcement.
+fn settle_last_admission(world: &Rc<World>) -> u64 {
+    let last = world.operators.borrow().admission.clone();
+    if let Some((node, id, version)) = last.value {
+        world.stores[node].write(world, |objects| {
+            objects.cases.iter_mut().find(|case| case.value.id == id).and_then(|case| case.edit_at(version));
+        });
+    }
+    last.version
+}
+
 impl Replica {
     fn watched(&self, node: usize, objects: Rc<Objects>) {
         let process = &self.process;
@@ -155,6 +172,16 @@ impl Replica {
         }
     }
 
+    fn extra_facts(&self, node: usize, objects: &Objects) -> ExtraFacts {
+        let mut extra = ExtraFacts::default();
+        extra.kubelet_wait = KubeletLease::wait_for(self.process.setup.kubelet_lease);
+        extra.symptom_conditions = vec![objects.condition.into()];
+        extra.health_check_requests.clone_from(&objects.health_check_requests);
+        extra.is_observed =
+            !objects.cases.is_empty() && check::observer_calm_since(&self.process, node) != Time::NEVER;
+        extra
+    }
+
     async fn reconcile(self: Rc<Self>, node: usize) {
         let (process, mut timers) = (&self.process, Timers::default());
         loop {
@@ -162,7 +189,7 @@ impl Replica {
             let cached = self.cache[node].borrow().clone();
             if let Some(cached) = cached {
                 let facts = cached.facts(process.local_now());
-                timers.observe(&facts, process.local_now());
+                timers.observe_with(&facts, self.extra_facts(node, &cached), process.local_now());
                 if self.leads() {
                     wake = match remedy::plan(&facts, &timers, &self.policy(node, None)) {
                         Step::Wait(until) => until,
@@ -173,6 +200,13 @@ impl Replica {
                     };
                 }
             }
+            // Whether an observer reaches the node changes none of the node's own objects.
+            let is_withdrawn = |case: &Versioned<Case>| {
+                case.value.record.is_overdue && case.value.record.stage == Stage::Watching
+            };
+            if process.stores[node].read().cases.iter().any(is_withdrawn) {
+                wake = wake.min(process.local_now() + secs(1));
+            }
             process.executor.wait(&self.changed[node], process.clock.when(wake)).await;
         }
     }
@@ -182,7 +216,7 @@ impl Replica {
         let process = &self.process;
         for _ in 0..MOST_STEPS {
             let (objects, facts) = self.look(node).await?;
-            timers.observe(&facts, process.local_now());
+            timers.observe_with(&facts, self.extra_facts(node, &objects), process.local_now());
             let step = remedy::plan(&facts, timers, &self.policy(node, None));
             match step {
                 _ if !self.leads() => return Ok(Time::NEVER),
@@ -199,7 +233,18 @@ impl Replica {
                     self.is_admitting.set(false);
                     result?;
                 }
-                step => self.write(node, objects, step).await?,
+                step => {
+                    let refused_until = step.object().and_then(|object| {
+                        process.machines[node].borrow().refused_until.get(&object).copied()
+                    });
+                    let is_refused = refused_until > Some(process.now());
+                    if is_refused {
+                        process.count("refused writes");
+                    } else {
+                        self.write(node, objects, step.clone()).await?;
+                    }
+                    timers.note_write(&step, is_refused, process.local_now());
+                }
             }
         }
         process.violate(Rule::Progress, node, "the operator never comes to rest");
@@ -214,9 +259,21 @@ impl Replica {
         timers: &Timers,
     ) -> Result<(), RoundFailed> {
         let list = |world: &Rc<World>| world.stores.iter().map(|store| store.read()).collect::<Vec<_>>();
+        let version = api::call(&self.process, settle_last_admission).await?;
         let listed = api::call(&self.process, list).await?;
         match remedy::plan(facts, timers, &self.policy(node, Some(&listed))) {
-            step @ Step::Record(..) => self.write(node, objects, step).await,
+            step @ Step::Record(id, record) => {
+                if let Some(case) =
+                    objects.cases.iter().find(|case| case.value.id == id && record.is_admitted)
+                {
+                    let admission = Some((node, id, case.version));
+                    let announce = move |world: &Rc<World>| {
+                        world.operators.borrow_mut().admission.edit_at(version).map(|last| *last = admission)
+                    };
+                    api::write(&self.process, announce).await?.ok_or(RoundFailed)?;
+                }
+                self.write(node, objects, step).await
+            }
             // The cache is behind the list.
             _ => Err(RoundFailed),
         }
@@ -227,7 +284,8 @@ impl Replica {
         let begun = self.process.local_now();
         let mut objects = Objects::clone(&*self.get(node).await?);
         objects.pods = self.get(node).await?.pods.clone();
-        objects.node = self.get(node).await?.node.clone();
+        let with_node = self.get(node).await?;
+        (objects.node, objects.condition) = (with_node.node.clone(), with_node.condition);
         objects.renewal = self.get(node).await?.renewal;
         objects.lease = self.get(node).await?.lease.clone();
         let pods =
@@ -255,7 +313,7 @@ impl Replica {
         let is_destructive = matches!(step, Step::Condemn | Step::ForceDelete | Step::Taint);
         self.dawdle(process.hazards.get().stall / if is_destructive { 1 } else { 10 }).await;
         let is_create = matches!(step, Step::Open(_));
-        let has_landed = api::call(process, move |world| steps::apply(world, node, &read, step)).await?;
+        let has_landed = api::write(process, move |world| steps::apply(world, node, &read, step)).await?;
         let is_due = |operators: &Operators| operators.crash_at == Some(operators.writes);
         if is_due(&process.operators.borrow()) {
             process.operators.borrow_mut().crash_at = None;

@@ -64,6 +64,8 @@ pub struct History {
     pub ordered: Vec<BootId>,
     /// The boots of which a remediation has ever passed the brakes.
     pub admitted: Vec<BootId>,
+    /// A write that had failed has landed late on its slot, which an observer takes for stale storage.
+    pub had_late_write: bool,
     pub forced_pods: Vec<Uuid>,
     pub renewed_at: Time,
     pub reach: a1::Reach,
@@ -111,7 +113,7 @@ fn agent_calm_since(world: &World, node: usize) -> Time {
 }
 
 /// The same for the best placed observer on another node.
-fn observer_calm_since(world: &World, node: usize) -> Time {
+pub fn observer_calm_since(world: &World, node: usize) -> Time {
     let others = (0..world.setup.observers).filter(|&other| other != node);
     others.map(|other| agent_calm_since(world, other)).min().unwrap_or(Time::NEVER)
 }

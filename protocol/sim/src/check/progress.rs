@@ -17,7 +17,9 @@ pub fn check(world: &World, node: usize) {
             .into_iter()
             .fold(operator_calm_since(world), Time::max);
     let objects = world.stores[node].read();
-    if world.now() < calm_since.max(machine.history.goal_changed_at) + secs(25)
+    // A slot that was found stale is greeted only after three more Lease rounds.
+    let allowed = secs(if machine.history.had_late_write { 85 } else { 25 });
+    if world.now() < calm_since.max(machine.history.goal_changed_at) + allowed
         || objects.lease.value.is_none()
     {
         return;

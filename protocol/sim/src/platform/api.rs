@@ -51,6 +51,10 @@ pub struct Objects {
     pub cases: Vec<Versioned<Case>>,
     pub pods: Vec<Pod>,
     pub node: Versioned<Option<NodeFacts>>,
+    /// The type of the Node's unhealthy condition, while it has one.
+    pub condition: &'static str,
+    /// The remediations that Node Health Check has made.
+    pub health_check_requests: Vec<Uuid>,
     /// Counts the renewals of the kubelet's Lease.
     pub renewal: u64,
     pub lease: Versioned<Option<Lease>>,
@@ -126,6 +130,8 @@ impl Store {
             cases: Vec::new(),
             pods: Vec::new(),
             node: Versioned::default(),
+            condition: "Ready",
+            health_check_requests: Vec::new(),
             renewal: 0,
             lease: Versioned { value: Some(Lease::default()), version: 0 },
         };
@@ -170,6 +176,18 @@ pub async fn call<T>(
         }
     }
     Err(RoundFailed)
+}
+
+/// A request that admission webhooks see.
+pub async fn write<T>(
+    process: &Process,
+    request: impl FnOnce(&Rc<World>) -> T + 'static,
+) -> Result<T, RoundFailed> {
+    if !process.write_delay.get().is_zero() {
+        process.count("slow writes");
+        process.executor.sleep(process.write_delay.get()).await;
+    }
+    call(process, request).await
 }
 
 /// A quorum read.

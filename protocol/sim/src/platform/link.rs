@@ -44,6 +44,10 @@ impl Link {
         self.health.get() == Health::Up
     }
 
+    pub fn is_hung(&self) -> bool {
+        self.health.get() == Health::Hung
+    }
+
     pub fn is_overloaded(&self) -> bool {
         self.health.get() == Health::Overloaded
     }

@@ -2,6 +2,7 @@
 
 use super::clock::Clock;
 use super::link::Link;
+use super::storage::Disks;
 use super::watchdog::Watchdog;
 use crate::actors::{agent, kubelet};
 use crate::check::{self, History};
@@ -9,8 +10,10 @@ use crate::executor::{Pid, Signal};
 use crate::journal::{Cause, Event};
 use crate::setup::Setup;
 use crate::world::{Process, World};
+use sbd_protocol::remedy::Object;
 use sbd_protocol::{BootId, Time};
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 use uuid::Uuid;
@@ -27,6 +30,10 @@ pub struct Machine {
     pub running_pods: Vec<Uuid>,
     pub is_frozen: bool,
     pub has_own_copy: bool,
+    /// What its reads return in place of the storage. Its own promises show there too.
+    pub read_cache: Option<Disks>,
+    /// Until when the API server refuses the operator's writes to each of its objects.
+    pub refused_until: BTreeMap<Object, Time>,
     pub storage: Rc<Link>,
     pub api: Rc<Link>,
     /// For each of its writes that may yet land, the time after which it cannot.
@@ -50,6 +57,8 @@ impl Machine {
             running_pods: Vec::new(),
             is_frozen: false,
             has_own_copy: false,
+            read_cache: None,
+            refused_until: BTreeMap::new(),
             storage: Rc::default(),
             api: Rc::default(),
             strays: Vec::new(),

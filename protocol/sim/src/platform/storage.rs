@@ -22,6 +22,7 @@ pub fn seat(device: u8, node: usize) -> Seat {
 }
 
 /// A slot's two sectors. Each is decoded once, when it lands, and not at every read.
+#[derive(Clone)]
 pub struct Slot {
     sector: Record,
     pub promise: SlotReading,
@@ -32,6 +33,7 @@ pub struct Slot {
 }
 
 /// The first stands for no device, and stays blank.
+#[derive(Clone)]
 pub struct Disks([Vec<RefCell<Slot>>; 3]);
 
 impl Disks {
@@ -75,6 +77,7 @@ impl Write {
                 slot.changed_at = world.now();
                 world.detail(node, || format!("slot: {:?} at {:?}", promise.state, promise.stamp));
                 if is_late {
+                    world.machines[node].borrow_mut().history.had_late_write = true;
                     world.record(node, Event::LateWrite);
                 }
             }
@@ -111,6 +114,10 @@ pub async fn write(process: &Process, from: usize, write: Write) -> Result<(), R
     if !process.machines[from].borrow().has_own_copy {
         write.land(process, false);
     }
+    if let (Some(cache), Write::Promise(promise)) = (&process.machines[from].borrow().read_cache, write) {
+        let mut slot = cache.slot(promise.seat).borrow_mut();
+        slot.promise = Ok(promise);
+    }
     for limit in process.machines[from].borrow_mut().strays.drain(..) {
         limit.set(limit.get().min(process.now() + LANDS_WITHIN));
     }
@@ -142,7 +149,7 @@ pub async fn read<T>(
     read: impl FnOnce(&Disks) -> T,
 ) -> Result<T, RoundFailed> {
     let link = process.machines[from].borrow().storage.clone();
-    let value = read(&process.disks);
+    let value = read(process.machines[from].borrow().read_cache.as_ref().unwrap_or(&process.disks));
     process.travel().await;
     match link.fate(process) {
         Fate::Works => {}

@@ -197,3 +197,40 @@ fn with_automatic_remediation_off_only_a_request_fences() {
     cluster.inflict(0, Fault::Request);
     cluster.within(5, |it| it.node(0).is_tainted);
 }
+
+#[test]
+fn the_survivor_of_two_nodes_is_not_reset_when_the_other_comes_back() {
+    let cluster = armed(Setup { nodes: 2, observers: 2, ..Setup::default() });
+    cluster.everywhere(Fault::Request);
+    cluster.pass(600);
+    assert!(cluster.nodes().all(|node| cluster.is_in_service(node)));
+    assert_eq!(cluster.total(is_reset), 1);
+}
+
+#[test]
+fn a_node_that_dies_again_and_again_uses_up_none_of_its_orders() {
+    let cluster = armed(Setup::default());
+    for _ in 0..5 {
+        cluster.inflict(0, Fault::PowerOff { off_for: secs(40) });
+        cluster.within(35, |cluster| cluster.node(0).is_tainted);
+        cluster.within(60, |cluster| cluster.is_in_service(0));
+    }
+}
+
+/// The leader stalls at each point of admitting node 0, and its successor is asked to fence node 1.
+#[test]
+fn a_leader_that_is_replaced_while_it_admits_a_node_does_not_exceed_the_budget() {
+    for stall_after in 0..100 {
+        let cluster = armed(Setup::default());
+        cluster.inflict(0, Fault::Exclude(true));
+        cluster.inflict(0, Fault::Request);
+        cluster.pass(1);
+        cluster.inflict(0, Fault::Exclude(false));
+        cluster.run(millis(stall_after)).unwrap();
+        cluster.inflict(0, Fault::StallLeader(secs(10)));
+        cluster.inflict(0, Fault::Exclude(true));
+        cluster.inflict(1, Fault::Request);
+        cluster.pass(20);
+        assert_eq!(cluster.total(is_reset), 1, "stalled after {stall_after} ms");
+    }
+}

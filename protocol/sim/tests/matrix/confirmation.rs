@@ -53,3 +53,16 @@ fn a_veto_stops_a_release_that_has_begun() {
     cluster.pass(40);
     assert_eq!((cluster.total(touches_pods), cluster.node(0).fenced), (0, None));
 }
+
+#[test]
+fn a_kubelet_with_a_long_lease_has_time_to_veto() {
+    for phase in 0..30 {
+        let cluster = armed(Setup { kubelet_lease: secs(120), ..Setup::default() });
+        cluster.inflict(0, Fault::Maintenance(true));
+        cluster.inflict(0, Fault::Request);
+        cluster.pass(1 + phase);
+        cluster.inflict(0, Fault::Confirm(true));
+        cluster.within(32, |cluster| cluster.records(0)[0].is_vetoed);
+        assert_eq!(cluster.total(touches_pods), 0);
+    }
+}

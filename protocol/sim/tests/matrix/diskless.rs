@@ -25,3 +25,16 @@ fn diskless_nodes_outlive_a_short_api_outage_and_all_reset_in_a_long_one() {
     cluster.pass(300);
     assert_eq!(cluster.total(is_reset), 3);
 }
+
+#[test]
+fn a_diskless_node_does_not_arm_on_an_old_lease_round() {
+    let cluster = armed(Setup { is_diskless: true, ..Setup::default() });
+    cluster.inflict(0, Fault::Uninstall);
+    cluster.pass(100);
+    cluster.inflict(0, Fault::Api(Health::Overloaded));
+    cluster.inflict(0, Fault::Configure { timeout: secs(30), device: 0 });
+    cluster.pass(10);
+    cluster.inflict(0, Fault::Api(Health::Up));
+    cluster.within(30, |cluster| cluster.is_armed(0));
+    assert_eq!(cluster.total(is_reset), 0);
+}

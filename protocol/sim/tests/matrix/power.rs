@@ -135,3 +135,16 @@ fn a_node_that_was_left_alone_is_released_only_by_a_new_request_and_not_cut_agai
     cluster.within(2, |it| it.node(0).is_tainted);
     assert!(!cluster.records(0)[1].is_escalated);
 }
+
+#[test]
+fn a_node_that_recovers_from_a_job_that_only_notified_returns_to_service() {
+    let cluster = unarmed(Switch::Automatic, Aftermath::Nothing);
+    cluster.inflict(0, Fault::StopKubelet);
+    cluster.within(120, |cluster| cluster.is_at(0, Stage::PoweringOff));
+    cluster.inflict(0, Fault::ReportPower(Power::Off));
+    // The Job says that a running machine is off, and the checker says so.
+    assert_eq!(cluster.run(secs(2)).unwrap_err().rule, Rule::S1);
+    cluster.within(2, |cluster| cluster.is_at(0, Stage::LeftAlone));
+    cluster.inflict(0, Fault::StartKubelet);
+    cluster.within(60, |cluster| !cluster.node(0).is_cordoned);
+}

@@ -1,4 +1,10 @@
-//! When we may say that a boot has ended (O1 to O3).
+//! When we may say that a boot has ended (O1 to O4). An observer keeps a [`Monitor`] for each node.
+
+mod freshness;
+mod monitor;
+
+pub use freshness::{Freshness, ROUNDS_TO_REGAIN_TRUST};
+pub use monitor::Monitor;
 
 use crate::device;
 use crate::promise::{BootId, LeasePromise, Promise, State};
@@ -150,7 +156,7 @@ impl Vigil {
     }
 
     /// O2: the boot is dead if reads of both witnesses, the Lease first, begun after its bound ran
-    /// out, show no change.
+    /// out, show no change. This takes the storage to be fresh, which [`Monitor`] checks as well.
     pub fn prove(
         &mut self,
         lease: Fresh<LeaseReading>,

@@ -1,5 +1,7 @@
 //! Turns a seed into a cluster and a schedule of faults, and runs it.
 
+mod stale_storage;
+
 use crate::check::{Violation, a1};
 use crate::cluster::Cluster;
 use crate::fault::{self, Fault, Hazards};
@@ -10,7 +12,7 @@ use crate::setup::Setup;
 use crate::world::World;
 use crate::{millis, secs};
 use fastrand::Rng;
-use sbd_protocol::remedy::{Brakes, Budget};
+use sbd_protocol::remedy::{Brakes, Budget, Object};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -24,7 +26,9 @@ type Episode = fn(&Rc<World>, usize);
 /// What A1 and A2 promise to survive.
 const MILD: &[Episode] =
     &[storage_out, api_out, both_out_briefly, both_out_briefly, stampede, administer, administer, kill];
-const FATAL: &[Episode] = &[die, die, request, request, meddle, hinder_operator, stop_kubelet];
+const FATAL: &[Episode] = &[die, die, request, request, meddle, hinder_operator, stop_kubelet, refuse_writes];
+/// What A1 promises to survive while every write to the API is slow.
+const WHILE_SLOW: &[Episode] = &[storage_out, storage_out, die, request];
 const WILD: &[Episode] = &[
     storage_out,
     api_out,
@@ -59,8 +63,24 @@ pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) 
     let cluster = Cluster::new(Setup { is_traced, ..draw_setup(&mut random) }, random.u64(..));
     let world = &cluster.world;
     let span = world.setup.timeout * 3 + secs(20);
-    let (episodes, has_hazards) =
-        pick(world, &[(MILD, false), (FATAL, false), (FATAL, true), (WILD, false), (WILD, true)]);
+    match world.below(12) {
+        0 if world.setup.nodes > 2 && !world.setup.is_diskless => stale_storage::schedule(world),
+        1 => {
+            let delay = world.setup.timeout / 2 - secs(2) - world.up_to(millis(400));
+            later(world, WARM_UP + world.up_to(secs(5)), 0, Fault::SlowWrites { delay, duration: span });
+            schedule(world, span, (WHILE_SLOW, false));
+        }
+        _ => {
+            let mixes = [(MILD, false), (FATAL, false), (FATAL, true), (WILD, false), (WILD, true)];
+            schedule(world, span, pick(world, &mixes));
+        }
+    }
+    let result = cluster.run(WARM_UP + span + world.setup.timeout + secs(45));
+    (cluster, result)
+}
+
+/// Starts a few of `episodes` within `span`.
+fn schedule(world: &Rc<World>, span: Duration, (episodes, has_hazards): (&[Episode], bool)) {
     // Faults that meet on one node find more than faults that are spread out.
     let victim = world.below(world.setup.nodes);
     let mut start = Duration::ZERO;
@@ -82,8 +102,6 @@ pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) 
         later(world, world.up_to(2 * WARM_UP), 0, Fault::Hazards(hazards));
         later(world, WARM_UP + span, 0, Fault::Hazards(Hazards::default()));
     }
-    let result = cluster.run(WARM_UP + span + world.setup.timeout + secs(45));
-    (cluster, result)
 }
 
 fn draw_setup(random: &mut Rng) -> Setup {
@@ -91,6 +109,7 @@ fn draw_setup(random: &mut Rng) -> Setup {
     let nodes = [2, 3, 3, 4][below(4)];
     let hardware =
         [Hardware::Rounding(4), Hardware::Fixed(8), Hardware::LateTco, Hardware::PromptTco, Hardware::Ipmi];
+    let (kubelet_lease, not_ready_after) = [(120, 50), (40, 15), (40, 15), (40, 50), (40, 50)][below(5)];
     Setup {
         nodes,
         observers: nodes.min(2 + below(2)),
@@ -101,7 +120,8 @@ fn draw_setup(random: &mut Rng) -> Setup {
         has_drift: below(3) > 0,
         boot_takes: secs([2, 8, 14, 25, 60][below(5)]),
         boot_id_lag: secs([0, 0, 3, 25][below(4)]),
-        not_ready_after: secs([15, 50][below(2)]),
+        kubelet_lease: secs(kubelet_lease),
+        not_ready_after: secs(not_ready_after),
         unhealthy_after: secs([5, 20][below(2)]),
         is_automatic: below(8) > 0,
         is_diskless: below(8) == 0,
@@ -215,10 +235,17 @@ fn die(world: &Rc<World>, node: usize) {
 }
 
 fn request(world: &Rc<World>, node: usize) {
-    fault::inflict(world, node, Fault::Request);
+    fault::inflict(world, node, pick(world, &[Fault::Request, Fault::Request, Fault::HealthCheckRequest]));
     if world.chance(300) {
         later(world, world.up_to(pick(world, &[millis(300), secs(20)])), node, Fault::DeleteRemediations);
     }
+}
+
+/// A webhook that dies with the node.
+fn refuse_writes(world: &Rc<World>, node: usize) {
+    let object = pick(world, &[Object::Pods, Object::Node, Object::Lease]);
+    fault::inflict(world, node, Fault::Refuse { object, duration: world.setup.timeout + a_while(world) });
+    die(world, node);
 }
 
 fn stop_kubelet(world: &Rc<World>, node: usize) {

@@ -1,0 +1,49 @@
+//! Admission webhooks that are slow, or that refuse some of the operator's writes.
+
+use crate::support::*;
+use sbd_protocol::remedy::Object;
+
+fn dead_while_refusing(object: Object) -> Cluster {
+    let cluster = armed(Setup::default());
+    cluster.inflict(0, Fault::Refuse { object, duration: secs(300) });
+    cluster.inflict(0, DIE);
+    cluster.pass(290);
+    cluster
+}
+
+#[test]
+fn pods_whose_deletion_is_refused_are_tried_until_they_go_and_nothing_succeeds_before() {
+    let cluster = dead_while_refusing(Object::Pods);
+    assert_eq!(cluster.stages(0), [Stage::Releasing]);
+    assert!(cluster.node(0).is_tainted && !cluster.objects(0).pods.is_empty());
+    cluster.within(16, |cluster| cluster.is_at(0, Stage::Released));
+    assert!(cluster.objects(0).pods.is_empty());
+}
+
+#[test]
+fn a_node_that_cannot_be_updated_still_loses_its_pods() {
+    let cluster = dead_while_refusing(Object::Node);
+    assert_eq!(cluster.stages(0), [Stage::Releasing]);
+    assert!(cluster.objects(0).pods.is_empty() && cluster.objects(0).order().is_some());
+    cluster.within(16, |cluster| cluster.is_at(0, Stage::Released));
+}
+
+#[test]
+fn a_lease_that_cannot_be_updated_holds_up_no_release() {
+    assert_eq!(dead_while_refusing(Object::Lease).stages(0), [Stage::Released]);
+}
+
+#[test]
+fn writes_that_take_almost_half_of_t_reset_nobody_and_only_slow_a_failover() {
+    for is_diskless in [false, true] {
+        let cluster = armed(Setup { is_diskless, ..Setup::default() });
+        cluster.inflict(0, Fault::SlowWrites { delay: secs(13), duration: secs(9_999) });
+        cluster.everywhere(Fault::Storage(Health::Hung));
+        cluster.pass(200);
+        cluster.everywhere(Fault::Storage(Health::Up));
+        cluster.pass(5);
+        cluster.inflict(0, DIE);
+        cluster.within(250, |cluster| cluster.is_at(0, Stage::Released));
+        assert_eq!(cluster.total(is_reset), 0);
+    }
+}
