@@ -9,21 +9,34 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::lease::{Annotation, NodeLease, Report};
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
 use sbd_protocol::{LeasePromise, State};
+use sbd_service::{Hedge, clock};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<(LeasePromise, Report)>) {
+/// One round, as the watchdog's thread asks for it.
+pub struct Round {
+    pub promise: LeasePromise,
+    pub report: Report,
+    /// How long it may take in all.
+    pub limit: Duration,
+}
+
+pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<Round>) {
     let (options, mut was_failing) = (&agent.options, false);
-    let deadline = match options.is_by_hand() {
+    let retry_deadline = match options.is_by_hand() {
         true => options
             .by_hand
             .api_timeout
             .min(Duration::from_secs(options.by_hand.timeout_seconds.unsigned_abs().into()) / 6),
         false => LEASE_DEADLINE,
     };
-    while let Some((promise, report)) = inbox.recv().await {
-        let result = agent.api.call_within(deadline, write(agent, &promise, report)).await;
+    let mut latency = Duration::ZERO;
+    while let Some(Round { promise, report, limit }) = inbox.recv().await {
+        let (begun, hedge) = (clock::now(), Hedge { after: retry_deadline + latency, retry_deadline, limit });
+        let result = agent.api.call_hedged(hedge, || write(agent, &promise, report.clone())).await;
+        // While every write is slow, a second request would only add to the load.
+        latency = if result.is_ok() { clock::now().since(begun).min(limit / 2) } else { Duration::ZERO };
         match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
             (Err(error), false) => tracing::warn!(%error, "cannot renew the Lease"),
             (Ok(_), true) => tracing::info!("the Lease is renewed again"),
@@ -62,7 +75,10 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
             .patch(name, &PatchParams::default(), &Patch::Merge(patch(&version, promise, &report)))
             .await
         {
-            Err(kube::Error::Api(status)) if status.code == 409 => drop(agent.lease_version.take()),
+            // The watch may have brought the newer version already, which saves a write to find it.
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                agent.lease_version.borrow_mut().take_if(|known| *known == version);
+            }
             result => return result.map(|lease| saw(agent, &lease)),
         }
     }

@@ -94,7 +94,7 @@ pub struct ByHand {
     #[arg(long, env = "KUBERNETES_API_CHECK_INTERVAL", default_value = "5s", value_parser = duration)]
     pub api_check_interval: Duration,
 
-    /// How long one renewal may take, up to a sixth of the timeout
+    /// How long a renewal waits before it is also sent over a new connection, up to a sixth of the timeout
     #[arg(long, env = "KUBERNETES_API_TIMEOUT", default_value = "2s", value_parser = duration)]
     pub api_timeout: Duration,
 

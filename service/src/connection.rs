@@ -1,6 +1,7 @@
-//! Calls to the API server, each with a deadline and none retried behind the caller's back.
+//! Calls to the API server, each with a deadline, and none repeated unless the caller asks for that.
 
-use crate::Lenient;
+use crate::deadline::Deadline;
+use crate::{Lenient, clock};
 use anyhow::Context;
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{GetParams, Patch, PatchParams};
@@ -8,10 +9,8 @@ use kube::core::{Request, request};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
-
-const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Short, so that the next try can pick another API server when one is dead.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
@@ -41,9 +40,21 @@ impl ApiError {
     }
 }
 
+/// When [`Connection::call_hedged`] sends its request again.
+#[derive(Clone, Copy, Debug)]
+pub struct Hedge {
+    /// How long the first request has to itself.
+    pub after: Duration,
+    /// How long each further request may take.
+    pub retry_deadline: Duration,
+    /// How long the first request may take.
+    pub limit: Duration,
+}
+
 pub struct Connection {
     config: Config,
     client: RefCell<Client>,
+    deadline: Cell<Deadline>,
 }
 
 impl Connection {
@@ -54,14 +65,14 @@ impl Connection {
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_DEADLINE);
         let client = RefCell::new(Client::try_from(config.clone())?);
-        Ok(Self { config, client })
+        Ok(Self { config, client, deadline: Cell::default() })
     }
 
     /// With a pool of its own, for one watch. In a shared pool, each idle connection to a server that
     /// has died would cost that watch a whole timeout.
     pub fn apart(&self) -> Self {
         let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
-        Self { config: self.config.clone(), client: client.into() }
+        Self { config: self.config.clone(), client: client.into(), deadline: Cell::default() }
     }
 
     pub fn client(&self) -> Client {
@@ -79,8 +90,40 @@ impl Connection {
         Api::namespaced(self.client(), namespace)
     }
 
+    /// Its deadline grows while the API server is slow.
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-        self.call_within(DEADLINE, request).await
+        let begun = clock::now();
+        let result = self.call_within(self.deadline.get().at(begun), request).await;
+        let now = clock::now();
+        self.deadline.update(|deadline| deadline.after_call(now.since(begun), now));
+        result
+    }
+
+    /// For a request that is safe to repeat. A slow server and a dead one look alike, so this goes on
+    /// waiting for the first request while it repeats the request over new connections.
+    pub async fn call_hedged<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        hedge: Hedge,
+        request: impl Fn() -> F,
+    ) -> Result<T, ApiError> {
+        let retries = async {
+            tokio::time::sleep(hedge.after).await;
+            self.reconnect();
+            loop {
+                let next = clock::now() + hedge.retry_deadline;
+                match self.call_within(hedge.retry_deadline, request()).await {
+                    Ok(value) => return value,
+                    // The first request waits in the server's queue, and more would only lengthen that.
+                    Err(error) if error.is_overload() => std::future::pending().await,
+                    Err(_) => tokio::time::sleep(clock::until(next)).await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            result = self.call_within(hedge.limit, request()) => result,
+            value = retries => Ok(value),
+        }
     }
 
     pub async fn call_within<T>(
@@ -95,11 +138,15 @@ impl Connection {
             Ok(Err(error)) => ApiError::Failed(error.into()),
             Err(_) => ApiError::Late(deadline),
         };
-        // The other pooled connections may lead to the same dead server.
+        self.reconnect();
+        Err(error)
+    }
+
+    /// Drops the pooled connections, which may all lead to one dead server.
+    fn reconnect(&self) {
         if let Ok(client) = Client::try_from(self.config.clone()) {
             self.client.replace(client);
         }
-        Err(error)
     }
 
     /// A quorum read.

@@ -2,13 +2,14 @@
 
 pub mod clock;
 mod connection;
+mod deadline;
 mod follow;
 pub mod http;
 mod lenient;
 pub mod logging;
 pub mod metrics;
 
-pub use connection::{ApiError, Connection};
+pub use connection::{ApiError, Connection, Hedge};
 pub use follow::{Change, Key, Watch};
 pub use lenient::Lenient;
 

@@ -9,14 +9,13 @@ mod witnesses;
 use crate::device::Problem;
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
-use crate::{Options, sys};
+use crate::{Options, lease, sys};
 use host::Host;
 use report::Reporter;
 pub use report::Rest;
-use sbd_api::lease::Report;
 use sbd_protocol::mail::Mail;
 use sbd_protocol::node::{Action, Goal, Node, RoundFailed, Standing, Witness};
-use sbd_protocol::{BootId, LeasePromise, Promise, State, Terms, Time};
+use sbd_protocol::{BootId, Promise, State, Terms, Time};
 use sbd_service::clock;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
@@ -46,7 +45,7 @@ pub struct Keeper {
     reporter: Reporter,
     has_joined: bool,
     device_rounds: Sender<Promise>,
-    lease_rounds: UnboundedSender<(LeasePromise, Report)>,
+    lease_rounds: UnboundedSender<lease::Round>,
     metrics: Arc<Metrics>,
 }
 
@@ -57,7 +56,7 @@ impl Keeper {
         lock: LockFile,
         terms: Option<Terms>,
         device_rounds: Sender<Promise>,
-        lease_rounds: UnboundedSender<(LeasePromise, Report)>,
+        lease_rounds: UnboundedSender<lease::Round>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let now = clock::now();
@@ -99,7 +98,8 @@ impl Keeper {
                     }
                     self.witnesses.begin(Witness::Lease, now);
                     let report = self.reporter.send(&self.node, &self.host, &self.witnesses, now);
-                    self.lease_rounds.send((promise, report)).ok();
+                    let limit = self.node.lease_round_limit();
+                    self.lease_rounds.send(lease::Round { promise, report, limit }).ok();
                 }
                 Action::Sleep(wake) => self.sleep(inbox, wake, now),
                 Action::Exit => return,

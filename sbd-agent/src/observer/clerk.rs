@@ -20,7 +20,7 @@ use std::time::Duration;
 const ASK_AGAIN: Duration = Duration::from_secs(5);
 
 /// The reasons for which a remediation will never release its node, whatever the evidence.
-const VOID: [&str; 4] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone"];
+const VOID: [&str; 5] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone", "TooManyRemediations"];
 
 /// A remediation whose target boot is known.
 pub struct Case {
@@ -77,7 +77,7 @@ fn tasks(observer: &Observer<'_>) -> Vec<Task> {
     let mut tasks: Vec<_> = records.map(|(key, _)| Task::Record(key.clone())).collect();
     let (is_automatic, now) = (observer.effective().is_some_and(|it| it.is_automatic), clock::now());
     for (name, peer) in observer.peers.borrow().iter() {
-        if let Some((proof, _)) = &peer.proof
+        if let Some((proof, _)) = peer.proof()
             && is_automatic
             && !peer.is_in_maintenance
             && now >= peer.ask_at
@@ -92,9 +92,9 @@ fn tasks(observer: &Observer<'_>) -> Vec<Task> {
 /// The proof and the pill's time, where we have them and the remediation does not.
 fn news(observer: &Observer<'_>, case: &Case) -> (Option<(Proof, Timestamp)>, Option<Timestamp>) {
     let news = observer.with_peer(&case.node, |peer| {
-        let proof = peer.proof.as_ref().filter(|(proof, _)| case.lacks_evidence && proof.boot() == case.boot);
+        let proof = peer.proof().filter(|(proof, _)| case.lacks_evidence && proof.boot() == case.boot);
         let pill = peer.pill.filter(|(boot, _)| case.lacks_pill && *boot == case.boot);
-        (proof.cloned(), pill.map(|(_, time)| time))
+        (proof.map(|(proof, time)| (proof.clone(), time)), pill.map(|(_, time)| time))
     });
     news.unwrap_or_default()
 }

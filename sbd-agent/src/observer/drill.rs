@@ -55,7 +55,7 @@ async fn drill(observer: &Observer<'_>, id: String) -> DrillResult {
     // A test must not take the place of a pill.
     let seats: Vec<_> = (observer.peers.borrow().values())
         .filter(|peer| peer.order.is_none())
-        .filter_map(|peer| Some(peer.vigil.lease()?.promise.seat))
+        .filter_map(|peer| Some(peer.vigil().lease()?.promise.seat))
         .filter(|seat| seat.device == options.device_uuid && usize::from(seat.slot) < MAX_DRILLED)
         .collect();
     let pace = observer.effective().map(|it| it.settings.pace);

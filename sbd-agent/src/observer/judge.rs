@@ -1,9 +1,7 @@
 //! O2: when a node has been silent for long enough, reads its Lease afresh, and then the device.
 
-use super::peer::Peer;
 use super::{CONCURRENCY, Observer, RETRY};
 use futures::StreamExt;
-use sbd_protocol::Time;
 use sbd_protocol::observer::Fresh;
 use sbd_service::clock;
 
@@ -12,7 +10,7 @@ pub async fn run(observer: &Observer<'_>) {
         let now = clock::now();
         let (mut overdue, mut next) = (Vec::new(), now + RETRY);
         for (name, peer) in observer.peers.borrow().iter() {
-            match due(peer).filter(|_| *name != observer.agent.options.node_name) {
+            match peer.monitor.due().filter(|_| *name != observer.agent.options.node_name) {
                 Some(due) if due < now => overdue.push(name.clone()),
                 Some(due) => next = next.min(due),
                 None => {}
@@ -27,11 +25,6 @@ pub async fn run(observer: &Observer<'_>) {
     }
 }
 
-fn due(peer: &Peer) -> Option<Time> {
-    let is_open = peer.proof.is_none() && peer.fresh_lease.is_none();
-    is_open.then(|| peer.vigil.prospect().ok()).flatten().map(|prospect| prospect.due)
-}
-
 /// Returns whether the Lease could be read.
 async fn examine(observer: &Observer<'_>, name: &str) -> bool {
     let begun = clock::now();
@@ -39,22 +32,15 @@ async fn examine(observer: &Observer<'_>, name: &str) -> bool {
     let ended = clock::now();
     observer.with_peer(name, |peer| {
         // The watch has brought something newer meanwhile.
-        if peer.vigil.lease_since() > begun {
+        if peer.vigil().lease_since() > begun {
             return;
         }
         peer.saw_lease(&lease, ended);
-        let fresh = Fresh { begun, ended, value: lease.promise };
-        match peer.vigil.prospect() {
-            Ok(prospect) if begun <= prospect.due => {}
-            Ok(prospect) if prospect.needs_slot => {
-                peer.fresh_lease = Some(fresh);
-                observer.scan_bell.notify_one();
-            }
-            Ok(_) => {
-                peer.prove(fresh, None);
-                observer.clerk_bell.notify_one();
-            }
-            Err(_) => {}
+        peer.read_lease(Fresh { begun, ended, value: lease.promise });
+        if peer.monitor.awaits_slot() {
+            observer.scan_bell.notify_one();
+        } else if peer.proof().is_some() {
+            observer.clerk_bell.notify_one();
         }
     });
     true

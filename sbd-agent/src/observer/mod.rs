@@ -1,4 +1,4 @@
-//! An observer (O1 to O3, R2): it watches every node of its config, and proves the dead ones dead.
+//! An observer (O1 to O4, R2): it watches every node of its config, and proves the dead ones dead.
 //!
 //! Each loop waits on one thing, so hung storage holds up no proof that needs only the Lease, and
 //! a held file lock holds up no proof at all.
@@ -22,7 +22,7 @@ use sbd_api::lease::{Finding, NodeLease};
 use sbd_api::{StorageBasedRemediation, names};
 use sbd_service::{ApiError, Change, Key, Lenient, Watch, clock};
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::sync::watch::Receiver;
@@ -98,6 +98,17 @@ impl Observer<'_> {
         Ok(lease.as_ref().map(NodeLease::from).unwrap_or_default())
     }
 
+    /// O4: an observer that has just started distrusts each slot that another reports as stale.
+    fn adopt_stale_findings(&self) {
+        let mut peers = self.peers.borrow_mut();
+        let stale: BTreeSet<u16> = peers.values().flat_map(|peer| &peer.reported_stale).copied().collect();
+        for peer in peers.values_mut() {
+            if peer.vigil().lease().is_some_and(|lease| stale.contains(&lease.promise.seat.slot)) {
+                peer.monitor.distrust_slot();
+            }
+        }
+    }
+
     async fn follow_leases(&self) {
         let options = &self.agent.options;
         let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
@@ -121,7 +132,9 @@ impl Observer<'_> {
                     self.agent.metrics.peers.remove_label_values(&[&key.name]).ok();
                 }
                 Change::Listed => {
-                    self.has_all_peers.set(true);
+                    if !self.has_all_peers.replace(true) {
+                        self.adopt_stale_findings();
+                    }
                     self.scan_bell.notify_one();
                 }
             });

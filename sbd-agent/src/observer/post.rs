@@ -3,8 +3,8 @@
 use super::disk::Disk;
 use super::{CONCURRENCY, Observer, RETRY};
 use futures::StreamExt;
-use sbd_protocol::device;
 use sbd_protocol::mail::Mail;
+use sbd_protocol::{Time, device};
 use sbd_service::clock;
 
 struct Letter {
@@ -17,21 +17,23 @@ pub async fn run(observer: &Observer<'_>) {
     let mut disk = Disk::new(&observer.agent.options);
     loop {
         observer.post_bell.notified().await;
+        let timeout = observer.effective().map(|effective| effective.settings.timeout);
         let letters = futures::stream::iter(addressees(observer)).map(|node| compose(observer, node));
         let letters: Vec<_> =
             letters.buffer_unordered(CONCURRENCY).filter_map(std::future::ready).collect().await;
-        if !letters.is_empty() && !deliver(observer, &mut disk, letters).await {
+        let expiry = timeout.map_or(Time::NEVER, |timeout| clock::now() + timeout / 2);
+        if !letters.is_empty() && !deliver(observer, &mut disk, letters, expiry).await {
             tokio::time::sleep(RETRY).await;
         }
     }
 }
 
 fn addressees(observer: &Observer<'_>) -> Vec<String> {
-    let (me, now) = (&observer.agent.options.node_name, clock::now());
+    let me = &observer.agent.options.node_name;
     let peers = observer.peers.borrow();
     peers
         .iter()
-        .filter(|(_, peer)| peer.mail_to_post(me, peer.order, now).is_some())
+        .filter(|(_, peer)| peer.mail_to_post(me, peer.order).is_some())
         .map(|(name, _)| name.clone())
         .collect()
 }
@@ -44,7 +46,7 @@ async fn compose(observer: &Observer<'_>, node: String) -> Option<Letter> {
     // A stale watch could show an order that has been erased, or miss one.
     let order = if is_about_a_pill { observer.read_lease(&node).await.ok()?.order } else { None };
     let (seat, mail) = observer.with_peer(&node, |peer| {
-        Some((peer.vigil.lease()?.promise.seat, peer.mail_to_post(&options.node_name, order, clock::now())?))
+        Some((peer.vigil().lease()?.promise.seat, peer.mail_to_post(&options.node_name, order)?))
     })??;
     (seat.device == options.device_uuid && seat.has_device()).then_some(Letter {
         node,
@@ -53,18 +55,25 @@ async fn compose(observer: &Observer<'_>, node: String) -> Option<Letter> {
     })
 }
 
-/// Returns whether all were written.
-async fn deliver(observer: &Observer<'_>, disk: &mut Disk, letters: Vec<Letter>) -> bool {
-    let sender = observer.agent.options.node_name.clone();
+/// Returns whether all were written. None is begun after `expiry`, as its order may be withdrawn by then.
+async fn deliver(observer: &Observer<'_>, disk: &mut Disk, mut letters: Vec<Letter>, expiry: Time) -> bool {
+    let (sender, count) = (observer.agent.options.node_name.clone(), letters.len());
     let written = disk.run(move |device, lock| {
         let has_pill = letters.iter().any(|letter| !matches!(letter.mail, Some(Mail::Greeting(_))));
         let _held = has_pill.then(|| lock.hold_briefly());
-        for letter in &letters {
+        // If the storage hangs, this read waits for it, and not a pill that would land whenever it returns.
+        if let Some(letter) = letters.first().filter(|_| has_pill) {
+            device.read_mailbox(letter.slot)?;
+        }
+        let mut written = 0;
+        for letter in letters.iter().take_while(|_| clock::now() < expiry) {
             device.write_mailbox(
                 letter.slot,
                 &device::encode_mail(letter.mail, device.header.device, &sender),
             )?;
+            written += 1;
         }
+        letters.truncate(written);
         Ok(letters)
     });
     let Ok(letters) =
@@ -72,6 +81,7 @@ async fn deliver(observer: &Observer<'_>, disk: &mut Disk, letters: Vec<Letter>)
     else {
         return false;
     };
+    let is_complete = letters.len() == count;
     for Letter { node, mail, .. } in letters {
         observer.with_peer(&node, |peer| {
             peer.mailbox = Some(mail);
@@ -82,5 +92,5 @@ async fn deliver(observer: &Observer<'_>, disk: &mut Disk, letters: Vec<Letter>)
             }
         });
     }
-    true
+    is_complete
 }

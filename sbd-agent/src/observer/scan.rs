@@ -1,12 +1,13 @@
 //! Reads every slot in use, in one read, and says what it finds.
 
 use super::disk::Disk;
+use super::peer::Peer;
 use super::{Observer, RETRY, publish};
 use crate::device::{Device, Identity, Problem};
 use sbd_api::config::Effective;
 use sbd_api::lease::{Finding, MAX_FINDINGS};
 use sbd_protocol::mail::Mail;
-use sbd_protocol::observer::{Fresh, SlotReading};
+use sbd_protocol::observer::{Fresh, Freshness, SlotReading};
 use sbd_protocol::{Time, device};
 use sbd_service::clock;
 use std::time::Duration;
@@ -40,7 +41,7 @@ pub async fn run(observer: &Observer<'_>) {
             Err(problem) => matches!(problem, Problem::Io(_)),
         };
         if !is_same_file {
-            observer.peers.borrow_mut().values_mut().for_each(|peer| peer.vigil.forget_slot());
+            observer.peers.borrow_mut().values_mut().for_each(|peer| peer.monitor.forget_slot());
         }
         match scan {
             Ok(scan) => digest(observer, &effective, Some(&scan), begun),
@@ -52,8 +53,12 @@ pub async fn run(observer: &Observer<'_>) {
 }
 
 async fn read(observer: &Observer<'_>, disk: &mut Disk, effective: &Effective) -> Result<Scan, Problem> {
-    let last =
-        observer.peers.borrow().values().filter_map(|peer| Some(peer.vigil.lease()?.promise.seat.slot)).max();
+    let last = observer
+        .peers
+        .borrow()
+        .values()
+        .filter_map(|peer| Some(peer.vigil().lease()?.promise.seat.slot))
+        .max();
     let count = last.map_or(0, |last| last.saturating_add(1));
     let mut scan = std::pin::pin!(disk.run(move |device, _| decode(device, count)));
     match tokio::time::timeout(effective.settings.pace.late, &mut scan).await {
@@ -80,20 +85,23 @@ fn decode(device: &mut Device, count: u16) -> Result<Scan, Problem> {
 /// `scan` is `None` if the config has no device.
 fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, begun: Time) {
     let (agent, ended) = (observer.agent, clock::now());
-    let mut findings = Vec::new();
-    for (name, peer) in observer.peers.borrow_mut().iter_mut() {
-        let Some(seat) = peer.vigil.lease().map(|lease| lease.promise.seat) else { continue };
-        if seat.device != agent.options.device_uuid {
-            continue;
+    let mut all_peers = observer.peers.borrow_mut();
+    let mut peers: Vec<_> = (all_peers.iter_mut())
+        .filter_map(|(name, peer)| Some((name, peer.vigil().lease()?.promise.seat, peer)))
+        .filter(|(_, seat, _)| seat.device == agent.options.device_uuid)
+        .filter(|(_, seat, _)| scan.is_none_or(|scan| usize::from(seat.slot) < scan.slots.len()))
+        .collect();
+    for (_, seat, peer) in &mut peers {
+        if let Some((slot, mailbox)) = scan.and_then(|scan| scan.slots.get(usize::from(seat.slot))) {
+            show_slot(observer, peer, Fresh { begun, ended, value: slot.clone() }, *mailbox);
         }
-        if let Some(scan) = scan {
-            let Some((slot, mailbox)) = scan.slots.get(usize::from(seat.slot)) else { continue };
-            let awaited_this = peer.fresh_lease.is_some();
-            peer.saw_slot(Fresh { begun, ended, value: slot.clone() }, *mailbox);
-            if awaited_this || peer.order.is_some() {
-                observer.judge_bell.notify_one();
-                observer.clerk_bell.notify_one();
-            }
+    }
+    let freshness =
+        Freshness::of(peers.iter().map(|(name, _, peer)| (&peer.monitor, **name == agent.options.node_name)));
+    let mut findings = Vec::new();
+    for (name, seat, peer) in peers {
+        if peer.conclude(&freshness) {
+            observer.clerk_bell.notify_one();
         }
         findings.extend(peer.finding(effective.ideal_bound(), ended).map(|finding| (seat.slot, finding)));
         let pace = effective.settings.pace;
@@ -106,4 +114,12 @@ fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, b
     findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
     publish(agent, Some(findings.into_iter().take(MAX_FINDINGS).collect()));
     observer.post_bell.notify_one();
+}
+
+fn show_slot(observer: &Observer<'_>, peer: &mut Peer, slot: Fresh<SlotReading>, mailbox: Option<Mail>) {
+    if peer.monitor.awaits_slot() || peer.order.is_some() {
+        observer.judge_bell.notify_one();
+        observer.clerk_bell.notify_one();
+    }
+    peer.saw_slot(slot, mailbox);
 }

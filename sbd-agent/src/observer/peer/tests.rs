@@ -25,7 +25,7 @@ fn watch(state: State, lease_ms: u64, lag_ms: u64) -> (bool, usize) {
         }
         let slot = promise(state, (now - lag_ms) / 1000 * 1000);
         peer.saw_slot(Fresh { begun: at(now), ended: at(now), value: Ok(slot) }, None);
-        has_greeted |= peer.mail_to_post("n2", None, at(now)) == Some(Some(Mail::Greeting(BOOT)));
+        has_greeted |= peer.mail_to_post("n2", None) == Some(Some(Mail::Greeting(BOOT)));
         stale += usize::from(peer.finding(BOUND, at(now)) == Some(Finding::Unprovable(Missing::SlotStale)));
     }
     (has_greeted, stale)
