@@ -1,5 +1,6 @@
 //! The types of our conditions, and the one way to set them.
 
+use crate::{MAX_MESSAGE_CHARS, shorten};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
@@ -49,7 +50,7 @@ pub fn set(
         type_: kind.into(),
         status: status.into(),
         reason: verdict.reason,
-        message: verdict.message,
+        message: shorten(&verdict.message, MAX_MESSAGE_CHARS),
         observed_generation: generation,
         last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
     };

@@ -63,6 +63,10 @@ impl Annotation for PowerCheck {
     const KEY: &'static str = ours!("power-check");
 }
 
+impl Annotation for Admission {
+    const KEY: &'static str = ours!("admission");
+}
+
 /// What the operator and the agents need of one Lease.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLease {
@@ -121,6 +125,16 @@ pub struct PowerCheck {
     pub problem: Option<String>,
     /// The power was found off while the node ran. It stays set for as long as `tried` is the same.
     pub is_miswired: bool,
+}
+
+/// From the operator, on a Lease of its own: the version of a remediation that it is about to let
+/// past the brakes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Admission {
+    pub namespace: String,
+    pub name: String,
+    pub resource_version: String,
 }
 
 /// From a person, on an observer's Lease: send a harmless test to every node of its config.
@@ -253,6 +267,12 @@ mod tests {
         let check =
             PowerCheck { tried: "a".into(), unix_seconds: 1, problem: Some("b".into()), is_miswired: true };
         assert_golden(check, r#"{"version":1,"tried":"a","unixSeconds":1,"problem":"b","isMiswired":true}"#);
+    }
+
+    #[test]
+    fn an_admission_keeps_its_bytes() {
+        let admission = Admission { namespace: "a".into(), name: "b".into(), resource_version: "7".into() };
+        assert_golden(admission, r#"{"version":1,"namespace":"a","name":"b","resourceVersion":"7"}"#);
     }
 
     #[test]

@@ -10,8 +10,10 @@ pub mod etcd;
 pub mod lease;
 pub mod names;
 pub mod remediation;
+mod text;
 
 pub use config::SBDConfig;
 pub use duration::{GoDuration, show};
 pub use etcd::EtcdMembership;
 pub use remediation::{StorageBasedRemediation, StorageBasedRemediationTemplate};
+pub use text::{MAX_MESSAGE_CHARS, shorten};

@@ -40,6 +40,9 @@ pub const TAINTED: &str = ours!("tainted");
 pub const ARMED_LABEL: &str = ours!("armed-label");
 /// Annotation on a Node whose `fencing/enabled` is ours.
 pub const SWITCHED_ON: &str = ours!("switched-on");
+/// Annotation on a remediation: the only boot that it may still act on, or `none`. Unlike the status,
+/// it survives a backup, so a remediation that is restored does not reset a later boot.
+pub const ACCEPTED_BOOT: &str = ours!("accepted-boot");
 
 /// Condition on a Node that has lost the device while others have it.
 pub const STORAGE_UNHEALTHY: &str = "SBRStorageUnhealthy";

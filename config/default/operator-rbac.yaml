@@ -30,6 +30,9 @@ rules:
   - apiGroups: [storage-based-remediation.medik8s.io]
     resources: [sbdconfigs/status, storagebasedremediations/status, etcdmemberships/status]
     verbs: [update]
+  - apiGroups: [storage-based-remediation.medik8s.io]
+    resources: [storagebasedremediations, storagebasedremediations/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

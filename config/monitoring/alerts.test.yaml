@@ -24,12 +24,13 @@ tests:
               runbook: docs/monitoring.md#sbdnodeoutlivedproof
       - {eval_time: 20m, alertname: SBDNodeOutlivedProof, exp_alerts: []}
 
-  - name: an overdue fence is stuck, but not one that is in time or called off
+  - name: an overdue fence is stuck, but not one that is in time, called off or refused for the last survivor
     interval: 1m
     input_series:
       - {series: 'sbd_remediations_open{node="n1", phase="Failed", reason="Fencing"}', values: 1x10}
       - {series: 'sbd_remediations_open{node="n2", phase="Fencing", reason="Fencing"}', values: 1x10}
       - {series: 'sbd_remediations_open{node="n3", phase="Failed", reason="CalledOff"}', values: 1x10}
+      - {series: 'sbd_remediations_open{node="n4", phase="Failed", reason="HeldByLastSurvivor"}', values: 1x10}
     alert_rule_test:
       - {eval_time: 0m, alertname: SBDFenceStuck, exp_alerts: []}
       - eval_time: 2m

@@ -11,7 +11,7 @@ groups:
 
       - alert: SBDFenceStuck
         expr: >-
-          max by (node) (sbd_remediations_open{phase=~"Failed|Releasing", reason!~"Outlived|CalledOff"}) > 0
+          max by (node) (sbd_remediations_open{phase=~"Failed|Releasing", reason!~"Outlived|CalledOff|HeldByLastSurvivor"}) > 0
           unless on (node) sbd_remediations_open{reason="Outlived"}
         for: 1m
         labels: {severity: critical}

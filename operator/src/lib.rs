@@ -53,6 +53,7 @@ struct Operator {
     census: RefCell<Rc<Census>>,
     timers: RefCell<BTreeMap<String, Timers>>,
     releases: RefCell<BTreeMap<String, remedy::Release>>,
+    api_errors: RefCell<remedy::ApiErrors>,
     deletions: Semaphore,
     /// The nodes that [`remedy`] should look at.
     queue: Queue,
@@ -77,6 +78,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         census: RefCell::default(),
         timers: RefCell::default(),
         releases: RefCell::default(),
+        api_errors: RefCell::default(),
         deletions: Semaphore::new(remedy::DELETIONS),
         queue: Queue::default(),
         upkeep_bell: Notify::new(),
@@ -96,6 +98,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             leader::campaign(&operator),
             events::publish(&operator, outbox),
             remedy::run(&operator),
+            remedy::guard_requests(&operator),
             power::run(&operator),
             notice::run(&operator),
             etcd::run(&operator),

@@ -197,7 +197,7 @@ impl Metrics {
         for remediation in cluster.remediations.values() {
             let Some(status) = &remediation.status else { continue };
             let (stage, phase) = (reasons::stage(status), status.phase.unwrap_or(Phase::Pending));
-            if let Stage::Held(brake) = stage {
+            if let (Stage::Held(brake), Phase::Held) = (stage, phase) {
                 self.held.with_label_values(&[reasons::brake_name(brake)]).inc();
             }
             if phase != Phase::Succeeded && stage != Stage::New && !stage.is_final() {

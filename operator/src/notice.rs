@@ -3,14 +3,14 @@
 
 use crate::Operator;
 use crate::cluster::NodeView;
+use crate::remedy::{self, outcome};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::discovery::{self, Scope};
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::events::EventType;
-use sbd_api::conditions::{self, FENCING_SUCCEEDED, PROCESSING, READY, SUCCEEDED, Verdict};
+use sbd_api::conditions::Verdict;
 use sbd_api::config::Mark;
 use sbd_api::remediation::{Action, Phase};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
@@ -53,12 +53,12 @@ async fn tend(operator: &Operator, cached: &Remediation) -> Result<(), ApiError>
     let node =
         if names::is_name(name) { api.get(api.all::<Node>(), name).await?.map(NodeView::from) } else { None };
     let (phase, reason, message) = match &node {
-        None => (Phase::Failed, "UnknownNode", format!("there is no Node named {name:?}")),
-        Some(node) if notice.spec.boot_id.is_some() && notice.boot() != node.boot => (
-            Phase::Failed,
-            "WrongBoot",
-            "spec.bootID is not the Node's current boot, so nothing was done".into(),
-        ),
+        None => {
+            (Phase::Failed, "UnknownNode", format!("there is no Node named \"{}\"", remedy::shown_name(name)))
+        }
+        Some(node) if remedy::asked_boot(&notice).is_some_and(|asked| Some(asked) != node.boot) => {
+            (Phase::Failed, "WrongBoot", remedy::wrong_boot_message(&notice).into())
+        }
         Some(_) if notice.spec.action == Action::Report => {
             (Phase::Succeeded, "Reported", format!("{name} was reported, and nothing was done to it"))
         }
@@ -67,7 +67,7 @@ async fn tend(operator: &Operator, cached: &Remediation) -> Result<(), ApiError>
         }
         Some(node) => degrade(operator, &notice, node).await?,
     };
-    if record(operator, &notice, phase, Verdict::new(None, reason, &message)).await? {
+    if outcome::write(operator, &notice, phase, Verdict::new(None, reason, &message)).await? {
         let about = node.map_or_else(|| notice.object_ref(&()), |node| node.reference());
         operator.events.emit(about, EventType::Warning, reason, &message);
         if matches!(phase, Phase::Succeeded | Phase::Failed) {
@@ -145,37 +145,4 @@ async fn set(operator: &Operator, mark: &Mark, node: &str) -> Result<(), String>
     let patched = patched.map_err(|it| it.to_string())?;
     let is_kept = mark.field.split('.').try_fold(&patched.data, |value, key| value.get(key)).is_some();
     if is_kept { Ok(()) } else { Err("its schema has no such field: fix degradeMarks".into()) }
-}
-
-/// Returns whether that is news.
-async fn record(
-    operator: &Operator,
-    notice: &Remediation,
-    phase: Phase,
-    verdict: Verdict,
-) -> Result<bool, ApiError> {
-    let (mut changed, now, generation) = (notice.clone(), Timestamp::now(), notice.metadata.generation);
-    let status = changed.status.get_or_insert_default();
-    (status.observed_generation, status.node_name) = (generation, Some(notice.node_name().into()));
-    (status.phase, status.reason, status.message) =
-        (Some(phase), Some(verdict.reason.clone()), Some(verdict.message.clone()));
-    status.accepted_at.get_or_insert(MicroTime(now));
-    let outcome = matches!(phase, Phase::Succeeded | Phase::Failed).then_some(phase == Phase::Succeeded);
-    for (kind, holds) in [
-        (PROCESSING, Some(outcome.is_none())),
-        (FENCING_SUCCEEDED, Some(false)),
-        (READY, Some(outcome == Some(true))),
-        (SUCCEEDED, outcome),
-    ] {
-        conditions::set(&mut status.conditions, kind, Verdict { holds, ..verdict.clone() }, generation, now);
-    }
-    if changed == *notice {
-        return Ok(false);
-    }
-    let api = operator.api.within::<Remediation>(&notice.namespace().unwrap_or_default());
-    operator
-        .api
-        .call(api.replace_status(&notice.name_any(), &PostParams::default(), &changed))
-        .await
-        .map(|_| true)
 }

@@ -1,7 +1,5 @@
 //! That the operator feeds the brakes the true state of the cluster. Their rules are tested in `protocol`.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use sbd_api::lease::Order;
 use sbd_api::names;
@@ -11,8 +9,6 @@ use sbd_protocol::remedy::Strikes;
 use serde_json::{Value, json};
 
 use crate::stage::*;
-
-const PATIENCE: Duration = Duration::from_secs(120);
 
 fn is_held_by(node: &Node, brake: &str) -> Result<()> {
     ensure!(kubectl().wait_for_reason(&node.0, &format!("HeldBy{brake}"))?["phase"] == "Held");

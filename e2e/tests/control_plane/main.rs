@@ -5,5 +5,7 @@ mod authority;
 mod brakes;
 mod configs;
 mod manifests;
+mod refusals;
 mod remediations;
+mod requests;
 mod stage;

@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 
 use crate::stage::*;
 
-const PATIENCE: Duration = Duration::from_secs(120);
-
 fn is_untouched(node: &Node) -> Result<bool> {
     let is_cordoned = node.get()?["spec"]["unschedulable"] == true;
     Ok(!is_cordoned && !kubectl().is_out_of_service(&node.0)? && node.annotation::<Order>()?.is_none())
@@ -227,44 +225,5 @@ fn a_wall_clock_that_steps_an_hour_shortens_no_wait_and_lengthens_none() -> Resu
     kubectl().wait_for_reason(&dead.0, "Released")?;
     ensure!(unix_time() > last_renewal + 12.0, "it did not wait for the kubelet's Lease");
     ensure!(kubectl().remediation(&unwell.0).is_err(), "half an hour passed for the operator");
-    Ok(())
-}
-
-#[test]
-fn neither_a_guarded_pod_nor_one_that_keeps_coming_back_holds_up_a_release() -> Result<()> {
-    let [node, _] = armed_nodes("stubborn", json!({}))?;
-    let mut spec = pod_spec();
-    spec["nodeName"] = node.0.clone().into();
-    let pod = |name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-    let labels = json!({"test": "stubborn"});
-    let pinned = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}});
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "resourceNames": ["guarded"], "operations": ["DELETE"]});
-    let policy = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "guard"}, "spec": spec});
-    apply_all(
-        kubectl(),
-        [
-            pod("guarded"),
-            pod("bystander"),
-            json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "pinned"}, "spec": pinned}),
-            policy(
-                "ValidatingAdmissionPolicy",
-                json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
-            ),
-            policy(
-                "ValidatingAdmissionPolicyBinding",
-                json!({"policyName": "guard", "validationActions": ["Deny"]}),
-            ),
-        ],
-    )?;
-    wait_for("the guard", PATIENCE, || {
-        Ok(kubectl().run(&["delete", "pod/guarded", "--dry-run=server"]).err())
-    })?;
-    node.stop_kubelet();
-    kubectl().request(&node.0, json!({"passive": true}))?;
-    node.prove(&node.0)?;
-    let status = kubectl().wait_for_reason(&node.0, "Released")?;
-    kubectl().run(&["delete", "replicaset/pinned"])?;
-    ensure!(status["remaining"] == json!(["pod default/guarded, whose deletion was refused"]), "{status}");
-    ensure!(kubectl().run(&["get", "pod/bystander", "--ignore-not-found"])?.is_empty());
     Ok(())
 }

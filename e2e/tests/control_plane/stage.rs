@@ -3,20 +3,26 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 use sbd_api::lease::{Annotation, Assignment};
 use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
-use sbd_e2e::{ControlPlane, Kubectl, paths};
+use sbd_e2e::{ControlPlane, Kubectl, paths, wait_for};
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
 use serde_json::{Value, json};
 
 pub const BOOT: BootId = BootId::from_u128(0xb007 << 112);
 pub const NEXT_BOOT: BootId = BootId::from_u128(0xb008 << 112);
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// What [`refuse`] has the API server answer.
+pub const REFUSAL: &str = "the guard says no";
 
 /// The file that holds the offset of the operator's wall clock.
 const CLOCK: &str = "clock";
@@ -25,6 +31,13 @@ const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 static PLANE: LazyLock<ControlPlane> = LazyLock::new(|| start().expect("the control plane starts"));
 /// The nodes whose kubelets renew their Leases.
 static ALIVE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+static OPERATOR: OnceLock<Pid> = OnceLock::new();
+
+#[allow(dead_code, reason = "only the tests of leader election pause the operator")]
+pub fn operator_pid() -> Pid {
+    *OPERATOR.wait()
+}
 
 pub fn kubectl() -> &'static Kubectl {
     PLANE.kubectl()
@@ -48,9 +61,13 @@ fn start() -> Result<ControlPlane> {
         .env("LD_PRELOAD", String::from_utf8(preload.stdout)?.trim())
         .env("FAKETIME_TIMESTAMP_FILE", plane.dir().join(CLOCK))
         .envs([("FAKETIME_CACHE_DURATION", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")])
-        .stdout(File::create(paths::target().join("control-plane-operator.log"))?);
+        .stdout(File::create(paths::target().join(concat!(env!("CARGO_CRATE_NAME"), "-operator.log")))?);
     // The operator dies with the thread that started it, and these last as long as the process.
-    thread::spawn(move || operator.status());
+    thread::spawn(move || {
+        let mut child = operator.spawn()?;
+        OPERATOR.get_or_init(|| Pid::from_raw(child.id().cast_signed()));
+        child.wait()
+    });
     thread::spawn(move || {
         loop {
             renew(&kubectl, &ALIVE.lock()).ok();
@@ -74,6 +91,45 @@ pub fn apply_all(kubectl: &Kubectl, objects: impl IntoIterator<Item = Value>) ->
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Vec<_>>()});
     let args = ["apply", "--server-side", "--validate=false", "-f", "-"];
     kubectl.output(&args, Some(&list.to_string()))?.success().map(drop)
+}
+
+/// Objects that are deleted when this is dropped.
+pub struct Applied(Vec<Value>);
+
+impl Applied {
+    pub fn new(objects: Vec<Value>) -> Result<Self> {
+        apply_all(kubectl(), objects.clone()).map(|()| Self(objects))
+    }
+}
+
+impl Drop for Applied {
+    fn drop(&mut self) {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": self.0});
+        kubectl().output(&["delete", "-f", "-"], Some(&list.to_string())).ok();
+    }
+}
+
+/// Has the API server refuse one operation on one object. It returns once a dry run of the kubectl
+/// command `probe` is refused.
+pub fn refuse(group: &str, resource: &str, name: &str, operation: &str, probe: &[&str]) -> Result<Applied> {
+    let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "resourceNames": [name], "operations": [operation]});
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let validation = json!({"expression": "false", "message": REFUSAL});
+    let guard = Applied::new(vec![
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        ),
+        object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ),
+    ])?;
+    wait_for("the guard", PATIENCE, || {
+        let output = kubectl().output(&[probe, &["--dry-run=server"]].concat(), None)?;
+        Ok(output.stderr.contains(REFUSAL).then_some(()))
+    })?;
+    Ok(guard)
 }
 
 pub fn resource(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
@@ -143,13 +199,17 @@ impl Node {
     }
 
     pub fn promise(&self, state: State) -> Result<()> {
+        self.promise_as(BOOT, state)
+    }
+
+    pub fn promise_as(&self, boot: BootId, state: State) -> Result<()> {
         let lease = format!("lease/{}", self.0);
         kubectl().wait_until(&lease, |_| true)?;
         let slot = self.annotation::<Assignment>()?.context("no assignment")?.slot;
         let (seat, bound) = (Seat { device: DeviceId::max(), slot }, Duration::from_secs(32));
         let promise = Promise {
             node: self.0.clone(),
-            boot: BOOT,
+            boot,
             seat,
             stamp: Time((sbd_e2e::unix_time() * 1e9) as u64),
             state,

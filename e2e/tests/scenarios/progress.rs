@@ -26,7 +26,10 @@ fn of_two_nodes_each_asked_to_fence_the_other_exactly_one_survives() -> Result<(
     let survivor = if loser == N1 { N2 } else { N1 };
     kubectl.wait_for_reason(loser, "Released")?;
     kubectl.wait_for_reason(survivor, "HeldByLastSurvivor")?;
+    lab.power_on(loser)?;
+    kubectl.wait_for_reason(loser, "Recovered")?;
     holds_for("only one has reset", SHORT_T, || lab.check(&[loser]))?;
+    ensure!(kubectl.remediation(survivor)?["status"]["phase"] == "Failed");
     lab.finish(&[loser])
 }
 
@@ -82,5 +85,39 @@ fn a_pill_is_written_though_a_dead_node_holds_the_file_lock() -> Result<()> {
     let waited = seconds(&status["pillWrittenAt"])? - seconds(&status["orderedAt"])?;
     println!("the pill was written {waited:.2} s after the order");
     ensure!(waited < 10.0, "the pill waited {waited:.1} s for the lock");
+    lab.finish(&[])
+}
+
+#[test]
+fn a_webhook_that_died_with_the_node_is_named_and_the_release_ends_when_it_is_gone() -> Result<()> {
+    let lab = short_lab(json!({}))?;
+    let (kubectl, victim) = (lab.kubectl(), follower(&lab)?);
+    let db = workload_on(&lab, victim)?;
+    let rule = |resource, operation| json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource], "operations": [operation]});
+    let guard = |rules| {
+        let webhook = json!({
+            "name": "guard.lab.invalid", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": rules,
+            "failurePolicy": "Fail", "clientConfig": {"service": {"name": "guard", "namespace": "default"}},
+        });
+        let configuration = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": "guard"}, "webhooks": [webhook],
+        });
+        kubectl.apply(&configuration.to_string())
+    };
+    kubectl.run(&["create", "service", "clusterip", "guard", "--tcp=443"])?;
+    guard(json!([rule("pods", "DELETE"), rule("nodes", "UPDATE")]))?;
+    let uid = pod_uid(&lab)?;
+    lab.power_off(victim)?;
+    let status = kubectl.wait_for_remediation(victim, |status| {
+        says(status, "default/db-0") && says(status, "Node") && says(status, "guard.lab.invalid")
+    })?;
+    ensure!(status["phase"] == "Releasing", "{status}");
+
+    guard(json!([rule("nodes", "UPDATE")]))?;
+    wait_for("the pod to be replaced", PATIENCE, || Ok((pod_uid(&lab)? != uid).then_some(())))?;
+    guard(json!([]))?;
+    kubectl.wait_for_reason(victim, "Released")?;
+    db.wait_until_moved(0, victim, PATIENCE)?;
     lab.finish(&[])
 }

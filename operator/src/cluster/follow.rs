@@ -1,7 +1,7 @@
 //! The watches that keep the mirror up to date, and wake the controllers.
 
 use super::{Cluster, ConfigView, NodeView, lease_duration, renewal};
-use crate::{Operator, config, leader, roster};
+use crate::{Operator, config, leader, remedy, roster};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
@@ -152,7 +152,8 @@ fn set_renewal(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
 }
 
 fn set_lease(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
-    let Some(lease) = lease.filter(|_| key.name != leader::LEASE) else {
+    let Some(lease) = lease.filter(|_| ![leader::LEASE, remedy::ADMISSION_LEASE].contains(&&*key.name))
+    else {
         cluster.departures.remove(&key.name);
         let was_known = cluster.leases.remove(&key.name).is_some();
         return if was_known { Wake::Both(key.name) } else { Wake::Remedy(key.name) };

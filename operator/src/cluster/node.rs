@@ -1,6 +1,6 @@
 //! The little of a Node that is kept.
 
-use super::{Cluster, Wiring};
+use super::{Cluster, ConfigView, Wiring};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
@@ -104,23 +104,30 @@ impl NodeView {
         self.labels.get(names::EXCLUDE).is_some_and(|it| it == "true")
     }
 
+    /// Each unhealthy condition that it has: its type, and how long that is tolerated.
+    pub fn symptoms<'a>(&self, config: Option<&'a ConfigView>, wiring: &Wiring) -> Vec<(&'a str, Duration)> {
+        let configured =
+            config.and_then(|view| view.effective.as_ref().ok()).map(|effective| &effective.symptoms);
+        (configured
+            .into_iter()
+            .flatten()
+            .map(|symptom| (&*symptom.kind, &*symptom.status, symptom.tolerated)))
+        .filter(|&(kind, status, _)| wiring.wait.is_none() || (kind, status) != ("Ready", "Unknown"))
+        .chain(wiring.wait.map(|wait| ("Ready", "Unknown", wait)))
+        .filter(|(kind, status, _)| self.has_condition(kind, status))
+        .map(|(kind, _, tolerated)| (kind, tolerated))
+        .collect()
+    }
+
     pub fn facts(&self, cluster: &Cluster) -> NodeFacts {
         let config = cluster.view_of(self);
         let wiring = Wiring::of(cluster, config, self);
-        let symptoms =
-            config.and_then(|it| it.effective.as_ref().ok()).into_iter().flat_map(|it| &it.symptoms);
-        let symptoms = (symptoms.map(|it| (&*it.kind, &*it.status, it.tolerated)))
-            .filter(|&(kind, status, _)| wiring.wait.is_none() || (kind, status) != ("Ready", "Unknown"))
-            .chain(wiring.wait.map(|wait| ("Ready", "Unknown", wait)));
         let spec = config.map(|view| &view.config.spec);
         NodeFacts {
             uid: self.uid,
             boot: self.boot,
             is_ready: self.has_condition("Ready", "True"),
-            symptoms: symptoms
-                .filter(|(kind, status, _)| self.has_condition(kind, status))
-                .map(|(.., tolerated)| tolerated)
-                .collect(),
+            symptoms: self.symptoms(config, &wiring).into_iter().map(|(_, tolerated)| tolerated).collect(),
             is_excluded: self.is_excluded(),
             is_resting: self.is_in_maintenance()
                 || spec.is_none_or(|it| it.maintenance || it.is_detect_only()),

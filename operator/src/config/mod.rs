@@ -3,9 +3,11 @@
 mod claim;
 mod daemon_set;
 mod detection;
+mod no_leader;
 mod status;
 
 pub use daemon_set::AGENT_SELECTOR;
+pub use no_leader::report_no_leader;
 
 use crate::Operator;
 use crate::cluster::{Census, Gap};

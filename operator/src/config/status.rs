@@ -144,6 +144,12 @@ fn ready(
         Verdict::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
     } else if let Some(power) = power.filter(|it| it.holds != Some(true)) {
         power.clone()
+    } else if let Some(storage) = storage.filter(|storage| storage.reason == Gap::NOT_SHARED) {
+        Verdict::new(
+            true,
+            "Protected",
+            format!("another observer still protects each node, but {}", storage.message),
+        )
     } else {
         Verdict::new(true, "Protected", "every node is protected")
     }

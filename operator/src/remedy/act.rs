@@ -1,4 +1,4 @@
-//! Takes one [`Step`].
+//! Takes one [`Step`], other than the two on pods.
 
 use super::sight::Sight;
 use super::{pods, status};
@@ -18,7 +18,7 @@ use sbd_service::ApiError;
 use serde_json::{Value, json};
 
 pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(), ApiError> {
-    let (api, pods) = (&operator.api, sight.pods.as_deref().unwrap_or_default());
+    let api = &operator.api;
     match (step, &sight.node) {
         (&Step::Record(id, record), _) => match sight.remediation(id) {
             Some(remediation) => status::write(operator, sight, remediation, record).await,
@@ -35,7 +35,6 @@ pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(),
                 .map(drop)
         }
         (&Step::Order(order, strikes), _) => write_order(operator, sight, order, strikes).await,
-        (Step::Condemn | Step::ForceDelete, _) => pods::advance(operator, &sight.name, pods).await,
         (Step::DeleteNode, Some(node)) => delete_node(operator, node).await,
         (_, Some(node)) => change_node(operator, node, step).await,
         (_, None) => Ok(()),

@@ -1,25 +1,31 @@
 //! Carries out, for one node at a time, the steps that [`sbd_protocol::remedy::plan`] asks for.
 
 mod act;
+mod admission;
+mod api_errors;
 mod history;
+pub mod outcome;
 mod pods;
 pub mod reasons;
+mod requests;
 mod sight;
 mod status;
 mod words;
 
+pub use admission::LEASE as ADMISSION_LEASE;
+pub use api_errors::ApiErrors;
 pub use history::prune;
 pub use pods::{CONCURRENCY as DELETIONS, Release};
+pub use requests::{asked_boot, guard_requests, wrong_boot_message};
 pub use sight::cached_facts;
+pub use words::shown_name;
 
 use crate::Operator;
 use crate::cluster::{Census, Cluster};
-use kube::api::ListParams;
-
-use sbd_api::StorageBasedRemediation as Remediation;
+use api_errors::Failure;
 use sbd_protocol::Time;
-use sbd_protocol::remedy::{Policy, Stage, Step, plan};
-use sbd_service::{ApiError, Lenient, clock};
+use sbd_protocol::remedy::{Object, Policy, Stage, Step, plan};
+use sbd_service::{ApiError, clock};
 use sight::Sight;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -68,29 +74,54 @@ async fn reconcile(operator: &Operator, admission: &Mutex<()>, node: &str) -> Re
             Step::Record(id, record)
                 if record.is_admitted && sight.record(id).is_some_and(|old| !old.is_admitted) =>
             {
-                admit(operator, admission, &sight).await
+                admission::admit(operator, admission, &sight).await
             }
-            _ => act::take(operator, &sight, &step).await,
+            _ => take(operator, &sight, &step).await,
         };
         result
             .or_else(|error| if error.is_conflict() || error.is_not_found() { Ok(()) } else { Err(error) })?;
-        let wants_pods = sight.facts.is_fenced() || matches!(step, Step::MarkFenced(_));
+        let wants_pods = sight.is_releasing() || matches!(step, Step::MarkFenced(_));
         sight = Sight::fresh(operator, node, wants_pods).await?;
     }
     Ok(clock::now() + POLL)
 }
 
+/// Takes one step. If the API server refuses it, the statuses say so, and the plan goes on without it.
+async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(), ApiError> {
+    let Some(object) = step.object() else { return act::take(operator, sight, step).await };
+    let failed = |attempt: &str, error| Failure { attempt: attempt.into(), error };
+    let result = match object {
+        Object::Pods => pods::advance(operator, sight.pods.as_deref().unwrap_or_default()).await,
+        Object::Lease => {
+            act::take(operator, sight, step).await.map_err(|error| failed("update its Lease", error))
+        }
+        _ => act::take(operator, sight, step).await.map_err(|error| failed("update the Node", error)),
+    };
+    let refusal = match result {
+        Ok(()) => None,
+        Err(failure) if failure.is_refusal() => Some(failure),
+        Err(failure) => return Err(failure.error),
+    };
+    if let Some(timers) = operator.timers.borrow_mut().get_mut(&sight.name) {
+        timers.note_write(step, refusal.is_some(), clock::now());
+    }
+    let Some(refusal) = refusal else { return Ok(()) };
+    operator.note_failure("remedy", &sight.name, &refusal.error);
+    operator.api_errors.borrow_mut().record(&sight.name, object, &refusal);
+    refresh_statuses(operator, sight).await
+}
+
 fn observe(operator: &Operator, sight: &Sight) {
-    if sight.node.as_ref().is_none_or(|node| node.fenced.is_none())
-        && (sight.facts.is_fresh || sight.node.is_none())
-    {
+    if !sight.is_releasing() && (sight.facts.is_fresh || sight.node.is_none()) {
         operator.releases.borrow_mut().remove(&sight.name);
     }
+    let extra = sight.extra_facts(operator);
     let mut timers = operator.timers.borrow_mut();
     if sight.node.is_none() && sight.remediations.is_empty() {
         timers.remove(&sight.name);
+        operator.api_errors.borrow_mut().forget(&sight.name);
     } else {
-        timers.entry(sight.name.clone()).or_default().observe(&sight.facts, clock::now());
+        timers.entry(sight.name.clone()).or_default().observe_with(&sight.facts, extra, clock::now());
     }
 }
 
@@ -111,39 +142,23 @@ fn decide(operator: &Operator, sight: &Sight, census: &Census, also_out: &BTreeS
     timers.get(&sight.name).map_or(Step::Wait(Time::NEVER), |timers| plan(&sight.facts, timers, &policy))
 }
 
-/// One remediation passes the brakes at a time, and only against a fresh list of those that have.
-async fn admit(operator: &Operator, admission: &Mutex<()>, sight: &Sight) -> Result<(), ApiError> {
-    let _turn = admission.lock().await;
-    let all = operator.api.all::<Lenient<Remediation>>();
-    let listed = operator.api.call(all.list(&ListParams::default())).await?;
-    let is_under_way = |it: &Remediation| {
-        let record = reasons::record(it);
-        record.is_admitted && !record.stage.is_final() && !record.has_succeeded()
-    };
-    let admitted = listed
-        .into_iter()
-        .filter_map(|it| it.object.ok())
-        .filter(is_under_way)
-        .map(|it| it.node_name().into());
-    let step = decide(operator, sight, &operator.take_census(), &admitted.collect());
-    match &step {
-        Step::Record(..) if operator.leadership.is_ours() => act::take(operator, sight, &step).await,
-        // The mirror is behind that list, and would only bring us here again.
-        _ => {
-            tokio::time::sleep(POLL / 4).await;
-            Ok(())
-        }
-    }
-}
-
 /// Nothing is to be done, but what the statuses say may have aged.
 async fn rest(operator: &Operator, sight: &Sight, wake: Time) -> Result<Time, ApiError> {
-    let mut poll = if sight.has_stragglers() { clock::now() + POD_POLL } else { Time::NEVER };
+    refresh_statuses(operator, sight).await?;
+    let is_waiting =
+        |stage| matches!(stage, Stage::Held(_) | Stage::NotArmed | Stage::Fencing | Stage::Watching);
+    Ok(if sight.facts.cases.iter().any(|case| is_waiting(case.record.stage)) {
+        wake.min(clock::now() + POLL)
+    } else if sight.has_stragglers() {
+        wake.min(clock::now() + POD_POLL)
+    } else {
+        wake
+    })
+}
+
+async fn refresh_statuses(operator: &Operator, sight: &Sight) -> Result<(), ApiError> {
     for (remediation, case) in sight.remediations.iter().zip(&sight.facts.cases) {
         status::write(operator, sight, remediation, case.record).await?;
-        if matches!(case.record.stage, Stage::Held(_) | Stage::NotArmed | Stage::Fencing | Stage::Watching) {
-            poll = clock::now() + POLL;
-        }
     }
-    Ok(wake.min(poll))
+    Ok(())
 }

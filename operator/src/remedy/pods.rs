@@ -1,60 +1,66 @@
 //! The pods that a release removes (R3).
 
+use super::api_errors::Failure;
 use crate::Operator;
+use crate::cluster::NodeView;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Pod, Toleration};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Preconditions};
 use sbd_api::names;
-use sbd_protocol::BootId;
 use sbd_protocol::remedy::Pods;
-use sbd_service::{ApiError, Connection, Lenient};
-use std::collections::BTreeMap;
+use sbd_protocol::{BootId, Time};
+use sbd_service::{ApiError, Connection, Lenient, clock};
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 pub const TAINT_VALUE: &str = "nodeshutdown";
 
 /// Given outright, since a pod's own grace period may be zero, which would force it.
 const CONDEMNED_FOR_SECONDS: u32 = 30;
 
-/// A pod that a webhook guards must not hold up the rest for good. Once the node is tainted,
-/// Kubernetes goes on trying to delete it.
-const MAX_FAILURES: u8 = 3;
+/// While the Node cannot be cordoned, the scheduler may put replacements on it. They are deleted
+/// this often, which is seldom enough not to spin with a controller that pins its pods to the node.
+const RESELECT_AFTER: Duration = Duration::from_secs(10);
 
 /// For all nodes together. More would only queue in the API server, ahead of the nodes' Leases.
 pub const CONCURRENCY: usize = 16;
 /// Less, so that one node whose deletions hang leaves room for the others.
 const CONCURRENCY_PER_NODE: usize = 12;
 
-/// The pods that were on a fenced node when this replica first looked. Later ones never ran on it,
-/// and are left to the taint: a controller that pins its pods to the node would supply them for ever.
+/// The pods that were on a dead node when this replica first found it cordoned. Later ones never ran on
+/// it, and are left to the taint: a controller that pins its pods to the node would supply them for ever.
 pub struct Release {
-    boot: BootId,
-    /// By UID.
-    failures: BTreeMap<String, u8>,
+    boot: Option<BootId>,
+    uids: BTreeSet<String>,
+    selected_at: Time,
+    was_cordoned: bool,
 }
 
 pub struct Doomed {
     pod: Pod,
-    is_given_up: bool,
 }
 
 impl Doomed {
     /// A pod that was forced and is still listed waits only for someone's finalizer.
     fn state(&self) -> Pods {
         match self.pod.metadata.deletion_grace_period_seconds {
-            _ if self.is_given_up => Pods::Gone,
             None => Pods::Bound,
             Some(0) => Pods::Gone,
             Some(_) => Pods::Condemned,
         }
     }
 
+    fn name(&self) -> String {
+        format!("{}/{}", self.pod.namespace().unwrap_or_default(), self.pod.name_any())
+    }
+
     /// Why it remains after the release.
     pub fn describe(&self) -> String {
-        let (namespace, name) = (self.pod.namespace().unwrap_or_default(), self.pod.name_any());
-        match self.is_given_up {
-            true => format!("pod {namespace}/{name}, whose deletion was refused"),
-            false => format!("pod {namespace}/{name}, for its finalizers {:?}", self.pod.finalizers()),
+        match self.state() {
+            Pods::Gone => format!("pod {}, for its finalizers {}", self.name(), json!(self.pod.finalizers())),
+            _ => format!("pod {}, which is not deleted yet", self.name()),
         }
     }
 }
@@ -68,19 +74,22 @@ pub async fn list(api: &Connection, node: &str) -> Result<Vec<Pod>, ApiError> {
     Ok(pods.into_iter().filter_map(|pod| pod.object.ok()).filter(|pod| !is_spared(pod)).collect())
 }
 
-/// Those of `pods` that the release of the `fenced` boot is about.
-pub fn select(operator: &Operator, node: &str, fenced: BootId, pods: Vec<Pod>) -> Vec<Doomed> {
-    let mut releases = operator.releases.borrow_mut();
-    let release = releases.remove(node).filter(|release| release.boot == fenced).unwrap_or_else(|| Release {
-        boot: fenced,
-        failures: pods.iter().filter_map(|pod| Some((pod.uid()?, 0))).collect(),
+/// Those of `pods` that the release of the node's boot is about.
+pub fn select(operator: &Operator, node: &NodeView, pods: Vec<Pod>) -> Vec<Doomed> {
+    let (mut releases, now) = (operator.releases.borrow_mut(), clock::now());
+    let is_current = |release: &Release| {
+        release.boot == node.boot
+            && (release.was_cordoned || !node.is_cordoned && now < release.selected_at + RESELECT_AFTER)
+    };
+    let release = releases.remove(&node.name).filter(is_current).unwrap_or_else(|| Release {
+        boot: node.boot,
+        uids: pods.iter().filter_map(ResourceExt::uid).collect(),
+        selected_at: now,
+        was_cordoned: node.is_cordoned,
     });
-    let doomed = pods.into_iter().filter_map(|pod| {
-        let failures = *release.failures.get(pod.metadata.uid.as_ref()?)?;
-        Some(Doomed { pod, is_given_up: failures >= MAX_FAILURES })
-    });
-    let doomed = doomed.collect();
-    releases.insert(node.into(), release);
+    let is_selected = |pod: &Pod| pod.metadata.uid.as_ref().is_some_and(|uid| release.uids.contains(uid));
+    let doomed = pods.into_iter().filter(is_selected).map(|pod| Doomed { pod }).collect();
+    releases.insert(node.name.clone(), release);
     doomed
 }
 
@@ -88,22 +97,25 @@ pub fn progress(pods: &[Doomed]) -> Pods {
     pods.iter().map(Doomed::state).min().unwrap_or(Pods::Gone)
 }
 
-/// Moves each pod one step on from where it was listed.
-pub async fn advance(operator: &Operator, node: &str, pods: &[Doomed]) -> Result<(), ApiError> {
+/// Moves each pod one step on from where it was listed. It fails only if no pod moved on.
+pub async fn advance(operator: &Operator, pods: &[Doomed]) -> Result<(), Failure> {
     let pending = futures::stream::iter(pods.iter().filter(|doomed| doomed.state() != Pods::Gone));
     let deletions = pending.map(|doomed| async move {
         let _turn = operator.deletions.acquire().await;
-        delete(&operator.api, doomed).await.inspect_err(|error| {
-            if error.is_overload() {
-                return;
-            }
-            let mut releases = operator.releases.borrow_mut();
-            let failures =
-                releases.get_mut(node).zip(doomed.pod.uid()).and_then(|(it, uid)| it.failures.get_mut(&uid));
-            failures.into_iter().for_each(|count| *count = count.saturating_add(1));
-        })
+        delete(&operator.api, doomed).await.map_err(|error| (doomed.name(), error))
     });
-    deletions.buffer_unordered(CONCURRENCY_PER_NODE).collect::<Vec<_>>().await.into_iter().collect()
+    let results: Vec<_> = deletions.buffer_unordered(CONCURRENCY_PER_NODE).collect().await;
+    let count = results.len();
+    let errors: Option<Vec<_>> = results.into_iter().map(Result::err).collect();
+    let Some((name, error)) = errors.into_iter().flatten().min_by_key(|(name, _)| name.clone()) else {
+        return Ok(());
+    };
+    let attempt = if count == 1 {
+        format!("delete pod {name}")
+    } else {
+        format!("delete {count} pods, such as {name}")
+    };
+    Err(Failure { attempt, error })
 }
 
 /// By UID, since a replacement may have the same name.

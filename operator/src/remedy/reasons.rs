@@ -11,6 +11,9 @@ pub const BRAKES: [Brake; 9] = {
     [Excluded, SwitchedOff, Cap, Backoff, ControlPlane, Quorum, LastSurvivor, Budget, Cooldown]
 };
 
+/// The reason of a request that was refused before it got a [`Stage`]. It counts as a final refusal.
+pub const TOO_MANY: &str = "TooManyRemediations";
+
 static STAGES: LazyLock<BTreeMap<&str, Stage>> = LazyLock::new(|| {
     use Stage::*;
     let refusals = [UnknownNode, NoBootId, WrongBoot, NodeGone, NotArmed, CalledOff];
@@ -22,6 +25,7 @@ static STAGES: LazyLock<BTreeMap<&str, Stage>> = LazyLock::new(|| {
         .chain(successes)
         .chain(BRAKES.map(Held))
         .map(|stage| (name(stage), stage))
+        .chain([(TOO_MANY, WrongBoot)])
         .collect()
 });
 
@@ -109,7 +113,7 @@ mod tests {
             names.join(" "),
             "AwaitingKubelet CalledOff Fencing HeldByBackoff HeldByBudget HeldByCap HeldByControlPlane HeldByCooldown \
              HeldByExcluded HeldByLastSurvivor HeldByQuorum HeldBySwitchedOff LeftAlone New NoBootId NodeGone NotArmed \
-             Outlived PowerFailed PoweringOff Rebooted Recovered Released Releasing UnknownNode Watching WrongBoot"
+             Outlived PowerFailed PoweringOff Rebooted Recovered Released Releasing TooManyRemediations UnknownNode Watching WrongBoot"
         );
     }
 }

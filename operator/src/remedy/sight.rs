@@ -1,8 +1,9 @@
 //! One node's objects, from the mirror or from the API itself, and the [`Facts`] that they come to.
 
+use super::requests::{asked_boot, is_open, served};
 use super::{pods, reasons};
 use crate::Operator;
-use crate::cluster::{Cluster, NodeView, renewal};
+use crate::cluster::{Cluster, NodeView, Wiring, lease_duration, renewal};
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -10,9 +11,14 @@ use kube::ResourceExt;
 use sbd_api::lease::NodeLease;
 use sbd_api::remediation::Outcome;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
-use sbd_protocol::remedy::{Case, CaseId, Facts, LeaseFacts, Origin, Power, Record, Stage};
+use sbd_protocol::remedy::{
+    Case, CaseId, ExtraFacts, Facts, KubeletLease, LeaseFacts, Origin, Power, Record, Stage,
+};
 use sbd_service::{ApiError, Key, clock};
 use std::time::Duration;
+
+/// The kinds that own the requests of Node Health Check, and of Cluster API's MachineHealthCheck.
+const HEALTH_CHECK_OWNERS: [&str; 3] = ["NodeHealthCheck", "MachineHealthCheck", "Machine"];
 
 pub struct Sight {
     pub name: String,
@@ -23,6 +29,8 @@ pub struct Sight {
     /// Those that a release removes.
     pub pods: Option<Vec<pods::Doomed>>,
     pub facts: Facts,
+    /// The `leaseDurationSeconds` of the kubelet's Lease, if that was read afresh.
+    kubelet_lease_duration: Duration,
 }
 
 impl Sight {
@@ -32,16 +40,17 @@ impl Sight {
             name: name.into(),
             node: cluster.nodes.get(name).cloned(),
             lease: cluster.lease(name).cloned(),
-            remediations: open_remediations(&cluster, name).cloned().collect(),
+            remediations: served(&cluster, name).into_iter().cloned().collect(),
             pods: None,
             facts: cached_facts(&cluster, name, true),
+            kubelet_lease_duration: Duration::ZERO,
         }
     }
 
     /// The order of these reads matters: see [`Facts`].
     pub async fn fresh(operator: &Operator, name: &str, wants_pods: bool) -> Result<Self, ApiError> {
         let (api, begun) = (&operator.api, clock::now());
-        let keys: Vec<_> = open_remediations(&operator.cluster.borrow(), name).map(Key::of).collect();
+        let keys: Vec<_> = served(&operator.cluster.borrow(), name).into_iter().map(Key::of).collect();
         let found = try_join_all(
             keys.iter().map(|key| api.get(api.within::<Remediation>(&key.namespace), &key.name)),
         )
@@ -59,18 +68,56 @@ impl Sight {
             )?,
         };
         let (node, lease) = (node.map(NodeView::from), lease.as_ref().map(NodeLease::from));
-        let fenced = node.as_ref().and_then(|node| node.fenced);
-        let pods = pods.zip(fenced).map(|(pods, boot)| pods::select(operator, name, boot, pods));
         let facts = Facts {
             is_fresh: true,
             begun,
             cases: remediations.iter().map(|it| case(it, &operator.options.namespace)).collect(),
-            pods: pods.as_deref().map(pods::progress),
+            pods: None,
             node: node.as_ref().map(|node| node.facts(&operator.cluster.borrow())),
             renewal: kubelet.as_ref().and_then(renewal),
             lease: lease.as_ref().map(lease_facts),
         };
-        Ok(Self { name: name.into(), node, lease, remediations, pods, facts })
+        let kubelet_lease_duration = kubelet.as_ref().map(lease_duration).unwrap_or_default();
+        let mut sight =
+            Self { name: name.into(), node, lease, remediations, pods: None, facts, kubelet_lease_duration };
+        let dead_node = sight.node.as_ref().filter(|_| sight.is_releasing());
+        sight.pods = dead_node.zip(pods).map(|(node, pods)| pods::select(operator, node, pods));
+        sight.facts.pods = sight.pods.as_deref().map(pods::progress);
+        Ok(sight)
+    }
+
+    /// Whether the pods of the Node's current boot are to be deleted.
+    pub fn is_releasing(&self) -> bool {
+        let is_releasing =
+            |record: Record| record.stage == Stage::Releasing && record.target == self.facts.target();
+        self.facts.is_fenced() || self.facts.cases.iter().any(|case| is_releasing(case.record))
+    }
+
+    /// A slow API delays a live kubelet's renewals, so the wait is longer by what a write takes.
+    pub fn kubelet_wait(&self, operator: &Operator) -> Duration {
+        let measured = operator.cluster.borrow().kubelet_wait(&self.name);
+        measured.max(KubeletLease::wait_for(self.kubelet_lease_duration))
+            + operator.leadership.write_latency()
+    }
+
+    pub fn extra_facts(&self, operator: &Operator) -> ExtraFacts {
+        let mut extra = ExtraFacts::default();
+        extra.kubelet_wait = self.kubelet_wait(operator);
+        if let Some(node) = &self.node {
+            let cluster = operator.cluster.borrow();
+            let config = cluster.view_of(node);
+            let symptoms = node.symptoms(config, &Wiring::of(&cluster, config, node));
+            extra.symptom_conditions = symptoms.into_iter().map(|(kind, _)| kind.into()).collect();
+        }
+        if !self.remediations.is_empty() {
+            let census = operator.recent_census();
+            let member = census.group_of(&self.name).and_then(|group| group.members.get(&self.name));
+            extra.is_observed = member.is_some_and(|member| member.gap.is_none());
+        }
+        let requests = self.remediations.iter().zip(&self.facts.cases);
+        let from_health_checks = requests.filter(|(remediation, _)| is_from_health_check(remediation));
+        extra.health_check_requests = from_health_checks.map(|(_, case)| case.id).collect();
+        extra
     }
 
     pub fn remediation(&self, id: CaseId) -> Option<&Remediation> {
@@ -96,7 +143,10 @@ pub fn cached_facts(cluster: &Cluster, name: &str, is_target: bool) -> Facts {
         is_fresh: false,
         begun: clock::now(),
         cases: if is_target {
-            open_remediations(cluster, name).map(|it| case(it, &cluster.namespace)).collect()
+            served(cluster, name)
+                .into_iter()
+                .map(|remediation| case(remediation, &cluster.namespace))
+                .collect()
         } else {
             Vec::new()
         },
@@ -107,15 +157,8 @@ pub fn cached_facts(cluster: &Cluster, name: &str, is_target: bool) -> Facts {
     }
 }
 
-fn open_remediations<'a>(cluster: &'a Cluster, name: &'a str) -> impl Iterator<Item = &'a Remediation> {
-    cluster.remediations_of(name).filter(|it| is_open(it))
-}
-
-/// One that only someone's finalizer keeps counts as deleted.
-fn is_open(remediation: &Remediation) -> bool {
-    remediation.is_fence()
-        && remediation.metadata.deletion_timestamp.is_none()
-        && !remediation.status.as_ref().is_some_and(|it| reasons::stage(it).is_final())
+pub fn is_from_health_check(remediation: &Remediation) -> bool {
+    remediation.owner_references().iter().any(|owner| HEALTH_CHECK_OWNERS.contains(&&*owner.kind))
 }
 
 fn lease_facts(lease: &NodeLease) -> LeaseFacts {
@@ -138,8 +181,7 @@ pub fn case(remediation: &Remediation, our_namespace: &str) -> Case {
             () if is_ours => Origin::Unhealthy,
             () => Origin::Request,
         },
-        // A boot id that cannot be read is no boot's.
-        asked: spec.boot_id.as_ref().map(|boot| boot.parse().unwrap_or_default()),
+        asked: asked_boot(remediation),
         timeout: Duration::from_secs(spec.timeout_seconds.unsigned_abs().into()),
         is_called_off: remediation.annotations().contains_key(names::NHC_TIMED_OUT),
         proof: remediation.status.as_ref().and_then(|it| it.evidence.as_ref()?.proof()),

@@ -9,15 +9,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
-use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::conditions::{
     self, FENCING_IN_PROGRESS, FENCING_SUCCEEDED, OUTLIVED_PROOF, PROCESSING, READY, SUCCEEDED, Verdict,
 };
 use sbd_api::remediation::{Evidence, EvidenceKind, Phase, PowerStatus, RemediationStatus};
+use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
 use sbd_protocol::remedy::{Case, Record, Stage};
 use sbd_service::ApiError;
 
 const MAX_REMAINING: usize = 20;
+const MAX_ENTRY_CHARS: usize = 500;
 
 /// By compare-and-swap, and only if something has changed.
 pub async fn write(
@@ -65,13 +66,14 @@ fn render(
         observed_generation: remediation.metadata.generation,
         phase: Some(phase(record)),
         reason: Some(reasons::name(record.stage).into()),
-        node_name: Some(sight.name.clone()),
+        node_name: Some(words::shown_name(&sight.name)),
         node_uid: record.target.map(|it| it.node.to_string()),
         boot_id: record.target.map(|it| it.boot.to_string()),
         evidence: evidence(&case, old.evidence, old.power.as_ref(), now),
         remaining: if record.stage == Stage::Released { remaining(sight, old.remaining) } else { Vec::new() },
         accepted_at: since(old.accepted_at, record.target.is_some()),
         ordered_at: since(old.ordered_at, record.is_admitted),
+        pill_written_at: old.pill_written_at.filter(|_| record.is_admitted),
         timed_out_at: since(old.timed_out_at, record.is_overdue),
         outlived_at: since(old.outlived_at, record.is_outlived),
         vetoed_at: since(old.vetoed_at, record.is_vetoed),
@@ -82,7 +84,8 @@ fn render(
         recovered_at: since(old.recovered_at, record.stage == Stage::Recovered),
         ..old
     };
-    status.message = Some(words::message(operator, sight, &case, &status));
+    let message = words::message(operator, sight, remediation, &case, &status);
+    status.message = Some(shorten(&message, MAX_MESSAGE_CHARS));
     for (kind, verdict) in verdicts(record, &status) {
         conditions::set(&mut status.conditions, kind, verdict, remediation.metadata.generation, now);
     }
@@ -143,7 +146,11 @@ fn remaining(sight: &Sight, old: Vec<String>) -> Vec<String> {
         Some(pods) => pods.iter().map(Doomed::describe).collect(),
     };
     let volumes = sight.node.iter().flat_map(|node| &node.volumes).map(|name| format!("volume {name}"));
-    pods.into_iter().chain(volumes).take(MAX_REMAINING).collect()
+    pods.into_iter()
+        .chain(volumes)
+        .take(MAX_REMAINING)
+        .map(|entry| shorten(&entry, MAX_ENTRY_CHARS))
+        .collect()
 }
 
 fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdict); 6] {

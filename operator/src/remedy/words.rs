@@ -1,15 +1,53 @@
 //! What a remediation tells a person: what it waits for, or what went wrong and the way out.
 
-use super::sight::Sight;
+use super::sight::{Sight, is_from_health_check};
+use super::wrong_boot_message;
 use crate::Operator;
 use crate::cluster::Gap;
-use sbd_api::names;
 use sbd_api::remediation::RemediationStatus;
-use sbd_protocol::remedy::{Brake, Case, Stage};
+use sbd_api::{StorageBasedRemediation as Remediation, names, shorten};
+use sbd_protocol::remedy::{Brake, Case, Origin, Stage};
 
 const CONFIRM: &str = "if you know that the machine is off, set spec.confirmPoweredOff to status.bootID";
 
-pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &RemediationStatus) -> String {
+/// No Node has a longer name, but an annotation can hold any text.
+const MAX_NAME_CHARS: usize = 253;
+
+pub fn shown_name(node: &str) -> String {
+    shorten(node, MAX_NAME_CHARS)
+}
+
+pub fn message(
+    operator: &Operator,
+    sight: &Sight,
+    remediation: &Remediation,
+    case: &Case,
+    status: &RemediationStatus,
+) -> String {
+    let progress = progress(operator, sight, remediation, case, status);
+    let (errors, timers) = (operator.api_errors.borrow(), operator.timers.borrow());
+    let timers = timers.get(&sight.name).filter(|_| !case.record.stage.is_final());
+    match timers.map(|timers| errors.current(&sight.name, timers)).unwrap_or_default().join("; ") {
+        errors if errors.is_empty() => progress,
+        errors if case.record.stage == Stage::Releasing => {
+            format!("the release is blocked, and is tried again: {errors}")
+        }
+        errors => format!("{progress}; {errors}"),
+    }
+}
+
+fn progress(
+    operator: &Operator,
+    sight: &Sight,
+    remediation: &Remediation,
+    case: &Case,
+    status: &RemediationStatus,
+) -> String {
+    let is_automatic = case.origin == Origin::Unhealthy || is_from_health_check(remediation);
+    let kubelet_wait = || {
+        let seconds = sight.kubelet_wait(operator).as_secs();
+        format!("waiting until its kubelet has not renewed its Lease for {seconds}s")
+    };
     let (record, name) = (case.record, &sight.name);
     let census = operator.recent_census();
     let member = census.group_of(name).and_then(|group| group.members.get(name));
@@ -23,12 +61,18 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
     let message = match (record.stage, cause) {
         (Stage::New, _) => "accepted".into(),
         (Stage::UnknownNode, _) => {
-            format!("there is no Node named {name:?}: delete this, and name the node in spec.nodeName")
+            format!(
+                "there is no Node named \"{}\": delete this, and name the node in spec.nodeName",
+                shown_name(name)
+            )
         }
         (Stage::NoBootId, _) => "the Node reports no boot id, so there is no boot to fence".into(),
-        (Stage::WrongBoot, _) => "spec.bootID is not the Node's current boot, so nothing was done".into(),
+        (Stage::WrongBoot, _) => wrong_boot_message(remediation).into(),
         (Stage::NodeGone, _) => "the Node was deleted, so nothing is left to release".into(),
         (Stage::CalledOff, _) => "Node Health Check gave up on it before the order, so none was given".into(),
+        (Stage::NotArmed, None) if record.is_overdue && is_automatic => {
+            "the node was not armed in time; it is armed now, and is fenced if it stays unhealthy".into()
+        }
         (Stage::NotArmed, None) if record.is_overdue => {
             "the node was not armed in time, so no order was given: create a new remediation".into()
         }
@@ -38,6 +82,13 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
         (Stage::NotArmed, cause) => format!(
             "the node is not armed ({}), so its death cannot be proven; {CONFIRM}",
             cause.unwrap_or("it is disarming")
+        ),
+        (Stage::Held(brake), _) if record.is_overdue => {
+            format!("no order was given, since {}: create a new remediation to try again", holds(brake))
+        }
+        (Stage::Watching, cause) if case.origin != Origin::Passive => format!(
+            "no proof came in time ({}), so the order was withdrawn. It is given again if the node can be reached and stays unhealthy; {CONFIRM}",
+            cause.unwrap_or("the node may not have read it")
         ),
         (Stage::Held(brake), _) => format!("held: {}", holds(brake)),
         (Stage::Watching | Stage::Fencing, Some(cause)) => {
@@ -50,13 +101,13 @@ pub fn message(operator: &Operator, sight: &Sight, case: &Case, status: &Remedia
         (Stage::Fencing, None) => "ordered to reset; waiting for the proof".into(),
         (Stage::PoweringOff | Stage::PowerFailed, _) => power(case, status),
         (Stage::AwaitingKubelet, _) if case.is_powered_off() => {
-            "its power is reported off; waiting for its kubelet's Lease to stand still".into()
+            format!("its power is reported off; {}", kubelet_wait())
         }
         (Stage::AwaitingKubelet, _) if case.is_confirmed() => {
-            "confirmed off; waiting for its kubelet's Lease to stand still".into()
+            format!("confirmed off; {}", kubelet_wait())
         }
         (Stage::AwaitingKubelet, _) => {
-            "its boot has ended; waiting for its kubelet's Lease to stand still".into()
+            format!("its boot has ended; {}", kubelet_wait())
         }
         (Stage::Outlived, _) => format!(
             "its kubelet ran on after the proof, so its watchdog does not work: power the machine off; {CONFIRM}"

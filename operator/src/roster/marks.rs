@@ -30,7 +30,10 @@ pub fn plan(cluster: &Cluster, census: &Census) -> Vec<(String, Write)> {
         writes.extend(marks.map(|metadata| (name.clone(), Write::Mark(metadata))));
         let is_lost = config.is_some_and(|config| with_device.contains(config))
             && member.is_some_and(|it| has_lost(it.device, census.taken));
-        if is_lost != node.has_condition(names::STORAGE_UNHEALTHY, "True") {
+        // Node Health Check would take a change to False for a recovery, though the node has only gone down.
+        let is_unknown = view.is_some_and(|view| view.config.spec.has_storage())
+            && member.is_some_and(|member| matches!(member.device, None | Some((DeviceState::Unknown, _))));
+        if !is_unknown && is_lost != node.has_condition(names::STORAGE_UNHEALTHY, "True") {
             let problem = cluster.lease(name).and_then(|it| it.report.as_ref()?.device_problem.clone());
             writes
                 .push((name.clone(), Write::StorageUnhealthy(is_lost.then(|| problem.unwrap_or_default()))));
@@ -88,7 +91,7 @@ fn annotations(cluster: &Cluster, config: Option<&ConfigView>, node: &NodeView) 
 /// Of the remediation of this boot that has got furthest.
 fn state(cluster: &Cluster, node: &NodeView) -> Option<&'static str> {
     let records = cluster.remediations_of(&node.name).map(reasons::record);
-    let current = records.filter(|&it| node.is_target(it));
+    let current = records.filter(|&record| node.is_target(record) && !record.stage.is_final());
     let ranked = current.map(|record| match record.stage {
         _ if record.has_succeeded() => (3, "fenced"),
         Stage::PowerFailed | Stage::Outlived => (0, "failed"),

@@ -34,7 +34,8 @@ pub fn plan(cluster: &Cluster, census: &Census) -> Vec<(String, Write)> {
     let mut wanted = BTreeMap::new();
     let mut slots = Slots::new(cluster);
     for (config, group) in &census.groups {
-        let (observers, formatter) = (duties::observers(cluster, group), duties::formatter(cluster, group));
+        let (observers, formatter) =
+            (duties::observers(cluster, group), duties::formatter(cluster, config, group, census.taken));
         let needs_observers = cluster.config(config).is_none_or(|it| it.config.spec.has_watchdog());
         for name in group.members.keys() {
             let Some(slot) = slots.of(name) else { continue };

@@ -2,5 +2,7 @@
 
 mod agent;
 mod chores;
+mod cut_off;
 mod outages;
 mod overload;
+mod slow_api;

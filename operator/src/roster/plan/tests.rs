@@ -108,12 +108,56 @@ fn observers_stay_through_an_outage_of_all() {
 }
 
 #[test]
-fn one_agent_formats_and_none_while_another_has_the_device() {
+fn observers_stay_when_the_nodes_notice_an_outage_and_its_end_at_different_times() {
+    let mut cluster = armed(&["a", "b", "c", "d"]);
+    let (failing, ok) = (DeviceState::Failing, DeviceState::Ok);
+    for (second, node, device) in [(5, "a", failing), (6, "d", failing), (15, "d", ok), (16, "a", ok)] {
+        cluster.hear(node, State::Armed, device, at(second));
+        settle(&mut cluster, at(second));
+        assert_eq!(with_duty(&cluster, |duties| duties.observer), ["a", "b", "c"], "at second {second}");
+    }
+    for (second, node, device) in [(17, "a", failing), (20, "d", ok), (22, "a", failing)] {
+        cluster.hear(node, State::Armed, device, at(second));
+    }
+    settle(&mut cluster, at(22));
+    assert_eq!(with_duty(&cluster, |duties| duties.observer), ["b", "c", "d"]);
+}
+
+#[test]
+fn a_node_that_lost_the_storage_keeps_its_condition_while_it_is_down() {
+    let mut cluster = armed(&["a", "b"]);
+    cluster.hear("b", State::Armed, DeviceState::Failing, at(1));
+    cluster.nodes.get_mut("b").unwrap().conditions.insert("SBRStorageUnhealthy".into(), "True".into());
+    let clears_it = |cluster: &mut Cluster| {
+        cluster.hear("a", State::Armed, DeviceState::Ok, at(100));
+        settle(cluster, at(100)).contains(&("b".into(), Write::StorageUnhealthy(None)))
+    };
+    assert!(!clears_it(&mut cluster));
+    cluster.hear("b", State::Unarmed, DeviceState::Ok, at(100));
+    assert!(clears_it(&mut cluster));
+}
+
+/// Who formats at `second`, after these reports from three nodes that all had the device at second 0.
+fn formatters(reports: &[(u64, &str, DeviceState)], second: u64) -> Vec<String> {
     let mut cluster = armed(&["a", "b", "c"]);
-    ["b", "c"].iter().for_each(|node| cluster.hear(node, State::Armed, DeviceState::Blank, at(1)));
-    settle(&mut cluster, at(1));
-    assert!(with_duty(&cluster, |it| it.format.is_some()).is_empty());
-    cluster.hear("a", State::Armed, DeviceState::Blank, at(2));
-    settle(&mut cluster, at(2));
-    assert_eq!(with_duty(&cluster, |it| it.format == Some(DEVICE)), ["a"]);
+    for &(second, node, device) in reports {
+        cluster.hear(node, State::Armed, device, at(second));
+    }
+    settle(&mut cluster, at(second));
+    with_duty(&cluster, |duties| duties.format == Some(DEVICE)).into_iter().map(Into::into).collect()
+}
+
+#[test]
+fn one_agent_formats_and_none_while_another_has_the_device() {
+    use DeviceState::{Blank, Ok};
+    assert_eq!(formatters(&[(1, "a", Blank), (1, "b", Blank), (1, "c", Blank)], 1), ["a"]);
+    assert!(formatters(&[(1, "b", Blank)], 1).is_empty());
+    assert!(formatters(&[(1, "b", Blank), (1, "c", Blank), (4, "a", Ok)], 4).is_empty());
+}
+
+#[test]
+fn the_last_report_of_a_node_that_has_lost_the_api_does_not_hold_up_a_format() {
+    use DeviceState::Blank;
+    assert_eq!(formatters(&[(1, "b", Blank), (1, "c", Blank)], 1), ["b"]);
+    assert_eq!(formatters(&[(1, "b", Blank), (21, "b", Blank)], 22), ["b"]);
 }

@@ -1,5 +1,8 @@
 //! Faults under which a node could be released while it still runs.
 
+mod slow_kubelet;
+mod stale_storage;
+
 use std::fs;
 
 use anyhow::{Result, ensure};

@@ -1,0 +1,105 @@
+//! Leader election and admission, against a real control plane. These tests hold up the whole
+//! operator, so they have a control plane of their own and take turns.
+
+#[allow(dead_code, reason = "the other control-plane tests use the rest")]
+#[path = "../control_plane/stage.rs"]
+mod stage;
+
+use std::net::TcpListener;
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use parking_lot::Mutex;
+use sbd_api::lease::Order;
+use sbd_api::names;
+use sbd_e2e::product::NAMESPACE;
+use sbd_e2e::{Process, paths, wait_for};
+use serde_json::{Value, json};
+
+use stage::*;
+
+const LEADER: &str = "sbd-operator-leader";
+
+static TURN: Mutex<()> = Mutex::new(());
+
+/// A webhook that never answers and fails open, so that each matching write succeeds `seconds` late.
+/// Each such write connects to the listener.
+fn delay(seconds: u32, resources: &[&str], condition: &str) -> Result<(TcpListener, Applied)> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    listener.set_nonblocking(true)?;
+    let is_operator = "request.userInfo.username.endsWith(':sbd-operator')";
+    let webhook = json!({
+        "name": "slow.lab.invalid", "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        "failurePolicy": "Ignore", "timeoutSeconds": seconds,
+        "clientConfig": {"url": format!("https://{}/", listener.local_addr()?)},
+        "matchConditions": [{"name": "chosen", "expression": format!("{is_operator} && {condition}")}],
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": resources, "operations": ["CREATE", "UPDATE"]}],
+    });
+    let configuration = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "slow"}, "webhooks": [webhook],
+    });
+    Ok((listener, Applied::new(vec![configuration])?))
+}
+
+#[test]
+fn an_operator_whose_every_write_takes_six_seconds_leads_and_gives_its_order() -> Result<()> {
+    let _turn = TURN.lock();
+    let [node, _] = armed_nodes("slow", json!({}))?;
+    let (listener, _webhook) = delay(6, &["*/*"], "true")?;
+    let _first = wait_for("a slow write", PATIENCE, || Ok(listener.accept().ok()))?;
+    kubectl().request(&node.0, json!({}))?;
+    wait_for("the order", PATIENCE, || node.annotation::<Order>()).map(drop)
+}
+
+#[test]
+fn when_no_operator_can_lead_the_config_says_so_and_why() -> Result<()> {
+    let _turn = TURN.lock();
+    let [_, _] = armed_nodes("leaderless", json!({}))?;
+    let probe = ["label", "lease", LEADER, "-n", NAMESPACE, "probe=1"];
+    let guard = refuse("coordination.k8s.io", "leases", LEADER, "UPDATE", &probe)?;
+    let message = kubectl().wait_for_config("leaderless", "Ready", "NoLeader")?;
+    ensure!(message.contains(REFUSAL), "{message}");
+    drop(guard);
+    kubectl().wait_for_config("leaderless", "Ready", "StorageClassMissing").map(drop)
+}
+
+/// The leader is paused while the API server holds its admission of one node, and the next leader
+/// is asked to fence another. The budget allows one.
+#[test]
+fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_budget() -> Result<()> {
+    let _turn = TURN.lock();
+    let [first, second, _] = armed_nodes("deposed", json!({}))?;
+    let exclude = |value: Value| {
+        kubectl().merge(&first.object(), json!({"metadata": {"labels": {names::EXCLUDE: value}}}))
+    };
+    exclude("true".into())?;
+    let (listener, _webhook) =
+        delay(10, &["storagebasedremediations/status"], "has(object.status.orderedAt)")?;
+    kubectl().request(&first.0, json!({}))?;
+    kubectl().wait_for_reason(&first.0, "HeldByExcluded")?;
+    let mut command = Process::command(&paths::binary("sbd-operator")?)?;
+    command.args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0", "--log-level=error"]);
+    let _next = Process(command.env_clear().env("KUBECONFIG", kubectl().kubeconfig()).spawn()?);
+
+    exclude(Value::Null)?;
+    let (mut held, _) = wait_for("the admission to be held", PATIENCE, || Ok(listener.accept().ok()))?;
+    kill(operator_pid(), Signal::SIGSTOP)?;
+    let outcome = (|| {
+        // The next leader finds the status of the first remediation as it would write it itself.
+        exclude("true".into())?;
+        kubectl().merge(&format!("lease/{LEADER}"), json!({"spec": null}))?;
+        kubectl().request(&second.0, json!({}))?;
+        // The API server closes this connection when it stops waiting for the webhook.
+        std::io::copy(&mut held, &mut std::io::sink()).ok();
+        kubectl().wait_for_remediation(&second.0, |status| status["phase"] != "Pending")?;
+        sbd_e2e::holds_for("at most one node is admitted", std::time::Duration::from_secs(3), || {
+            let is_admitted =
+                |node: &Node| anyhow::Ok(kubectl().remediation(&node.0)?["status"]["orderedAt"].is_string());
+            ensure!(!(is_admitted(&first)? && is_admitted(&second)?));
+            Ok(())
+        })
+    })();
+    kill(operator_pid(), Signal::SIGCONT)?;
+    outcome
+}
