@@ -205,14 +205,14 @@ impl Node {
         Some(self.rounds.as_ref()?.newest_clean()? + self.terms()?.bound())
     }
 
-    /// How long a Lease round may take in all. A node that lives on its Lease must finish two rounds
-    /// within `T`, so a longer wait would not save it.
+    /// How long a Lease round may take in all. That is two of the three writes that must fit into
+    /// `T` if one of them meets a conflict, so a longer wait would not save the node.
     pub fn lease_round_limit(&self) -> Duration {
         let timeout = match (self.terms(), &self.goal) {
             (Some(Terms { settings, .. }), _) | (None, Goal::Join { settings, .. }) => settings.timeout,
             (None, Goal::Unknown | Goal::Leave) => LONGEST_WRITE,
         };
-        (timeout / 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)
+        (timeout / 3 * 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)
     }
 
     /// When the device counts as late, unless another round on it is clean by then.

@@ -66,9 +66,11 @@ pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) 
     match world.below(12) {
         0 if world.setup.nodes > 2 && !world.setup.is_diskless => stale_storage::schedule(world),
         1 => {
-            let delay = world.setup.timeout / 2 - secs(2) - world.up_to(millis(400));
+            // A remediation writes to the node's Lease, and the conflict costs the node a third write.
+            let (writes, episodes) = pick(world, &[(2, &[storage_out as Episode][..]), (3, WHILE_SLOW)]);
+            let delay = (world.setup.timeout - secs(4)) / writes - world.up_to(millis(300));
             later(world, WARM_UP + world.up_to(secs(5)), 0, Fault::SlowWrites { delay, duration: span });
-            schedule(world, span, (WHILE_SLOW, false));
+            schedule(world, span, (episodes, false));
         }
         _ => {
             let mixes = [(MILD, false), (FATAL, false), (FATAL, true), (WILD, false), (WILD, true)];

@@ -144,7 +144,7 @@ fn a_node_that_recovers_from_a_job_that_only_notified_returns_to_service() {
     cluster.inflict(0, Fault::ReportPower(Power::Off));
     // The Job says that a running machine is off, and the checker says so.
     assert_eq!(cluster.run(secs(2)).unwrap_err().rule, Rule::S1);
-    cluster.within(2, |cluster| cluster.is_at(0, Stage::LeftAlone));
+    cluster.within(2, |cluster| cluster.is_at(0, Stage::LeftAlone) && cluster.node(0).is_cordoned);
     cluster.inflict(0, Fault::StartKubelet);
     cluster.within(60, |cluster| !cluster.node(0).is_cordoned);
 }

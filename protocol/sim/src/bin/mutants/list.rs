@@ -208,7 +208,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[(FRESHNESS, "is_corroborated || «nobody_writes»", "false")],
         &[Simulator(L1), Test("the_last_node_alive")]),
     mutant("a slow Lease round given up after two seconds",
-        &[(NODE, "(timeout / 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)", "LEASE_DEADLINE")],
+        &[(NODE, "(timeout / 3 * 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)", "LEASE_DEADLINE")],
         &[Simulator(A1), Test("almost_half_of_t")]),
     mutant("arming on a Lease round of any age",
         &[(NODE, "now <= stamp + self.lease_round_limit()", "true")],
