@@ -21,8 +21,8 @@ fn test_names(path: &Path) -> Result<Vec<String>> {
 fn every_row_names_a_test_and_the_starred_ones_run_in_the_lab() -> Result<()> {
     let root = paths::repository();
     let in_lab = test_names(&root.join("e2e/tests/scenarios"))?;
-    let elsewhere =
-        ["e2e/tests/control_plane", "e2e/tests/leaders", "operator", "protocol", "sbd-agent"].map(|path| test_names(&root.join(path)));
+    let elsewhere = ["e2e/tests/control_plane", "e2e/tests/leaders", "operator", "protocol", "sbd-agent"]
+        .map(|path| test_names(&root.join(path)));
     let elsewhere = elsewhere.into_iter().collect::<Result<Vec<_>>>()?.concat();
     let page = fs::read_to_string(root.join("docs/failures.md"))?;
     let tables = page.split(" Test |\n|---|---|---|---|\n").skip(1);

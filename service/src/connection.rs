@@ -106,6 +106,7 @@ impl Connection {
         hedge: Hedge,
         request: impl Fn() -> F,
     ) -> Result<T, ApiError> {
+        let overload = Cell::new(None);
         let retries = async {
             tokio::time::sleep(hedge.after).await;
             self.reconnect();
@@ -113,15 +114,18 @@ impl Connection {
                 let next = clock::now() + hedge.retry_deadline;
                 match self.call_within(hedge.retry_deadline, request()).await {
                     Ok(value) => return value,
-                    // The first request waits in the server's queue, and more would only lengthen that.
-                    Err(error) if error.is_overload() => std::future::pending().await,
+                    // The first request may wait in the server's queue, which more would only lengthen.
+                    Err(error) if error.is_overload() => {
+                        overload.set(Some(error));
+                        tokio::time::sleep(2 * hedge.retry_deadline).await;
+                    }
                     Err(_) => tokio::time::sleep(clock::until(next)).await,
                 }
             }
         };
         tokio::select! {
             biased;
-            result = self.call_within(hedge.limit, request()) => result,
+            result = self.call_within(hedge.limit, request()) => result.map_err(|error| overload.take().unwrap_or(error)),
             value = retries => Ok(value),
         }
     }

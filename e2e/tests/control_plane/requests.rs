@@ -99,6 +99,7 @@ fn a_very_long_node_name_is_not_copied_into_the_status() -> Result<()> {
 fn a_request_from_node_health_check_that_failed_unarmed_is_tried_again_once_the_node_arms() -> Result<()> {
     let [node, _] = armed_nodes("retried", json!({}))?;
     node.promise(State::Unarmed)?;
+    node.post(json!({"conditions": [{"type": "Ready", "status": "False"}]}))?;
     let mut request = resource("StorageBasedRemediation", NAMESPACE, &node.0, json!({"timeoutSeconds": 1}));
     let owner = json!({"apiVersion": "remediation.medik8s.io/v1alpha1", "kind": "NodeHealthCheck", "name": "workers", "uid": BOOT});
     request["metadata"]["ownerReferences"] = json!([owner]);

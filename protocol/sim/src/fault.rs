@@ -50,6 +50,10 @@ pub enum Fault {
         object: Object,
         duration: Duration,
     },
+    /// The API server refuses the kubelet's writes. A new kubelet still reads and starts its pods.
+    RefuseKubelet {
+        duration: Duration,
+    },
     /// The Node is Ready and has an unhealthy condition of this type, or none.
     Condition(Option<&'static str>),
     KillAgent {
@@ -133,8 +137,9 @@ pub fn inflict(world: &Rc<World>, node: usize, fault: Fault) {
         }
         (Fault::Refuse { object, duration }, _) => {
             machine.borrow_mut().refused_until.insert(object, now + duration);
-            check::disturb(world, now + duration + RETRY_REFUSED + secs(1));
+            check::disturb(world, now + duration + RETRY_REFUSED + secs(2));
         }
+        (Fault::RefuseKubelet { duration }, _) => machine.borrow_mut().kubelet_refused_until = now + duration,
         (Fault::CorruptSlot, _) => {
             (0..2).for_each(|device| storage::corrupt(world, storage::seat(device, node)))
         }

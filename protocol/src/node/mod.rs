@@ -247,9 +247,10 @@ impl Node {
     }
 
     /// The deadline counts from the last clean round, so arming on an old one could reset the node at once.
+    /// While writes are too slow to live on, no round is recent enough, and the node stays unarmed.
     fn has_recent_round(&self, now: Time) -> bool {
         let newest = self.rounds.as_ref().and_then(Rounds::newest_clean);
-        newest.is_some_and(|stamp| now <= stamp + self.lease_round_limit())
+        newest.is_some_and(|stamp| now <= stamp + self.lease_round_limit() / 2)
     }
 
     /// Makes the changes of phase that need no call.

@@ -174,7 +174,7 @@ impl Case {
 
     /// Whether a remediation from our trigger would add nothing to this one.
     pub(super) fn stands_for(&self, facts: &Facts) -> bool {
-        let is_waiting = matches!(self.record.stage, Stage::Held(_));
+        let is_waiting = matches!(self.record.stage, Stage::Held(_)) && !self.record.is_overdue;
         self.is_for(facts) && (self.origin == Origin::Unhealthy || is_waiting || self.is_proven())
     }
 

@@ -21,7 +21,7 @@ impl View<'_> {
                 Record { stage: Stage::Watching, is_admitted: false, ..record }
             }
             Stage::Watching | Stage::NotArmed
-                if is_automatic && record.is_overdue && self.may_retry(case) =>
+                if is_automatic && record.is_overdue && self.may_retry(case, node) =>
             {
                 Record { stage: Stage::New, is_overdue: false, ..record }
             }
@@ -30,7 +30,7 @@ impl View<'_> {
                 if node.is_healthy()
                     && (node.aftermath == Aftermath::Nothing || is_automatic && !record.is_belied) =>
             {
-                Record { is_admitted: false, ..record }
+                Record { is_admitted: false, is_overdue: true, ..record }
             }
             _ => record,
         }
@@ -45,9 +45,10 @@ impl View<'_> {
         }
     }
 
-    /// A node that can be reached again gets time to turn healthy, which ends the remediation.
-    fn may_retry(&mut self, case: &Case) -> bool {
-        self.has_come(self.timers.reachable_since(case.id) + case.timeout.max(SETTLE))
+    /// A node that can be reached again gets time to turn healthy. Node Health Check may keep its request after that.
+    fn may_retry(&mut self, case: &Case, node: &NodeFacts) -> bool {
+        let since = self.timers.reachable_since(case.id).max(self.timers.ready_since());
+        !node.is_healthy() && self.has_come(since + case.timeout.max(SETTLE))
     }
 
     fn is_overdue(&mut self, case: &Case, node: &NodeFacts) -> bool {

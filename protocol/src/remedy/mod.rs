@@ -162,7 +162,10 @@ impl View<'_> {
     }
 
     fn kubelet_is_still(&mut self) -> bool {
-        let since = self.timers.kubelet_still_since().max(self.policy.api_since);
+        self.kubelet_has_had_time(self.timers.kubelet_still_since().max(self.policy.api_since))
+    }
+
+    fn kubelet_has_had_time(&mut self, since: Time) -> bool {
         self.has_come(since + self.timers.extra().kubelet_wait.max(KUBELET_STILL))
     }
 
@@ -189,6 +192,10 @@ impl View<'_> {
         }
         if let Some(step) = self.unless_refused(Step::MarkFenced(boot)).filter(|_| node.fenced.is_none()) {
             return Some(step);
+        }
+        // What refused our writes may have refused those of a new boot's kubelet, which hid that boot.
+        if self.timers.refusals().ended_at.is_some_and(|time| !self.kubelet_has_had_time(time)) {
+            return None;
         }
         let deletion = match self.pods() {
             None => Some(Step::Look),

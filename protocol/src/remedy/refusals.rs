@@ -36,22 +36,29 @@ impl Step {
     }
 }
 
-/// Each object whose last write was refused, and when. The oldest refusal comes first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Refusals(Vec<(Object, Time)>);
+pub(super) struct Refusals {
+    /// Each object whose last write was refused, and when. The oldest refusal comes first.
+    current: Vec<(Object, Time)>,
+    /// When a write to pods or the Node last succeeded after it had been refused.
+    pub ended_at: Option<Time>,
+}
 
 impl Refusals {
     pub fn record(&mut self, object: Object, is_refused: bool, now: Time) {
-        self.0.retain(|&(other, _)| other != object);
-        self.0.extend(is_refused.then_some((object, now)));
+        if !is_refused && object != Object::Lease && self.time_of(object).is_some() {
+            self.ended_at = Some(now);
+        }
+        self.current.retain(|&(other, _)| other != object);
+        self.current.extend(is_refused.then_some((object, now)));
     }
 
     pub fn forget_old(&mut self, now: Time) {
-        self.0.retain(|&(_, time)| now < time + FORGOTTEN_AFTER);
+        self.current.retain(|&(_, time)| now < time + FORGOTTEN_AFTER);
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Object, Time)> {
-        self.0.iter().copied()
+        self.current.iter().copied()
     }
 
     pub fn time_of(&self, object: Object) -> Option<Time> {

@@ -59,7 +59,10 @@ impl Peer {
         self.monitor.saw_lease(lease.promise.clone(), now);
         let findings = lease.report.iter().flat_map(|report| report.findings.iter().flatten());
         let stale = findings.filter(|(_, finding)| **finding == Finding::Unprovable(Missing::SlotStale));
-        self.reported_stale = stale.map(|(slot, _)| *slot).collect();
+        // The last report of a former observer, or of one that was fenced, may be of any age.
+        let is_observing =
+            lease.order.is_none() && lease.assignment.as_ref().is_some_and(|duties| duties.observer);
+        self.reported_stale = stale.filter(|_| is_observing).map(|(slot, _)| *slot).collect();
         self.note_proof();
     }
 

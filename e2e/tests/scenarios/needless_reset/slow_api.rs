@@ -12,7 +12,7 @@ const T: Duration = Duration::from_secs(20);
 
 fn delay_every_write(lab: &Lab) -> Result<()> {
     let drop_port =
-        "table ip policy { chain input { type filter hook input priority -10; tcp dport 9443 drop; }; }";
+        "table ip webhook { chain input { type filter hook input priority -10; tcp dport 9443 drop; }; }";
     lab.shell(Node::N3, &format!("nft '{drop_port}'"))?.success()?;
     let host = lab.kubectl().object("node/n3")?;
     let address = host["status"]["addresses"][0]["address"].as_str().context("n3 has no address")?;

@@ -73,6 +73,9 @@ fn renew(process: &Process, node: usize, posts_status: bool) -> bool {
 }
 
 fn write_status(world: &World, node: usize, posts_status: bool) {
+    if world.now() < world.machines[node].borrow().kubelet_refused_until {
+        return;
+    }
     let boot = world.machines[node].borrow().boot;
     world.machines[node].borrow_mut().history.renewed_at = world.now();
     world.detail(node, || format!("the kubelet renews, and posts its status: {posts_status}"));
@@ -101,7 +104,8 @@ fn sync(process: &Process, node: usize, objects: &Objects) {
     process.machines[node].borrow_mut().running_pods = wanted.collect();
     check::s2::pods_started(process, node);
     let stopped: Vec<_> = objects.pods.iter().filter(|pod| pod.is_condemned).map(|pod| pod.uid).collect();
-    if !stopped.is_empty() && process.api.is_up() {
+    let is_refused = process.now() < process.machines[node].borrow().kubelet_refused_until;
+    if !stopped.is_empty() && process.api.is_up() && !is_refused {
         process.stores[node].write(process, |objects| objects.pods.retain(|pod| !stopped.contains(&pod.uid)));
     }
 }

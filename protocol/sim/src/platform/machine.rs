@@ -34,6 +34,7 @@ pub struct Machine {
     pub read_cache: Option<Disks>,
     /// Until when the API server refuses the operator's writes to each of its objects.
     pub refused_until: BTreeMap<Object, Time>,
+    pub kubelet_refused_until: Time,
     pub storage: Rc<Link>,
     pub api: Rc<Link>,
     /// For each of its writes that may yet land, the time after which it cannot.
@@ -59,6 +60,7 @@ impl Machine {
             has_own_copy: false,
             read_cache: None,
             refused_until: BTreeMap::new(),
+            kubelet_refused_until: Time(0),
             storage: Rc::default(),
             api: Rc::default(),
             strays: Vec::new(),

@@ -205,6 +205,11 @@ fn the_survivor_of_two_nodes_is_not_reset_when_the_other_comes_back() {
     cluster.pass(600);
     assert!(cluster.nodes().all(|node| cluster.is_in_service(node)));
     assert_eq!(cluster.total(is_reset), 1);
+
+    // Its failed request must not keep it from being fenced when it is really unhealthy.
+    let survivor = cluster.nodes().find(|&node| cluster.count(node, is_reset) == 0).unwrap();
+    cluster.inflict(survivor, Fault::StopKubelet);
+    cluster.within(130, |cluster| cluster.node(survivor).is_tainted);
 }
 
 #[test]

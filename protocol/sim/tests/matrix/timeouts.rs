@@ -31,10 +31,17 @@ fn a_withdrawn_order_is_given_again_if_the_node_can_be_reached_and_stays_unhealt
 }
 
 #[test]
-fn a_request_that_failed_unarmed_is_tried_again_only_if_a_health_check_made_it() {
-    for (request, resets) in [(Fault::HealthCheckRequest, 1), (Fault::Request, 0)] {
-        let cluster = armed(Setup::default());
+fn a_request_that_failed_unarmed_is_tried_again_only_if_a_health_check_made_it_and_the_node_is_unhealthy() {
+    for (request, is_healthy, resets) in [
+        (Fault::HealthCheckRequest, false, 1),
+        (Fault::HealthCheckRequest, true, 0),
+        (Fault::Request, false, 0),
+    ] {
+        let cluster = armed(Setup { is_automatic: false, ..Setup::default() });
         cluster.inflict(0, Fault::Maintenance(true));
+        if !is_healthy {
+            cluster.inflict(0, Fault::StopKubelet);
+        }
         cluster.inflict(0, request);
         cluster.within(70, |cluster| cluster.records(0)[0].is_overdue);
         cluster.inflict(0, Fault::Maintenance(false));
