@@ -13,6 +13,6 @@ done
 mkdir -p corpus/sector corpus/record
 cp seeds/record/* corpus/record
 for target in sector record; do
-    cargo run --release --target "$host" --bin "$target" -- \
+    cargo run --profile fuzz --features libfuzzer --target "$host" --bin "$target" -- \
         "corpus/$target" -max_total_time="${1:-30}" -max_len=1024 -len_control=0
 done
