@@ -2,6 +2,8 @@ IMAGE ?=
 ONLY ?=
 JOBS ?= 8
 GUEST_JOBS ?= 3
+# The commit that `make test-upgrade` upgrades from.
+FIRST_RELEASE := 59d54c4
 
 # The lab finds its tools, its image and itself here.
 export CARGO_TARGET_DIR := $(CURDIR)/target
@@ -14,10 +16,10 @@ TRIPLE = $(shell rustc --print host-tuple)
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test bench demo
+.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test-upgrade check test bench demo
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
 
 tools: ## Find or install the programs that the other targets need
 	@e2e/tools.sh
@@ -33,10 +35,10 @@ peer-tools:
 
 lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path protocol/fuzz/Cargo.toml
 	cargo clippy --workspace --all-targets -- -D warnings
-	cargo clippy --workspace --test scenarios --test guests -- -D warnings
-	$(TOOLS)/shellcheck e2e/tools.sh e2e/guests/src/image/*.sh power/tests/*.sh .ci/run
+	cargo clippy --workspace --test scenarios --test guests --test upgrade -- -D warnings
+	cargo clippy --workspace --features sbd-fuzz/targets --bin sector --bin record -- -D warnings
+	$(TOOLS)/shellcheck e2e/*.sh e2e/guests/src/image/*.sh power/tests/*.sh protocol/fuzz/run.sh .ci/run
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint
 
 # With the tests, so that dependencies get the same features as in `cargo test` and are built once.
@@ -74,10 +76,16 @@ e2e: peer-tools image build ## Run the cluster scenarios: those with ONLY=word i
 test-guests: guest-tools image build ## Run the agent on real kernels, in QEMU: ONLY=word, GUEST_JOBS=n
 	cargo test --workspace --test guests -- --test-threads=$(GUEST_JOBS) --show-output $(ONLY)
 
-test: lint build ## Run every check and test
+test-upgrade: image build ## Upgrade from the first release and roll back, in a cluster: ONLY=helm or kustomize
+	e2e/build-release.sh $(FIRST_RELEASE)
+	FIRST_RELEASE=$(FIRST_RELEASE) cargo test --workspace --test upgrade -- --test-threads=$(JOBS) --nocapture $(ONLY)
+
+check: lint build ## Run the linters, and the unit, simulator and control-plane tests; needs no root
 	cargo test --workspace
+
+test: check ## Run all that a change must pass: `check`, the mutants, the main scenarios and a guest
 	cargo run -p sbd-sim --bin mutants
-	$(MAKE) e2e ONLY='core:: lab:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
+	$(MAKE) e2e ONLY='core:: lab:: wrong_release:: needless_reset:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
 	$(MAKE) test-guests ONLY=short_
 
 bench: guest-tools image build ## Measure speed and cost, in over an hour; ONLY=--help lists the parts

@@ -18,11 +18,6 @@ pub fn target() -> PathBuf {
     repository().join("target")
 }
 
-/// The archive that `make image` writes.
-pub fn product_image() -> PathBuf {
-    target().join("image/sbd-operator.tar")
-}
-
 /// A program that `make tools` found or installed.
 pub fn tool(name: &str) -> Result<PathBuf> {
     let path = target().join("tools/bin").join(name);

@@ -1,23 +1,21 @@
 //! Installs the image and the manifests that users get.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{Cluster, ControlPlane, Process, STORAGE_CLASS, SYSRQ_PATH, paths};
+use crate::{Cluster, ControlPlane, Process, Release, STORAGE_CLASS, paths};
 
 pub const API_VERSION: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 pub const NAMESPACE: &str = "sbd-system";
 pub const IMAGE: &str = "lab.invalid/sbd-operator:lab";
-pub(crate) const ARCHIVE: &str = "product.tar";
 
 /// Imports the image and applies `config/default`. It does not wait for the operator.
 pub fn install(cluster: &Cluster) -> Result<()> {
     import_image(cluster)?;
-    let overlay = write_overlay(cluster)?;
+    let overlay = Release::current().write_overlay(cluster)?;
     let kubectl = cluster.kubectl();
     kubectl.run(&["apply", "--server-side", "--force-conflicts", "-k", &overlay.to_string_lossy()])?;
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"]).map(drop)
@@ -59,7 +57,7 @@ pub fn reload(cluster: &Cluster) -> Result<()> {
 
 /// Gives every node the image, as [`IMAGE`].
 pub fn import_image(cluster: &Cluster) -> Result<()> {
-    cluster.import(&paths::product_image(), ARCHIVE).context("run `make image`")
+    Release::current().import_image(cluster).context("run `make image`")
 }
 
 /// Applies `config/default` without the Deployment, and returns a command that runs the operator
@@ -94,28 +92,4 @@ pub fn configure_on(plane: &ControlPlane, mode: &str, mut spec: Value) -> Result
         {"apiVersion": API_VERSION, "kind": "SBDConfig", "metadata": metadata, "spec": spec},
     ]);
     plane.kubectl().apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
-}
-
-fn write_overlay(cluster: &Cluster) -> Result<PathBuf> {
-    let overlay = cluster.dir.join("overlay");
-    fs::create_dir_all(&overlay)?;
-    // kustomize takes no absolute path.
-    let to_root = "../".repeat(overlay.canonicalize()?.components().count() - 1);
-    let base = PathBuf::from(to_root).join(paths::repository().strip_prefix("/")?).join("config/default");
-    let (name, tag) = IMAGE.split_once(':').context("the image has no tag")?;
-    let patch = json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": "sbd-operator", "namespace": NAMESPACE},
-        "spec": {"template": {"spec": {"containers": [
-            {"name": "operator", "env": [{"name": "SBD_SYSRQ_PATH", "value": SYSRQ_PATH}]},
-        ]}}},
-    });
-    let kustomization = json!({
-        "resources": [base],
-        "images": [{"name": "sbd-operator", "newName": name, "newTag": tag}],
-        "patches": [{"patch": patch.to_string()}],
-    });
-    fs::write(overlay.join("kustomization.yaml"), format!("{kustomization:#}\n"))?;
-    Ok(overlay)
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::config::snapshotter;
 use crate::process::CommandExt;
-use crate::product;
+use crate::release;
 
 /// Imports those that are new, or have changed since this node last did.
 pub fn import() -> Result<()> {
@@ -15,7 +15,7 @@ pub fn import() -> Result<()> {
         let entry = entry?;
         let (archive, file) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
         let Some(metadata) = entry.metadata().ok().filter(|_| file.ends_with(".tar")) else { continue };
-        let name = (file == product::ARCHIVE).then_some(product::IMAGE);
+        let name = release::image_of_archive(&file);
         let (stamp, version) = (format!("/var/lib/{file}.imported"), format!("{:?}", metadata.modified()?));
         if fs::read_to_string(&stamp).is_ok_and(|imported| imported == version) {
             continue;

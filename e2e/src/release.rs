@@ -1,0 +1,93 @@
+//! One version of the product: its image, its programs and its manifests.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::product::{IMAGE, NAMESPACE};
+use crate::{Cluster, SYSRQ_PATH, paths};
+
+/// Where `make image` leaves the image, in a source tree.
+const ARCHIVE: &str = "target/image/sbd-operator.tar";
+/// In a lab, the archive of a release is named with this, and then its tag.
+const ARCHIVE_PREFIX: &str = "product-";
+
+/// A source tree in which `make image` has run.
+#[derive(Clone, Debug)]
+pub struct Release {
+    root: PathBuf,
+    tag: String,
+}
+
+impl Release {
+    /// This checkout. Its image is [`IMAGE`].
+    pub fn current() -> Self {
+        Self { root: paths::repository().into(), tag: repository_and_tag().1.into() }
+    }
+
+    /// A commit that `e2e/build-release.sh` has built. The commit is also the image's tag.
+    pub fn of_commit(commit: &str) -> Result<Self> {
+        let root = paths::target().join("releases").join(commit);
+        ensure!(root.join(ARCHIVE).exists(), "{commit} is not built: run `e2e/build-release.sh {commit}`");
+        Ok(Self { root, tag: commit.into() })
+    }
+
+    /// The image's name on the lab's nodes.
+    pub fn image(&self) -> String {
+        image_with_tag(&self.tag)
+    }
+
+    /// A static binary, as it is in the image.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.root.join("target/image/bin").join(name)
+    }
+
+    /// A directory in `config`, such as `crd` or `chart`.
+    pub fn manifests(&self, name: &str) -> PathBuf {
+        self.root.join("config").join(name)
+    }
+
+    /// Gives every node the image.
+    pub fn import_image(&self, cluster: &Cluster) -> Result<()> {
+        cluster.import(&self.root.join(ARCHIVE), &format!("{ARCHIVE_PREFIX}{}.tar", self.tag))
+    }
+
+    /// Writes a kustomize overlay that fits `config/default` to the lab, and returns its directory.
+    pub fn write_overlay(&self, cluster: &Cluster) -> Result<PathBuf> {
+        let overlay = cluster.dir.join("overlay");
+        fs::create_dir_all(&overlay)?;
+        // kustomize takes no absolute path.
+        let to_root = "../".repeat(overlay.canonicalize()?.components().count() - 1);
+        let base = PathBuf::from(to_root).join(self.manifests("default").strip_prefix("/")?);
+        let patch = json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": "sbd-operator", "namespace": NAMESPACE},
+            "spec": {"template": {"spec": {"containers": [
+                {"name": "operator", "env": [{"name": "SBD_SYSRQ_PATH", "value": SYSRQ_PATH}]},
+            ]}}},
+        });
+        let kustomization = json!({
+            "resources": [base],
+            "images": [{"name": "sbd-operator", "newName": repository_and_tag().0, "newTag": self.tag}],
+            "patches": [{"patch": patch.to_string()}],
+        });
+        fs::write(overlay.join("kustomization.yaml"), format!("{kustomization:#}\n"))?;
+        Ok(overlay)
+    }
+}
+
+/// The name that a node gives to the image in one of the lab's archives, if that is a release's.
+pub(crate) fn image_of_archive(file: &str) -> Option<String> {
+    file.strip_prefix(ARCHIVE_PREFIX)?.strip_suffix(".tar").map(image_with_tag)
+}
+
+fn image_with_tag(tag: &str) -> String {
+    format!("{}:{tag}", repository_and_tag().0)
+}
+
+fn repository_and_tag() -> (&'static str, &'static str) {
+    IMAGE.split_once(':').expect("the image has a tag")
+}

@@ -1,0 +1,46 @@
+//! Which release's agent runs on a node. This is read from the running process, and not from a tag.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use sbd_e2e::product::NAMESPACE;
+use sbd_e2e::{Lab, Node, Release, wait_for};
+
+use crate::support::{PATIENCE, pods, with_agent};
+
+/// Without this, [`ensure_runs`] could not tell one release from the other.
+pub fn ensure_programs_differ(old: &Release, new: &Release) -> Result<()> {
+    let are_different = checksum(old)? != checksum(new)?;
+    ensure!(are_different, "{} and {} have the same agent: run `make image`", old.image(), new.image());
+    Ok(())
+}
+
+pub fn ensure_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
+    let running = with_agent(lab, node, "sha256sum /proc/$agent/exe")?;
+    ensure!(running.starts_with(&checksum(release)?), "{node} does not run the agent of {}", release.image());
+    Ok(())
+}
+
+pub fn wait_until_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
+    wait_for(&format!("the agent on {node}"), PATIENCE, || ensure_runs(lab, node, release).map(Some))
+}
+
+/// One step of a rolling update: it deletes the pod gracefully, as the DaemonSet controller does.
+pub fn replace(lab: &Lab, node: Node, release: &Release) -> Result<()> {
+    lab.kubectl().run(&["delete", "pod", &pod_name(lab, node)?, "-n", NAMESPACE, "--timeout=150s"])?;
+    wait_until_runs(lab, node, release)
+}
+
+pub fn pod_name(lab: &Lab, node: Node) -> Result<String> {
+    let pods = pods(lab, "sbd-agent")?;
+    let pod = pods.iter().find(|pod| pod["spec"]["nodeName"] == node.name());
+    let name = pod.and_then(|pod| pod["metadata"]["name"].as_str());
+    name.map(Into::into).with_context(|| format!("{node} has no agent pod"))
+}
+
+fn checksum(release: &Release) -> Result<String> {
+    let program = release.program("sbd-agent");
+    let output = String::from_utf8(Command::new("sha256sum").arg(&program).output()?.stdout)?;
+    let checksum = output.split_whitespace().next();
+    checksum.map(Into::into).with_context(|| format!("cannot read {}", program.display()))
+}
