@@ -59,7 +59,7 @@ fn members(membership: &EtcdMembership, look: &Look) -> Vec<MemberStatus> {
             None => look.refusal.as_ref().map_or("it is being removed".into(), |it| format!("etcd did not remove it: {it}")),
         };
         MemberStatus {
-            reason: kept.map_or(if spec.dry_run { "DryRun" } else { "Removing" }.into(), |it| format!("{it:?}")),
+            reason: kept.map_or(if spec.dry_run { "DryRun" } else { "Removing" }, reason).into(),
             name: surveyed.member.name.clone(),
             node: nodes.first().cloned(),
             healthy: facts.is_healthy,
@@ -69,4 +69,20 @@ fn members(membership: &EtcdMembership, look: &Look) -> Vec<MemberStatus> {
         }
     });
     each.collect()
+}
+
+/// Why a member is kept, as its status and the metric label `reason` spell it.
+fn reason(kept: Kept) -> &'static str {
+    match kept {
+        Kept::HasNode => "HasNode",
+        Kept::Joining => "Joining",
+        Kept::Learner => "Learner",
+        Kept::Reachable => "Reachable",
+        Kept::NoQuorum => "NoQuorum",
+        Kept::SourceFailed => "SourceFailed",
+        Kept::NotRetired => "NotRetired",
+        Kept::MinimumSize => "MinimumSize",
+        Kept::InGrace => "InGrace",
+        Kept::Queued => "Queued",
+    }
 }
