@@ -16,7 +16,7 @@ TRIPLE = $(shell rustc --print host-tuple)
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
-.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds lab-up lab-down e2e test-guests test-upgrade check test bench demo
+.PHONY: help tools check-tools guest-tools peer-tools lint build lab-binary image push crds public-names lab-up lab-down e2e test-guests test-upgrade check test bench demo
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
@@ -63,6 +63,9 @@ push: image ## Build the image and push it to IMAGE=registry/name:tag
 
 crds: ## Generate the CRDs and docs/reference.md from the types
 	cargo run -p sbd-api --example crdgen
+
+public-names: build ## Add new reasons, labels, metrics, flags and fields to the list of public names
+	ADD_PUBLIC_NAMES=1 cargo test --workspace --test public_names
 
 lab-up: image lab-binary ## Start a three-node cluster with the product in it; then `. target/lab/env`
 	$(LAB) --dir target/lab up
