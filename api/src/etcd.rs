@@ -160,6 +160,10 @@ pub struct EtcdMembershipStatus {
     /// The last 20 members that were removed, and earlier ones that spec.retired still names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed: Vec<Removal>,
+
+    /// The members whose removal has begun. Their entries of spec.retired retire no other member.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<Removal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -190,6 +194,6 @@ pub struct Removal {
     /// The entries of spec.retired that named it. They retire no later member.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub spent: Vec<String>,
-    /// When it was removed.
+    /// When it was removed, or when its removal began.
     pub at: Time,
 }

@@ -266,7 +266,34 @@ spec:
                 items:
                   properties:
                     at:
-                      description: When it was removed.
+                      description: When it was removed, or when its removal began.
+                      format: date-time
+                      type: string
+                    id:
+                      description: The member's id.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    spent:
+                      description: The entries of spec.retired that named it. They retire no later member.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - at
+                  - id
+                  - name
+                  type: object
+                type: array
+              removing:
+                description: >-
+                  The members whose removal has begun. Their entries of spec.retired retire no
+                  other member.
+                items:
+                  properties:
+                    at:
+                      description: When it was removed, or when its removal began.
                       format: date-time
                       type: string
                     id:

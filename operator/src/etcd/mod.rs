@@ -51,6 +51,8 @@ struct Look {
     source_problem: Option<String>,
     /// What etcd said to a removal.
     refusal: Option<String>,
+    /// Why a removal could not be written to the status first, and so was not made.
+    record_problem: Option<String>,
 }
 
 impl Look {

@@ -5,7 +5,7 @@ use super::{client, identity, secrets};
 use crate::Operator;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Date;
 use sbd_api::EtcdMembership;
-use sbd_api::etcd::{Inventory, Removal};
+use sbd_api::etcd::{EtcdMembershipStatus, Inventory, Removal};
 use sbd_protocol::Time;
 use sbd_service::clock;
 use std::collections::BTreeMap;
@@ -51,34 +51,40 @@ impl Retirement {
         ))
     }
 
-    pub fn is_retired(&self, membership: &EtcdMembership, aliases: &[String]) -> bool {
+    pub fn is_retired(&self, membership: &EtcdMembership, member: &client::Member) -> bool {
         match &self.answer {
             Some((inventory, _, Ok(machines))) => {
-                inventory::says_retired(machines, aliases).unwrap_or(inventory.absent_means_retired)
+                inventory::says_retired(machines, &identity::aliases(member))
+                    .unwrap_or(inventory.absent_means_retired)
             }
             Some(_) => false,
-            None => !self.entries(membership, aliases).is_empty(),
+            None => !self.entries(membership, member).is_empty(),
         }
     }
 
     /// Those of `spec.retired` that name a member. A replacement may take its predecessor's name
     /// or address, so each serves once.
-    fn entries(&self, membership: &EtcdMembership, aliases: &[String]) -> Vec<String> {
-        let removals = || membership.status.iter().flat_map(|it| &it.removed).chain(&self.removed);
-        let entries = membership.spec.retired.iter().map(|entry| entry.trim().to_ascii_lowercase());
-        entries
-            .filter(|entry| aliases.contains(entry) && removals().all(|it| !it.spent.contains(entry)))
-            .collect()
+    fn entries(&self, membership: &EtcdMembership, member: &client::Member) -> Vec<String> {
+        let (id, aliases, status) = (identity::id(member), identity::aliases(member), &membership.status);
+        let begun = status.iter().flat_map(|status| &status.removing).filter(|removal| removal.id != id);
+        let done = status.iter().flat_map(|status| &status.removed).chain(&self.removed);
+        let spent: Vec<_> = begun.chain(done).flat_map(|removal| &removal.spent).collect();
+        let entries = membership.spec.retired.iter().map(|entry| normalize(entry));
+        entries.filter(|entry| aliases.contains(entry) && !spent.contains(&entry)).collect()
     }
 
-    pub fn note_removal(&mut self, membership: &EtcdMembership, member: &client::Member) {
-        let spent = self.entries(membership, &identity::aliases(member));
-        self.removed.push(Removal {
+    /// The record that removing this member now would leave.
+    pub fn removal_of(&self, membership: &EtcdMembership, member: &client::Member) -> Removal {
+        Removal {
             id: identity::id(member),
             name: member.name.clone(),
-            spent,
+            spent: self.entries(membership, member),
             at: Date(jiff::Timestamp::now()),
-        });
+        }
+    }
+
+    pub fn note_removal(&mut self, removal: Removal) {
+        self.removed.push(removal);
     }
 
     /// Brings a status' list up to date. An old removal stays while an entry that it spent does.
@@ -86,9 +92,32 @@ impl Retirement {
         self.removed.retain(|removal| listed.iter().all(|it| it.id != removal.id));
         listed.extend(self.removed.iter().cloned());
         let old: Vec<_> = listed.drain(..listed.len().saturating_sub(MAX_REMOVALS)).collect();
-        let is_needed =
-            |it: &Removal| retired.iter().any(|entry| it.spent.contains(&entry.trim().to_ascii_lowercase()));
-        listed.splice(..0, old.into_iter().filter(is_needed));
+        listed.splice(..0, old.into_iter().filter(|removal| is_still_named(removal, retired)));
+    }
+}
+
+fn normalize(entry: &str) -> String {
+    entry.trim().to_ascii_lowercase()
+}
+
+fn is_still_named(removal: &Removal, retired: &[String]) -> bool {
+    retired.iter().any(|entry| removal.spent.contains(&normalize(entry)))
+}
+
+/// Moves each member that etcd no longer lists from `removing` to `removed`, and forgets a removal
+/// that `retired` no longer asks for. `status.members` must be current.
+pub fn settle_removals(status: &mut EtcdMembershipStatus, retired: &[String]) {
+    // The list of members is empty while etcd cannot be read.
+    if status.members.is_empty() {
+        return;
+    }
+    for removal in std::mem::take(&mut status.removing) {
+        if status.members.iter().all(|member| member.id != removal.id) {
+            status.removed.retain(|listed| listed.id != removal.id || listed.spent != removal.spent);
+            status.removed.push(Removal { at: Date(jiff::Timestamp::now()), ..removal });
+        } else if is_still_named(&removal, retired) {
+            status.removing.push(removal);
+        }
     }
 }
 

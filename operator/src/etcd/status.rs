@@ -56,10 +56,20 @@ fn members(membership: &EtcdMembership, look: &Look) -> Vec<MemberStatus> {
             Some(Kept::InGrace) => format!("it is removed once it has been unreachable for {}", show(look.rules.grace)),
             Some(Kept::Queued) => "another member is removed first".into(),
             None if spec.dry_run => "it would be removed now, but for dryRun".into(),
-            None => look.refusal.as_ref().map_or("it is being removed".into(), |it| format!("etcd did not remove it: {it}")),
+            None => match (&look.record_problem, &look.refusal) {
+                (Some(problem), _) => format!("it is kept until its removal can be recorded: {problem}"),
+                (None, Some(refusal)) => format!("etcd did not remove it: {refusal}"),
+                (None, None) => "it is being removed".into(),
+            },
+        };
+        let reason = match kept {
+            Some(kept) => reason_for(kept),
+            None if spec.dry_run => "DryRun",
+            None if look.record_problem.is_some() => "RecordFailed",
+            None => "Removing",
         };
         MemberStatus {
-            reason: kept.map_or(if spec.dry_run { "DryRun" } else { "Removing" }.into(), |it| format!("{it:?}")),
+            reason: reason.into(),
             name: surveyed.member.name.clone(),
             node: nodes.first().cloned(),
             healthy: facts.is_healthy,
@@ -69,4 +79,20 @@ fn members(membership: &EtcdMembership, look: &Look) -> Vec<MemberStatus> {
         }
     });
     each.collect()
+}
+
+/// Users depend on these strings.
+fn reason_for(kept: Kept) -> &'static str {
+    match kept {
+        Kept::HasNode => "HasNode",
+        Kept::Joining => "Joining",
+        Kept::Learner => "Learner",
+        Kept::Reachable => "Reachable",
+        Kept::NoQuorum => "NoQuorum",
+        Kept::SourceFailed => "SourceFailed",
+        Kept::NotRetired => "NotRetired",
+        Kept::MinimumSize => "MinimumSize",
+        Kept::InGrace => "InGrace",
+        Kept::Queued => "Queued",
+    }
 }

@@ -1,6 +1,6 @@
 //! Looks after one EtcdMembership: gathers the facts, and makes at most one removal.
 
-use super::retirement::Retirement;
+use super::retirement::{self, Retirement};
 use super::{Health, Look, Problem, identity, secrets, status, survey};
 use crate::Operator;
 use crate::cluster::NodeView;
@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
 use sbd_api::EtcdMembership;
 use sbd_api::conditions::{self, READY};
-use sbd_api::etcd::EtcdMembershipStatus;
+use sbd_api::etcd::{EtcdMembershipStatus, Removal};
 use sbd_protocol::Time;
 use sbd_protocol::membership::{Member, Rules};
 use sbd_service::{ApiError, clock};
@@ -70,23 +70,37 @@ impl Warden {
         let mut look = self.look(operator, membership, Some(&nodes)).await?;
         let latest =
             api.get(api.within::<EtcdMembership>(&operator.options.namespace), &membership.name_any()).await;
-        let is_unchanged =
-            latest?.is_some_and(|it| it.spec == membership.spec && it.meta().deletion_timestamp.is_none());
-        let healthy = look.surveyed.iter().find_map(|it| it.client.as_ref());
-        let Some((member, client)) =
-            look.doomed().zip(healthy).filter(|_| is_unchanged && operator.leadership.is_ours())
-        else {
+        let latest = latest?
+            .filter(|latest| latest.spec == membership.spec && latest.meta().deletion_timestamp.is_none());
+        let healthy = look.surveyed.iter().find_map(|surveyed| surveyed.client.as_ref());
+        let (Some(latest), Some(member), Some(client)) = (latest, look.doomed(), healthy) else {
             return Ok(look);
         };
-        let (id, name) = (identity::id(member), member.name.clone());
+        // The cached status may lack an entry that another replica has just spent.
+        if !self.retirement.is_retired(&latest, member) || !operator.leadership.is_ours() {
+            return Ok(look);
+        }
+        let removal = self.retirement.removal_of(&latest, member);
+        if let Err(problem) = record_intent(operator, latest, &removal).await {
+            tracing::warn!(
+                member = removal.id,
+                problem,
+                "kept a member, since its removal could not be recorded"
+            );
+            look.record_problem = Some(problem);
+            return Ok(look);
+        }
+        if !operator.leadership.is_ours() {
+            return Ok(look);
+        }
         if let Err(error) = client.remove(member.id).await {
             look.refusal = Some(error.to_string());
             return Ok(look);
         }
         operator.metrics.etcd_removals.inc();
-        let note = format!("removed the member {name} ({id}), whose machine is retired");
+        let note = format!("removed the member {} ({}), whose machine is retired", removal.name, removal.id);
         operator.events.emit(membership.object_ref(&()), EventType::Warning, "MemberRemoved", &note);
-        self.retirement.note_removal(membership, member);
+        self.retirement.note_removal(removal);
         self.look(operator, membership, None).await
     }
 
@@ -129,14 +143,16 @@ impl Warden {
         let nodes: Vec<Vec<String>> = aliases.iter().map(matching).collect();
         let running = surveyed.iter().zip(&aliases).filter(|(it, _)| it.client.is_some());
         let source_problem = self.retirement.doubt(running.map(|(it, aliases)| (&it.member, aliases)));
-        let members = surveyed.iter().zip(&aliases).zip(&nodes).map(|((it, aliases), nodes)| Member {
-            id: it.member.id,
-            is_learner: it.member.is_learner,
-            has_started: !it.member.name.is_empty(),
+        let members = surveyed.iter().zip(&nodes).map(|(surveyed, nodes)| Member {
+            id: surveyed.member.id,
+            is_learner: surveyed.member.is_learner,
+            has_started: !surveyed.member.name.is_empty(),
             has_node: !nodes.is_empty(),
-            is_healthy: it.client.is_some(),
-            unreachable_for: self.unreachable_since.get(&it.member.id).map(|&since| begun.since(since)),
-            is_retired: source_problem.is_none().then(|| self.retirement.is_retired(membership, aliases)),
+            is_healthy: surveyed.client.is_some(),
+            unreachable_for: self.unreachable_since.get(&surveyed.member.id).map(|&since| begun.since(since)),
+            is_retired: source_problem
+                .is_none()
+                .then(|| self.retirement.is_retired(membership, &surveyed.member)),
         });
         let (members, rules) =
             (members.collect(), Rules { grace, minimum: spec.minimum_members.max(2).into() });
@@ -146,6 +162,7 @@ impl Warden {
             rules,
             source_problem,
             refusal: None,
+            record_problem: None,
         })
     }
 
@@ -155,6 +172,7 @@ impl Warden {
         membership: &EtcdMembership,
         mut new: EtcdMembershipStatus,
     ) -> Result<(), ApiError> {
+        retirement::settle_removals(&mut new, &membership.spec.retired);
         self.retirement.list_removals(&membership.spec.retired, &mut new.removed);
         let old = membership.status.clone().unwrap_or_default();
         if new == old {
@@ -172,5 +190,32 @@ impl Warden {
             operator.events.emit(membership.object_ref(&()), type_, &ready.reason, &ready.message);
         }
         Ok(())
+    }
+}
+
+/// Ties the removal's entries of `spec.retired` to its member before etcd is asked, so that they
+/// retire no other member if the operator stops just after the removal.
+async fn record_intent(
+    operator: &Operator,
+    mut membership: EtcdMembership,
+    removal: &Removal,
+) -> Result<(), String> {
+    let is_recorded = |membership: &EtcdMembership| {
+        let mut begun = membership.status.iter().flat_map(|status| &status.removing);
+        begun.any(|listed| listed.id == removal.id && listed.spent == removal.spent)
+    };
+    // An inventory spends no entries.
+    if removal.spent.is_empty() || is_recorded(&membership) {
+        return Ok(());
+    }
+    let removing = &mut membership.status.get_or_insert_default().removing;
+    removing.retain(|listed| listed.id != removal.id);
+    removing.push(removal.clone());
+    let (api, name) =
+        (operator.api.within::<EtcdMembership>(&operator.options.namespace), membership.name_any());
+    match operator.api.call(api.replace_status(&name, &PostParams::default(), &membership)).await {
+        Ok(stored) if is_recorded(&stored) => Ok(()),
+        Ok(_) => Err("the API server drops status.removing, so apply the CRDs of this release".into()),
+        Err(error) => Err(error.to_string()),
     }
 }

@@ -1,5 +1,6 @@
 //! Removing stale members from a real etcd. The Nodes have no kubelets.
 
+mod restart;
 mod stage;
 
 use std::time::{Duration, Instant};
