@@ -1,7 +1,7 @@
 //! Starts the supervisor, ends it when the lab is no longer wanted, and removes what it leaves.
 
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -31,8 +31,9 @@ pub fn run(dir: &LabDir) -> Result<()> {
     remove_cgroup(&cgroup).and_then(|()| clean(dir)).and(result)
 }
 
+#[expect(clippy::disallowed_types, reason = "the name is computed once, and only has to be unique")]
 fn cgroup_name(dir: &LabDir) -> String {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = std::hash::DefaultHasher::new();
     (dir.path(), std::process::id()).hash(&mut hasher);
     format!("sbd-lab-{:08x}", hasher.finish() as u32)
 }

@@ -5,5 +5,6 @@ mod authority;
 mod brakes;
 mod configs;
 mod manifests;
+mod power;
 mod remediations;
 mod stage;

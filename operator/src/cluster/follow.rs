@@ -1,6 +1,6 @@
 //! The watches that keep the mirror up to date, and wake the controllers.
 
-use super::{Cluster, ConfigView, NodeView, lease_duration, renewal};
+use super::{Cluster, ConfigView, NodeView, PowerRecord, lease_duration, renewal};
 use crate::{Operator, config, leader, roster};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::Role;
 use k8s_openapi::api::storage::v1::StorageClass;
 
 use kube::{Api, Resource, ResourceExt};
-use sbd_api::lease::NodeLease;
+use sbd_api::lease::{Annotation, NodeLease};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
 use sbd_service::{Change, Key, Lenient, Watch, clock};
 use serde::de::DeserializeOwned;
@@ -158,6 +158,7 @@ fn set_lease(cluster: &mut Cluster, key: Key, lease: Option<Lease>) -> Wake {
         return if was_known { Wake::Both(key.name) } else { Wake::Remedy(key.name) };
     };
     let view = cluster.leases.entry(key.name.clone()).or_default();
+    view.power_record = PowerRecord::read(&lease);
     let (lease, label) = (NodeLease::from(&lease), lease.labels().get(names::CONFIG).cloned());
     // Most changes are only a new stamp.
     let gist = |it: &NodeLease| {

@@ -5,12 +5,14 @@ mod census;
 pub mod fixture;
 mod follow;
 mod node;
+mod power_check;
 mod protection;
 mod wiring;
 
 pub use census::{Census, Group};
 pub use follow::follow;
 pub use node::{NodeView, lease_duration, renewal};
+pub use power_check::{Digests, PowerRecord};
 pub use protection::Gap;
 pub use wiring::{Means, Wiring};
 
@@ -81,6 +83,7 @@ pub struct LeaseView {
     pub lease: NodeLease,
     /// Its config label.
     pub label: Option<String>,
+    pub power_record: Option<PowerRecord>,
     pub heard: Seen<Option<Promise>>,
     pub device: Seen<Option<DeviceState>>,
 }

@@ -1,14 +1,13 @@
 //! How one node's power can be cut, and what follows its end: from its config, and from
 //! kube-fencing's annotations.
 
-use super::{Cluster, ConfigView, Gap, NodeView};
+use super::{Cluster, ConfigView, Digests, Gap, NodeView, PowerRecord};
 use k8s_openapi::api::core::v1::PodTemplate;
 use kube::ResourceExt;
 use sbd_api::config::{Machine, PowerFencing};
 use sbd_api::lease::Report;
 use sbd_api::names::kube_fencing::{AFTER_HOOK, ENABLED, ID, MODE, TEMPLATE, TIMEOUT};
 use sbd_protocol::remedy::{Aftermath, Switch};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 const DEFAULT_TEMPLATE: &str = "fencing";
@@ -51,15 +50,14 @@ impl<'a> Wiring<'a> {
                 })
             }
         };
-        let check = cluster.lease(&node.name).and_then(|it| it.power_check.as_ref());
+        let is_miswired = |means: &Means| {
+            let known = cluster.power_record(&node.name).zip(means.digests());
+            known.is_some_and(|(record, digests)| record.is_miswired(&digests))
+        };
         wiring.switch = match &means {
             Err(_) => Switch::None,
             // It would cut another machine's power, and call this one off.
-            Ok(means)
-                if check.is_some_and(|it| it.is_miswired && means.digest().as_ref() == Some(&it.tried)) =>
-            {
-                Switch::None
-            }
+            Ok(means) if is_miswired(means) => Switch::None,
             Ok(_) if wiring.has_agent.unwrap_or(is_enabled) => Switch::Automatic,
             Ok(_) => Switch::OnRequest,
         };
@@ -112,30 +110,32 @@ impl<'a> Wiring<'a> {
 
     /// What would keep the power from being cut.
     pub fn gap(&self, cluster: &Cluster, node: &NodeView) -> Option<Gap> {
-        let tried = match self.means.as_ref()? {
-            Ok(means) => means.digest()?,
+        let digests = match self.means.as_ref()? {
+            Ok(means) => means.digests()?,
             Err(gap) => return Some(gap.clone()),
         };
-        match cluster.lease(&node.name).and_then(|it| it.power_check.as_ref()).filter(|it| it.tried == tried)
-        {
-            Some(check) => Some(Gap::new("PowerCheckFailed", check.problem.as_ref()?)),
+        let applies =
+            |record: &&PowerRecord| record.check.tried == digests.tried || record.is_miswired(&digests);
+        match cluster.power_record(&node.name).filter(applies) {
+            Some(record) => Some(Gap::new("PowerCheckFailed", record.check.problem.as_ref()?)),
             None => Some(Gap::new(Gap::UNCHECKED, "its fence agent has not been tried yet")),
         }
     }
 }
 
 impl Means<'_> {
-    /// Of all that a check tries but the Secrets' contents. A PodTemplate cannot be tried harmlessly.
-    pub fn digest(&self) -> Option<String> {
+    /// `None` for a PodTemplate, which cannot be tried harmlessly.
+    pub fn digests(&self) -> Option<Digests> {
         let Self::Agent(fencing, machine) = self else { return None };
-        let mut hasher = DefaultHasher::new();
-        (&fencing.agent, &fencing.image, &fencing.parameters, &fencing.secret_name).hash(&mut hasher);
-        (&machine.parameters, &machine.secret_name).hash(&mut hasher);
-        Some(format!("{:016x}", hasher.finish()))
+        Some(Digests::of(fencing, machine))
     }
 }
 
 impl Cluster {
+    pub fn power_record(&self, node: &str) -> Option<&PowerRecord> {
+        self.leases.get(node)?.power_record.as_ref()
+    }
+
     pub fn wiring<'a>(&'a self, node: &'a NodeView) -> Wiring<'a> {
         Wiring::of(self, self.view_of(node), node)
     }

@@ -1,19 +1,20 @@
 //! Asks each running node's fence agent for its power state now and then, so that a wrong password
 //! shows before it matters. The result goes on the node's Lease.
 
+use super::hosts::Hosts;
 use super::job::{self, CHECK, Order};
 use super::run::{self, Progress, Run, Runs};
 use crate::Operator;
-use crate::cluster::{Cluster, Means, Wiring};
+use crate::cluster::{Cluster, Means, PowerRecord, Wiring};
 use crate::origin::Origin;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use sbd_api::lease::{Annotation, PowerCheck};
 use sbd_api::names::kube_fencing;
 use sbd_protocol::Time;
-use sbd_protocol::remedy::KUBELET_STILL;
 use sbd_service::{ApiError, clock};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -27,6 +28,8 @@ const FOUND_OFF: i32 = 3;
 
 /// Annotation on the Job: the digest of what it tries.
 const TRIED: &str = PowerCheck::KEY;
+/// Annotation on the Job: the digest of what says which machine it asks.
+const MACHINE: &str = "storage-based-remediation.medik8s.io/machine-digest";
 
 pub struct Due<'a> {
     node: &'a str,
@@ -45,7 +48,7 @@ pub fn due(cluster: &Cluster) -> impl Iterator<Item = Due<'_>> {
         let config = cluster.view_of(node)?;
         let limits = config.effective.as_ref().ok()?.power?;
         let means = Wiring::of(cluster, Some(config), node).means?.ok()?;
-        let tried = means.digest()?;
+        let tried = means.digests()?.tried;
         let is_recent = cluster.lease(&node.name)?.power_check.as_ref().is_some_and(|last| {
             let interval = if last.problem.is_some() {
                 AFTER_FAILURE.min(limits.check_interval)
@@ -70,9 +73,10 @@ impl Doubts {
     /// Whether the node ran after that check, or `None` if that is not known yet. It may simply
     /// have died, and must not then lose its fencing.
     fn ran_on(&mut self, cluster: &Cluster, job: &Job) -> Option<bool> {
-        let renewal = cluster.renewals.get(&annotation(job, kube_fencing::NODE)).copied();
+        let node = annotation(job, kube_fencing::NODE);
+        let renewal = cluster.renewals.get(&node).copied();
         let (before, since) = *self.0.entry(job.uid()?).or_insert((renewal, clock::now()));
-        (renewal != before || clock::now() > since + KUBELET_STILL).then_some(renewal != before)
+        (renewal != before || clock::now() > since + cluster.kubelet_wait(&node)).then_some(renewal != before)
     }
 }
 
@@ -80,7 +84,12 @@ fn annotation(job: &Job, key: &str) -> String {
     job.annotations().get(key).cloned().unwrap_or_default()
 }
 
-pub async fn tend(operator: &Operator, runs: &Runs, doubts: &mut Doubts) -> Result<(), ApiError> {
+pub async fn tend(
+    operator: &Operator,
+    runs: &Runs,
+    hosts: &Hosts,
+    doubts: &mut Doubts,
+) -> Result<(), ApiError> {
     let namespace = &operator.options.namespace;
     let (mut is_free, current): (_, Vec<&Run>) = (runs.within(namespace).is_some(), runs.of(CHECK).collect());
     doubts.0.retain(|uid, _| current.iter().any(|run| run.job.metadata.uid.as_ref() == Some(uid)));
@@ -109,7 +118,7 @@ pub async fn tend(operator: &Operator, runs: &Runs, doubts: &mut Doubts) -> Resu
     let jobs: Vec<_> = due(&operator.cluster.borrow())
         .filter(|due| current.iter().all(|run| annotation(&run.job, kube_fencing::NODE) != due.node))
         .take(CONCURRENCY.saturating_sub(current.len()))
-        .filter_map(|due| render(&due, origin))
+        .filter_map(|due| render(&due, origin, hosts))
         .collect();
     for job in jobs {
         if let Some(problem) = run::create(operator, namespace, Ok(job.clone())).await? {
@@ -119,13 +128,20 @@ pub async fn tend(operator: &Operator, runs: &Runs, doubts: &mut Doubts) -> Resu
     Ok(())
 }
 
-fn render(due: &Due, origin: &Origin) -> Option<Job> {
-    let (Means::Agent(fencing, machine), tried) = (&due.means, due.means.digest()?) else { return None };
-    let name = job::name(CHECK, due.node, tried.get(..8)?);
-    let order =
-        Order { errand: CHECK, name, node: due.node, remediation: None, timeout: due.timeout, retries: 0 };
+fn render(due: &Due, origin: &Origin, hosts: &Hosts) -> Option<Job> {
+    let (Means::Agent(fencing, machine), digests) = (&due.means, due.means.digests()?) else { return None };
+    let name = job::name(CHECK, due.node, digests.tried.get(..8)?);
+    let order = Order {
+        errand: CHECK,
+        name,
+        node: due.node,
+        silent_nodes: hosts.silent(),
+        remediation: None,
+        timeout: due.timeout,
+        retries: 0,
+    };
     let mut job = order.for_agent(fencing, machine, origin).ok()?;
-    job.annotations_mut().insert(TRIED.into(), tried);
+    job.annotations_mut().extend([(TRIED.into(), digests.tried), (MACHINE.into(), digests.machine)]);
     Some(job)
 }
 
@@ -136,39 +152,52 @@ async fn record(
     is_miswired: bool,
 ) -> Result<(), ApiError> {
     let (node, tried) = (annotation(job, kube_fencing::NODE), annotation(job, TRIED));
-    let Some(last) = operator.cluster.borrow().lease(&node).map(|it| it.power_check.clone()) else {
+    let Some(last) = operator.cluster.borrow().leases.get(&node).map(|view| view.power_record.clone()) else {
         return Ok(());
     };
     let check = PowerCheck { tried, unix_seconds: Timestamp::now().as_second(), problem, is_miswired };
-    let patch = json!({ "metadata": { "annotations": { PowerCheck::KEY: after(last, check).encode() } } });
-    operator
-        .api
-        .merge(operator.api.within::<Lease>(&operator.options.namespace), &node, patch)
-        .await
-        .map(drop)
+    let new = PowerRecord { check, machine: job.annotations().get(MACHINE).cloned() };
+    let record = match last {
+        Some(last) => last.followed_by(new),
+        None => new,
+    };
+    store(operator, &node, &record, None).await
 }
 
-/// Miswiring is not forgotten: the other machine may have been turned on since, and the check would then pass.
-fn after(last: Option<PowerCheck>, check: PowerCheck) -> PowerCheck {
-    match last.filter(|it| it.is_miswired && it.tried == check.tried) {
-        Some(last) => PowerCheck { unix_seconds: check.unix_seconds, ..last },
-        None => check,
+/// Adds the machine's digest to each finding of miswiring that an older operator stored, so that it
+/// outlasts a new image too. This does not wait for a check, since a node that is down gets none.
+pub async fn complete_old_records(operator: &Operator) -> Result<(), ApiError> {
+    let completed: Vec<_> = {
+        let cluster = operator.cluster.borrow();
+        let each = cluster.leases.iter().filter_map(|(node, view)| {
+            let old =
+                view.power_record.as_ref().filter(|old| old.check.is_miswired && old.machine.is_none())?;
+            let digests = cluster.wiring(cluster.nodes.get(node)?).means?.ok()?.digests()?;
+            let record = old
+                .is_miswired(&digests)
+                .then(|| PowerRecord { machine: Some(digests.machine), ..old.clone() })?;
+            Some((node.clone(), record, view.lease.resource_version.clone()))
+        });
+        each.collect()
+    };
+    for (node, record, version) in completed {
+        store(operator, &node, &record, Some(&version)).await?;
     }
+    Ok(())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn check(tried: &str, unix_seconds: i64, problem: Option<&str>, is_miswired: bool) -> PowerCheck {
-        PowerCheck { tried: tried.into(), unix_seconds, problem: problem.map(Into::into), is_miswired }
-    }
-
-    #[test]
-    fn a_check_that_passes_clears_any_problem_but_miswiring_which_takes_new_parameters() {
-        let (passed, miswired) = (check("a", 2, None, false), check("a", 1, Some("off"), true));
-        assert_eq!(after(Some(check("a", 1, Some("password"), false)), passed.clone()), passed);
-        assert_eq!(after(Some(miswired.clone()), passed), check("a", 2, Some("off"), true));
-        assert_eq!(after(Some(miswired), check("b", 2, None, false)), check("b", 2, None, false));
-    }
+/// With a `resource_version`, it writes only if the Lease is unchanged.
+async fn store(
+    operator: &Operator,
+    node: &str,
+    record: &PowerRecord,
+    resource_version: Option<&str>,
+) -> Result<(), ApiError> {
+    let metadata = ObjectMeta {
+        annotations: Some([(PowerRecord::KEY.into(), record.encode())].into()),
+        resource_version: resource_version.map(Into::into),
+        ..ObjectMeta::default()
+    };
+    let leases = operator.api.within::<Lease>(&operator.options.namespace);
+    operator.api.merge(leases, node, json!({ "metadata": metadata })).await.map(drop)
 }

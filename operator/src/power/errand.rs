@@ -1,5 +1,6 @@
 //! Carries out one remediation's [`Chore`].
 
+use super::hosts::Hosts;
 use super::job::{OFF, Order};
 use super::plan::{self, Chore};
 use super::run::{Progress, Runs, create};
@@ -18,7 +19,12 @@ use sbd_api::remediation::{PowerStatus, Sequel};
 use sbd_protocol::remedy::{Aftermath, Stage};
 use sbd_service::ApiError;
 
-pub async fn tend(operator: &Operator, remediation: &Remediation, runs: &Runs) -> Result<(), ApiError> {
+pub async fn tend(
+    operator: &Operator,
+    remediation: &Remediation,
+    runs: &Runs,
+    hosts: &Hosts,
+) -> Result<(), ApiError> {
     let Some(power) = remediation.status.as_ref().and_then(|it| it.power.as_ref()) else {
         let first = first_try(&operator.cluster.borrow(), remediation);
         return match first {
@@ -41,7 +47,7 @@ pub async fn tend(operator: &Operator, remediation: &Remediation, runs: &Runs) -
     let mut chore = plan(runs.get(&name).map(|run| &run.progress));
     if chore == Chore::Start && may_start(operator, remediation, errand).await? {
         let origin = operator.origin().await?;
-        let job = render(&operator.cluster.borrow(), origin, remediation, power, (errand, name));
+        let job = render(&operator.cluster.borrow(), origin, hosts, remediation, power, (errand, name));
         if let Some(problem) = create(operator, namespace, job).await? {
             chore = plan(Some(&Progress::Failed(Some(problem))));
         }
@@ -113,6 +119,7 @@ async fn may_start(operator: &Operator, remediation: &Remediation, errand: &str)
 fn render(
     cluster: &Cluster,
     origin: &Origin,
+    hosts: &Hosts,
     remediation: &Remediation,
     power: &PowerStatus,
     (errand, name): (&'static str, String),
@@ -123,8 +130,15 @@ fn render(
         view.config.spec.power_fencing.as_ref().filter(|it| it.agent == power.agent).ok_or_else(gone)?;
     let limits = view.effective.as_ref().ok().and_then(|it| it.power).ok_or_else(gone)?;
     let (node, retries) = (remediation.node_name(), if errand == OFF { 0 } else { limits.attempts - 1 });
-    let order =
-        Order { errand, name, node, remediation: remediation.uid(), timeout: limits.timeout, retries };
+    let order = Order {
+        errand,
+        name,
+        node,
+        silent_nodes: hosts.silent(),
+        remediation: remediation.uid(),
+        timeout: limits.timeout,
+        retries,
+    };
     let Some(id) = &power.id else {
         return order
             .for_agent(fencing, &fencing.machine(node).ok_or_else(gone)?, origin)

@@ -17,6 +17,9 @@ pub const CHECK: &str = "check";
 
 pub const CONTAINER: &str = "sbd-power";
 
+/// Annotation on a Job: the silent nodes that it is kept off, separated by commas.
+pub const AVOIDED_NODES: &str = "storage-based-remediation.medik8s.io/avoided-nodes";
+
 const KEPT_SECONDS: i32 = 7 * 24 * 3600;
 
 /// What a pod gets on top of the timeout, so that our program can say what it was waiting for.
@@ -36,6 +39,8 @@ pub struct Order<'a> {
     pub errand: &'static str,
     pub name: String,
     pub node: &'a str,
+    /// Further nodes that the Job must not run on.
+    pub silent_nodes: &'a [String],
     /// The remediation's UID. `None` for a check.
     pub remediation: Option<String>,
     pub timeout: Duration,
@@ -110,7 +115,7 @@ impl Order<'_> {
         let remediation = self.remediation.clone().map(|uid| (names::REMEDIATION.into(), uid));
         let labels: BTreeMap<_, _> =
             remediation.into_iter().chain([(names::ERRAND.into(), self.errand.into())]).collect();
-        let annotations = BTreeMap::from([(kube_fencing::NODE.into(), self.node.into())]);
+        let mut annotations = BTreeMap::from([(kube_fencing::NODE.into(), self.node.into())]);
         let metadata = pod.metadata.get_or_insert_default();
         metadata.labels.get_or_insert_default().extend(labels.clone());
         metadata.annotations.get_or_insert_default().extend(annotations.clone());
@@ -120,8 +125,13 @@ impl Order<'_> {
         // Each try at the power is decided afresh, and not by a kubelet.
         spec.restart_policy = Some("Never".into());
         spec.active_deadline_seconds = Some(spec.active_deadline_seconds.unwrap_or(seconds).min(seconds));
+        // A template that names its node leaves the scheduler no choice.
+        let silent = if spec.node_name.is_some() { &[] } else { self.silent_nodes };
+        let avoided: Vec<_> = silent.iter().map(String::as_str).filter(|node| *node != self.node).collect();
+        annotations.extend((!avoided.is_empty()).then(|| (AVOIDED_NODES.into(), avoided.join(","))));
         let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
-        self.keep_away(affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default());
+        let required = affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default();
+        std::iter::once(self.node).chain(avoided).for_each(|node| keep_away(required, node));
         Job {
             metadata: ObjectMeta {
                 name: Some(self.name.clone()),
@@ -139,18 +149,18 @@ impl Order<'_> {
             status: None,
         }
     }
+}
 
-    /// Terms are alternatives, so each must leave the node out.
-    fn keep_away(&self, selector: &mut NodeSelector) {
-        if selector.node_selector_terms.is_empty() {
-            selector.node_selector_terms.push(Default::default());
-        }
-        for term in &mut selector.node_selector_terms {
-            term.match_fields.get_or_insert_default().push(NodeSelectorRequirement {
-                key: "metadata.name".into(),
-                operator: "NotIn".into(),
-                values: Some(vec![self.node.into()]),
-            });
-        }
+/// Terms are alternatives, so each must leave the node out.
+fn keep_away(selector: &mut NodeSelector, node: &str) {
+    if selector.node_selector_terms.is_empty() {
+        selector.node_selector_terms.push(Default::default());
+    }
+    for term in &mut selector.node_selector_terms {
+        term.match_fields.get_or_insert_default().push(NodeSelectorRequirement {
+            key: "metadata.name".into(),
+            operator: "NotIn".into(),
+            values: Some(vec![node.into()]),
+        });
     }
 }

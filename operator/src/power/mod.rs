@@ -5,6 +5,7 @@
 mod cancel;
 mod check;
 mod errand;
+mod hosts;
 mod job;
 mod plan;
 mod run;
@@ -15,6 +16,7 @@ pub use plan::is_pending;
 use crate::Operator;
 use crate::cluster::Cluster;
 use futures::StreamExt;
+use hosts::Hosts;
 use kube::ResourceExt;
 use run::Runs;
 use sbd_protocol::Time;
@@ -36,16 +38,19 @@ pub async fn run(operator: &Operator) {
 async fn supervise(operator: &Operator) {
     // Where a Job was unfinished at the last look, even if no config names that namespace now.
     let (mut busy, mut looked) = (BTreeSet::new(), Time::default());
-    let mut doubts = check::Doubts::default();
+    let (mut hosts, mut doubts) = (Hosts::default(), check::Doubts::default());
     loop {
         let begun = clock::now();
         let (mut namespaces, is_wanted) = wants(&operator.cluster.borrow());
         namespaces.extend(busy.iter().cloned());
+        if !namespaces.is_empty() {
+            hosts.observe(&operator.cluster.borrow(), operator.leadership.api_since(), begun);
+        }
         let is_due = is_wanted || !busy.is_empty() || begun >= looked + IDLE_POLL;
         if is_due && !namespaces.is_empty() && operator.is_synced.get() && operator.leadership.is_ours() {
             let runs = Runs::list(operator, &namespaces).await;
             (busy, looked) = (runs.busy_namespaces(), begun);
-            tend(operator, &runs, &mut doubts).await;
+            tend(operator, &runs, &hosts, &mut doubts).await;
             tokio::time::sleep(clock::until(begun + POLL)).await;
         } else {
             tokio::time::sleep(POLL / 5).await;
@@ -66,16 +71,18 @@ fn wants(cluster: &Cluster) -> (BTreeSet<String>, bool) {
     (namespaces, is_wanted)
 }
 
-async fn tend(operator: &Operator, runs: &Runs, doubts: &mut check::Doubts) {
+async fn tend(operator: &Operator, runs: &Runs, hosts: &Hosts, doubts: &mut check::Doubts) {
     let note = |name: &str, result: Result<(), ApiError>| {
         result.unwrap_or_else(|error| operator.note_failure("power", name, &error));
     };
     note("cancel", cancel::needless(operator, runs).await);
+    note("move", hosts.delete_stuck_jobs(operator, runs).await);
     let pending: Vec<_> =
         operator.cluster.borrow().remediations.values().filter(|it| is_pending(it)).cloned().collect();
     let each = futures::stream::iter(&pending).for_each_concurrent(CONCURRENCY, |it| async {
-        note(&it.name_any(), errand::tend(operator, it, runs).await)
+        note(&it.name_any(), errand::tend(operator, it, runs, hosts).await)
     });
     each.await;
-    note("check", check::tend(operator, runs, doubts).await);
+    note("check", check::complete_old_records(operator).await);
+    note("check", check::tend(operator, runs, hosts, doubts).await);
 }

@@ -27,6 +27,10 @@ pub struct Run {
     pub job: Job,
     pub progress: Progress,
     pub exit_code: Option<i32>,
+    /// The node of its newest pod, once that has one.
+    pub host: Option<String>,
+    /// Whether the kubelet has reported anything about that pod.
+    pub is_taken_by_kubelet: bool,
 }
 
 /// By namespace, for those that could be listed, and then by name.
@@ -49,8 +53,12 @@ impl Runs {
         self.0.get(namespace)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Run> {
+        self.0.values().flat_map(BTreeMap::values)
+    }
+
     pub fn of<'a>(&'a self, errand: &'a str) -> impl Iterator<Item = &'a Run> {
-        self.0.values().flat_map(BTreeMap::values).filter(move |run| run.label(names::ERRAND) == errand)
+        self.all().filter(move |run| run.label(names::ERRAND) == errand)
     }
 
     pub fn busy_namespaces(&self) -> BTreeSet<String> {
@@ -74,7 +82,16 @@ async fn list(operator: &Operator, namespace: &str) -> Result<BTreeMap<String, R
             .iter()
             .filter(|pod| pod.owner_references().iter().any(|it| Some(&it.uid) == job.metadata.uid.as_ref()));
         let pod = own.max_by_key(|pod| pod.creation_timestamp());
-        (job.name_any(), Run { progress: progress(&job, pod), exit_code: pod.and_then(exit_code), job })
+        let run = Run {
+            progress: progress(&job, pod),
+            exit_code: pod.and_then(exit_code),
+            host: pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone()),
+            is_taken_by_kubelet: pod.and_then(|pod| pod.status.as_ref()).is_some_and(|status| {
+                status.start_time.is_some() || status.phase.as_deref() != Some("Pending")
+            }),
+            job,
+        };
+        (run.job.name_any(), run)
     });
     Ok(runs.collect())
 }
