@@ -2,7 +2,9 @@
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: StorageBasedRemediation
 metadata:
-  name: worker-1
+  # Not the name of the node: a remediation with that name blocks Node Health Check for the node.
+  name: fence-worker-1
   namespace: sbd-system
 spec:
+  nodeName: worker-1
   reason: ManualFencing

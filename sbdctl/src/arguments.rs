@@ -58,7 +58,7 @@ pub enum Command {
     Maintenance(maintenance::Options),
     /// Tell a node's latest incident as a timeline, with its evidence or what it waits for
     Explain(explain::Options),
-    /// Return a degraded node to service
+    /// Return a degraded node to service, and lift its hourly cap and back-off
     Clear(clear::Options),
     /// Show each member of etcd, and why it is kept
     Etcd,

@@ -1,15 +1,21 @@
 //! Calls to the API server, each with a deadline and an error that names the way out.
+//!
+//! Every object is read as [`Lenient`], because the API server stores dates that we cannot decode.
 
 use crate::arguments::Access;
+use crate::output;
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::DeserializeGuard;
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use sbd_service::Lenient;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
@@ -24,6 +30,8 @@ pub struct Cluster {
     client: Client,
     server: String,
     deadline: Duration,
+    /// The warnings that have been printed, so that a command that polls does not repeat them.
+    warned: RefCell<BTreeSet<String>>,
 }
 
 impl Cluster {
@@ -41,19 +49,20 @@ impl Cluster {
             server: config.cluster_url.to_string(),
             client: Client::try_from(config).context("cannot use the kubeconfig's credentials")?,
             deadline: access.request_timeout,
+            warned: RefCell::default(),
         })
     }
 
-    pub fn all<K: Object>(&self) -> Api<K> {
+    pub fn all<K: Object>(&self) -> Api<Lenient<K>> {
         Api::all(self.client.clone())
     }
 
     /// In the operator's namespace.
-    pub fn ours<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+    pub fn ours<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<Lenient<K>> {
         self.within(&self.namespace)
     }
 
-    pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+    pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<Lenient<K>> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
@@ -77,12 +86,24 @@ impl Cluster {
         }
     }
 
-    /// Leaves out what cannot be decoded, so that one such object does not hide the rest.
-    pub async fn list<K: Object>(&self, api: Api<DeserializeGuard<K>>) -> Result<Vec<K>> {
+    /// Leaves out what cannot be decoded, with a warning, so that one such object does not hide the rest.
+    pub async fn list<K: Object>(&self, api: Api<Lenient<K>>) -> Result<Vec<K>> {
+        let mut found = Vec::new();
+        for entry in self.list_entries(api).await? {
+            match decoded(entry) {
+                Ok(object) => found.push(object),
+                Err(error) => self.warn_once(format!("warning: {error}. It is left out here")),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Includes the objects that cannot be decoded. Only their names are known.
+    pub async fn list_entries<K: Object>(&self, api: Api<Lenient<K>>) -> Result<Vec<Lenient<K>>> {
         let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
         loop {
             let page = self.call(api.list(&params)).await?;
-            found.extend(page.items.into_iter().filter_map(|it| it.0.ok()));
+            found.extend(page.items);
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => params = params.continue_token(&token),
                 None => return Ok(found),
@@ -90,14 +111,40 @@ impl Cluster {
         }
     }
 
+    fn warn_once(&self, warning: String) {
+        if self.warned.borrow_mut().insert(warning.clone()) {
+            output::note(&warning);
+        }
+    }
+
+    pub async fn get<K: Object>(&self, api: Api<Lenient<K>>, name: &str) -> Result<Option<K>> {
+        self.call(api.get_opt(name)).await?.map(decoded).transpose()
+    }
+
     pub async fn node(&self, name: &str) -> Result<Node> {
-        let node = self.call(self.all().get_opt(name)).await?;
+        let node = self.get(self.all(), name).await?;
         node.with_context(|| format!("there is no Node named {name}: `kubectl get nodes` lists them"))
     }
 
-    pub async fn merge<K: Object>(&self, api: Api<K>, name: &str, patch: Value) -> Result<K> {
-        self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await
+    /// Creates the object in the operator's namespace.
+    pub async fn create<K>(&self, params: &PostParams, object: &K) -> Result<K>
+    where
+        K: Object<Scope = NamespaceResourceScope> + Serialize,
+    {
+        self.call(Api::namespaced(self.client.clone(), &self.namespace).create(params, object)).await
     }
+
+    pub async fn merge<K: Object>(&self, api: Api<Lenient<K>>, name: &str, patch: Value) -> Result<K> {
+        decoded(self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?)
+    }
+}
+
+fn decoded<K: Object>(entry: Lenient<K>) -> Result<K> {
+    let namespace = entry.namespace().map(|namespace| namespace + "/").unwrap_or_default();
+    let (kind, name) = (K::kind(&()), entry.name_any());
+    entry.object.map_err(|error| {
+        anyhow!("the {kind} {namespace}{name} cannot be decoded ({error}): correct it with kubectl")
+    })
 }
 
 async fn load(access: &Access) -> Result<Config> {

@@ -78,7 +78,10 @@ pub async fn run(
 
 /// Nothing can move it on any more.
 fn is_refused(status: &RemediationStatus) -> bool {
-    matches!(status.reason.as_deref(), Some("UnknownNode" | "NoBootId" | "WrongBoot" | "NodeGone"))
+    matches!(
+        status.reason.as_deref(),
+        Some("UnknownNode" | "NoBootId" | "WrongBoot" | "NodeGone" | "TooManyRemediations")
+    )
 }
 
 async fn give_word(

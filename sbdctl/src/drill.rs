@@ -121,8 +121,8 @@ async fn ask(cluster: &Cluster, config: &SBDConfig, observer: &str) -> Result<Dr
     annotate(Some(drill.encode())).await?;
     let pace = config.spec.effective()?.settings.pace;
     let result = poll(2 * (pace.device + pace.late) + GRACE, async || {
-        let lease = cluster.call(cluster.ours::<Lease>().get(observer)).await?;
-        Ok(DrillResult::read(&lease).filter(|result| result.id == drill.id))
+        let lease = cluster.get(cluster.ours::<Lease>(), observer).await?;
+        Ok(lease.as_ref().and_then(DrillResult::read).filter(|result| result.id == drill.id))
     });
     if let Some(result) = result.await? {
         return Ok(result);

@@ -60,12 +60,11 @@ fn tell(incident: &Incident) -> Vec<String> {
     let boot = incident.boot_id.map(|boot| format!(", for boot {boot}")).unwrap_or_default();
     let mut lines = vec![String::new(), format!("Remediation {namespace}/{name}{boot}")];
     lines.extend(incident.lines().map(|line| format!("  {line}")));
-    lines.push(
-        incident.evidence.as_ref().map_or("Evidence: none".into(), |it| format!("Evidence: {:?}", it.kind)),
-    );
+    let evidence = incident.evidence.as_ref().map_or("none", |evidence| evidence.kind.as_str());
+    lines.push(format!("Evidence: {evidence}"));
     lines.push(match phase {
-        Phase::Succeeded | Phase::Failed => format!("{phase:?}: {message}"),
-        _ => format!("Waiting ({phase:?}): {message}"),
+        Phase::Succeeded | Phase::Failed => format!("{}: {message}", phase.as_str()),
+        _ => format!("Waiting ({}): {message}", phase.as_str()),
     });
     lines.extend(incident.remaining.iter().map(|entry| format!("Still on the node: {entry}")));
     lines

@@ -1,11 +1,10 @@
 //! `fence`: asks, opens a remediation, and follows it.
 
 use crate::cluster::Cluster;
-use crate::fleet::{self, Member};
+use crate::fleet::Member;
 use crate::output::{self, Output};
-use crate::{arguments, incident};
+use crate::{arguments, incident, leader};
 use anyhow::{Context, Result, bail, ensure};
-use sbd_api::SBDConfig;
 use sbd_api::remediation::{Phase, RemediationSpec};
 use std::time::Duration;
 
@@ -39,17 +38,21 @@ pub async fn run(
             && it.status.as_ref().and_then(|it| it.phase).is_some_and(is_open)
     };
     let remediation = match incident::history(cluster, &node).await?.into_iter().rfind(is_under_way) {
-        Some(remediation) => remediation,
+        Some(remediation) => {
+            if !incident::has_succeeded(&remediation)
+                && let Some(problem) = leader::problem(cluster).await
+            {
+                output::note(&format!("warning: the fencing of {node} cannot go on, since {problem}"));
+            }
+            remediation
+        }
         None => {
-            let config = match member.config() {
-                Some(name) => cluster.call(cluster.ours::<SBDConfig>().get_opt(name)).await?,
-                None => None,
-            };
+            let config = member.read_config(cluster).await?;
             ensure!(
                 member.is_armed() || config.is_some_and(|it| it.spec.power_fencing.is_some()),
                 "{node} is not armed, so it cannot be fenced: `sbdctl status` says why. If you have powered it off, run `sbdctl confirm {node}`"
             );
-            if let Some(problem) = fleet::operator_problem(cluster).await {
+            if let Some(problem) = leader::problem(cluster).await {
                 bail!("nothing was done, since {problem}");
             }
             output::ask(&format!("Reset {node} now, with no drain or shutdown?"), yes)?;

@@ -3,7 +3,6 @@
 use crate::cluster::Cluster;
 use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -98,11 +97,18 @@ impl Member {
 
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let node = cluster.node(name).await?;
-        Ok(Self::new(node, cluster.call(cluster.ours().get_opt(name)).await?.as_ref()))
+        Ok(Self::new(node, cluster.get(cluster.ours(), name).await?.as_ref()))
     }
 
     pub fn config(&self) -> Option<&str> {
         self.node.labels().get(names::CONFIG).map(String::as_str)
+    }
+
+    pub async fn read_config(&self, cluster: &Cluster) -> Result<Option<SBDConfig>> {
+        match self.config() {
+            Some(name) => cluster.get(cluster.ours(), name).await,
+            None => Ok(None),
+        }
     }
 
     pub fn boot(&self) -> Option<BootId> {
@@ -148,14 +154,4 @@ pub fn boot_of(node: &Node) -> Option<BootId> {
 pub fn readiness(config: &SBDConfig) -> (bool, &str) {
     let ready = config.status.as_ref().and_then(|it| conditions::find(&it.conditions, conditions::READY));
     ready.map_or((false, "the operator has not looked at it yet"), |it| (it.status == "True", &it.message))
-}
-
-/// What is wrong with the operator, for a user who may look.
-pub async fn operator_problem(cluster: &Cluster) -> Option<String> {
-    let found = cluster.call(cluster.ours::<Deployment>().get_opt("sbd-operator")).await.ok()?;
-    let ready = found.and_then(|it| it.status?.ready_replicas).unwrap_or(0);
-    (ready == 0).then(|| {
-        let namespace = &cluster.namespace;
-        format!("no operator is ready in {namespace}: see `kubectl get pods -n {namespace}`")
-    })
 }

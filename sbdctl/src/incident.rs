@@ -2,6 +2,7 @@
 
 use crate::cluster::{Cluster, poll};
 use crate::output::Output;
+use crate::spelling;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -124,11 +125,11 @@ fn opening(remediation: &Remediation) -> String {
     match (remediation.labels().get(names::TRIGGER).map(String::as_str), remediation.owner_references()) {
         (Some(names::TRIGGER_PROOF), _) => "opened by an observer, for its silence".into(),
         (Some(names::TRIGGER_PACEMAKER), _) => {
-            format!("requested by Pacemaker ({:?})", remediation.spec.action)
+            format!("requested by Pacemaker ({})", spelling::action(remediation.spec.action))
         }
         (Some(_), _) => "opened by the operator, since the node stayed unhealthy".into(),
         (None, [owner, ..]) => format!("requested by {} {}", owner.kind, owner.name),
-        (None, []) => format!("requested ({:?})", remediation.spec.reason),
+        (None, []) => format!("requested ({})", spelling::reason(remediation.spec.reason)),
     }
 }
 
@@ -145,7 +146,7 @@ pub async fn history(cluster: &Cluster, node: &str) -> Result<Vec<Remediation>> 
 /// It names the boot, so that a node which reboots meanwhile is left alone.
 pub async fn open(cluster: &Cluster, node: &str, boot: BootId, spec: RemediationSpec) -> Result<Remediation> {
     let remediation = manifest(node, Some(boot), RemediationSpec { reason: Reason::ManualFencing, ..spec });
-    cluster.call(cluster.ours().create(&PostParams::default(), &remediation)).await
+    cluster.create(&PostParams::default(), &remediation).await
 }
 
 pub fn manifest(node: &str, boot: Option<BootId>, spec: RemediationSpec) -> Remediation {
@@ -168,12 +169,12 @@ pub async fn follow(
     output.progress(&format!("Following {namespace}/{name}. Ctrl-C stops only the following."));
     let (api, mut told) = (cluster.within::<Remediation>(&namespace), BTreeSet::new());
     let end = poll(timeout, async || {
-        let Some(latest) = cluster.call(api.get_opt(&name)).await? else { return Ok(Some(None)) };
+        let Some(latest) = cluster.get(api.clone(), &name).await? else { return Ok(Some(None)) };
         let Some(status) = &latest.status else { return Ok(None) };
         let incident = Incident::of(&latest);
         let state = Step {
             time: MicroTime(Timestamp::now()),
-            event: format!("{:?}: {}", incident.phase, incident.message),
+            event: format!("{}: {}", incident.phase.as_str(), incident.message),
         };
         for step in incident.timeline.iter().chain([&state]).filter(|step| told.insert(step.event.clone())) {
             output.progress(&incident.line(step.time.0, &step.event));

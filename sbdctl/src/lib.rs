@@ -11,11 +11,14 @@ mod explain;
 mod fence;
 mod fleet;
 mod incident;
+mod leader;
 mod maintenance;
 mod migrate;
+mod node_health_check;
 mod output;
 pub mod pacemaker;
 mod preflight;
+mod spelling;
 mod status;
 mod teardown;
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use sbd_api::{names, show};
+use sbd_api::{SBDConfig, names, show};
 use serde_json::json;
 use std::time::Duration;
 
@@ -46,8 +46,12 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     let until = until.context("--for is too long: use --indefinitely")?.map(|it| format!("{it:.0}"));
     let value = (!end).then(|| until.as_deref().unwrap_or("true"));
     let patch = json!({ "metadata": { "annotations": { names::MAINTENANCE: value } } });
-    cluster.merge(cluster.all::<Node>(), &node, patch).await?;
-    let wants_armed = end && member.config().is_some();
+    let patched = cluster.merge(cluster.all::<Node>(), &node, patch).await?;
+    let config = if end { member.read_config(cluster).await? } else { None };
+    let wants_armed = config.as_ref().is_some_and(|config| config.spec.has_watchdog());
+    if let Some(config) = config.filter(|_| !wants_armed) {
+        ensure_nothing_else_holds(&patched, &config)?;
+    }
     let mut latest = member;
     let reached = poll(timeout, async || {
         latest = Member::read(cluster, &node).await?;
@@ -74,4 +78,18 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         None => format!("{node} is disarmed, and in maintenance until `sbdctl maintenance {node} --end`\n"),
     })?;
     Ok(true)
+}
+
+/// A node without a watchdog never arms, so nothing else would show that it is still in maintenance.
+fn ensure_nothing_else_holds(node: &Node, config: &SBDConfig) -> Result<()> {
+    let still = format!("{} is still in maintenance, since", node.name_any());
+    ensure!(
+        !config.spec.maintenance,
+        "{still} the SBDConfig {} has maintenance: true. Set that to false",
+        config.name_any()
+    );
+    match names::DECKHOUSE_MAINTENANCE.iter().find(|key| node.annotations().contains_key(**key)) {
+        Some(key) => bail!("{still} it has the annotation {key}. Remove that when its work is done"),
+        None => Ok(()),
+    }
 }

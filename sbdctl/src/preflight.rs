@@ -5,7 +5,7 @@ use crate::cluster::{Cluster, poll};
 use crate::drill::{self, Answer};
 use crate::fleet::{self, Fleet, Member};
 use crate::output::{self, Cell, Output};
-use crate::{arguments, status};
+use crate::{arguments, leader, node_health_check, status};
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
@@ -56,9 +56,10 @@ struct Verdict {
 
 pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
-    if let Some(problem) = fleet::operator_problem(cluster).await {
+    if let Some(problem) = leader::problem(cluster).await {
         bail!(problem);
     }
+    node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
     let verdicts = match &options.storage_class {
         None if fleet.configs.is_empty() => {
             bail!(
@@ -92,7 +93,7 @@ async fn classes(cluster: &Cluster) -> Result<String> {
 }
 
 async fn trial(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDConfig> {
-    if cluster.call(cluster.all::<StorageClass>().get_opt(class)).await?.is_none() {
+    if cluster.get(cluster.all::<StorageClass>(), class).await?.is_none() {
         bail!("there is no storage class {class}: {}", classes(cluster).await?);
     }
     let defaults = SBDConfigSpec::default();
@@ -127,7 +128,7 @@ async fn try_out(
         "no worker is without an SBDConfig: leave out --storage-class to check those that have one, or pass --all-nodes"
     );
     let (api, interrupted) = (cluster.ours::<SBDConfig>(), sbd_service::termination()?);
-    cluster.call(api.create(&PostParams::default(), &trial)).await?;
+    cluster.create(&PostParams::default(), &trial).await?;
     output::note(&format!("Trying {} nodes with the detect-only SBDConfig {TRIAL}", nodes.len()));
     let verdicts = tokio::select! {
         verdicts = async { judge_all(cluster, &settled(cluster, &nodes, timeout).await?).await } => verdicts,

@@ -3,13 +3,16 @@
 use crate::cluster::Cluster;
 use crate::fleet::{self, Fleet, Member};
 use crate::output::{self, Cell, Output};
+use crate::{leader, node_health_check, spelling};
 use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_api::lease::DeviceState;
 use sbd_api::{SBDConfig, names, show};
 use sbd_protocol::observer::patience;
-use sbd_protocol::remedy::KUBELET_STILL;
+use sbd_protocol::remedy::KubeletLease;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -57,17 +60,31 @@ struct Node {
 
 pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
-    let operator_problem = fleet::operator_problem(cluster).await;
+    let durations = kubelet_lease_durations(cluster).await;
+    let lease_duration = |member: &Member| durations.get(&member.name).copied().unwrap_or_default();
     let status = Status {
         configs: fleet.configs.iter().map(config).collect(),
-        nodes: fleet.members.iter().map(|member| node(&fleet, member)).collect(),
+        nodes: fleet.members.iter().map(|member| node(&fleet, member, lease_duration(member))).collect(),
     };
     output.result(&status, || text(output, &status))?;
-    let warning = operator_problem.or_else(|| fleet.configs.is_empty().then(|| Fleet::no_config(cluster)));
+    node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
+    let warning = leader::problem(cluster)
+        .await
+        .or_else(|| fleet.configs.is_empty().then(|| Fleet::no_config(cluster)));
     if let Some(warning) = &warning {
         output::note(&format!("warning: nothing will be fenced, since {warning}"));
     }
     Ok(!options.check || warning.is_none() && status.configs.iter().all(|it| it.ready))
+}
+
+/// By node. It is empty for a user who may not read the kubelets' Leases.
+async fn kubelet_lease_durations(cluster: &Cluster) -> BTreeMap<String, Duration> {
+    let leases = cluster.list::<Lease>(cluster.within(names::KUBELET_LEASES)).await.unwrap_or_default();
+    let entry = |lease: &Lease| {
+        let seconds = lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok()?;
+        Some((lease.name_any(), Duration::from_secs(seconds)))
+    };
+    leases.iter().filter_map(entry).collect()
 }
 
 fn config(config: &SBDConfig) -> Config {
@@ -77,10 +94,11 @@ fn config(config: &SBDConfig) -> Config {
     Config { name: config.name_any(), ready, protected_nodes, total_nodes, message: message.into() }
 }
 
-fn node(fleet: &Fleet, member: &Member) -> Node {
+fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
     let (gap, report) = (fleet.gap(member), member.report());
     let is_alive = member.is_heard() && !member.is_fenced();
-    let failover = member.promise().map(|it| patience(it.bound).max(KUBELET_STILL).as_secs() + 1);
+    let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
+    let failover = member.promise().map(|promise| patience(promise.bound).max(kubelet_wait).as_secs() + 1);
     Node {
         name: member.name.clone(),
         config: member.config().map(Into::into),
@@ -117,7 +135,9 @@ fn text(output: &Output, status: &Status) -> String {
             Cell::maybe(node.config.as_ref()),
             Cell::verdict(node.protected, &node.reason),
             Cell::maybe(node.watchdog.as_ref()),
-            node.device.map_or(Cell::of("-"), |it| Cell::verdict(it == DeviceState::Ok, &format!("{it:?}"))),
+            node.device.map_or(Cell::of("-"), |state| {
+                Cell::verdict(state == DeviceState::Ok, spelling::device_state(state))
+            }),
             node.lease_age_seconds.map_or(Cell::of("-"), |age| lease(node, age)),
             Cell::maybe(node.slot),
             Cell::of(if node.observer { "yes" } else { "no" }),

@@ -1,9 +1,9 @@
 //! `teardown`: the first step of an uninstall. Agents need their rights and Leases to disarm, so
 //! those may go only after this.
 
-use crate::arguments;
 use crate::cluster::{Cluster, poll};
 use crate::output::{self, Output};
+use crate::{arguments, leader};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -27,7 +27,7 @@ pub struct Options {
 
 pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: Options) -> Result<bool> {
     let configs: Vec<_> =
-        cluster.list::<SBDConfig>(cluster.ours()).await?.iter().map(|it| it.name_any()).collect();
+        cluster.list_entries::<SBDConfig>(cluster.ours()).await?.iter().map(ResourceExt::name_any).collect();
     if !configs.is_empty() {
         output::ask(
             &format!("Delete the SBDConfigs ({}), and leave every node unprotected?", configs.join(", ")),
@@ -42,8 +42,12 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
     // The operator deletes a Lease only when its node can no longer be armed.
     let mut left = Vec::new();
     let wait = poll(timeout, async || {
-        let leases = cluster.list::<Lease>(cluster.ours()).await?;
-        left = leases.iter().filter(|it| Assignment::read(it).is_some()).map(|it| it.name_any()).collect();
+        let leases = cluster.list_entries::<Lease>(cluster.ours()).await?;
+        let may_be_armed = leases.iter().filter(|entry| match &entry.object {
+            Ok(lease) => Assignment::read(lease).is_some(),
+            Err(_) => entry.name_any() != leader::LEASE,
+        });
+        left = may_be_armed.map(ResourceExt::name_any).collect();
         Ok(left.is_empty().then_some(()))
     });
     ensure!(
@@ -70,8 +74,9 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
 /// A config that waits for its pods still says that nodes are armed, and a dead node's pod may never go.
 async fn finish_deleting(cluster: &Cluster, timeout: Duration) -> Result<()> {
     let gone = poll(timeout, async || {
-        let configs = cluster.list::<SBDConfig>(cluster.ours()).await?;
-        for config in configs.iter().filter(|it| it.metadata.deletion_timestamp.is_some()) {
+        let configs = cluster.list_entries::<SBDConfig>(cluster.ours()).await?;
+        let is_deleted = |config: &SBDConfig| config.metadata.deletion_timestamp.is_some();
+        for config in configs.iter().filter(|entry| entry.object.as_ref().ok().is_none_or(is_deleted)) {
             cluster
                 .call(cluster.ours::<SBDConfig>().delete(&config.name_any(), &DeleteParams::background()))
                 .await?;

@@ -4,6 +4,7 @@ mod read;
 mod survey;
 
 use crate::output::{self, Cell, Output};
+use crate::spelling;
 use anyhow::Result;
 use sbd_api::show;
 use sbd_protocol::State;
@@ -39,7 +40,9 @@ fn text(output: &Output, survey: &Survey) -> String {
         [
             Cell::of(slot.slot),
             Cell::maybe(slot.node.as_ref()),
-            slot.state.map_or(Cell::of("-"), |it| Cell::verdict(it == State::Armed, &format!("{it:?}"))),
+            slot.state.map_or(Cell::of("-"), |state| {
+                Cell::verdict(state == State::Armed, spelling::promise_state(state))
+            }),
             Cell::maybe(slot.boot_id),
             Cell::maybe(slot.stamp_ns.map(|it| show(Duration::from_nanos(it)))),
             Cell::maybe(slot.bound_ms.map(|it| show(Duration::from_millis(it as u64)))),

@@ -2,6 +2,7 @@
 
 use super::fields;
 use super::source::Object;
+use crate::node_health_check::MULTIPLE_TEMPLATES;
 use anyhow::Result;
 use kube::{CustomResourceExt, Resource};
 use sbd_api::config::SBDConfigSpec;
@@ -134,5 +135,8 @@ pub fn remediation(object: &Object, namespace: &str) -> Result<Option<Manifest>>
 pub fn template(object: &Object, namespace: &str) -> Result<Manifest> {
     let mut template = Manifest::of::<StorageBasedRemediationTemplate>(object, namespace, &[])?;
     template.spec.entry("template").or_insert(json!({ "spec": {} }));
+    if let Value::Object(annotations) = template.metadata.entry("annotations").or_insert(json!({})) {
+        annotations.entry(MULTIPLE_TEMPLATES).or_insert("true".into());
+    }
     Ok(template)
 }

@@ -49,7 +49,7 @@ async fn run() -> Result<ExitCode> {
             output::print(&output::lines([format!("Success: {message}")]))?;
         }
         other => bail!(
-            "there is no action {other:?}: use off, reboot, on, status, monitor, list, validate-all or metadata"
+            "there is no action \"{other}\": use off, reboot, on, status, monitor, list, validate-all or metadata"
         ),
     }
     Ok(ExitCode::SUCCESS)

@@ -45,7 +45,7 @@ pub fn end_of(history: &[Remediation], boot: BootId, settings: &Settings) -> Res
 /// its boot is the last that was fenced.
 pub async fn look(cluster: &Cluster, name: &str) -> Result<(Vec<Remediation>, Option<Node>, BootId)> {
     let history = incident::history(cluster, name).await?;
-    let node = cluster.call(cluster.all::<Node>().get_opt(name)).await?;
+    let node = cluster.get(cluster.all::<Node>(), name).await?;
     let boot = match &node {
         Some(node) => {
             boot_of(node).with_context(|| format!("{name} reports no boot id, so it has no boot to fence"))?
@@ -75,7 +75,7 @@ fn manifest(node: &str, boot: Option<BootId>, action: Action) -> Remediation {
 /// Checks the connection and the rights, and changes nothing.
 pub async fn try_out(cluster: &Cluster, settings: &Settings) -> Result<()> {
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    cluster.call(cluster.ours().create(&dry_run, &manifest("monitor", None, settings.remediation))).await?;
+    cluster.create(&dry_run, &manifest("monitor", None, settings.remediation)).await?;
     incident::history(cluster, "monitor").await.map(drop)
 }
 
@@ -95,11 +95,7 @@ pub async fn make(cluster: &Cluster, settings: &Settings) -> Result<String> {
     let stopped = sbd_service::termination()?;
     let mut ours = match history.into_iter().rfind(|it| is_the_same(it, action, boot, node.as_ref())) {
         Some(remediation) => remediation,
-        None => {
-            cluster
-                .call(cluster.ours().create(&PostParams::default(), &manifest(&name, Some(boot), action)))
-                .await?
-        }
+        None => cluster.create(&PostParams::default(), &manifest(&name, Some(boot), action)).await?,
     };
     let wait = poll(settings.timeout, async || {
         let history = incident::history(cluster, &name).await?;

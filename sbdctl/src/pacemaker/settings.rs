@@ -90,7 +90,7 @@ impl Settings {
         let target = ["plug", "port", "nodename"].into_iter().find_map(|key| self.values.get(key));
         let name = self.only_node().or(target).context("name the node with plug")?;
         if let Some(other) = target.filter(|it| *it != name && sbd_api::names::is_name(it)) {
-            let is_a_node = cluster.call(cluster.all::<Node>().get_opt(other)).await?.is_some();
+            let is_a_node = cluster.get(cluster.all::<Node>(), other).await?.is_some();
             ensure!(!is_a_node, "this device serves only {name}, and not {other}: fix pcmk_host_list");
         }
         arguments::node(name).map_err(|hint| anyhow!("the node's name is not valid: {hint}"))

@@ -5,10 +5,14 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used)]
 
 mod chart;
+mod commands;
 mod device;
+mod leader;
 mod migrate;
 mod monitoring;
 mod node_health_check;
 mod pacemaker;
+mod stage;
 mod support;
+mod undecodable;
 mod usage;

@@ -2,14 +2,14 @@
 //! a node of its own.
 
 mod player;
-mod stage;
+mod samples;
 
+use crate::stage::{PATIENCE, Stage};
 use crate::support::sbdctl;
 use anyhow::Result;
-use player::Player;
+use player::{OLD, Player, SAMPLE};
 use sbd_api::names;
 use sbd_e2e::wait_for;
-use stage::{PATIENCE, Stage};
 
 #[test]
 fn the_contract_with_node_health_check_holds() -> Result<()> {
@@ -31,7 +31,7 @@ fn wait_for_order(stage: &Stage, node: &str, is_wanted: bool) -> Result<()> {
 }
 
 fn it_is_unknown_while_working_and_true_once_the_boot_is_over(stage: &Stage, nhc: &Player) -> Result<()> {
-    nhc.remediate("plain", "plain")?;
+    nhc.must_remediate(OLD, "plain")?;
     assert_eq!(nhc.succeeded_at("plain", "Fencing")?, "Unknown");
     wait_for_order(stage, "plain", true)?;
     stage.reboot("plain")?;
@@ -45,31 +45,32 @@ fn it_is_unknown_while_working_and_true_once_the_boot_is_over(stage: &Stage, nhc
 fn the_annotation_names_the_node_once_and_for_all(stage: &Stage, nhc: &Player) -> Result<()> {
     let label = format!("{}=True", names::EXCLUDE);
     stage.admin().run(&["label", "node", "suffixed", &label])?;
-    nhc.remediate("suffixed-x7k2p", "suffixed")?;
+    let name = nhc.must_remediate(SAMPLE, "suffixed")?;
+    assert!(name.starts_with("suffixed-"), "{name}");
     wait_for_order(stage, "suffixed", true)?;
-    nhc.annotate("suffixed-x7k2p", names::NODE_NAME, "bystander")?;
-    assert_eq!(nhc.succeeded_at("suffixed-x7k2p", "Fencing")?, "Unknown");
-    nhc.delete("suffixed-x7k2p")?;
+    nhc.annotate(&name, names::NODE_NAME, "bystander")?;
+    assert_eq!(nhc.succeeded_at(&name, "Fencing")?, "Unknown");
+    nhc.delete(&name)?;
     wait_for_order(stage, "suffixed", false)
 }
 
 fn an_excluded_node_is_held_and_a_timeout_starts_nothing_further(stage: &Stage, nhc: &Player) -> Result<()> {
     stage.admin().run(&["label", "node", "excluded", &format!("{}=true", names::EXCLUDE)])?;
-    nhc.remediate("excluded", "excluded")?;
+    nhc.must_remediate(OLD, "excluded")?;
     assert_eq!(nhc.succeeded_at("excluded", "HeldByExcluded")?, "Unknown");
     nhc.annotate("excluded", names::NHC_TIMED_OUT, "2026-01-01T00:00:00Z")?;
     assert_eq!(nhc.succeeded_at("excluded", "CalledOff")?, "False");
     stage.admin().run(&["label", "node", "excluded", &format!("{}-", names::EXCLUDE)])?;
     // A second request shows when the operator has seen the label go.
-    nhc.remediate("excluded-again", "excluded")?;
-    nhc.succeeded_at("excluded-again", "Fencing")?;
+    let again = nhc.must_remediate(SAMPLE, "excluded")?;
+    nhc.succeeded_at(&again, "Fencing")?;
     assert_eq!(nhc.succeeded_at("excluded", "CalledOff")?, "False");
-    nhc.delete("excluded-again")?;
+    nhc.delete(&again)?;
     wait_for_order(stage, "excluded", false)
 }
 
 fn a_missing_node_fails_and_its_remediation_vanishes(stage: &Stage, nhc: &Player) -> Result<()> {
-    nhc.remediate("gone", "gone")?;
+    nhc.must_remediate(OLD, "gone")?;
     nhc.succeeded_at("gone", "Fencing")?;
     stage.admin().run(&["delete", "node", "gone"])?;
     assert_eq!(nhc.succeeded_at("gone", "NodeGone")?, "False");

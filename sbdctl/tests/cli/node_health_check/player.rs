@@ -1,13 +1,21 @@
-//! Does what Node Health Check does, with no rights but those that it gathers by label.
+//! Does what Node Health Check v0.12 does, with no rights but those that it gathers by label.
 
-use super::stage::{PATIENCE, Stage};
-use anyhow::Result;
+use crate::stage::{PATIENCE, Stage};
+use crate::support::read;
+use anyhow::{Context, Result};
 use sbd_api::names;
 use sbd_e2e::product::API_VERSION;
 use sbd_e2e::{Kubectl, wait_for};
 use serde_json::{Value, json};
 
 pub const HOME: &str = "nhc";
+/// The template in `config/samples`.
+pub const SAMPLE: &str = "sbd";
+/// A template without annotations.
+pub const OLD: &str = "old";
+
+const MULTIPLE_TEMPLATES: &str = "remediation.medik8s.io/multiple-templates-support";
+const TEMPLATE_NAME: &str = "remediation.medik8s.io/template-name";
 
 const MANIFESTS: &str = r#"
 {apiVersion: v1, kind: Namespace, metadata: {name: nhc}}
@@ -28,31 +36,56 @@ subjects: [{kind: ServiceAccount, name: nhc, namespace: nhc}]
 ---
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: StorageBasedRemediationTemplate
-metadata:
-  name: sbd
-  namespace: nhc
-  annotations: {remediation.medik8s.io/multiple-templates-support: "true"}
+metadata: {name: old, namespace: nhc}
 spec: {template: {spec: {}}}
 "#;
 
 pub struct Player {
     kubectl: Kubectl,
-    spec: Value,
 }
 
 impl Player {
     pub fn install(stage: &Stage) -> Result<Self> {
         stage.admin().apply(&format!("---{MANIFESTS}"))?;
+        stage.admin().apply(&read("config/samples/template.yaml").replace("sbd-system", HOME))?;
         let kubectl = Kubectl::new(stage.plane.service_account_kubeconfig(HOME, "nhc")?);
-        let template =
-            wait_for("its rights", PATIENCE, || kubectl.get(&["sbrt", "sbd", "-n", HOME]).map(Some))?;
-        Ok(Self { kubectl, spec: template["spec"]["template"]["spec"].clone() })
+        wait_for("its rights", PATIENCE, || kubectl.get(&["sbrt", SAMPLE, "-n", HOME]).map(Some))?;
+        Ok(Self { kubectl })
     }
 
-    pub fn remediate(&self, name: &str, node: &str) -> Result<()> {
-        let metadata = json!({"name": name, "namespace": HOME, "annotations": {names::NODE_NAME: node}});
-        let remediation = json!({"apiVersion": API_VERSION, "kind": "StorageBasedRemediation", "metadata": metadata, "spec": self.spec});
-        self.kubectl.output(&["create", "-f", "-"], Some(&remediation.to_string()))?.success().map(drop)
+    /// Returns the name of the remediation that it made. It makes none if one in any namespace looks
+    /// like its own for this node and template, whoever made that and however it ended.
+    pub fn remediate(&self, template_name: &str, node: &str) -> Result<Option<String>> {
+        let looks_like_its_own = |remediation: &Value| {
+            let metadata = &remediation["metadata"];
+            match metadata["annotations"].get(TEMPLATE_NAME) {
+                Some(name) => name == template_name && metadata["annotations"][names::NODE_NAME] == node,
+                None => metadata["name"] == node,
+            }
+        };
+        if self.kubectl.remediations()?.iter().any(looks_like_its_own) {
+            return Ok(None);
+        }
+        let template = self.kubectl.get(&["sbrt", template_name, "-n", HOME])?;
+        let owner = json!({"apiVersion": "remediation.medik8s.io/v1alpha1", "kind": "NodeHealthCheck", "name": "workers", "uid": "1", "controller": false});
+        let mut metadata = json!({
+            "namespace": HOME,
+            "labels": {"app.kubernetes.io/part-of": "node-healthcheck-controller"},
+            "annotations": {names::NODE_NAME: node, TEMPLATE_NAME: template_name},
+            "ownerReferences": [owner],
+        });
+        match template["metadata"]["annotations"].get(MULTIPLE_TEMPLATES) {
+            Some(_) => metadata["generateName"] = format!("{node}-").into(),
+            None => metadata["name"] = node.into(),
+        }
+        let remediation = json!({"apiVersion": API_VERSION, "kind": "StorageBasedRemediation", "metadata": metadata, "spec": template["spec"]["template"]["spec"]});
+        let create = ["create", "-f", "-", "--output=jsonpath={.metadata.name}"];
+        let name = self.kubectl.output(&create, Some(&remediation.to_string()))?.success()?;
+        Ok(Some(name.trim().into()))
+    }
+
+    pub fn must_remediate(&self, template_name: &str, node: &str) -> Result<String> {
+        self.remediate(template_name, node)?.with_context(|| format!("a remediation blocks it for {node}"))
     }
 
     pub fn annotate(&self, name: &str, key: &str, value: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A real API server and the real operator, with stand-ins for the nodes and their agents.
 
+use crate::support::{Ran, sbdctl};
 use anyhow::Result;
 use sbd_api::lease::{Annotation, Order};
 use sbd_e2e::product::{API_VERSION, NAMESPACE};
@@ -11,7 +12,7 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
-const BOOT: BootId = BootId::from_u128(1);
+pub const BOOT: BootId = BootId::from_u128(1);
 
 pub struct Stage {
     operator: Child,
@@ -55,6 +56,27 @@ impl Stage {
         self.plane.kubectl()
     }
 
+    pub fn sbdctl(&self, arguments: &[&str]) -> Ran {
+        sbdctl(&[arguments, &["--kubeconfig", &self.plane.kubeconfig().to_string_lossy()]].concat(), "")
+    }
+
+    /// The operator runs outside the cluster, so its Deployment's pods only claim to be Ready.
+    pub fn mark_operator_pods_ready(&self) -> Result<()> {
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}).to_string();
+        wait_for("the Deployment to have a Ready pod", PATIENCE, || {
+            let pods = self.admin().run(&["get", "pods", "-n", NAMESPACE, "--output=name"])?;
+            for pod in pods.lines().filter(|pod| pod.starts_with("pod/sbd-operator-")) {
+                self.admin().run(&["patch", pod, "-n", NAMESPACE, "--subresource=status", "-p", &ready])?;
+            }
+            Ok(self.admin().object("deployment/sbd-operator")?["status"]["readyReplicas"].as_u64().map(drop))
+        })
+    }
+
+    pub fn kill_operator(&mut self) {
+        self.operator.kill().ok();
+        self.operator.wait().ok();
+    }
+
     fn arm(&self, node: &str) -> Result<()> {
         let (seat, bound) = (Seat { device: DeviceId::nil(), slot: 0 }, Duration::from_secs(32));
         let promise =
@@ -80,7 +102,6 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        self.operator.kill().ok();
-        self.operator.wait().ok();
+        self.kill_operator();
     }
 }
