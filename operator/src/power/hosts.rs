@@ -106,7 +106,9 @@ mod tests {
     use super::super::run::Progress;
     use super::*;
     use crate::cluster::fixture::{BOOT, at};
-    use serde_json::json;
+    use sbd_protocol::BootId;
+    use sbd_service::Key;
+    use serde_json::{Value, json};
 
     /// The kubelet of `dead` last renewed at 0 s, and that of `live` at 10 s.
     fn observed_at(seconds: u64, api_since: Time) -> (Cluster, Hosts) {
@@ -147,6 +149,28 @@ mod tests {
         assert!(hosts.is_stuck(&cluster, &cut));
         cut.progress = Progress::Succeeded;
         assert!(!hosts.is_stuck(&cluster, &cut));
+    }
+
+    #[test]
+    fn evidence_proves_a_host_dead_unless_it_is_of_another_boot_or_was_disproved() {
+        const TIME: &str = "2026-01-01T00:00:00.000000Z";
+        let is_proven_with = |field: &str, value: Value| {
+            let mut cluster = Cluster::of(["dead"]);
+            let evidence = json!({"kind": "Silence", "bootID": BOOT, "detail": "silent", "provenAt": TIME});
+            let mut status =
+                json!({"nodeUID": cluster.nodes["dead"].uid, "bootID": BOOT, "evidence": evidence});
+            status[field] = value;
+            let remediation = json!({"metadata": {"name": "dead"}, "spec": {}, "status": status});
+            let remediation = serde_json::from_value(remediation).unwrap();
+            cluster.remediations.insert(Key::of(&remediation), remediation);
+            is_proven_dead(&cluster, "dead")
+        };
+        assert!(is_proven_with("orderedAt", TIME.into()));
+        assert!(!is_proven_with("evidence", Value::Null));
+        assert!(!is_proven_with("bootID", json!(BootId::max())));
+        for field in ["outlivedAt", "vetoedAt", "beliedAt"] {
+            assert!(!is_proven_with(field, TIME.into()), "{field}");
+        }
     }
 
     #[test]
