@@ -6,5 +6,7 @@ mod brakes;
 mod configs;
 mod manifests;
 mod power;
+mod refusals;
 mod remediations;
+mod requests;
 mod stage;
