@@ -47,8 +47,8 @@ pub async fn admit(operator: &Operator, turn: &Mutex<()>, sight: &Sight) -> Resu
 /// If the announced write has not landed, this changes the remediation so that it no longer can.
 async fn settle(operator: &Operator, last: &Admission) -> Result<(), ApiError> {
     let (api, version) = (&operator.api, &last.resource_version);
-    let remediations = api.within::<Remediation>(&last.namespace);
-    let found = api.call(remediations.get_metadata_opt(&last.name)).await?;
+    let remediations = api.within::<Lenient<Remediation>>(&last.namespace);
+    let found = api.call(remediations.get_opt(&last.name)).await?;
     if found.is_none_or(|found| found.resource_version().as_ref() != Some(version)) {
         return Ok(());
     }
