@@ -5,6 +5,7 @@ mod authority;
 mod brakes;
 mod configs;
 mod manifests;
+mod power;
 mod refusals;
 mod remediations;
 mod requests;
