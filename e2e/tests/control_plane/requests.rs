@@ -41,6 +41,7 @@ fn a_finished_remediation_that_is_restored_without_its_status_resets_nobody() ->
     kubectl().wait_for_reason(&node.0, "Recovered")?;
 
     let saved = kubectl().remediation(&node.0)?;
+    ensure!(saved["status"]["message"].to_string().contains("If you run Node Health Check, delete this"));
     kubectl().run(&["delete", "sbr", &node.0, "-n", NAMESPACE])?;
     let mut restored = resource("StorageBasedRemediation", NAMESPACE, &node.0, saved["spec"].clone());
     restored["metadata"]["annotations"] = saved["metadata"]["annotations"].clone();

@@ -24,7 +24,12 @@ pub fn message(
     case: &Case,
     status: &RemediationStatus,
 ) -> String {
-    let progress = progress(operator, sight, remediation, case, status);
+    let mut progress = progress(operator, sight, remediation, case, status);
+    // Node Health Check takes such a remediation for its own, and says so only in its log.
+    let has_the_nodes_name = remediation.metadata.name.as_ref() == Some(&sight.name) && sight.node.is_some();
+    if has_the_nodes_name && case.record.stage.is_final() && !is_from_health_check(remediation) {
+        progress += ". If you run Node Health Check, delete this: it skips a node that has a remediation of its own name";
+    }
     let (errors, timers) = (operator.api_errors.borrow(), operator.timers.borrow());
     let timers = timers.get(&sight.name).filter(|_| !case.record.stage.is_final());
     match timers.map(|timers| errors.current(&sight.name, timers)).unwrap_or_default().join("; ") {
