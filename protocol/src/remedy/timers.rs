@@ -58,6 +58,10 @@ impl Timers {
             self.renewal.see(facts.renewal, now);
         }
         let boot = facts.target().map(|target| target.boot);
+        // The kubelet has written a new boot id, so what was refused before says nothing of this boot.
+        if self.ready.value().is_some_and(|&(before, _)| before != boot) {
+            self.refusals = Refusals::default();
+        }
         self.ready.see((boot, facts.node.as_ref().is_some_and(|node| node.is_ready)), now);
         self.strikes.see(facts.strikes(), now);
         self.promise.see(stamp, now);

@@ -39,7 +39,7 @@ impl Ward {
         let lease = objects.lease.value.as_ref()?;
         let promise = &lease.promise.as_ref().filter(|it| Some(it.promise.seat) == self.seat)?.promise;
         let slot = self.monitor.vigil().slot().filter(|_| !self.monitor.is_slot_distrusted());
-        Some(mail::wanted(observer, promise, lease.order, slot, mailbox)).filter(|it| *it != mailbox)
+        Some(mail::wanted(observer, promise, lease.order, slot, mailbox)).filter(|wanted| *wanted != mailbox)
     }
 }
 

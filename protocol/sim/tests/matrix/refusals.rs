@@ -73,3 +73,13 @@ fn a_diskless_node_stays_unarmed_while_writes_are_too_slow_to_live_on() {
     cluster.pass(200);
     assert_eq!((cluster.standing(0), cluster.total(is_reset)), (Some(Standing::AwaitingLease), 0));
 }
+
+#[test]
+fn a_refusal_during_an_earlier_boot_delays_no_later_release() {
+    let cluster = armed(Setup::default());
+    cluster.inflict(0, Fault::Refuse { object: Object::Node, duration: secs(50) });
+    cluster.inflict(0, Fault::PowerOff { off_for: secs(40) });
+    cluster.pass(60);
+    cluster.inflict(0, DIE);
+    cluster.within(35, |cluster| cluster.node(0).is_tainted);
+}
