@@ -20,13 +20,13 @@ pub const OUTLIVED_PROOF: &str = "OutlivedProof";
 
 /// What a condition says. `holds` is `None` for Unknown.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ConditionUpdate {
     pub holds: Option<bool>,
     pub reason: String,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionUpdate {
     pub fn new(
         holds: impl Into<Option<bool>>,
         reason: impl Into<String>,
@@ -40,7 +40,7 @@ impl Verdict {
 pub fn set(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    verdict: Verdict,
+    verdict: ConditionUpdate,
     generation: Option<i64>,
     now: Timestamp,
 ) {

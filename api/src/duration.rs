@@ -46,7 +46,7 @@ impl JsonSchema for GoDuration {
 }
 
 /// To the millisecond, in Go's grammar: `500ms`, `32.57s`, `1h5m`.
-pub fn show(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let millis = duration.as_millis();
     if (1..1000).contains(&millis) {
         return format!("{millis}ms");
@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn what_is_shown_parses_back() {
         for (millis, text) in [(500, "500ms"), (32_570, "32.57s"), (90_000, "1m30s"), (7_200_000, "2h")] {
-            assert_eq!(show(Duration::from_millis(millis)), text);
+            assert_eq!(format_duration(Duration::from_millis(millis)), text);
             assert_eq!(GoDuration::from(text).parse(), Ok(Duration::from_millis(millis)));
         }
     }

@@ -3,11 +3,12 @@
 //! Each annotation is one [`record`], with one writer. A reader takes a record that it cannot
 //! decode for a missing one.
 
+use crate::AgentReason;
 use crate::names::ours;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use sbd_protocol::observer::Missing;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::observer::NoProofReason;
+use sbd_protocol::remediation::Strikes;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -174,7 +175,11 @@ pub struct Report {
 
 impl Report {
     /// The reason in an agent's last report, when it was told to stop.
-    pub const STOPPED: &str = "Stopped";
+    pub const STOPPED: &str = AgentReason::Stopped.as_str();
+
+    pub fn has_reason(&self, reason: AgentReason) -> bool {
+        self.reason == reason.as_str()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -209,7 +214,7 @@ pub enum Finding {
     /// Unarmed, and silent on both witnesses for as long as would prove an armed boot dead.
     Silent(BootId),
     /// The slot does not agree with the Lease.
-    Unprovable(Missing),
+    Unprovable(NoProofReason),
     #[serde(other)]
     Unknown,
 }
@@ -284,7 +289,7 @@ mod tests {
 
     #[test]
     fn a_report_keeps_its_bytes() {
-        let findings = [(1, Finding::Dead(BOOT)), (2, Finding::Unprovable(Missing::SlotStale))];
+        let findings = [(1, Finding::Dead(BOOT)), (2, Finding::Unprovable(NoProofReason::SlotStale))];
         let report = Report {
             reason: "Armed".into(),
             message: "armed".into(),

@@ -9,11 +9,13 @@ mod duration;
 pub mod etcd;
 pub mod lease;
 pub mod names;
+mod reasons;
 pub mod remediation;
 mod text;
 
 pub use config::SBDConfig;
-pub use duration::{GoDuration, show};
+pub use duration::{GoDuration, format_duration};
 pub use etcd::EtcdMembership;
+pub use reasons::AgentReason;
 pub use remediation::{StorageBasedRemediation, StorageBasedRemediationTemplate};
 pub use text::{MAX_MESSAGE_CHARS, shorten};

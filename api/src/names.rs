@@ -24,7 +24,7 @@ pub const TRIGGER_PACEMAKER: &str = "pacemaker";
 /// Label on a Node, `true` from a Degrade remediation until an administrator removes it.
 pub const DEGRADED: &str = ours!("degraded");
 /// Label on our Jobs: `off`, `on`, `hook` or `check`.
-pub const ERRAND: &str = ours!("errand");
+pub const POWER_ACTION: &str = ours!("errand");
 /// Label on our Jobs: the UID of the remediation that they serve.
 pub const REMEDIATION: &str = ours!("remediation");
 

@@ -122,7 +122,7 @@ async fn probe_the_api(operator: &Operator) {
 }
 
 async fn read(operator: &Operator) -> Result<Option<Lease>, ApiError> {
-    let request = async || operator.api.within::<Lease>(&operator.options.namespace).get_opt(LEASE).await;
+    let request = async || operator.api.namespaced::<Lease>(&operator.options.namespace).get_opt(LEASE).await;
     operator.api.call_hedged(Hedge { after: RENEW, retry_deadline: RENEW, limit: API_BREAK }, request).await
 }
 
@@ -163,7 +163,7 @@ async fn write(operator: &Operator, metadata: Option<ObjectMeta>, tenure: Durati
     };
     let request = async || {
         let (leases, params) =
-            (operator.api.within::<Lease>(&operator.options.namespace), PostParams::default());
+            (operator.api.namespaced::<Lease>(&operator.options.namespace), PostParams::default());
         if exists {
             leases.replace(LEASE, &params, &lease).await
         } else {
@@ -177,7 +177,7 @@ async fn write(operator: &Operator, metadata: Option<ObjectMeta>, tenure: Durati
 
 /// Saves the other replica its wait.
 pub async fn resign(operator: &Operator) {
-    let leases = operator.api.within::<Lease>(&operator.options.namespace);
+    let leases = operator.api.namespaced::<Lease>(&operator.options.namespace);
     let resignation = async {
         let lease = leases.get(LEASE).await?;
         if holder(&lease) == Some(&operator.leadership.identity) {

@@ -2,7 +2,7 @@
 //!
 //! - [`config`]: each SBDConfig's claim, DaemonSet and status.
 //! - [`roster`]: each node's Lease, slot and duties.
-//! - [`remedy`]: remediations, by the rules in [`sbd_protocol::remedy`].
+//! - [`remedy`]: remediations, by the rules in [`sbd_protocol::remediation`].
 //! - [`power`]: the Jobs that cut a node's power, and their results.
 //! - [`notice`]: remediations that only degrade or report.
 //! - [`etcd`]: the members of etcd.
@@ -28,7 +28,7 @@ use events::Events;
 use leader::Leadership;
 use metrics::Metrics;
 use queue::Queue;
-use sbd_protocol::remedy::Timers;
+use sbd_protocol::remediation::Timers;
 use sbd_service::http::{self, Probe};
 use sbd_service::{ApiError, Connection, clock};
 use std::cell::{Cell, RefCell};
@@ -118,7 +118,7 @@ impl Operator {
     async fn upkeep(&self) {
         let mut configs = config::Controller::default();
         loop {
-            clock::doze(&self.upkeep_bell, clock::now() + UPKEEP_INTERVAL).await;
+            clock::sleep_until_or_woken(&self.upkeep_bell, clock::now() + UPKEEP_INTERVAL).await;
             if !self.is_synced.get() {
                 continue;
             }

@@ -5,7 +5,7 @@ use crate::remedy::reasons;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounter, IntCounterVec};
 use sbd_api::remediation::Phase;
 use sbd_api::{conditions, names};
-use sbd_protocol::remedy::Stage;
+use sbd_protocol::remediation::Stage;
 use sbd_service::metrics::Catalog;
 
 const PHASE_BUCKETS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 40.0, 60.0, 120.0, 300.0, 1800.0];

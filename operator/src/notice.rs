@@ -10,7 +10,7 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::discovery::{self, Scope};
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::events::EventType;
-use sbd_api::conditions::Verdict;
+use sbd_api::conditions::ConditionUpdate;
 use sbd_api::config::Mark;
 use sbd_api::remediation::{Action, Phase};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
@@ -39,15 +39,18 @@ pub async fn run(operator: &Operator) {
                 operator.note_failure("notice", &notice.name_any(), &error);
             }
         }
-        clock::doze(&operator.notice_bell, if open.is_empty() { Time::NEVER } else { clock::now() + RETRY })
-            .await;
+        clock::sleep_until_or_woken(
+            &operator.notice_bell,
+            if open.is_empty() { Time::NEVER } else { clock::now() + RETRY },
+        )
+        .await;
     }
 }
 
 async fn tend(operator: &Operator, cached: &Remediation) -> Result<(), ApiError> {
     let (api, name) = (&operator.api, cached.node_name());
     let notice = api
-        .get(api.within::<Remediation>(&cached.namespace().unwrap_or_default()), &cached.name_any())
+        .get(api.namespaced::<Remediation>(&cached.namespace().unwrap_or_default()), &cached.name_any())
         .await?;
     let Some(notice) = notice.filter(|it| it.uid() == cached.uid() && !is_over(it)) else { return Ok(()) };
     let node =
@@ -67,7 +70,7 @@ async fn tend(operator: &Operator, cached: &Remediation) -> Result<(), ApiError>
         }
         Some(node) => degrade(operator, &notice, node).await?,
     };
-    if outcome::write(operator, &notice, phase, Verdict::new(None, reason, &message)).await? {
+    if outcome::write(operator, &notice, phase, ConditionUpdate::new(None, reason, &message)).await? {
         let about = node.map_or_else(|| notice.object_ref(&()), |node| node.reference());
         operator.events.emit(about, EventType::Warning, reason, &message);
         if matches!(phase, Phase::Succeeded | Phase::Failed) {

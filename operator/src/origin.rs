@@ -19,7 +19,9 @@ impl Operator {
 async fn find(operator: &Operator) -> Result<Origin, ApiError> {
     let options = &operator.options;
     let pod = match &options.pod_name {
-        Some(name) => operator.api.call(operator.api.within::<Pod>(&options.namespace).get(name)).await?.spec,
+        Some(name) => {
+            operator.api.call(operator.api.namespaced::<Pod>(&options.namespace).get(name)).await?.spec
+        }
         None => None,
     };
     let pod = pod.unwrap_or_default();

@@ -46,7 +46,7 @@ impl Queue {
                     busy.remove(&node);
                     self.add_at(node, again);
                 }
-                () = clock::doze(&self.bell, next.unwrap_or(Time::NEVER)) => {}
+                () = clock::sleep_until_or_woken(&self.bell, next.unwrap_or(Time::NEVER)) => {}
             }
         }
     }

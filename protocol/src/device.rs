@@ -4,7 +4,7 @@
 //! Their tool reads the first 128 bytes of a sector and ignores the rest. Our records live in that
 //! tail, versioned and checksummed, and only the tail is ever trusted.
 
-use crate::mail::Mail;
+use crate::mailbox::Mail;
 use crate::promise::{DeviceId, Promise, Seat, State};
 use crate::time::{Time, millis};
 use alloc::format;

@@ -23,7 +23,7 @@ pub struct Driver<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum UnusableWatchdog {
     #[error("it could never be disarmed: load its driver with nowayout=0")]
     NoWayOut,
     #[error("it has no magic close, so it would stop if the agent were killed: use another watchdog")]
@@ -37,7 +37,7 @@ pub enum Unfit {
 }
 
 /// The calls that [`Driver::calibrate`] makes on an open watchdog. `None` is a failure.
-pub trait Dial {
+pub trait TimeoutControl {
     /// Sets the timeout, and returns the one that the driver chose.
     fn set(&mut self, seconds: u16) -> Option<u16>;
     fn get(&mut self) -> Option<u16>;
@@ -57,13 +57,13 @@ impl Driver<'_> {
         self.options.map(|options| options & option != 0 || self.is_ipmi())
     }
 
-    pub fn check(&self, allow_softdog: bool) -> Result<(), Unfit> {
+    pub fn check(&self, allow_softdog: bool) -> Result<(), UnusableWatchdog> {
         if self.nowayout == Some(true) {
-            Err(Unfit::NoWayOut)
+            Err(UnusableWatchdog::NoWayOut)
         } else if self.has(HAS_MAGIC_CLOSE) == Some(false) {
-            Err(Unfit::NoMagicClose)
+            Err(UnusableWatchdog::NoMagicClose)
         } else if self.is_softdog() && !allow_softdog {
-            Err(Unfit::Softdog)
+            Err(UnusableWatchdog::Softdog)
         } else {
             Ok(())
         }
@@ -87,7 +87,11 @@ impl Driver<'_> {
     }
 
     /// Finds `short` and `long`, and leaves the watchdog set to `long`.
-    pub fn calibrate(&self, dial: &mut impl Dial, long: Duration) -> Result<Timeouts, Unfit> {
+    pub fn calibrate(
+        &self,
+        dial: &mut impl TimeoutControl,
+        long: Duration,
+    ) -> Result<Timeouts, UnusableWatchdog> {
         let (floor, factor) = self.habits();
         let can_set = self.has(CAN_SET_TIMEOUT) == Some(true);
         let short = (floor..=MAX_SHORT_SECONDS)
@@ -101,10 +105,10 @@ impl Driver<'_> {
                 .take_while(|&seconds| seconds > short)
                 .find_map(|seconds| dial.set(seconds));
         }
-        let long_seconds = dial.get().ok_or(Unfit::NoTimeout)?;
+        let long_seconds = dial.get().ok_or(UnusableWatchdog::NoTimeout)?;
         let short_seconds = short.unwrap_or(long_seconds);
         if short_seconds == 0 || long_seconds < short_seconds {
-            return Err(Unfit::NoTimeout);
+            return Err(UnusableWatchdog::NoTimeout);
         }
         Ok(Timeouts { short_seconds, long_seconds, factor })
     }
@@ -121,7 +125,7 @@ mod tests {
         timeout: u16,
     }
 
-    impl Dial for Hardware {
+    impl TimeoutControl for Hardware {
         fn set(&mut self, seconds: u16) -> Option<u16> {
             self.range.contains(&seconds).then(|| {
                 self.timeout = seconds.next_multiple_of(self.step);
@@ -165,10 +169,10 @@ mod tests {
         let good = Driver { identity: "x", options: Some(0x180), nowayout: Some(false) };
         assert_eq!(good.check(false), Ok(()));
         assert_eq!(Driver::default().check(false), Ok(()));
-        assert_eq!(Driver { nowayout: Some(true), ..good }.check(true), Err(Unfit::NoWayOut));
-        assert_eq!(Driver { options: Some(0x80), ..good }.check(true), Err(Unfit::NoMagicClose));
+        assert_eq!(Driver { nowayout: Some(true), ..good }.check(true), Err(UnusableWatchdog::NoWayOut));
+        assert_eq!(Driver { options: Some(0x80), ..good }.check(true), Err(UnusableWatchdog::NoMagicClose));
         assert_eq!(Driver { identity: IPMI, options: Some(0), ..good }.check(false), Ok(()));
         let softdog = Driver { identity: "Software Watchdog", ..good };
-        assert_eq!((softdog.check(false), softdog.check(true)), (Err(Unfit::Softdog), Ok(())));
+        assert_eq!((softdog.check(false), softdog.check(true)), (Err(UnusableWatchdog::Softdog), Ok(())));
     }
 }

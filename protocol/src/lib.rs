@@ -2,7 +2,7 @@
 //! N1 to N6, O1 to O4 and R1 to R6 refer to.
 //!
 //! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
-//! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remedy`]
+//! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remediation`]
 //! turns a proof into a release. [`membership`] says when a member may be removed from etcd.
 //!
 //! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
@@ -14,16 +14,16 @@ extern crate alloc;
 
 pub mod device;
 pub mod driver;
-pub mod mail;
+pub mod mailbox;
 pub mod membership;
 pub mod node;
 pub mod observer;
 mod promise;
 pub mod record;
-pub mod remedy;
+pub mod remediation;
 mod terms;
 mod time;
 
 pub use promise::{BootId, DeviceId, LeasePromise, Promise, Seat, State};
-pub use terms::{Pace, Settings, Terms, Timeouts};
+pub use terms::{Intervals, Settings, Terms, Timeouts};
 pub use time::{Seen, Time};

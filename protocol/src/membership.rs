@@ -26,7 +26,7 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kept {
+pub enum KeepReason {
     HasNode,
     Joining,
     Learner,
@@ -41,22 +41,22 @@ pub enum Kept {
 }
 
 /// Why `member`, which is one of `all`, is kept. At most one has no reason.
-pub fn verdict(member: &Member, all: &[Member], rules: Rules) -> Option<Kept> {
+pub fn reason_to_keep(member: &Member, all: &[Member], rules: Rules) -> Option<KeepReason> {
     let goes_first = |other: &Member| other.id < member.id && objection(other, all, rules).is_none();
-    objection(member, all, rules).or_else(|| all.iter().any(goes_first).then_some(Kept::Queued))
+    objection(member, all, rules).or_else(|| all.iter().any(goes_first).then_some(KeepReason::Queued))
 }
 
-fn objection(member: &Member, all: &[Member], rules: Rules) -> Option<Kept> {
+fn objection(member: &Member, all: &[Member], rules: Rules) -> Option<KeepReason> {
     Some(match () {
-        () if !member.has_started => Kept::Joining,
-        () if member.has_node => Kept::HasNode,
-        () if member.is_learner => Kept::Learner,
-        () if member.is_healthy || member.unreachable_for.is_none() => Kept::Reachable,
-        () if !has_quorum_without(all, |other| other.id == member.id) => Kept::NoQuorum,
-        () if member.is_retired.is_none() => Kept::SourceFailed,
-        () if member.is_retired == Some(false) => Kept::NotRetired,
-        () if voters(all).count() <= rules.minimum => Kept::MinimumSize,
-        () if member.unreachable_for < Some(rules.grace) => Kept::InGrace,
+        () if !member.has_started => KeepReason::Joining,
+        () if member.has_node => KeepReason::HasNode,
+        () if member.is_learner => KeepReason::Learner,
+        () if member.is_healthy || member.unreachable_for.is_none() => KeepReason::Reachable,
+        () if !has_quorum_without(all, |other| other.id == member.id) => KeepReason::NoQuorum,
+        () if member.is_retired.is_none() => KeepReason::SourceFailed,
+        () if member.is_retired == Some(false) => KeepReason::NotRetired,
+        () if voters(all).count() <= rules.minimum => KeepReason::MinimumSize,
+        () if member.unreachable_for < Some(rules.grace) => KeepReason::InGrace,
         () => return None,
     })
 }
@@ -88,8 +88,8 @@ mod tests {
         (0..stale + well).map(member).collect()
     }
 
-    fn first(all: &[Member]) -> Option<Kept> {
-        verdict(&all[0], all, RULES)
+    fn first(all: &[Member]) -> Option<KeepReason> {
+        reason_to_keep(&all[0], all, RULES)
     }
 
     #[test]
@@ -100,24 +100,24 @@ mod tests {
             doubt(&mut all[0]);
             first(&all)
         };
-        assert_eq!(after(|it| it.has_node = true), Some(Kept::HasNode));
-        assert_eq!(after(|it| it.has_started = false), Some(Kept::Joining));
-        assert_eq!(after(|it| it.is_learner = true), Some(Kept::Learner));
-        assert_eq!(after(|it| it.unreachable_for = None), Some(Kept::Reachable));
-        assert_eq!(after(|it| it.is_retired = None), Some(Kept::SourceFailed));
-        assert_eq!(after(|it| it.is_retired = Some(false)), Some(Kept::NotRetired));
-        assert_eq!(after(|it| it.unreachable_for = Some(Duration::from_secs(59))), Some(Kept::InGrace));
+        assert_eq!(after(|it| it.has_node = true), Some(KeepReason::HasNode));
+        assert_eq!(after(|it| it.has_started = false), Some(KeepReason::Joining));
+        assert_eq!(after(|it| it.is_learner = true), Some(KeepReason::Learner));
+        assert_eq!(after(|it| it.unreachable_for = None), Some(KeepReason::Reachable));
+        assert_eq!(after(|it| it.is_retired = None), Some(KeepReason::SourceFailed));
+        assert_eq!(after(|it| it.is_retired = Some(false)), Some(KeepReason::NotRetired));
+        assert_eq!(after(|it| it.unreachable_for = Some(Duration::from_secs(59))), Some(KeepReason::InGrace));
     }
 
     #[test]
     fn the_rest_must_be_a_healthy_majority_of_the_minimum_size() {
-        assert_eq!(first(&cluster(2, 2)), Some(Kept::NoQuorum));
-        assert_eq!(first(&cluster(1, 2)), Some(Kept::MinimumSize));
+        assert_eq!(first(&cluster(2, 2)), Some(KeepReason::NoQuorum));
+        assert_eq!(first(&cluster(1, 2)), Some(KeepReason::MinimumSize));
     }
 
     #[test]
     fn a_healthy_learner_counts_for_neither() {
-        for (stale, kept) in [(2, Kept::NoQuorum), (1, Kept::MinimumSize)] {
+        for (stale, kept) in [(2, KeepReason::NoQuorum), (1, KeepReason::MinimumSize)] {
             let mut all = cluster(stale, 3);
             all.last_mut().unwrap().is_learner = true;
             assert_eq!(first(&all), Some(kept));
@@ -127,6 +127,9 @@ mod tests {
     #[test]
     fn of_two_stale_members_one_goes_first() {
         let all = cluster(2, 3);
-        assert_eq!([0, 1].map(|index| verdict(&all[index], &all, RULES)), [None, Some(Kept::Queued)]);
+        assert_eq!(
+            [0, 1].map(|index| reason_to_keep(&all[index], &all, RULES)),
+            [None, Some(KeepReason::Queued)]
+        );
     }
 }

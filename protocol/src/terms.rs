@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// How often a node goes to its witnesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Pace {
+pub struct Intervals {
     /// Between device rounds.
     #[serde(rename = "deviceMs", with = "millis")]
     pub device: Duration,
@@ -31,7 +31,7 @@ pub struct Settings {
     #[serde(rename = "longMs", with = "millis")]
     pub long: Duration,
     pub pings_per_timeout: u8,
-    pub pace: Pace,
+    pub pace: Intervals,
     pub watchdog_path: String,
     pub allow_softdog: bool,
     /// Whether to reset through sysrq, rather than wait for the watchdog.

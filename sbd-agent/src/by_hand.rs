@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::config::SBDConfigSpec;
 use sbd_api::names;
-use sbd_protocol::node::Goal;
+use sbd_protocol::node::DesiredState;
 use sbd_protocol::{Seat, Settings};
 use sbd_service::{Change, Watch, clock};
 use serde_json::json;
@@ -88,8 +88,8 @@ async fn steer(agent: &Agent, settings: Settings, sight: &Cell<Option<Sight>>, i
             agent.tell(Input::Stop);
         } else if let Some(rests) = rests.filter(|&rests| told.replace(rests) != Some(rests)) {
             let seat = Seat { device: Seat::NO_DEVICE, slot: 0 };
-            let goal = Goal::Join { seat, settings: settings.clone(), arm: !rests };
-            agent.tell(Input::Goal(goal, rests.then_some(Rest::Maintenance)));
+            let goal = DesiredState::Join { seat, settings: settings.clone(), arm: !rests };
+            agent.tell(Input::DesiredState(goal, rests.then_some(Rest::Maintenance)));
         }
         tokio::time::sleep(TICK).await;
     }

@@ -5,10 +5,10 @@ use crate::{Agent, device, lease, observer};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use sbd_api::SBDConfig;
-use sbd_api::config::{Effective, SBDConfigSpec};
+use sbd_api::config::{EffectiveConfig, SBDConfigSpec};
 use sbd_api::lease::Assignment;
 use sbd_protocol::Seat;
-use sbd_protocol::node::Goal;
+use sbd_protocol::node::DesiredState;
 use sbd_service::{Change, Watch};
 use std::time::Duration;
 use tokio::sync::watch::{self, Receiver};
@@ -27,11 +27,11 @@ enum Config {
     #[default]
     Unknown,
     Deleted,
-    Valid(Box<(SBDConfigSpec, Effective)>),
+    Valid(Box<(SBDConfigSpec, EffectiveConfig)>),
 }
 
 impl Duties {
-    pub fn effective(&self) -> Option<&Effective> {
+    pub fn effective(&self) -> Option<&EffectiveConfig> {
         let Config::Valid(config) = &self.config else { return None };
         Some(&config.1)
     }
@@ -42,7 +42,7 @@ impl Duties {
         self.effective().and(self.assignment.as_ref()).filter(is_ours)
     }
 
-    fn goal(&self, agent: &Agent) -> (Goal, Option<Rest>) {
+    fn goal(&self, agent: &Agent) -> (DesiredState, Option<Rest>) {
         match (&self.config, self.assignment(agent)) {
             (Config::Valid(config), Some(assignment)) => {
                 let (spec, effective) = &**config;
@@ -53,11 +53,11 @@ impl Duties {
                     () => agent.crashes.is_too_many().then_some(Rest::CrashLoop),
                 };
                 let seat = Seat { device: agent.options.device_uuid, slot: assignment.slot };
-                (Goal::Join { seat, settings: effective.settings.clone(), arm: rest.is_none() }, rest)
+                (DesiredState::Join { seat, settings: effective.settings.clone(), arm: rest.is_none() }, rest)
             }
-            (Config::Unknown, _) => (Goal::Unknown, None),
-            (Config::Valid(_), None) if self.assignment.is_none() => (Goal::Unknown, None),
-            _ => (Goal::Leave, None),
+            (Config::Unknown, _) => (DesiredState::Unknown, None),
+            (Config::Valid(_), None) if self.assignment.is_none() => (DesiredState::Unknown, None),
+            _ => (DesiredState::Leave, None),
         }
     }
 }
@@ -73,14 +73,14 @@ pub async fn follow(agent: &Agent) {
             let has_changed = *duties != before;
             if has_changed {
                 let (goal, rest) = duties.goal(agent);
-                agent.tell(Input::Goal(goal, rest));
+                agent.tell(Input::DesiredState(goal, rest));
             }
             has_changed
         });
     };
     let mut exists = false;
     let configs =
-        Watch::relaxed().named(&options.config).follow(agent.api.within(&options.namespace), |change| {
+        Watch::relaxed().named(&options.config).follow(agent.api.namespaced(&options.namespace), |change| {
             match &change {
                 Change::Set(_, config) => exists = config.is_some(),
                 Change::Undecodable(_) => exists = true,
@@ -95,7 +95,7 @@ pub async fn follow(agent: &Agent) {
             }
         });
     let leases = Watch::relaxed().named(&options.node_name).follow::<Lease>(
-        agent.api.within(&options.namespace),
+        agent.api.namespaced(&options.namespace),
         |change| {
             let Change::Set(_, Some(lease)) = change else { return };
             let lease = lease::saw(agent, &lease);

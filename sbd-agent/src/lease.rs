@@ -62,7 +62,7 @@ pub fn saw(agent: &Agent, lease: &Lease) -> NodeLease {
 
 /// The resourceVersion keeps a round that was given up from landing over a later one.
 async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kube::Result<NodeLease> {
-    let (leases, name) = (agent.api.within::<Lease>(&agent.options.namespace), &agent.options.node_name);
+    let (leases, name) = (agent.api.namespaced::<Lease>(&agent.options.namespace), &agent.options.node_name);
     report.findings = agent.findings.borrow().clone();
     loop {
         let known = agent.lease_version.borrow().clone();

@@ -2,7 +2,7 @@
 
 use prometheus::{Gauge, GaugeVec, Histogram, IntCounter};
 use sbd_protocol::Time;
-use sbd_protocol::node::{LEASE_DEADLINE, LEASE_INTERVAL, Standing, Witness};
+use sbd_protocol::node::{ArmingStatus, LEASE_DEADLINE, LEASE_INTERVAL, Witness};
 use sbd_service::clock;
 use sbd_service::http::Probe;
 use sbd_service::metrics::Catalog;
@@ -104,12 +104,12 @@ impl Metrics {
         now.since(heard.max(self.started)).as_millis().try_into().unwrap_or(u64::MAX)
     }
 
-    pub fn set_standing(&self, standing: Standing, deadline: Option<Time>, is_device_late: bool) {
-        let is_armed = standing == Standing::Armed;
+    pub fn set_standing(&self, standing: ArmingStatus, deadline: Option<Time>, is_device_late: bool) {
+        let is_armed = standing == ArmingStatus::Armed;
         self.armed.set(is_armed.into());
         self.healthy.set((is_armed && !is_device_late && self.is_heard(Witness::Lease)).into());
         self.deadline.store(deadline.unwrap_or_default().0, Relaxed);
-        if standing == Standing::Ending && self.self_fenced.get() == 0 {
+        if standing == ArmingStatus::Ending && self.self_fenced.get() == 0 {
             self.self_fenced.inc();
         }
     }

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::lease::Annotation;
 use sbd_api::names;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::remediation::Strikes;
 use serde_json::json;
 
 #[derive(clap::Args)]

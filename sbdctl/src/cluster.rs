@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let (server, deadline) = (&self.server, sbd_api::show(self.deadline));
+        let (server, deadline) = (&self.server, sbd_api::format_duration(self.deadline));
         match tokio::time::timeout(self.deadline, request).await {
             Ok(Ok(value)) => Ok(value),
             Ok(Err(kube::Error::Api(status))) if status.code == 404 && status.reason != "NotFound" => {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
-use sbd_api::{SBDConfig, show};
+use sbd_api::{SBDConfig, format_duration};
 use serde::Serialize;
 use serde_json::json;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
         [
             Cell::of(&it.node),
             Cell::maybe(it.from.as_ref()),
-            Cell::maybe(it.round_trip_ms.map(|millis| show(Duration::from_millis(millis.into())))),
+            Cell::maybe(it.round_trip_ms.map(|millis| format_duration(Duration::from_millis(millis.into())))),
             Cell::verdict(it.problem.is_none(), it.problem.as_deref().unwrap_or("answered")),
         ]
     });

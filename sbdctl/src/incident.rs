@@ -11,7 +11,7 @@ use kube::api::PostParams;
 use sbd_api::remediation::{
     Evidence, EvidenceKind, Outcome, Phase, Reason, RemediationSpec, RemediationStatus,
 };
-use sbd_api::{StorageBasedRemediation as Remediation, names, show};
+use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names};
 use sbd_protocol::{BootId, device};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -185,7 +185,7 @@ pub async fn follow(
         let node = remediation.node_name();
         bail!(
             "it is not over after {}, and goes on: see `sbdctl explain {node}`, or withdraw it with `kubectl delete sbr {name} -n {namespace}`",
-            show(timeout)
+            format_duration(timeout)
         )
     };
     let end = end.with_context(|| format!("someone deleted {namespace}/{name}"))?;

@@ -5,7 +5,7 @@ use crate::output;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
-use sbd_api::show;
+use sbd_api::format_duration;
 use std::time::Duration;
 
 pub const LEASE: &str = "sbd-operator-leader";
@@ -48,7 +48,10 @@ async fn why_nobody_leads(cluster: &Cluster) -> Option<String> {
         return None;
     }
     let wait = (duration + HANDOVER).min(LONGEST_WAIT);
-    output::note(&format!("Waiting up to {} for an operator to renew the Lease {LEASE}", show(wait)));
+    output::note(&format!(
+        "Waiting up to {} for an operator to renew the Lease {LEASE}",
+        format_duration(wait)
+    ));
     let mut latest = first;
     let renewed = poll(wait, async || {
         latest = read().await?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use sbd_api::{SBDConfig, names, show};
+use sbd_api::{SBDConfig, format_duration, names};
 use serde_json::json;
 use std::time::Duration;
 
@@ -64,10 +64,13 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     let Some(is_armed) = reached.await? else {
         let cause = latest.report().map_or("its agent is not running", |it| &it.message);
         match end {
-            true => bail!("maintenance has ended, but {node} is not armed after {}: {cause}", show(timeout)),
+            true => bail!(
+                "maintenance has ended, but {node} is not armed after {}: {cause}",
+                format_duration(timeout)
+            ),
             false => bail!(
                 "{node} is still armed after {}, so do not start the work: see `sbdctl status`",
-                show(timeout)
+                format_duration(timeout)
             ),
         }
     };

@@ -8,9 +8,9 @@ use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_api::lease::DeviceState;
-use sbd_api::{SBDConfig, names, show};
-use sbd_protocol::observer::patience;
-use sbd_protocol::remedy::KubeletLease;
+use sbd_api::{SBDConfig, format_duration, names};
+use sbd_protocol::observer::required_silence;
+use sbd_protocol::remediation::KubeletLease;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -98,7 +98,8 @@ fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Nod
     let (gap, report) = (fleet.gap(member), member.report());
     let is_alive = member.is_heard() && !member.is_fenced();
     let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
-    let failover = member.promise().map(|promise| patience(promise.bound).max(kubelet_wait).as_secs() + 1);
+    let failover =
+        member.promise().map(|promise| required_silence(promise.bound).max(kubelet_wait).as_secs() + 1);
     Node {
         name: member.name.clone(),
         config: member.config().map(Into::into),
@@ -124,7 +125,7 @@ pub fn watchdog(member: &Member) -> Option<String> {
 }
 
 fn text(output: &Output, status: &Status) -> String {
-    let seconds = |count| show(Duration::from_secs(count));
+    let seconds = |count| format_duration(Duration::from_secs(count));
     let lease = |node: &Node, age| {
         let word = if node.lease_ok { "Ok" } else { "Silent" };
         Cell::verdict(node.lease_ok, &format!("{word} ({})", seconds(age)))

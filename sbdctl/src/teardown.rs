@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use sbd_api::lease::{Annotation, Assignment};
-use sbd_api::{SBDConfig, names, show};
+use sbd_api::{SBDConfig, format_duration, names};
 use serde_json::json;
 use std::time::Duration;
 
@@ -53,7 +53,7 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
     ensure!(
         wait.await?.is_some(),
         "after {}, these nodes may still be armed: {}. Check that they and the operator run, then try again",
-        show(timeout),
+        format_duration(timeout),
         left.join(", ")
     );
     finish_deleting(cluster, timeout).await?;

@@ -21,6 +21,6 @@ pub fn until(time: Time) -> Duration {
 }
 
 /// Waits until `time`, or until someone rings `bell`.
-pub async fn doze(bell: &Notify, time: Time) {
+pub async fn sleep_until_or_woken(bell: &Notify, time: Time) {
     tokio::time::timeout(until(time), bell.notified()).await.ok();
 }

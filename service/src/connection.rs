@@ -70,7 +70,7 @@ impl Connection {
 
     /// With a pool of its own, for one watch. In a shared pool, each idle connection to a server that
     /// has died would cost that watch a whole timeout.
-    pub fn apart(&self) -> Self {
+    pub fn separate(&self) -> Self {
         let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
         Self { config: self.config.clone(), client: client.into(), deadline: Cell::default() }
     }
@@ -83,7 +83,7 @@ impl Connection {
         Api::all(self.client())
     }
 
-    pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    pub fn namespaced<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
         namespace: &str,
     ) -> Api<K> {

@@ -3,15 +3,15 @@
 pub mod clock;
 mod connection;
 mod deadline;
-mod follow;
 pub mod http;
 mod lenient;
 pub mod logging;
 pub mod metrics;
+mod watch;
 
 pub use connection::{ApiError, Connection, Hedge};
-pub use follow::{Change, Key, Watch};
 pub use lenient::Lenient;
+pub use watch::{Change, Key, Watch};
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -1,10 +1,10 @@
 //! From a spec to the values in effect. It repeats the CRD's checks, which may be from another release.
 
 use super::{PowerFencing, RebootMethod, SBDConfigSpec, Timings};
-use crate::{GoDuration, show};
+use crate::{GoDuration, format_duration};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use sbd_protocol::remedy::{Brakes, Budget};
-use sbd_protocol::{Pace, Settings, Timeouts};
+use sbd_protocol::remediation::{Brakes, Budget};
+use sbd_protocol::{Intervals, Settings, Timeouts};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec.{field} {problem}")]
-pub struct Invalid {
+pub struct InvalidConfig {
     pub field: &'static str,
     pub problem: String,
 }
@@ -34,14 +34,14 @@ pub struct Power {
 
 /// A Node condition that is tolerated only for so long.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Symptom {
+pub struct UnhealthyRule {
     pub kind: String,
     pub status: String,
     pub tolerated: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Effective {
+pub struct EffectiveConfig {
     pub storage: Option<Storage>,
     pub power: Option<Power>,
     pub settings: Settings,
@@ -49,21 +49,21 @@ pub struct Effective {
     pub stale_node_timeout: Duration,
     /// Maintenance and detect-only switch it off too.
     pub is_automatic: bool,
-    pub symptoms: Vec<Symptom>,
+    pub symptoms: Vec<UnhealthyRule>,
     pub history_limit: usize,
     pub brakes: Brakes,
 }
 
 impl SBDConfigSpec {
-    pub fn effective(&self) -> Result<Effective, Invalid> {
+    pub fn effective(&self) -> Result<EffectiveConfig, InvalidConfig> {
         let settings = self.settings()?;
         let automatic = &self.automatic_remediation;
         let symptoms = automatic.unhealthy_conditions.iter().map(|condition| {
             let tolerated =
                 duration("automaticRemediation.unhealthyConditions.duration", &condition.duration)?;
-            Ok(Symptom { kind: condition.type_.clone(), status: condition.status.clone(), tolerated })
+            Ok(UnhealthyRule { kind: condition.type_.clone(), status: condition.status.clone(), tolerated })
         });
-        Ok(Effective {
+        Ok(EffectiveConfig {
             storage: self.storage()?,
             power: self.power_fencing.as_ref().map(power).transpose()?,
             scan_interval: interval("peerCheckInterval", &self.peer_check_interval, settings.timeout)?,
@@ -76,7 +76,7 @@ impl SBDConfigSpec {
         })
     }
 
-    fn storage(&self) -> Result<Option<Storage>, Invalid> {
+    fn storage(&self) -> Result<Option<Storage>, InvalidConfig> {
         match (self.shared_storage_class.clone(), self.shared_storage_pvc.clone()) {
             (None, None) if self.diskless || self.power_fencing.is_some() => Ok(None),
             _ if self.diskless => Err(invalid("diskless", "cannot be set together with shared storage")),
@@ -89,7 +89,7 @@ impl SBDConfigSpec {
         }
     }
 
-    fn settings(&self) -> Result<Settings, Invalid> {
+    fn settings(&self) -> Result<Settings, InvalidConfig> {
         let default = if self.has_storage() { DEFAULT_TIMEOUT_SECONDS } else { DISKLESS_TIMEOUT_SECONDS };
         let seconds = self.sbd_timeout_seconds.unwrap_or(default);
         let timeout = Duration::from_secs(within("sbdTimeoutSeconds", seconds, 5..=600)?);
@@ -105,7 +105,7 @@ impl SBDConfigSpec {
             timeout,
             long: Duration::from_secs(cap.min(timeout / 4).as_secs().max(1)),
             pings_per_timeout: within("petIntervalMultiple", self.pet_interval_multiple, 3..=20)?,
-            pace: Pace {
+            pace: Intervals {
                 device: interval("sbdUpdateInterval", &self.sbd_update_interval, timeout)?,
                 late: interval("iotimeout", &self.iotimeout, timeout)?,
                 lease_alone: whole_millis(timeout / 6),
@@ -118,7 +118,7 @@ impl SBDConfigSpec {
         })
     }
 
-    fn effective_brakes(&self) -> Result<Brakes, Invalid> {
+    fn effective_brakes(&self) -> Result<Brakes, InvalidConfig> {
         let brakes = &self.brakes;
         let budget = match &brakes.max_unhealthy {
             None => Some(Budget::Third),
@@ -140,7 +140,7 @@ impl SBDConfigSpec {
     }
 }
 
-impl Effective {
+impl EffectiveConfig {
     /// The bound that a node promises if its watchdog counts single seconds.
     pub fn ideal_bound(&self) -> Duration {
         Timeouts::ideal(&self.settings).bound(self.settings.timeout)
@@ -150,16 +150,16 @@ impl Effective {
         let Settings { long, pace, .. } = self.settings;
         Timings {
             sbd_timeout_seconds: self.settings.timeout.as_secs(),
-            watchdog_timeout: show(long),
-            sbd_update_interval: show(pace.device),
-            peer_check_interval: show(self.scan_interval),
-            iotimeout: show(pace.late),
+            watchdog_timeout: format_duration(long),
+            sbd_update_interval: format_duration(pace.device),
+            peer_check_interval: format_duration(self.scan_interval),
+            iotimeout: format_duration(pace.late),
         }
     }
 }
 
-fn power(fencing: &PowerFencing) -> Result<Power, Invalid> {
-    if let Some((one, other)) = fencing.twins() {
+fn power(fencing: &PowerFencing) -> Result<Power, InvalidConfig> {
+    if let Some((one, other)) = fencing.nodes_with_same_machine() {
         return Err(invalid("powerFencing.nodes", format!("gives {one} and {other} the same machine")));
     }
     Ok(Power {
@@ -169,25 +169,25 @@ fn power(fencing: &PowerFencing) -> Result<Power, Invalid> {
     })
 }
 
-fn invalid(field: &'static str, problem: impl Into<String>) -> Invalid {
-    Invalid { field, problem: problem.into() }
+fn invalid(field: &'static str, problem: impl Into<String>) -> InvalidConfig {
+    InvalidConfig { field, problem: problem.into() }
 }
 
 fn within<T: TryFrom<i32>>(
     field: &'static str,
     value: i32,
     range: RangeInclusive<i32>,
-) -> Result<T, Invalid> {
+) -> Result<T, InvalidConfig> {
     let converted = T::try_from(value).ok().filter(|_| range.contains(&value));
     converted.ok_or_else(|| invalid(field, format!("must be from {} to {}", range.start(), range.end())))
 }
 
-fn duration(field: &'static str, value: &GoDuration) -> Result<Duration, Invalid> {
+fn duration(field: &'static str, value: &GoDuration) -> Result<Duration, InvalidConfig> {
     value.parse().map_err(|hint| invalid(field, hint))
 }
 
 /// An interval that leaves room for several tries within `timeout`.
-fn interval(field: &'static str, value: &GoDuration, timeout: Duration) -> Result<Duration, Invalid> {
+fn interval(field: &'static str, value: &GoDuration, timeout: Duration) -> Result<Duration, InvalidConfig> {
     Ok(whole_millis(duration(field, value)?.min(timeout / 6).max(MIN_INTERVAL)))
 }
 
@@ -202,7 +202,7 @@ mod tests {
     use sbd_protocol::record;
     use serde_json::{Value, json};
 
-    fn effective(mut spec: Value) -> Result<Effective, Invalid> {
+    fn effective(mut spec: Value) -> Result<EffectiveConfig, InvalidConfig> {
         spec["sharedStorageClass"] = "nfs".into();
         serde_json::from_value::<SBDConfigSpec>(spec).unwrap().effective()
     }

@@ -6,7 +6,7 @@ mod policy;
 mod power;
 mod status;
 
-pub use effective::{Effective, Invalid, Power, Storage, Symptom};
+pub use effective::{EffectiveConfig, InvalidConfig, Power, Storage, UnhealthyRule};
 pub use mark::Mark;
 pub use policy::{AutomaticRemediation, Brakes, UnhealthyCondition};
 pub use power::{KubeFencing, Machine, PowerFencing};

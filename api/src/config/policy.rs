@@ -80,12 +80,12 @@ pub struct Brakes {
 
 impl Default for Brakes {
     fn default() -> Self {
-        let brakes = sbd_protocol::remedy::Brakes::default();
+        let brakes = sbd_protocol::remediation::Brakes::default();
         Self {
             max_unhealthy: None,
-            cooldown: GoDuration(crate::show(brakes.cooldown)),
+            cooldown: GoDuration(crate::format_duration(brakes.cooldown)),
             protect_control_plane: brakes.protects_control_plane,
-            backoff: GoDuration(crate::show(brakes.backoff)),
+            backoff: GoDuration(crate::format_duration(brakes.backoff)),
             max_orders_per_hour: brakes.max_orders.cast_signed(),
         }
     }

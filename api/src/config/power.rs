@@ -132,7 +132,7 @@ impl PowerFencing {
     }
 
     /// Two nodes that are given the same machine. Fencing one would leave it running.
-    pub fn twins(&self) -> Option<(&str, &str)> {
+    pub fn nodes_with_same_machine(&self) -> Option<(&str, &str)> {
         let mut seen = BTreeMap::new();
         self.nodes
             .keys()

@@ -3,7 +3,7 @@
 mod status;
 mod template;
 
-pub use status::{Evidence, EvidenceKind, Outcome, Phase, PowerStatus, RemediationStatus, Sequel};
+pub use status::{Evidence, EvidenceKind, FollowUpJob, Outcome, Phase, PowerStatus, RemediationStatus};
 pub use template::{StorageBasedRemediationTemplate, Template, TemplateSpec};
 
 use crate::names;

@@ -207,12 +207,12 @@ pub struct PowerStatus {
 
     /// What runs last, if the power went off.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub sequel: Option<Sequel>,
+    pub sequel: Option<FollowUpJob>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Sequel {
+pub struct FollowUpJob {
     /// The PodTemplate of fencing/after-hook. If unset, the fence agent turns the power on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,

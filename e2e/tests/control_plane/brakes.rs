@@ -5,7 +5,7 @@ use sbd_api::lease::Order;
 use sbd_api::names;
 use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::wait_for;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::remediation::Strikes;
 use serde_json::{Value, json};
 
 use crate::stage::*;

@@ -103,7 +103,7 @@ fn request_power_cuts(config: &str, targets: &[(&Node, Value)]) -> Result<()> {
 fn wait_for_pod_on(host: &Node, target: &Node) -> Result<Value> {
     wait_for(&format!("the Job about {} to have a pod on {}", target.0, host.0), PATIENCE, || {
         let is_there = |pod: &Value| {
-            pod["spec"]["nodeName"] == host.0 && pod["metadata"]["labels"][names::ERRAND] == "off"
+            pod["spec"]["nodeName"] == host.0 && pod["metadata"]["labels"][names::POWER_ACTION] == "off"
         };
         Ok(pods_about(target)?.into_iter().find(is_there))
     })

@@ -6,7 +6,7 @@ use sbd_api::names;
 use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{unix_time, wait_for};
 use sbd_protocol::State;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::remediation::Strikes;
 use serde_json::json;
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::{ApiAction, Lab, Node, Nodes, ResetCause, Witness, Workload};
 use sbd_e2e::{condition, product, seconds, unix_time, wait_for};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use sbd_e2e::Node::{N1, N2};
 use sbd_e2e::product::{API_VERSION, NAMESPACE};
 use sbd_e2e::{Lab, Node, holds_for, seconds, unix_time, wait_for};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use serde_json::json;
 
 use crate::support::*;

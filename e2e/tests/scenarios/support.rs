@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use sbd_api::lease::{Annotation, Assignment};
 use sbd_api::names;
 use sbd_e2e::{Kubectl, Lab, Node, Output, Workload, holds_for, paths, product};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{device, record};
 use serde_json::{Value, json};
 

@@ -6,8 +6,8 @@ use crate::remedy::cached_facts;
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::DeviceState;
 use sbd_protocol::node::LEASE_INTERVAL;
-use sbd_protocol::observer::patience;
-use sbd_protocol::remedy::{ControlPlane, Fleet, KUBELET_STILL, Storm};
+use sbd_protocol::observer::required_silence;
+use sbd_protocol::remediation::{ControlPlane, Fleet, MIN_KUBELET_WAIT, Storm};
 use sbd_protocol::{State, Time};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -62,7 +62,7 @@ impl Census {
             if facts.is_out() {
                 census.out.insert(name.clone());
             }
-            if facts.is_in_hand() {
+            if facts.is_being_remediated() {
                 census.in_hand.insert(name.clone());
             }
             if node.is_control_plane() || cluster.etcd.values().any(|health| health.is_on(name)) {
@@ -132,7 +132,7 @@ impl Group {
             return;
         };
         if promise.state == State::Armed {
-            self.failover = self.failover.max(patience(promise.bound));
+            self.failover = self.failover.max(required_silence(promise.bound));
         }
         let is_heard = now < view.heard.since().max(api_since) + LAPSE;
         if is_heard && config.and_then(ConfigView::device) == Some(promise.seat.device) {
@@ -148,11 +148,11 @@ impl Group {
         // A replica that has just started cannot know when a storm ended, so it waits in full.
         let status = config.and_then(|view| view.config.status.as_ref());
         let was_stormy = status.is_some_and(|it| conditions::is_true(&it.conditions, STORM));
-        self.storm = last.map_or(if was_stormy { Storm::Raging } else { Storm::Never }, |last| last.storm);
+        self.storm = last.map_or(if was_stormy { Storm::Active } else { Storm::Never }, |last| last.storm);
         let budget = effective.map(|it| it.brakes).unwrap_or_default().budget;
         self.storm.observe(self.unhealthy, budget.of(self.members.len()), now);
-        let ideal = effective.map(|it| patience(it.ideal_bound())).unwrap_or_default();
-        self.failover = self.failover.max(ideal).max(KUBELET_STILL);
+        let ideal = effective.map(|it| required_silence(it.ideal_bound())).unwrap_or_default();
+        self.failover = self.failover.max(ideal).max(MIN_KUBELET_WAIT);
         for (name, member) in &mut self.members {
             if let Some(node) = cluster.nodes.get(name) {
                 (member.is_armed, member.gap) =

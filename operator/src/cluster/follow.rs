@@ -24,17 +24,17 @@ pub async fn follow(operator: &Operator) {
     let mirror = Mirror { operator, unlisted: 0.into() };
     let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
     tokio::join!(
-        mirror.keep(Watch::urgent(), api.apart().all(), set_node),
-        mirror.keep(Watch::urgent(), api.apart().within(names::KUBELET_LEASES), set_renewal),
-        mirror.keep(Watch::urgent(), api.apart().within(namespace), set_lease),
-        mirror.keep(Watch::urgent(), api.apart().all(), set_remediation),
+        mirror.keep(Watch::urgent(), api.separate().all(), set_node),
+        mirror.keep(Watch::urgent(), api.separate().namespaced(names::KUBELET_LEASES), set_renewal),
+        mirror.keep(Watch::urgent(), api.separate().namespaced(namespace), set_lease),
+        mirror.keep(Watch::urgent(), api.separate().all(), set_remediation),
         mirror.keep(Watch::relaxed(), api.all(), set_config),
         mirror.keep(Watch::relaxed(), api.all(), set_membership),
-        mirror.keep(Watch::relaxed(), api.within(namespace), set_claim),
+        mirror.keep(Watch::relaxed(), api.namespaced(namespace), set_claim),
         mirror.keep(Watch::relaxed(), api.all(), set_class),
-        mirror.keep(agents(), api.within(namespace), set_daemon_set),
-        mirror.keep(agents(), api.within(namespace), set_agent),
-        mirror.keep(Watch::relaxed().named(roster::OBSERVER_ROLE), api.within(namespace), set_role),
+        mirror.keep(agents(), api.namespaced(namespace), set_daemon_set),
+        mirror.keep(agents(), api.namespaced(namespace), set_agent),
+        mirror.keep(Watch::relaxed().named(roster::OBSERVER_ROLE), api.namespaced(namespace), set_role),
     );
 }
 

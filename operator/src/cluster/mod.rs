@@ -20,10 +20,10 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplate};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
-use sbd_api::config::Effective;
+use sbd_api::config::EffectiveConfig;
 use sbd_api::lease::{DeviceState, NodeLease};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
-use sbd_protocol::remedy::KubeletLease;
+use sbd_protocol::remediation::KubeletLease;
 use sbd_protocol::{DeviceId, Promise, Seat, Seen, Time};
 use sbd_service::Key;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,7 +62,7 @@ pub struct Cluster {
 
 pub struct ConfigView {
     pub config: SBDConfig,
-    pub effective: Result<Effective, String>,
+    pub effective: Result<EffectiveConfig, String>,
 }
 
 impl ConfigView {
@@ -122,7 +122,7 @@ impl Cluster {
         self.config(name).filter(|view| view.effective.is_ok())
     }
 
-    pub fn effective(&self, config: &str) -> Option<&Effective> {
+    pub fn effective(&self, config: &str) -> Option<&EffectiveConfig> {
         self.config(config)?.effective.as_ref().ok()
     }
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
 use sbd_api::names::{self, kube_fencing};
 use sbd_protocol::BootId;
-use sbd_protocol::remedy::{NodeFacts, Record};
+use sbd_protocol::remediation::{NodeFacts, Progress};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use uuid::Uuid;
@@ -96,7 +96,7 @@ impl NodeView {
     }
 
     /// Whether a remediation is about this Node's current boot.
-    pub fn is_target(&self, record: Record) -> bool {
+    pub fn is_target(&self, record: Progress) -> bool {
         record.target.is_some_and(|it| (it.node, Some(it.boot)) == (self.uid, self.boot))
     }
 

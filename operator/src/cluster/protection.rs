@@ -4,8 +4,8 @@
 use super::{Cluster, ConfigView, NodeView, Wiring};
 use sbd_api::lease::{Finding, NodeLease, Report};
 use sbd_protocol::device::SLOTS;
-use sbd_protocol::observer::Missing;
-use sbd_protocol::remedy::Switch;
+use sbd_protocol::observer::NoProofReason;
+use sbd_protocol::remediation::PowerControl;
 use sbd_protocol::{Promise, State};
 
 /// Longer reasons are not an agent's own, and would make an unbounded label.
@@ -66,7 +66,7 @@ pub fn assess(
             Gap::new(Gap::DEAD, "it is dead")
         }
         State::Dying => Gap::new(Gap::RESETTING, "it is obeying an order to reset"),
-        _ if findings.contains(&Some(Finding::Unprovable(Missing::Unarmed))) => {
+        _ if findings.contains(&Some(Finding::Unprovable(NoProofReason::Unarmed))) => {
             Gap::new("Unarmed", "it disarmed while cut off from the API")
         }
         State::Unarmed => unarmed(cluster, node, lease, &findings),
@@ -84,7 +84,7 @@ fn by_power(cluster: &Cluster, config: &ConfigView, node: &NodeView) -> Option<G
         }
         () => wiring.gap(cluster, node).or_else(|| match wiring.switch {
             _ if spec.is_detect_only() => Some(Gap::new("DetectOnly", "detectOnlyMode is Enabled")),
-            Switch::Automatic => None,
+            PowerControl::Automatic => None,
             _ => Some(no_agent(cluster, node)),
         }),
     }

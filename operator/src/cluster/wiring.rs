@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use sbd_api::config::{Machine, PowerFencing};
 use sbd_api::lease::Report;
 use sbd_api::names::kube_fencing::{AFTER_HOOK, ENABLED, ID, MODE, TEMPLATE, TIMEOUT};
-use sbd_protocol::remedy::{Aftermath, Switch};
+use sbd_protocol::remediation::{AfterFencing, PowerControl};
 use std::time::Duration;
 
 const DEFAULT_TEMPLATE: &str = "fencing";
@@ -21,8 +21,8 @@ pub enum Means<'a> {
 pub struct Wiring<'a> {
     /// `None` without `powerFencing`.
     pub means: Option<Result<Means<'a>, Gap>>,
-    pub switch: Switch,
-    pub aftermath: Aftermath,
+    pub switch: PowerControl,
+    pub aftermath: AfterFencing,
     /// `fencing/timeout`: how long Ready may be Unknown.
     pub wait: Option<Duration>,
     /// Whether the agent of this boot runs, or `None` if there has been none.
@@ -35,7 +35,7 @@ impl<'a> Wiring<'a> {
             return Self::default();
         };
         let aftermath =
-            if spec.delete_node_after_release { Aftermath::DeleteNode } else { Aftermath::Release };
+            if spec.delete_node_after_release { AfterFencing::DeleteNode } else { AfterFencing::Release };
         let mut wiring = Self { aftermath, ..Self::default() };
         let Some(fencing) = &spec.power_fencing else { return wiring };
         let lease =
@@ -55,11 +55,11 @@ impl<'a> Wiring<'a> {
             known.is_some_and(|(record, digests)| record.is_miswired(&digests))
         };
         wiring.switch = match &means {
-            Err(_) => Switch::None,
+            Err(_) => PowerControl::None,
             // It would cut another machine's power, and call this one off.
-            Ok(means) if is_miswired(means) => Switch::None,
-            Ok(_) if wiring.has_agent.unwrap_or(is_enabled) => Switch::Automatic,
-            Ok(_) => Switch::OnRequest,
+            Ok(means) if is_miswired(means) => PowerControl::None,
+            Ok(_) if wiring.has_agent.unwrap_or(is_enabled) => PowerControl::Automatic,
+            Ok(_) => PowerControl::OnRequest,
         };
         Self { means: Some(means), ..wiring }
     }
@@ -82,10 +82,10 @@ impl<'a> Wiring<'a> {
         let bad = |key: &str, hint: &str| Gap::new("BadAnnotation", &format!("its {key} must be {hint}"));
         self.aftermath = match setting(MODE) {
             None => self.aftermath,
-            Some("none") => Aftermath::Nothing,
+            Some("none") => AfterFencing::Nothing,
             // The taint is how Kubernetes is asked to delete a node's attachments.
-            Some("flush" | "taint") => Aftermath::Release,
-            Some("delete") => Aftermath::DeleteNode,
+            Some("flush" | "taint") => AfterFencing::Release,
+            Some("delete") => AfterFencing::DeleteNode,
             Some(_) => return Err(bad(MODE, "none, flush, taint or delete")),
         };
         if setting(ENABLED).is_some_and(|it| it != "true") {

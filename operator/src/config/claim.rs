@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use sbd_api::conditions::Verdict;
+use sbd_api::conditions::ConditionUpdate;
 use sbd_api::config::Storage;
 use sbd_api::{SBDConfig, names};
 
@@ -19,7 +19,7 @@ const SIZE: &str = "64Mi";
 pub enum Plan {
     Create(PersistentVolumeClaim),
     Use(PersistentVolumeClaim),
-    Wait(Verdict),
+    Wait(ConditionUpdate),
     /// The config names no storage.
     Without,
 }
@@ -62,13 +62,13 @@ pub fn plan(cluster: &Cluster, view: &ConfigView) -> Option<Plan> {
     })
 }
 
-pub fn unbound(claim: &PersistentVolumeClaim) -> Option<Verdict> {
+pub fn unbound(claim: &PersistentVolumeClaim) -> Option<ConditionUpdate> {
     let message = format!(
         "the claim {} is not bound: describe it, and check that its class offers ReadWriteMany",
         claim.name_any()
     );
     let is_bound = claim.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound"));
-    (!is_bound).then(|| Verdict::new(false, "ClaimNotBound", message))
+    (!is_bound).then(|| ConditionUpdate::new(false, "ClaimNotBound", message))
 }
 
 /// A claim that we made for an earlier class, once no agent uses it.
@@ -89,7 +89,7 @@ pub fn spent(
 }
 
 fn wait(reason: &str, message: String) -> Plan {
-    Plan::Wait(Verdict::new(false, reason, message))
+    Plan::Wait(ConditionUpdate::new(false, reason, message))
 }
 
 fn is_ours(config: &SBDConfig, claim: &PersistentVolumeClaim) -> bool {

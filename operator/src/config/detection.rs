@@ -4,7 +4,7 @@ use crate::Operator;
 use crate::cluster::{Cluster, Group};
 use sbd_api::config::Detection;
 use sbd_api::lease::{Finding, Stalls};
-use sbd_api::{GoDuration, show};
+use sbd_api::{GoDuration, format_duration};
 use sbd_protocol::BootId;
 use sbd_service::clock;
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub fn update(operator: &Operator, cluster: &Cluster, group: &Group, old: Detect
     let reports = || group.members.keys().filter_map(|node| cluster.lease(node)?.report.as_ref());
     let worst = |old: &str, pick: fn(&Stalls) -> u64| {
         let reported = Duration::from_millis(reports().map(|it| pick(&it.stalls)).max().unwrap_or(0));
-        show(GoDuration::from(old).parse().unwrap_or_default().max(reported))
+        format_duration(GoDuration::from(old).parse().unwrap_or_default().max(reported))
     };
     let mut entries = old.would_have_fenced;
     let found = group.members.keys().filter_map(|node| {

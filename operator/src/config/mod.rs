@@ -73,7 +73,7 @@ impl Controller {
             view.and_then(|view| Some((view.config.clone(), claim::plan(&cluster, view)?)))
         };
         let Some((config, plan)) = found else { return Ok(()) };
-        let claims = operator.api.within::<PersistentVolumeClaim>(&key.namespace);
+        let claims = operator.api.namespaced::<PersistentVolumeClaim>(&key.namespace);
         let claim = match &plan {
             Plan::Create(claim) => {
                 return operator.api.call(claims.create(&PostParams::default(), claim)).await.map(drop);
@@ -103,7 +103,7 @@ impl Controller {
             operator.cluster.borrow().daemon_sets.get(&name).and_then(|it| it.metadata.generation);
         if self.applied.get(&name).is_none_or(|applied| (&applied.0, applied.1) != (&wanted, generation)) {
             let (api, params) = (
-                operator.api.within::<DaemonSet>(&operator.options.namespace),
+                operator.api.namespaced::<DaemonSet>(&operator.options.namespace),
                 PatchParams::apply("sbd-operator").force(),
             );
             let applied = operator.api.call(api.patch(&name, &params, &Patch::Apply(&wanted))).await?;
@@ -137,7 +137,7 @@ async fn write_status(
         return Ok(());
     }
     *last = census.taken;
-    let configs = operator.api.within::<SBDConfig>(&key.namespace);
+    let configs = operator.api.namespaced::<SBDConfig>(&key.namespace);
     operator.api.call(configs.replace_status(&config.name_any(), &PostParams::default(), &config)).await?;
     announce(operator, &config, &old, &new);
     Ok(())

@@ -4,7 +4,7 @@ use crate::{Operator, leader};
 use kube::ResourceExt;
 use kube::api::PostParams;
 use sbd_api::SBDConfig;
-use sbd_api::conditions::{self, READY, Verdict};
+use sbd_api::conditions::{self, ConditionUpdate, READY};
 use sbd_service::ApiError;
 
 /// Says in each SBDConfig that this replica cannot lead because of `error`. The next leader overwrites that.
@@ -14,7 +14,7 @@ pub async fn report_no_leader(operator: &Operator, error: &ApiError) {
         leader::LEASE,
         operator.options.namespace
     );
-    let verdict = Verdict::new(false, "NoLeader", message);
+    let verdict = ConditionUpdate::new(false, "NoLeader", message);
     let configs: Vec<_> = operator.cluster.borrow().valid_configs().map(|view| view.config.clone()).collect();
     for mut config in configs {
         let (generation, status) = (config.metadata.generation, config.status.get_or_insert_default());
@@ -22,7 +22,8 @@ pub async fn report_no_leader(operator: &Operator, error: &ApiError) {
             continue;
         }
         conditions::set(&mut status.conditions, READY, verdict.clone(), generation, jiff::Timestamp::now());
-        let (api, name) = (operator.api.within::<SBDConfig>(&operator.options.namespace), config.name_any());
+        let (api, name) =
+            (operator.api.namespaced::<SBDConfig>(&operator.options.namespace), config.name_any());
         if let Err(error) =
             operator.api.call(api.replace_status(&name, &PostParams::default(), &config)).await
         {

@@ -6,15 +6,15 @@ use crate::Operator;
 use crate::cluster::{Census, Cluster, ConfigView, Gap, Group};
 use kube::ResourceExt;
 use sbd_api::conditions::{
-    self, DAEMON_SET_READY, POWER_FENCING_READY, READY, SELECTOR_OVERLAP, SHARED_STORAGE_READY, STORM,
-    Verdict,
+    self, ConditionUpdate, DAEMON_SET_READY, POWER_FENCING_READY, READY, SELECTOR_OVERLAP,
+    SHARED_STORAGE_READY, STORM,
 };
-use sbd_api::config::{Effective, SBDConfigStatus, Unprotected};
+use sbd_api::config::{EffectiveConfig, SBDConfigStatus, Unprotected};
 use sbd_api::lease::{DeviceState, Finding};
-use sbd_api::{SBDConfig, show};
+use sbd_api::{SBDConfig, format_duration};
 use sbd_protocol::Time;
-use sbd_protocol::observer::Missing;
-use sbd_protocol::remedy::Storm;
+use sbd_protocol::observer::NoProofReason;
+use sbd_protocol::remediation::Storm;
 use std::time::Duration;
 
 const MAX_LISTED: usize = 20;
@@ -42,7 +42,7 @@ pub fn render(
                 "an SBDConfig starts privileged pods, so it is honoured only in {}: create it there",
                 cluster.namespace
             );
-            vec![(READY, Verdict::new(false, "WrongNamespace", message))]
+            vec![(READY, ConditionUpdate::new(false, "WrongNamespace", message))]
         }
         (Ok(effective), Some(plan)) => {
             match &plan {
@@ -53,8 +53,10 @@ pub fn render(
                 _ => {}
             }
             status.effective = Some(effective.timings());
-            status.failover_time =
-                config.spec.has_watchdog().then(|| show(Duration::from_secs(group.failover.as_secs() + 1)));
+            status.failover_time = config
+                .spec
+                .has_watchdog()
+                .then(|| format_duration(Duration::from_secs(group.failover.as_secs() + 1)));
             let seen = status.detection.take().unwrap_or_default();
             status.detection =
                 config.spec.is_detect_only().then(|| detection::update(operator, cluster, group, seen));
@@ -62,7 +64,7 @@ pub fn render(
             let power = effective.power.map(|_| power(group));
             let ready = refusal.map_or_else(
                 || ready(&status, &plan, storage.as_ref(), power.as_ref(), &overlap),
-                |it| Verdict::new(false, "Refused", it),
+                |it| ConditionUpdate::new(false, "Refused", it),
             );
             let (agents, storm) = (agents(cluster, config), storm(group, effective, census.taken));
             let all = [
@@ -80,7 +82,10 @@ pub fn render(
         }
         (invalid, _) => {
             let problem = invalid.as_ref().err().map_or("", String::as_str);
-            vec![(READY, Verdict::new(false, "Invalid", format!("{problem}; until then nothing changes")))]
+            vec![(
+                READY,
+                ConditionUpdate::new(false, "Invalid", format!("{problem}; until then nothing changes")),
+            )]
         }
     };
     status.observed_generation = config.metadata.generation;
@@ -117,15 +122,15 @@ fn count(status: &mut SBDConfigStatus, cluster: &Cluster, group: &Group) {
 fn ready(
     status: &SBDConfigStatus,
     plan: &Plan,
-    storage: Option<&Verdict>,
-    power: Option<&Verdict>,
-    overlap: &Verdict,
-) -> Verdict {
+    storage: Option<&ConditionUpdate>,
+    power: Option<&ConditionUpdate>,
+    overlap: &ConditionUpdate,
+) -> ConditionUpdate {
     let lacks_volume = !matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
     if overlap.holds == Some(true) {
-        Verdict { holds: Some(false), ..overlap.clone() }
+        ConditionUpdate { holds: Some(false), ..overlap.clone() }
     } else if status.total_nodes == 0 {
-        Verdict::new(
+        ConditionUpdate::new(
             false,
             "NoNodes",
             "no node is selected: fix nodeSelector, or set it to {} for every Linux node",
@@ -135,49 +140,53 @@ fn ready(
     {
         storage.clone()
     } else if status.total_nodes == 1 {
-        Verdict::new(false, "OneNode", "only one node is selected, and it takes another to prove it dead")
+        ConditionUpdate::new(
+            false,
+            "OneNode",
+            "only one node is selected, and it takes another to prove it dead",
+        )
     } else if let Some(first) = status.unprotected.first() {
         let more = match status.total_nodes - status.ready_nodes - 1 {
             0 => String::new(),
             more => format!(" (and {more} more)"),
         };
-        Verdict::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
+        ConditionUpdate::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
     } else if let Some(power) = power.filter(|it| it.holds != Some(true)) {
         power.clone()
     } else if let Some(storage) = storage.filter(|storage| storage.reason == Gap::NOT_SHARED) {
-        Verdict::new(
+        ConditionUpdate::new(
             true,
             "Protected",
             format!("another observer still protects each node, but {}", storage.message),
         )
     } else {
-        Verdict::new(true, "Protected", "every node is protected")
+        ConditionUpdate::new(true, "Protected", "every node is protected")
     }
 }
 
-fn power(group: &Group) -> Verdict {
+fn power(group: &Group) -> ConditionUpdate {
     let gaps = group.members.iter().filter_map(|(node, member)| Some((node, member.power_gap.as_ref()?)));
     match gaps
         .filter(|(_, gap)| gap.reason != Gap::OPTED_OUT)
         .min_by_key(|(_, gap)| gap.reason == Gap::UNCHECKED)
     {
-        Some((node, gap)) => Verdict::new(false, &gap.reason, format!("{node}: {}", gap.message)),
-        None => Verdict::new(true, "Wired", "each node's power can be cut, unless it has opted out"),
+        Some((node, gap)) => ConditionUpdate::new(false, &gap.reason, format!("{node}: {}", gap.message)),
+        None => ConditionUpdate::new(true, "Wired", "each node's power can be cut, unless it has opted out"),
     }
 }
 
-fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Option<Verdict> {
+fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Option<ConditionUpdate> {
     Some(match plan {
         Plan::Without => return None,
         Plan::Wait(verdict) => verdict.clone(),
         Plan::Create(claim) => {
-            Verdict::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
+            ConditionUpdate::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
         }
         Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group, now)),
     })
 }
 
-fn device(cluster: &Cluster, group: &Group, now: Time) -> Verdict {
+fn device(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate {
     let first = |state| {
         group.members.iter().find_map(|(name, it)| Some((name, it.device.filter(|it| it.0 == state)?.1)))
     };
@@ -186,80 +195,86 @@ fn device(cluster: &Cluster, group: &Group, now: Time) -> Verdict {
         format!("on {node}, {}", problem.unwrap_or("the device fails"))
     };
     match [DeviceState::Ok, DeviceState::Blank, DeviceState::Refused, DeviceState::Failing].map(first) {
-        [_, _, Some((node, _)), _] => Verdict::new(false, "DeviceRefused", problem(node)),
+        [_, _, Some((node, _)), _] => ConditionUpdate::new(false, "DeviceRefused", problem(node)),
         [Some((user, ok)), Some((node, blank)), ..] if now >= ok.max(blank) + FORMAT_SEEN_BY => {
             let message =
                 format!("{node} does not see the device that {user} uses, so the volume is not shared");
-            Verdict::new(false, Gap::NOT_SHARED, message)
+            ConditionUpdate::new(false, Gap::NOT_SHARED, message)
         }
-        [.., Some((node, _))] => Verdict::new(false, "DeviceFailing", problem(node)),
-        [_, Some(_), ..] => Verdict::new(false, "Formatting", "the device is blank, and is being formatted"),
-        [None, ..] => Verdict::new(None, "NoAgent", "no agent has opened the device yet"),
-        [Some(_), ..] => {
-            mismatch(cluster, group).unwrap_or(Verdict::new(true, "Shared", "the agents reach the device"))
+        [.., Some((node, _))] => ConditionUpdate::new(false, "DeviceFailing", problem(node)),
+        [_, Some(_), ..] => {
+            ConditionUpdate::new(false, "Formatting", "the device is blank, and is being formatted")
         }
+        [None, ..] => ConditionUpdate::new(None, "NoAgent", "no agent has opened the device yet"),
+        [Some(_), ..] => mismatch(cluster, group).unwrap_or(ConditionUpdate::new(
+            true,
+            "Shared",
+            "the agents reach the device",
+        )),
     }
 }
 
 /// Any observer's finding counts here, though one good observer is enough to protect a node.
-fn mismatch(cluster: &Cluster, group: &Group) -> Option<Verdict> {
+fn mismatch(cluster: &Cluster, group: &Group) -> Option<ConditionUpdate> {
     group.working_observers.iter().find_map(|observer| {
         let findings =
             cluster.lease(observer)?.report.as_ref()?.findings.as_ref().filter(|it| !it.is_empty())?;
         group.members.keys().find_map(|node| {
             match findings.get(&cluster.lease(node)?.promise.as_ref()?.promise.seat.slot)? {
-                Finding::Unprovable(missing) if *missing != Missing::Unarmed => Some(Verdict::new(
-                    false,
-                    Gap::NOT_SHARED,
-                    format!("{observer} does not see the writes of {node}: {missing}"),
-                )),
+                Finding::Unprovable(missing) if *missing != NoProofReason::Unarmed => {
+                    Some(ConditionUpdate::new(
+                        false,
+                        Gap::NOT_SHARED,
+                        format!("{observer} does not see the writes of {node}: {missing}"),
+                    ))
+                }
                 _ => None,
             }
         })
     })
 }
 
-fn agents(cluster: &Cluster, config: &SBDConfig) -> Verdict {
+fn agents(cluster: &Cluster, config: &SBDConfig) -> ConditionUpdate {
     let Some(daemon_set) = cluster.daemon_sets.get(&daemon_set::name(config)) else {
-        return Verdict::new(false, "NotCreated", "the agents start once there is storage");
+        return ConditionUpdate::new(false, "NotCreated", "the agents start once there is storage");
     };
     let status = daemon_set.status.clone().unwrap_or_default();
     let (ready, updated, wanted) =
         (status.number_ready, status.updated_number_scheduled.unwrap_or(0), status.desired_number_scheduled);
     let is_ready = daemon_set::is_rolled_out(daemon_set) && wanted > 0;
     let message = format!("of {wanted} agents, {ready} are ready and {updated} are up to date");
-    Verdict::new(is_ready, if is_ready { "RolledOut" } else { "RollingOut" }, message)
+    ConditionUpdate::new(is_ready, if is_ready { "RolledOut" } else { "RollingOut" }, message)
 }
 
-fn overlap(cluster: &Cluster, config: &SBDConfig) -> Verdict {
+fn overlap(cluster: &Cluster, config: &SBDConfig) -> ConditionUpdate {
     let selected = cluster.nodes.values().filter(|node| config.spec.selects(&node.labels));
     let mut lost = selected.filter_map(|node| {
         Some((&node.name, cluster.config_of(node).filter(|it| Some(*it) != config.metadata.name.as_deref())?))
     });
     match lost.next() {
-        None => Verdict::new(false, "NoOverlap", "no older SBDConfig selects these nodes"),
+        None => ConditionUpdate::new(false, "NoOverlap", "no older SBDConfig selects these nodes"),
         Some((node, other)) => {
             let message = format!(
                 "{} of the selected nodes, such as {node}, belong to the older SBDConfig {other}: change one nodeSelector",
                 lost.count() + 1
             );
-            Verdict::new(true, "SelectorOverlap", message)
+            ConditionUpdate::new(true, "SelectorOverlap", message)
         }
     }
 }
 
-fn storm(group: &Group, effective: &Effective, now: Time) -> Verdict {
+fn storm(group: &Group, effective: &EffectiveConfig, now: Time) -> ConditionUpdate {
     match group.storm {
-        Storm::Raging => Verdict::new(
+        Storm::Active => ConditionUpdate::new(
             true,
             "Storm",
             "more nodes are unhealthy than brakes.maxUnhealthy allows, so no live node is reset",
         ),
-        storm if now < storm.holds_until(effective.brakes.cooldown) => Verdict::new(
+        storm if now < storm.holds_until(effective.brakes.cooldown) => ConditionUpdate::new(
             true,
             "CoolingDown",
-            format!("no live node is reset for {} after a storm", show(effective.brakes.cooldown)),
+            format!("no live node is reset for {} after a storm", format_duration(effective.brakes.cooldown)),
         ),
-        _ => Verdict::new(false, "Calm", "no storm holds back orders"),
+        _ => ConditionUpdate::new(false, "Calm", "no storm holds back orders"),
     }
 }

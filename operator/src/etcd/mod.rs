@@ -15,7 +15,7 @@ pub use health::{Health, spare};
 
 use crate::Operator;
 use futures::future::join_all;
-use sbd_protocol::membership::{self, Kept, Member, Rules};
+use sbd_protocol::membership::{self, KeepReason, Member, Rules};
 use sbd_service::{ApiError, clock};
 use secrets::Credentials;
 use std::collections::BTreeMap;
@@ -56,8 +56,8 @@ struct Look {
 }
 
 impl Look {
-    fn verdict(&self, member: &Member) -> Option<Kept> {
-        membership::verdict(member, &self.health.members, self.rules)
+    fn verdict(&self, member: &Member) -> Option<KeepReason> {
+        membership::reason_to_keep(member, &self.health.members, self.rules)
     }
 
     fn doomed(&self) -> Option<&client::Member> {

@@ -24,7 +24,7 @@ pub async fn credentials(operator: &Operator, name: &str) -> Result<Credentials,
 
 pub async fn read(operator: &Operator, name: &str) -> Result<BTreeMap<String, Vec<u8>>, Problem> {
     let namespace = &operator.options.namespace;
-    match operator.api.get(operator.api.within::<Secret>(namespace), name).await {
+    match operator.api.get(operator.api.namespaced::<Secret>(namespace), name).await {
         Ok(Some(secret)) => {
             Ok(secret.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect())
         }

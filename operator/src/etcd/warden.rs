@@ -68,8 +68,9 @@ impl Warden {
         let nodes = api.call(api.all::<Node>().list(&ListParams::default())).await?;
         let nodes: Vec<_> = nodes.into_iter().map(NodeView::from).collect();
         let mut look = self.look(operator, membership, Some(&nodes)).await?;
-        let latest =
-            api.get(api.within::<EtcdMembership>(&operator.options.namespace), &membership.name_any()).await;
+        let latest = api
+            .get(api.namespaced::<EtcdMembership>(&operator.options.namespace), &membership.name_any())
+            .await;
         let latest = latest?
             .filter(|latest| latest.spec == membership.spec && latest.meta().deletion_timestamp.is_none());
         let healthy = look.surveyed.iter().find_map(|surveyed| surveyed.client.as_ref());
@@ -179,7 +180,7 @@ impl Warden {
             return Ok(());
         }
         let changed = EtcdMembership { status: Some(new.clone()), ..membership.clone() };
-        let api = operator.api.within::<EtcdMembership>(&membership.namespace().unwrap_or_default());
+        let api = operator.api.namespaced::<EtcdMembership>(&membership.namespace().unwrap_or_default());
         operator
             .api
             .call(api.replace_status(&membership.name_any(), &PostParams::default(), &changed))
@@ -212,7 +213,7 @@ async fn record_intent(
     removing.retain(|listed| listed.id != removal.id);
     removing.push(removal.clone());
     let (api, name) =
-        (operator.api.within::<EtcdMembership>(&operator.options.namespace), membership.name_any());
+        (operator.api.namespaced::<EtcdMembership>(&operator.options.namespace), membership.name_any());
     match operator.api.call(api.replace_status(&name, &PostParams::default(), &membership)).await {
         Ok(stored) if is_recorded(&stored) => Ok(()),
         Ok(_) => Err("the API server drops status.removing, so apply the CRDs of this release".into()),

@@ -7,7 +7,7 @@ use crate::cluster::Cluster;
 use crate::remedy::reasons;
 use kube::ResourceExt;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
-use sbd_protocol::remedy::Stage;
+use sbd_protocol::remediation::Stage;
 use sbd_service::ApiError;
 
 pub async fn needless(operator: &Operator, runs: &Runs) -> Result<(), ApiError> {

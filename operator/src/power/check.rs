@@ -198,6 +198,6 @@ async fn store(
         resource_version: resource_version.map(Into::into),
         ..ObjectMeta::default()
     };
-    let leases = operator.api.within::<Lease>(&operator.options.namespace);
+    let leases = operator.api.namespaced::<Lease>(&operator.options.namespace);
     operator.api.merge(leases, node, json!({ "metadata": metadata })).await.map(drop)
 }

@@ -15,8 +15,8 @@ use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
 use sbd_api::StorageBasedRemediation as Remediation;
-use sbd_api::remediation::{PowerStatus, Sequel};
-use sbd_protocol::remedy::{Aftermath, Stage};
+use sbd_api::remediation::{FollowUpJob, PowerStatus};
+use sbd_protocol::remediation::{AfterFencing, Stage};
 use sbd_service::ApiError;
 
 pub async fn tend(
@@ -78,11 +78,11 @@ fn first_try(cluster: &Cluster, remediation: &Remediation) -> Option<PowerStatus
     let power = PowerStatus { config: cluster.config_of(node)?.into(), ..PowerStatus::default() };
     let (power, namespace) = match cluster.wiring(node).means?.ok()? {
         Means::Agent(fencing, _) => {
-            let sequel = fencing.power_on.then(Sequel::default);
+            let sequel = fencing.power_on.then(FollowUpJob::default);
             (PowerStatus { agent: fencing.agent.clone(), sequel, ..power }, cluster.namespace.clone())
         }
         Means::Template { template, id, hook } => {
-            let sequel = hook.map(|hook| Sequel { hook: Some(hook.into()), ..Sequel::default() });
+            let sequel = hook.map(|hook| FollowUpJob { hook: Some(hook.into()), ..FollowUpJob::default() });
             (PowerStatus { id: Some(id.into()), sequel, ..power }, template.namespace()?)
         }
     };
@@ -96,20 +96,20 @@ pub fn awaits_deletion(cluster: &Cluster, remediation: &Remediation) -> bool {
         .get(remediation.node_name())
         .filter(|node| node.is_target(reasons::record(remediation)));
     plan::awaited(remediation).is_some_and(|(errand, _)| errand != OFF)
-        && node.is_some_and(|node| cluster.wiring(node).aftermath == Aftermath::DeleteNode)
+        && node.is_some_and(|node| cluster.wiring(node).aftermath == AfterFencing::DeleteNode)
 }
 
 /// On fresh reads: the remediation is as we know it, and only its own boot loses the power.
 async fn may_start(operator: &Operator, remediation: &Remediation, errand: &str) -> Result<bool, ApiError> {
     let (api, namespace) = (&operator.api, remediation.namespace().unwrap_or_default());
-    let latest = api.get(api.within::<Remediation>(&namespace), &remediation.name_any()).await?;
+    let latest = api.get(api.namespaced::<Remediation>(&namespace), &remediation.name_any()).await?;
     let node = api.get(api.all::<Node>(), remediation.node_name()).await?.map(NodeView::from);
     let facts = node
         .filter(|node| node.is_target(reasons::record(remediation)))
         .map(|node| node.facts(&operator.cluster.borrow()));
     let is_time = match errand {
         OFF => facts.is_some_and(|it| !it.is_resting),
-        _ => facts.is_none_or(|it| it.aftermath != Aftermath::DeleteNode),
+        _ => facts.is_none_or(|it| it.aftermath != AfterFencing::DeleteNode),
     };
     Ok(is_time
         && latest.is_some_and(|it| it.resource_version() == remediation.resource_version())
@@ -161,7 +161,7 @@ fn render(
 async fn record(operator: &Operator, remediation: &Remediation, power: PowerStatus) -> Result<(), ApiError> {
     let mut changed = remediation.clone();
     let old = changed.status.get_or_insert_default().power.replace(power.clone()).unwrap_or_default();
-    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    let api = operator.api.namespaced::<Remediation>(&remediation.namespace().unwrap_or_default());
     operator.api.call(api.replace_status(&remediation.name_any(), &PostParams::default(), &changed)).await?;
     let problem =
         |it: &PowerStatus| it.sequel.as_ref().and_then(|it| it.problem.clone()).or(it.problem.clone());

@@ -69,7 +69,7 @@ impl Hosts {
         };
         // A silent node may only be cut off. A pod that its kubelet has taken may then still switch the
         // power, so it is left to its deadline. A check switches nothing.
-        let is_harmless = !run.is_taken_by_kubelet || run.label(names::ERRAND) == CHECK;
+        let is_harmless = !run.is_taken_by_kubelet || run.label(names::POWER_ACTION) == CHECK;
         self.is_silent(host) && (is_harmless || is_proven_dead(cluster, host))
     }
 
@@ -121,7 +121,8 @@ mod tests {
     }
 
     fn run(errand: &str, host: Option<&str>, avoided: &str) -> Run {
-        let metadata = json!({"labels": {names::ERRAND: errand}, "annotations": {AVOIDED_NODES: avoided}});
+        let metadata =
+            json!({"labels": {names::POWER_ACTION: errand}, "annotations": {AVOIDED_NODES: avoided}});
         Run {
             job: serde_json::from_value(json!({"metadata": metadata})).unwrap(),
             progress: Progress::Waiting(None),

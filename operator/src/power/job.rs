@@ -114,7 +114,7 @@ impl Order<'_> {
     fn job(&self, mut pod: PodTemplateSpec) -> Job {
         let remediation = self.remediation.clone().map(|uid| (names::REMEDIATION.into(), uid));
         let labels: BTreeMap<_, _> =
-            remediation.into_iter().chain([(names::ERRAND.into(), self.errand.into())]).collect();
+            remediation.into_iter().chain([(names::POWER_ACTION.into(), self.errand.into())]).collect();
         let mut annotations = BTreeMap::from([(kube_fencing::NODE.into(), self.node.into())]);
         let metadata = pod.metadata.get_or_insert_default();
         metadata.labels.get_or_insert_default().extend(labels.clone());

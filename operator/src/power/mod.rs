@@ -54,7 +54,7 @@ async fn supervise(operator: &Operator) {
             tokio::time::sleep(clock::until(begun + POLL)).await;
         } else {
             tokio::time::sleep(POLL / 5).await;
-            clock::doze(&operator.power_bell, begun + IDLE_POLL).await;
+            clock::sleep_until_or_woken(&operator.power_bell, begun + IDLE_POLL).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::remediation::{Outcome, PowerStatus};
-use sbd_protocol::remedy::Stage;
+use sbd_protocol::remediation::Stage;
 
 const TIMED_OUT: &str = "its Job did not finish in time: see the Job's events";
 

@@ -58,23 +58,24 @@ impl Runs {
     }
 
     pub fn of<'a>(&'a self, errand: &'a str) -> impl Iterator<Item = &'a Run> {
-        self.all().filter(move |run| run.label(names::ERRAND) == errand)
+        self.all().filter(move |run| run.label(names::POWER_ACTION) == errand)
     }
 
     pub fn busy_namespaces(&self) -> BTreeSet<String> {
         let busy = self.0.iter().filter(|(_, runs)| {
-            runs.values().any(|run| run.is_unfinished() || run.label(names::ERRAND) == super::job::CHECK)
+            runs.values()
+                .any(|run| run.is_unfinished() || run.label(names::POWER_ACTION) == super::job::CHECK)
         });
         busy.map(|(namespace, _)| namespace.clone()).collect()
     }
 }
 
 async fn list(operator: &Operator, namespace: &str) -> Result<BTreeMap<String, Run>, ApiError> {
-    let (api, ours) = (&operator.api, ListParams::default().labels(names::ERRAND));
-    let jobs = api.call(api.within::<Lenient<Job>>(namespace).list(&ours)).await?;
+    let (api, ours) = (&operator.api, ListParams::default().labels(names::POWER_ACTION));
+    let jobs = api.call(api.namespaced::<Lenient<Job>>(namespace).list(&ours)).await?;
     let pods = match jobs.items.is_empty() {
         true => Vec::new(),
-        false => api.call(api.within::<Lenient<Pod>>(namespace).list(&ours)).await?.items,
+        false => api.call(api.namespaced::<Lenient<Pod>>(namespace).list(&ours)).await?.items,
     };
     let pods: Vec<_> = pods.into_iter().filter_map(|it| it.object.ok()).collect();
     let runs = jobs.into_iter().filter_map(|it| it.object.ok()).map(|job| {
@@ -103,7 +104,10 @@ pub async fn create(
     job: Result<Job, String>,
 ) -> Result<Option<String>, ApiError> {
     let Ok(job) = job else { return Ok(job.err()) };
-    match operator.api.call(operator.api.within::<Job>(namespace).create(&PostParams::default(), &job)).await
+    match operator
+        .api
+        .call(operator.api.namespaced::<Job>(namespace).create(&PostParams::default(), &job))
+        .await
     {
         Err(ApiError::Refused(status)) if [400, 403, 404, 422].contains(&status.code) => {
             Ok(Some(format!("its Job was refused: {}", status.message)))
@@ -124,7 +128,7 @@ impl Run {
     pub async fn delete(&self, operator: &Operator) -> Result<(), ApiError> {
         let params = DeleteParams::background()
             .preconditions(Preconditions { uid: self.job.uid(), resource_version: None });
-        let jobs = operator.api.within::<Lenient<Job>>(&self.job.namespace().unwrap_or_default());
+        let jobs = operator.api.namespaced::<Lenient<Job>>(&self.job.namespace().unwrap_or_default());
         operator.api.call(jobs.delete(&self.job.name_any(), &params)).await.map(drop)
     }
 }
@@ -167,7 +171,7 @@ fn progress(job: &Job, pod: Option<&Pod>) -> Progress {
 fn problem(job: &Job, pod: &Pod) -> Option<String> {
     let status = pod.status.as_ref()?;
     let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
-    let (log, pod) = match job.labels().get(names::ERRAND).is_some_and(|it| it == super::job::CHECK) {
+    let (log, pod) = match job.labels().get(names::POWER_ACTION).is_some_and(|it| it == super::job::CHECK) {
         // A check's Job is deleted as soon as it has a result.
         true => (format!("see `kubectl get events -n {namespace}`"), None),
         false => (format!("see `kubectl logs -n {namespace} job/{name}`"), Some(pod.name_any())),

@@ -33,7 +33,7 @@ pub async fn follow(operator: &Operator) {
 }
 
 async fn refresh(operator: &Operator, namespace: String) {
-    let api = operator.api.within::<Lenient<PodTemplate>>(&namespace);
+    let api = operator.api.namespaced::<Lenient<PodTemplate>>(&namespace);
     let found = match operator.api.call(api.list(&ListParams::default())).await {
         Ok(list) => Ok(list
             .into_iter()

@@ -13,7 +13,7 @@ use kube_runtime::events::EventType;
 use sbd_api::lease::{Annotation, Order};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
-use sbd_protocol::remedy::{Step, Strikes};
+use sbd_protocol::remediation::{Step, Strikes};
 use sbd_service::ApiError;
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(),
         },
         (&Step::Open(boot), _) => {
             let remediation = Remediation::automatic(&sight.name, boot, false);
-            api.call(api.within(&operator.options.namespace).create(&PostParams::default(), &remediation))
+            api.call(api.namespaced(&operator.options.namespace).create(&PostParams::default(), &remediation))
                 .await
                 .map(drop)
         }
@@ -45,7 +45,7 @@ pub async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(),
 pub async fn delete(operator: &Operator, remediation: &Remediation) -> Result<(), ApiError> {
     let unchanged =
         Preconditions { uid: remediation.uid(), resource_version: remediation.resource_version() };
-    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    let api = operator.api.namespaced::<Remediation>(&remediation.namespace().unwrap_or_default());
     operator
         .api
         .call(api.delete(&remediation.name_any(), &DeleteParams::default().preconditions(unchanged)))
@@ -82,7 +82,10 @@ async fn write_order(
     });
     let patch =
         json!({ "metadata": { "resourceVersion": lease.resource_version, "annotations": annotations } });
-    operator.api.merge(operator.api.within::<Lease>(&operator.options.namespace), &sight.name, patch).await?;
+    operator
+        .api
+        .merge(operator.api.namespaced::<Lease>(&operator.options.namespace), &sight.name, patch)
+        .await?;
     tracing::info!(node = sight.name, ?order, strikes = strikes.count, "wrote the Lease's order");
     Ok(())
 }

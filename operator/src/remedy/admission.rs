@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::lease::{Admission, Annotation};
-use sbd_protocol::remedy::Step;
+use sbd_protocol::remediation::Step;
 use sbd_service::{ApiError, Lenient};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ pub const LEASE: &str = "sbd-operator-admission";
 /// `turn` keeps this replica's own admissions from competing for the Lease.
 pub async fn admit(operator: &Operator, turn: &Mutex<()>, sight: &Sight) -> Result<(), ApiError> {
     let (_turn, api) = (turn.lock().await, &operator.api);
-    let lease = api.get(api.within::<Lease>(&operator.options.namespace), LEASE).await?;
+    let lease = api.get(api.namespaced::<Lease>(&operator.options.namespace), LEASE).await?;
     if let Some(last) = lease.as_ref().and_then(Admission::read) {
         settle(operator, &last).await?;
     }
@@ -47,7 +47,7 @@ pub async fn admit(operator: &Operator, turn: &Mutex<()>, sight: &Sight) -> Resu
 /// If the announced write has not landed, this changes the remediation so that it no longer can.
 async fn settle(operator: &Operator, last: &Admission) -> Result<(), ApiError> {
     let (api, version) = (&operator.api, &last.resource_version);
-    let remediations = api.within::<Lenient<Remediation>>(&last.namespace);
+    let remediations = api.namespaced::<Lenient<Remediation>>(&last.namespace);
     let found = api.call(remediations.get_opt(&last.name)).await?;
     if found.is_none_or(|found| found.resource_version().as_ref() != Some(version)) {
         return Ok(());
@@ -88,7 +88,7 @@ async fn announce(
         ..ObjectMeta::default()
     };
     let (leases, new) =
-        (operator.api.within::<Lease>(&operator.options.namespace), Lease { metadata, spec: None });
+        (operator.api.namespaced::<Lease>(&operator.options.namespace), Lease { metadata, spec: None });
     match lease {
         Some(_) => operator.api.call(leases.replace(LEASE, &PostParams::default(), &new)).await.map(drop),
         None => operator.api.call(leases.create(&PostParams::default(), &new)).await.map(drop),

@@ -1,7 +1,7 @@
 //! The API server's own words for the writes that it refuses, to be shown in a remediation's status.
 
 use sbd_api::shorten;
-use sbd_protocol::remedy::{Object, Timers};
+use sbd_protocol::remediation::{Timers, WriteTarget};
 use sbd_service::ApiError;
 use std::collections::BTreeMap;
 
@@ -29,10 +29,10 @@ impl Failure {
 
 /// By node and object: the last refusal.
 #[derive(Default)]
-pub struct ApiErrors(BTreeMap<String, BTreeMap<Object, String>>);
+pub struct ApiErrors(BTreeMap<String, BTreeMap<WriteTarget, String>>);
 
 impl ApiErrors {
-    pub fn record(&mut self, node: &str, object: Object, failure: &Failure) {
+    pub fn record(&mut self, node: &str, object: WriteTarget, failure: &Failure) {
         let error = shorten(&failure.error.to_string(), MAX_ERROR_CHARS);
         self.0.entry(node.into()).or_default().insert(object, format!("cannot {}: {error}", failure.attempt));
     }

@@ -1,4 +1,4 @@
-//! Carries out, for one node at a time, the steps that [`sbd_protocol::remedy::plan`] asks for.
+//! Carries out, for one node at a time, the steps that [`sbd_protocol::remediation::plan`] asks for.
 
 mod act;
 mod admission;
@@ -24,7 +24,7 @@ use crate::Operator;
 use crate::cluster::{Census, Cluster};
 use api_errors::Failure;
 use sbd_protocol::Time;
-use sbd_protocol::remedy::{Object, Policy, Stage, Step, plan};
+use sbd_protocol::remediation::{Policy, Stage, Step, WriteTarget, plan};
 use sbd_service::{ApiError, clock};
 use sight::Sight;
 use std::collections::BTreeSet;
@@ -91,8 +91,8 @@ async fn take(operator: &Operator, sight: &Sight, step: &Step) -> Result<(), Api
     let Some(object) = step.object() else { return act::take(operator, sight, step).await };
     let failed = |attempt: &str, error| Failure { attempt: attempt.into(), error };
     let result = match object {
-        Object::Pods => pods::advance(operator, sight.pods.as_deref().unwrap_or_default()).await,
-        Object::Lease => {
+        WriteTarget::Pods => pods::advance(operator, sight.pods.as_deref().unwrap_or_default()).await,
+        WriteTarget::Lease => {
             act::take(operator, sight, step).await.map_err(|error| failed("update its Lease", error))
         }
         _ => act::take(operator, sight, step).await.map_err(|error| failed("update the Node", error)),

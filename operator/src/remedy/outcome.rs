@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::PostParams;
-use sbd_api::conditions::{self, FENCING_SUCCEEDED, PROCESSING, READY, SUCCEEDED, Verdict};
+use sbd_api::conditions::{self, ConditionUpdate, FENCING_SUCCEEDED, PROCESSING, READY, SUCCEEDED};
 use sbd_api::remediation::Phase;
 use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
 use sbd_service::ApiError;
@@ -16,7 +16,7 @@ pub async fn write(
     operator: &Operator,
     remediation: &Remediation,
     phase: Phase,
-    verdict: Verdict,
+    verdict: ConditionUpdate,
 ) -> Result<bool, ApiError> {
     let (mut changed, now, generation) =
         (remediation.clone(), Timestamp::now(), remediation.metadata.generation);
@@ -32,12 +32,18 @@ pub async fn write(
         (READY, Some(outcome == Some(true))),
         (SUCCEEDED, outcome),
     ] {
-        conditions::set(&mut status.conditions, kind, Verdict { holds, ..verdict.clone() }, generation, now);
+        conditions::set(
+            &mut status.conditions,
+            kind,
+            ConditionUpdate { holds, ..verdict.clone() },
+            generation,
+            now,
+        );
     }
     if changed == *remediation {
         return Ok(false);
     }
-    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    let api = operator.api.namespaced::<Remediation>(&remediation.namespace().unwrap_or_default());
     operator
         .api
         .call(api.replace_status(&remediation.name_any(), &PostParams::default(), &changed))

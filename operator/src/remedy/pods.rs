@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, Toleration};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, Preconditions};
 use sbd_api::names;
-use sbd_protocol::remedy::Pods;
+use sbd_protocol::remediation::Pods;
 use sbd_protocol::{BootId, Time};
 use sbd_service::{ApiError, Connection, Lenient, clock};
 use serde_json::json;
@@ -48,7 +48,7 @@ impl Doomed {
         match self.pod.metadata.deletion_grace_period_seconds {
             None => Pods::Bound,
             Some(0) => Pods::Gone,
-            Some(_) => Pods::Condemned,
+            Some(_) => Pods::Terminating,
         }
     }
 
@@ -124,7 +124,7 @@ async fn delete(api: &Connection, doomed: &Doomed) -> Result<(), ApiError> {
     let params = DeleteParams::default()
         .grace_period(if doomed.state() == Pods::Bound { CONDEMNED_FOR_SECONDS } else { 0 })
         .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
-    let pods = api.within::<Lenient<Pod>>(&pod.namespace().unwrap_or_default());
+    let pods = api.namespaced::<Lenient<Pod>>(&pod.namespace().unwrap_or_default());
     match api.call(pods.delete(&pod.name_any(), &params)).await {
         Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
         _ => Ok(()),

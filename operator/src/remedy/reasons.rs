@@ -1,8 +1,8 @@
-//! How a [`Record`] is read from a status. `status.reason` is the stage's name.
+//! How a [`Progress`] is read from a status. `status.reason` is the stage's name.
 
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::remediation::RemediationStatus;
-use sbd_protocol::remedy::{Brake, Record, Stage, Target};
+use sbd_protocol::remediation::{Brake, Progress, Stage, Target};
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -81,11 +81,11 @@ pub fn stage(status: &RemediationStatus) -> Stage {
     status.reason.as_ref().and_then(|reason| STAGES.get(reason.as_str())).copied().unwrap_or_default()
 }
 
-pub fn record(remediation: &Remediation) -> Record {
-    let Some(status) = &remediation.status else { return Record::default() };
+pub fn record(remediation: &Remediation) -> Progress {
+    let Some(status) = &remediation.status else { return Progress::default() };
     // An id that cannot be read matches no Node, so the remediation ends instead of starting afresh.
     let id = |text: &String| text.parse().unwrap_or_default();
-    Record {
+    Progress {
         target: status
             .node_uid
             .as_ref()

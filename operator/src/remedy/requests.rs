@@ -5,7 +5,7 @@ use crate::cluster::Cluster;
 use crate::{Operator, notice};
 use futures::StreamExt;
 use kube::ResourceExt;
-use sbd_api::conditions::Verdict;
+use sbd_api::conditions::ConditionUpdate;
 use sbd_api::remediation::Phase;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
@@ -126,7 +126,7 @@ async fn refuse(operator: &Operator, remediation: &Remediation) -> Result<(), Ap
     let message = format!(
         "the node already has {MAX_OPEN_PER_NODE} open remediations, so nothing was done: follow one of those, or delete some and create this again"
     );
-    let verdict = Verdict::new(None, reasons::TOO_MANY, message);
+    let verdict = ConditionUpdate::new(None, reasons::TOO_MANY, message);
     if outcome::write(operator, &refused, Phase::Failed, verdict).await? {
         operator.metrics.outcomes.with_label_values(&["failed"]).inc();
     }
@@ -134,7 +134,7 @@ async fn refuse(operator: &Operator, remediation: &Remediation) -> Result<(), Ap
 }
 
 async fn record_boot(operator: &Operator, remediation: &Remediation, boot: &str) -> Result<(), ApiError> {
-    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    let api = operator.api.namespaced::<Remediation>(&remediation.namespace().unwrap_or_default());
     let metadata = json!({ "uid": remediation.uid(), "annotations": { names::ACCEPTED_BOOT: boot } });
     operator.api.merge(api, &remediation.name_any(), json!({ "metadata": metadata })).await.map(drop)
 }

@@ -11,8 +11,9 @@ use kube::ResourceExt;
 use sbd_api::lease::NodeLease;
 use sbd_api::remediation::Outcome;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
-use sbd_protocol::remedy::{
-    Case, CaseId, ExtraFacts, Facts, KubeletLease, LeaseFacts, Origin, Power, Record, Stage,
+use sbd_protocol::remediation::{
+    ExtraFacts, Facts, KubeletLease, LeaseFacts, Origin, Power, Progress, RemediationFacts, RemediationId,
+    Stage,
 };
 use sbd_service::{ApiError, Key, clock};
 use std::time::Duration;
@@ -52,7 +53,7 @@ impl Sight {
         let (api, begun) = (&operator.api, clock::now());
         let keys: Vec<_> = served(&operator.cluster.borrow(), name).into_iter().map(Key::of).collect();
         let found = try_join_all(
-            keys.iter().map(|key| api.get(api.within::<Remediation>(&key.namespace), &key.name)),
+            keys.iter().map(|key| api.get(api.namespaced::<Remediation>(&key.namespace), &key.name)),
         )
         .await?;
         let remediations: Vec<_> =
@@ -63,8 +64,8 @@ impl Sight {
             false => (None, None, None),
             true => tokio::try_join!(
                 api.get(api.all::<Node>(), name),
-                api.get(api.within::<Lease>(names::KUBELET_LEASES), name),
-                api.get(api.within::<Lease>(&operator.options.namespace), name),
+                api.get(api.namespaced::<Lease>(names::KUBELET_LEASES), name),
+                api.get(api.namespaced::<Lease>(&operator.options.namespace), name),
             )?,
         };
         let (node, lease) = (node.map(NodeView::from), lease.as_ref().map(NodeLease::from));
@@ -89,7 +90,7 @@ impl Sight {
     /// Whether the pods of the Node's current boot are to be deleted.
     pub fn is_releasing(&self) -> bool {
         let is_releasing =
-            |record: Record| record.stage == Stage::Releasing && record.target == self.facts.target();
+            |record: Progress| record.stage == Stage::Releasing && record.target == self.facts.target();
         self.facts.is_fenced() || self.facts.cases.iter().any(|case| is_releasing(case.record))
     }
 
@@ -120,11 +121,11 @@ impl Sight {
         extra
     }
 
-    pub fn remediation(&self, id: CaseId) -> Option<&Remediation> {
+    pub fn remediation(&self, id: RemediationId) -> Option<&Remediation> {
         self.remediations.iter().zip(&self.facts.cases).find(|(_, case)| case.id == id).map(|(it, _)| it)
     }
 
-    pub fn record(&self, id: CaseId) -> Option<Record> {
+    pub fn record(&self, id: RemediationId) -> Option<Progress> {
         self.remediation(id).map(reasons::record)
     }
 
@@ -169,12 +170,12 @@ fn lease_facts(lease: &NodeLease) -> LeaseFacts {
     }
 }
 
-pub fn case(remediation: &Remediation, our_namespace: &str) -> Case {
+pub fn case(remediation: &Remediation, our_namespace: &str) -> RemediationFacts {
     let spec = &remediation.spec;
     // Only one that we could withdraw is ours.
     let is_ours = remediation.labels().get(names::TRIGGER).is_some_and(|it| it == names::TRIGGER_UNHEALTHY)
         && remediation.metadata.namespace.as_deref() == Some(our_namespace);
-    Case {
+    RemediationFacts {
         id: remediation.uid().and_then(|uid| uid.parse().ok()).unwrap_or_default(),
         origin: match () {
             () if spec.passive => Origin::Passive,

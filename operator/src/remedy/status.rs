@@ -1,4 +1,4 @@
-//! Writes a [`Record`] into a remediation's status, with its times, evidence and conditions.
+//! Writes a [`Progress`] into a remediation's status, with its times, evidence and conditions.
 
 use super::pods::Doomed;
 use super::sight::{self, Sight};
@@ -10,11 +10,12 @@ use kube::api::PostParams;
 use kube::{Resource, ResourceExt};
 use kube_runtime::events::EventType;
 use sbd_api::conditions::{
-    self, FENCING_IN_PROGRESS, FENCING_SUCCEEDED, OUTLIVED_PROOF, PROCESSING, READY, SUCCEEDED, Verdict,
+    self, ConditionUpdate, FENCING_IN_PROGRESS, FENCING_SUCCEEDED, OUTLIVED_PROOF, PROCESSING, READY,
+    SUCCEEDED,
 };
 use sbd_api::remediation::{Evidence, EvidenceKind, Phase, PowerStatus, RemediationStatus};
 use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
-use sbd_protocol::remedy::{Case, Record, Stage};
+use sbd_protocol::remediation::{Progress, RemediationFacts, Stage};
 use sbd_service::ApiError;
 
 const MAX_REMAINING: usize = 20;
@@ -25,7 +26,7 @@ pub async fn write(
     operator: &Operator,
     sight: &Sight,
     remediation: &Remediation,
-    record: Record,
+    record: Progress,
 ) -> Result<(), ApiError> {
     let new = render(operator, sight, remediation, record, Timestamp::now());
     let old = remediation.status.clone().unwrap_or_default();
@@ -33,7 +34,7 @@ pub async fn write(
         return Ok(());
     }
     let changed = Remediation { status: Some(new.clone()), ..remediation.clone() };
-    let api = operator.api.within::<Remediation>(&remediation.namespace().unwrap_or_default());
+    let api = operator.api.namespaced::<Remediation>(&remediation.namespace().unwrap_or_default());
     operator.api.call(api.replace_status(&remediation.name_any(), &PostParams::default(), &changed)).await?;
     if (&new.reason, new.phase) != (&old.reason, old.phase) && record.stage != Stage::New {
         let type_ = if matches!(new.phase, Some(Phase::Failed | Phase::Held)) {
@@ -56,11 +57,11 @@ fn render(
     operator: &Operator,
     sight: &Sight,
     remediation: &Remediation,
-    record: Record,
+    record: Progress,
     now: Timestamp,
 ) -> RemediationStatus {
     let old = remediation.status.clone().unwrap_or_default();
-    let case = Case { record, ..sight::case(remediation, &operator.options.namespace) };
+    let case = RemediationFacts { record, ..sight::case(remediation, &operator.options.namespace) };
     let since = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
     let mut status = RemediationStatus {
         observed_generation: remediation.metadata.generation,
@@ -92,7 +93,7 @@ fn render(
     status
 }
 
-fn phase(record: Record) -> Phase {
+fn phase(record: Progress) -> Phase {
     match record.stage {
         _ if record.has_succeeded() => Phase::Succeeded,
         Stage::PoweringOff => Phase::Fencing,
@@ -108,7 +109,7 @@ fn phase(record: Record) -> Phase {
 
 /// An observer's proof stands unless the kubelet has outlived it.
 fn evidence(
-    case: &Case,
+    case: &RemediationFacts,
     old: Option<Evidence>,
     power: Option<&PowerStatus>,
     now: Timestamp,
@@ -153,9 +154,9 @@ fn remaining(sight: &Sight, old: Vec<String>) -> Vec<String> {
         .collect()
 }
 
-fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdict); 6] {
+fn verdicts(record: Progress, status: &RemediationStatus) -> [(&'static str, ConditionUpdate); 6] {
     let verdict = |holds: Option<bool>| {
-        Verdict::new(holds, reasons::name(record.stage), status.message.clone().unwrap_or_default())
+        ConditionUpdate::new(holds, reasons::name(record.stage), status.message.clone().unwrap_or_default())
     };
     let outcome = match status.phase {
         Some(Phase::Succeeded) => Some(true),
@@ -165,10 +166,10 @@ fn verdicts(record: Record, status: &RemediationStatus) -> [(&'static str, Verdi
     };
     let evidence = status.evidence.as_ref().filter(|it| !record.is_outlived || it.proof().is_none());
     let ended = match evidence {
-        Some(evidence) => Verdict::new(true, evidence.kind.as_str(), &evidence.detail),
+        Some(evidence) => ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail),
         None => verdict(outcome),
     };
-    let flag = |holds: bool| Verdict::new(holds, reasons::name(record.stage), "");
+    let flag = |holds: bool| ConditionUpdate::new(holds, reasons::name(record.stage), "");
     [
         (PROCESSING, flag(outcome.is_none())),
         (FENCING_IN_PROGRESS, flag(matches!(record.stage, Stage::Fencing | Stage::PoweringOff))),

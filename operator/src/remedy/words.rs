@@ -6,7 +6,7 @@ use crate::Operator;
 use crate::cluster::Gap;
 use sbd_api::remediation::RemediationStatus;
 use sbd_api::{StorageBasedRemediation as Remediation, names, shorten};
-use sbd_protocol::remedy::{Brake, Case, Origin, Stage};
+use sbd_protocol::remediation::{Brake, Origin, RemediationFacts, Stage};
 
 const CONFIRM: &str = "if you know that the machine is off, set spec.confirmPoweredOff to status.bootID";
 
@@ -21,7 +21,7 @@ pub fn message(
     operator: &Operator,
     sight: &Sight,
     remediation: &Remediation,
-    case: &Case,
+    case: &RemediationFacts,
     status: &RemediationStatus,
 ) -> String {
     let mut progress = progress(operator, sight, remediation, case, status);
@@ -45,7 +45,7 @@ fn progress(
     operator: &Operator,
     sight: &Sight,
     remediation: &Remediation,
-    case: &Case,
+    case: &RemediationFacts,
     status: &RemediationStatus,
 ) -> String {
     let is_automatic = case.origin == Origin::Unhealthy || is_from_health_check(remediation);
@@ -152,7 +152,7 @@ fn progress(
     }
 }
 
-fn power(case: &Case, status: &RemediationStatus) -> String {
+fn power(case: &RemediationFacts, status: &RemediationStatus) -> String {
     let power = status.power.clone().unwrap_or_default();
     let problem = power.problem.map(|problem| format!(": {problem}")).unwrap_or_default();
     match (case.record.stage, power.attempts) {
@@ -192,7 +192,7 @@ fn return_to_service(operator: &Operator, sight: &Sight) -> String {
         true => "it keeps failing, so it stays cordoned for an hour (brakes.maxOrdersPerHour)".into(),
         false => format!(
             "it returns to service once it has been Ready for {}",
-            sbd_api::show(sbd_protocol::remedy::SETTLE)
+            sbd_api::format_duration(sbd_protocol::remediation::READY_BEFORE_UNCORDON)
         ),
     }
 }

@@ -6,7 +6,7 @@ use crate::remedy::reasons;
 use sbd_api::lease::DeviceState;
 use sbd_api::names::{self, kube_fencing};
 use sbd_protocol::Time;
-use sbd_protocol::remedy::Stage;
+use sbd_protocol::remediation::Stage;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

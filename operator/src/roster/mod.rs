@@ -38,7 +38,7 @@ pub async fn reconcile(operator: &Operator, census: &Census) {
 
 async fn apply(operator: &Operator, name: &str, write: Write) -> Result<(), ApiError> {
     let (api, namespace) = (&operator.api, &operator.options.namespace);
-    let leases = api.within::<Lease>(namespace);
+    let leases = api.namespaced::<Lease>(namespace);
     match write {
         Write::CreateLease(assignment) => create_lease(operator, name, &assignment).await,
         Write::Assign { version, assignment } => {
@@ -63,7 +63,7 @@ async fn apply(operator: &Operator, name: &str, write: Write) -> Result<(), ApiE
                 "apiGroups": [SBDConfig::group(&())], "resources": ["observers"], "verbs": ["act"], "resourceNames": observers,
             });
             let rules = if observers.is_empty() { vec![] } else { vec![rule] };
-            api.merge(api.within::<Role>(namespace), name, json!({ "rules": rules })).await.map(drop)
+            api.merge(api.namespaced::<Role>(namespace), name, json!({ "rules": rules })).await.map(drop)
         }
     }
 }
@@ -81,7 +81,7 @@ fn metadata(assignment: &Assignment) -> ObjectMeta {
 async fn create_lease(operator: &Operator, name: &str, assignment: &Assignment) -> Result<(), ApiError> {
     let lease =
         Lease { metadata: ObjectMeta { name: Some(name.into()), ..metadata(assignment) }, spec: None };
-    let leases = operator.api.within::<Lease>(&operator.options.namespace);
+    let leases = operator.api.namespaced::<Lease>(&operator.options.namespace);
     let lease = operator.api.call(leases.create(&PostParams::default(), &lease)).await?;
     // The next pass must not give this slot out again, even if the watch is behind.
     let mut cluster = operator.cluster.borrow_mut();

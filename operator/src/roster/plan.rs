@@ -5,7 +5,7 @@ use crate::cluster::{Census, Cluster, LeaseView};
 use sbd_api::lease::{Assignment, Finding};
 use sbd_protocol::State;
 use sbd_protocol::device::SLOTS;
-use sbd_protocol::observer::Missing;
+use sbd_protocol::observer::NoProofReason;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -133,7 +133,7 @@ fn may_be_armed(cluster: &Cluster, census: &Census, name: &str, view: &LeaseView
         .filter_map(|observer| {
             cluster.lease(observer)?.report.as_ref()?.findings.as_ref()?.get(&promise.seat.slot)
         })
-        .any(|it| [Finding::Dead(promise.boot), Finding::Unprovable(Missing::Unarmed)].contains(it));
+        .any(|it| [Finding::Dead(promise.boot), Finding::Unprovable(NoProofReason::Unarmed)].contains(it));
     promise.state != State::Unarmed && !is_settled && !cluster.nodes.get(name).is_some_and(is_over)
 }
 

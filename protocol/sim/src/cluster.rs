@@ -8,7 +8,7 @@ use crate::platform::api::Objects;
 use crate::platform::machine;
 use crate::setup::Setup;
 use crate::world::World;
-use sbd_protocol::node::Standing;
+use sbd_protocol::node::ArmingStatus;
 use sbd_protocol::{BootId, Time};
 use std::cell::Ref;
 use std::rc::Rc;
@@ -63,7 +63,7 @@ impl Cluster {
     }
 
     /// `None` while no agent runs.
-    pub fn standing(&self, node: usize) -> Option<Standing> {
+    pub fn status(&self, node: usize) -> Option<ArmingStatus> {
         self.world.machines[node].borrow().agent.as_ref().map(|agent| agent.standing.get())
     }
 

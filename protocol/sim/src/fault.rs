@@ -8,8 +8,10 @@ use crate::platform::{machine, storage};
 use crate::world::World;
 use crate::{check, millis, secs};
 use sbd_protocol::Time;
-use sbd_protocol::node::Goal;
-use sbd_protocol::remedy::{Aftermath, Object, Origin, Power, RETRY_REFUSED, Stage, Switch};
+use sbd_protocol::node::DesiredState;
+use sbd_protocol::remediation::{
+    AfterFencing, Origin, Power, PowerControl, RETRY_REFUSED, Stage, WriteTarget,
+};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -47,7 +49,7 @@ pub enum Fault {
     },
     /// The API server refuses the operator's writes to one of the node's objects.
     Refuse {
-        object: Object,
+        object: WriteTarget,
         duration: Duration,
     },
     /// The API server refuses the kubelet's writes. A new kubelet still reads and starts its pods.
@@ -79,7 +81,7 @@ pub enum Fault {
     Uninstall,
     Exclude(bool),
     /// Gives the node a way to cut its power, and says what follows its end.
-    Equip(Switch, Aftermath),
+    Equip(PowerControl, AfterFencing),
     /// What the Job of each remediation that is cutting the power says, truly or not.
     ReportPower(Power),
     /// A person cordons or uncordons the Node.
@@ -205,19 +207,19 @@ fn edit(world: &Rc<World>, node: usize, objects: &mut Objects, fault: Fault) {
     match fault {
         Fault::Maintenance(is_resting) => {
             objects.edit_node(|facts| facts.is_resting = is_resting);
-            if let Goal::Join { arm, .. } = &mut objects.goal {
+            if let DesiredState::Join { arm, .. } = &mut objects.goal {
                 *arm = !is_resting;
             }
         }
         Fault::Configure { timeout, device } => {
             let arm = objects.node.value.as_ref().is_none_or(|facts| !facts.is_resting);
-            objects.goal = Goal::Join {
+            objects.goal = DesiredState::Join {
                 seat: world.setup.seat(device, node),
                 settings: world.setup.settings(timeout),
                 arm,
             };
         }
-        Fault::Uninstall => objects.goal = Goal::Leave,
+        Fault::Uninstall => objects.goal = DesiredState::Leave,
         Fault::Exclude(is_excluded) => objects.edit_node(|facts| facts.is_excluded = is_excluded),
         Fault::Equip(switch, aftermath) => {
             objects.edit_node(|facts| (facts.switch, facts.aftermath) = (switch, aftermath));

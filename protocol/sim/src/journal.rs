@@ -2,7 +2,7 @@
 
 use crate::fault::Fault;
 use sbd_protocol::node::{Call, Reply};
-use sbd_protocol::remedy::{Stage, Step};
+use sbd_protocol::remediation::{Stage, Step};
 use sbd_protocol::{BootId, Time};
 use std::collections::BTreeMap;
 use std::fmt;

@@ -3,8 +3,8 @@
 use crate::platform::storage;
 use crate::platform::watchdog::Hardware;
 use crate::{millis, secs};
-use sbd_protocol::remedy::Brakes;
-use sbd_protocol::{Pace, Seat, Settings};
+use sbd_protocol::remediation::Brakes;
+use sbd_protocol::{Intervals, Seat, Settings};
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -83,7 +83,7 @@ impl Setup {
             timeout,
             long: secs((timeout.as_secs() / 4).max(1)),
             pings_per_timeout: self.pings_per_timeout,
-            pace: Pace { device: secs(1).min(sixth), late: secs(2).min(sixth), lease_alone: sixth },
+            pace: Intervals { device: secs(1).min(sixth), late: secs(2).min(sixth), lease_alone: sixth },
             watchdog_path: String::new(),
             allow_softdog: false,
             reset_at_once: self.reset_at_once,

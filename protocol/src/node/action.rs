@@ -6,7 +6,7 @@ use crate::time::Time;
 
 /// What the cluster wants of this node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Goal {
+pub enum DesiredState {
     /// The API has not been read yet. An armed node stays armed.
     Unknown,
     /// No config has this node: disarm, and go quiet.
@@ -64,16 +64,16 @@ pub enum Reply {
 
 /// Where a node stands, for people.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Standing {
+pub enum ArmingStatus {
     /// It has no seat, or is stopping.
     Idle,
     /// It was told not to arm.
-    Resting,
+    ArmingDisabled,
     AwaitingLease,
     AwaitingDevice,
     AwaitingObserver,
     /// A call failed. Arming will be tried again.
-    Refused,
+    ArmingFailed,
     Arming,
     Resuming,
     Armed,

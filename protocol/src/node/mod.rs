@@ -8,11 +8,11 @@ mod feed;
 mod hold;
 mod rounds;
 
-pub use action::{Action, Call, Goal, Reply, Standing};
+pub use action::{Action, ArmingStatus, Call, DesiredState, Reply};
 pub use feed::may_ping;
 pub use rounds::{LATE_WRITE, LEASE_DEADLINE, LEASE_INTERVAL, LONGEST_WRITE, Witness};
 
-use crate::mail::Mail;
+use crate::mailbox::Mail;
 use crate::promise::{BootId, LeasePromise, Promise, State};
 use crate::terms::Terms;
 use crate::time::Time;
@@ -58,7 +58,7 @@ enum Phase {
 pub struct Node {
     name: String,
     boot: BootId,
-    goal: Goal,
+    goal: DesiredState,
     phase: Phase,
     /// `None` until there is a seat.
     rounds: Option<Rounds>,
@@ -75,7 +75,7 @@ impl Node {
         let mut node = Self {
             name,
             boot,
-            goal: Goal::Unknown,
+            goal: DesiredState::Unknown,
             phase: Phase::Unarmed { not_before: now },
             rounds: None,
             is_greeted: false,
@@ -93,8 +93,8 @@ impl Node {
         node
     }
 
-    pub fn set_goal(&mut self, goal: Goal) {
-        if let Goal::Join { settings, .. } = &goal {
+    pub fn set_desired_state(&mut self, goal: DesiredState) {
+        if let DesiredState::Join { settings, .. } = &goal {
             self.reset_at_once = settings.reset_at_once;
         }
         // Changed settings may be the cure for a refusal.
@@ -209,8 +209,10 @@ impl Node {
     /// `T` if one of them meets a conflict, so a longer wait would not save the node.
     pub fn lease_round_limit(&self) -> Duration {
         let timeout = match (self.terms(), &self.goal) {
-            (Some(Terms { settings, .. }), _) | (None, Goal::Join { settings, .. }) => settings.timeout,
-            (None, Goal::Unknown | Goal::Leave) => LONGEST_WRITE,
+            (Some(Terms { settings, .. }), _) | (None, DesiredState::Join { settings, .. }) => {
+                settings.timeout
+            }
+            (None, DesiredState::Unknown | DesiredState::Leave) => LONGEST_WRITE,
         };
         (timeout / 3 * 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)
     }
@@ -220,29 +222,33 @@ impl Node {
         self.rounds.as_ref().map_or(Time::default(), Rounds::device_late_at)
     }
 
-    pub fn standing(&self, now: Time) -> Standing {
+    pub fn status(&self, now: Time) -> ArmingStatus {
         match &self.phase {
             Phase::Unarmed { not_before } => match (&self.goal, &self.rounds) {
-                (Goal::Join { arm, .. }, Some(rounds)) if !self.is_stopping => match () {
-                    () if !arm => Standing::Resting,
-                    () if now < *not_before => Standing::Refused,
-                    () if !rounds.lease_says_unarmed() => Standing::AwaitingLease,
-                    () if !rounds.seat.has_device() && !self.has_recent_round(now) => Standing::AwaitingLease,
-                    () if !rounds.seat.has_device() => Standing::Arming,
-                    () if rounds.device.failed || now >= rounds.device_late_at() => Standing::AwaitingDevice,
-                    () if !self.is_greeted => Standing::AwaitingObserver,
-                    () => Standing::Arming,
+                (DesiredState::Join { arm, .. }, Some(rounds)) if !self.is_stopping => match () {
+                    () if !arm => ArmingStatus::ArmingDisabled,
+                    () if now < *not_before => ArmingStatus::ArmingFailed,
+                    () if !rounds.lease_says_unarmed() => ArmingStatus::AwaitingLease,
+                    () if !rounds.seat.has_device() && !self.has_recent_round(now) => {
+                        ArmingStatus::AwaitingLease
+                    }
+                    () if !rounds.seat.has_device() => ArmingStatus::Arming,
+                    () if rounds.device.failed || now >= rounds.device_late_at() => {
+                        ArmingStatus::AwaitingDevice
+                    }
+                    () if !self.is_greeted => ArmingStatus::AwaitingObserver,
+                    () => ArmingStatus::Arming,
                 },
-                _ => Standing::Idle,
+                _ => ArmingStatus::Idle,
             },
-            Phase::Resuming { .. } | Phase::Forgetting => Standing::Resuming,
+            Phase::Resuming { .. } | Phase::Forgetting => ArmingStatus::Resuming,
             Phase::Holding(hold) => match hold.stage {
-                Stage::Record => Standing::Arming,
-                Stage::Serve => Standing::Armed,
-                Stage::Retract | Stage::Erase | Stage::Disarm => Standing::Disarming,
-                _ => Standing::Ending,
+                Stage::Record => ArmingStatus::Arming,
+                Stage::Serve => ArmingStatus::Armed,
+                Stage::Retract | Stage::Erase | Stage::Disarm => ArmingStatus::Disarming,
+                _ => ArmingStatus::Ending,
             },
-            Phase::Dying { .. } | Phase::Resetting | Phase::Ended => Standing::Ending,
+            Phase::Dying { .. } | Phase::Resetting | Phase::Ended => ArmingStatus::Ending,
         }
     }
 
@@ -260,7 +266,7 @@ impl Node {
                 self.phase = Phase::Resetting
             }
             Phase::Unarmed { .. } => {
-                if let (Goal::Join { seat, settings, .. }, false) = (&self.goal, self.is_stopping) {
+                if let (DesiredState::Join { seat, settings, .. }, false) = (&self.goal, self.is_stopping) {
                     let rounds = self.rounds.get_or_insert_with(|| Rounds::new(*seat, settings.pace));
                     rounds.move_to(*seat, settings.pace);
                 }
@@ -268,9 +274,9 @@ impl Node {
             Phase::Holding(hold) if self.is_ordered && hold.state().is_some() => hold.stage = Stage::Renounce,
             Phase::Holding(hold) => {
                 let is_wanted = match &self.goal {
-                    Goal::Unknown => true,
-                    Goal::Leave => false,
-                    Goal::Join { seat, settings, arm } => {
+                    DesiredState::Unknown => true,
+                    DesiredState::Leave => false,
+                    DesiredState::Join { seat, settings, arm } => {
                         *arm && (*seat, settings) == (hold.terms.seat, &hold.terms.settings)
                     }
                 };
@@ -299,9 +305,11 @@ impl Node {
 
     /// The call to make now, or else when to ask again.
     fn next_call(&mut self, now: Time) -> Result<Call, Time> {
-        let (deadline, standing) = (self.deadline(), self.standing(now));
+        let (deadline, standing) = (self.deadline(), self.status(now));
         match (&mut self.phase, &self.goal) {
-            (Phase::Unarmed { .. }, Goal::Join { settings, .. }) if standing == Standing::Arming => {
+            (Phase::Unarmed { .. }, DesiredState::Join { settings, .. })
+                if standing == ArmingStatus::Arming =>
+            {
                 Ok(Call::Arm(settings.clone()))
             }
             (Phase::Unarmed { not_before } | Phase::Resuming { not_before, .. }, _) if now < *not_before => {
@@ -322,7 +330,7 @@ impl Node {
     /// A stopping node tries once to say so on its Lease, or a shutdown would look like a death.
     fn may_exit(&self) -> bool {
         let has_told = |rounds: &Rounds| {
-            self.goal == Goal::Leave && rounds.lease_says_unarmed()
+            self.goal == DesiredState::Leave && rounds.lease_says_unarmed()
                 || !rounds.owes_farewell && rounds.lease.has_tried(State::Unarmed)
         };
         self.is_stopping
@@ -342,7 +350,7 @@ impl Node {
             Phase::Dying { bound, .. } => (State::Dying, *bound),
             Phase::Forgetting | Phase::Resetting | Phase::Ended => return Err(Time::NEVER),
         };
-        let has_left = matches!(self.phase, Phase::Unarmed { .. }) && self.goal == Goal::Leave;
+        let has_left = matches!(self.phase, Phase::Unarmed { .. }) && self.goal == DesiredState::Leave;
         let is_at_stake = self.terms().is_some();
         let rounds = self.rounds.as_mut().ok_or(Time::NEVER)?;
         // The slot of a node that has left may go to another.

@@ -1,7 +1,7 @@
 //! When a node goes to each witness, and what its rounds have shown (N1).
 
 use crate::promise::{Seat, State};
-use crate::terms::Pace;
+use crate::terms::Intervals;
 use crate::time::Time;
 use core::time::Duration;
 
@@ -61,7 +61,7 @@ impl Track {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Rounds {
     pub seat: Seat,
-    pub pace: Pace,
+    pub pace: Intervals,
     pub device: Track,
     pub lease: Track,
     /// The Lease has named this seat, so observers know where to look.
@@ -79,7 +79,7 @@ pub(super) struct Rounds {
 }
 
 impl Rounds {
-    pub fn new(seat: Seat, pace: Pace) -> Self {
+    pub fn new(seat: Seat, pace: Intervals) -> Self {
         Self {
             seat,
             pace,
@@ -96,7 +96,7 @@ impl Rounds {
     }
 
     /// Rounds on another seat show nothing about this one. One in flight still has to end.
-    pub fn move_to(&mut self, seat: Seat, pace: Pace) {
+    pub fn move_to(&mut self, seat: Seat, pace: Intervals) {
         self.pace = pace;
         if self.seat != seat {
             self.seat = seat;
@@ -251,7 +251,7 @@ mod tests {
     fn returns(slot: u16, overload: Option<u64>, second: u64, succeeded: bool) -> Duration {
         let [device, late, lease_alone] = [1, 2, 5].map(Duration::from_secs);
         let seat = Seat { device: crate::DeviceId::max(), slot };
-        let mut rounds = Rounds::new(seat, Pace { device, late, lease_alone });
+        let mut rounds = Rounds::new(seat, Intervals { device, late, lease_alone });
         rounds.record_clean(Witness::Device, Round { stamp: at(0), state: State::Armed, seat });
         rounds.begin(Witness::Lease, State::Armed, at(second));
         overload.into_iter().for_each(|second| rounds.note_overload(at(second)));

@@ -3,7 +3,7 @@
 //! A slot also stands still if the node's writes do not reach the storage, or if the observer's reads
 //! do not come from it. [`SlotHistory`] guards against the first, and [`Freshness`] against the second.
 
-use super::{Missing, Monitor, Prospect, Vigil};
+use super::{FailureDetector, Monitor, NoProofReason, PendingProof};
 use crate::promise::BootId;
 use crate::time::Time;
 use core::time::Duration;
@@ -37,21 +37,21 @@ impl SlotHistory {
         self.rounds_until_trusted = ROUNDS_TO_REGAIN_TRUST;
     }
 
-    /// `vigil` has just been shown a read that began at `begun`.
-    pub fn record_read(&mut self, vigil: &Vigil, begun: Time, has_advanced: bool) {
+    /// `detector` has just been shown a read that began at `begun`.
+    pub fn record_read(&mut self, detector: &FailureDetector, begun: Time, has_advanced: bool) {
         let read_before = core::mem::replace(&mut self.last_read, begun);
         if has_advanced {
             self.advanced_after = Some(read_before);
         }
         // A read that began before the Lease arrived may miss the write that the Lease quotes.
-        let Some(lease) = vigil.lease().filter(|_| begun >= vigil.lease_since()) else { return };
+        let Some(lease) = detector.lease().filter(|_| begun >= detector.lease_since()) else { return };
         let quoted = lease.device_stamp.map(|stamp| (lease.promise.boot, stamp));
         // Only the first read after a Lease round counts: stale storage catches up now and then.
         let is_new_round = core::mem::replace(&mut self.compared, quoted) != quoted && quoted.is_some();
-        match vigil.matching_slot() {
-            Err(Missing::SlotStale) => {
+        match detector.matching_slot() {
+            Err(NoProofReason::SlotStale) => {
                 self.distrust();
-                self.stale_at = Some(last_change(vigil));
+                self.stale_at = Some(last_change(detector));
             }
             Ok(_) if is_new_round => self.rounds_until_trusted = self.rounds_until_trusted.saturating_sub(1),
             _ => {}
@@ -59,8 +59,8 @@ impl SlotHistory {
     }
 }
 
-fn last_change(vigil: &Vigil) -> Time {
-    vigil.lease_since().max(vigil.slot.value().map_or(Time::default(), |_| vigil.slot.since()))
+fn last_change(detector: &FailureDetector) -> Time {
+    detector.lease_since().max(detector.slot.value().map_or(Time::default(), |_| detector.slot.since()))
 }
 
 /// What all the slots together show of an observer's own reads.
@@ -98,25 +98,26 @@ impl Freshness {
 
     /// Whether the reads that found a slot unchanged can be believed. Another node's slot must have
     /// advanced in them. Where no other node is left to write, none may have been found stale.
-    pub(super) fn covers(&self, prospect: &Prospect) -> bool {
-        let is_corroborated = self.advanced_after.is_some_and(|time| time + RECENT >= prospect.due);
-        let nobody_writes = self.read_at >= self.writer_heard_at + prospect.due.since(prospect.silent_since);
-        is_corroborated || nobody_writes && !self.was_stale_since(prospect.silent_since)
+    pub(super) fn covers(&self, pending_proof: &PendingProof) -> bool {
+        let is_corroborated = self.advanced_after.is_some_and(|time| time + RECENT >= pending_proof.due);
+        let nobody_writes =
+            self.read_at >= self.writer_heard_at + pending_proof.due.since(pending_proof.silent_since);
+        is_corroborated || nobody_writes && !self.was_stale_since(pending_proof.silent_since)
     }
 }
 
 /// When a node last showed that it may be writing its slot. The start of time if it is known not to.
 fn heard_as_writer(monitor: &Monitor) -> Time {
-    let vigil = &monitor.vigil;
-    let Some(lease) = vigil.lease() else { return Time::default() };
+    let detector = &monitor.detector;
+    let Some(lease) = detector.lease() else { return Time::default() };
     let stamp = lease.promise.stamp;
-    let has_written_since = vigil.matching_slot().is_ok_and(|(slot, _)| slot.stamp > stamp);
+    let has_written_since = detector.matching_slot().is_ok_and(|(slot, _)| slot.stamp > stamp);
     let has_lost_device = lease.device_stamp.is_none_or(|quoted| quoted + RECENT < stamp);
     if monitor.silence.is_some() || has_lost_device && !has_written_since {
         Time::default()
-    } else if vigil.prospect().is_ok() {
+    } else if detector.pending_proof().is_ok() {
         Time::NEVER
     } else {
-        last_change(vigil)
+        last_change(detector)
     }
 }

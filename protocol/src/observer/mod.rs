@@ -19,13 +19,13 @@ pub type LeaseReading = Option<LeasePromise>;
 pub type SlotReading = Result<Promise, device::Error>;
 
 /// How long a promise must stand unchanged. The margin covers clock rates that differ by 1%.
-pub fn patience(bound: Duration) -> Duration {
+pub fn required_silence(bound: Duration) -> Duration {
     bound + bound / 100 + Duration::from_millis(250)
 }
 
 /// O3: why there is no proof.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
-pub enum Missing {
+pub enum NoProofReason {
     #[error("its Lease holds no promise")]
     NoPromise,
     #[error("its last promise was made unarmed")]
@@ -44,7 +44,7 @@ pub enum Missing {
 
 /// A read that went to the witness itself: a quorum GET, or direct I/O.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Fresh<T> {
+pub struct DirectRead<T> {
     pub begun: Time,
     pub ended: Time,
     pub value: T,
@@ -52,7 +52,7 @@ pub struct Fresh<T> {
 
 /// The proof that will hold if neither witness changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Prospect {
+pub struct PendingProof {
     /// The newest promise.
     pub promise: Promise,
     pub silent_since: Time,
@@ -61,7 +61,7 @@ pub struct Prospect {
     pub needs_slot: bool,
 }
 
-/// The boot has ended. Only [`Vigil::prove`] makes one.
+/// The boot has ended. Only [`FailureDetector::prove`] makes one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Proof {
@@ -79,14 +79,14 @@ impl Proof {
 ///
 /// Every `now` must be read after the value arrived. Leases may be stale or out of order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Vigil {
+pub struct FailureDetector {
     lease: Seen<LeaseReading>,
     slot: Seen<SlotReading>,
     /// The newest stamp seen in the slot. An older one shows that the device was rolled back.
     high_water: Option<(BootId, Time)>,
 }
 
-impl Vigil {
+impl FailureDetector {
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
         self.lease.see(value, now);
     }
@@ -124,21 +124,26 @@ impl Vigil {
     }
 
     /// The slot's promise and when it was first seen, if it is the one that the Lease vouches for.
-    pub fn matching_slot(&self) -> Result<(&Promise, Time), Missing> {
-        let LeasePromise { promise: lease, device_stamp } = self.lease().ok_or(Missing::NoPromise)?;
-        let slot =
-            self.slot.value().ok_or(Missing::SlotUnread)?.as_ref().map_err(|_| Missing::SlotUnreadable)?;
+    pub fn matching_slot(&self) -> Result<(&Promise, Time), NoProofReason> {
+        let LeasePromise { promise: lease, device_stamp } = self.lease().ok_or(NoProofReason::NoPromise)?;
+        let slot = self
+            .slot
+            .value()
+            .ok_or(NoProofReason::SlotUnread)?
+            .as_ref()
+            .map_err(|_| NoProofReason::SlotUnreadable)?;
         if (&slot.node, slot.boot, slot.seat) != (&lease.node, lease.boot, lease.seat) {
-            Err(Missing::SlotForeign)
+            Err(NoProofReason::SlotForeign)
         } else if Some(slot.stamp) < self.high_water(slot.boot).max(*device_stamp) {
-            Err(Missing::SlotStale)
+            Err(NoProofReason::SlotStale)
         } else {
             Ok((slot, self.slot.since()))
         }
     }
 
-    pub fn prospect(&self) -> Result<Prospect, Missing> {
-        let (lease, lease_since) = (&self.lease().ok_or(Missing::NoPromise)?.promise, self.lease_since());
+    pub fn pending_proof(&self) -> Result<PendingProof, NoProofReason> {
+        let (lease, lease_since) =
+            (&self.lease().ok_or(NoProofReason::NoPromise)?.promise, self.lease_since());
         // After `Dying` the terms are gone, so the boot cannot touch its watchdog again without
         // first changing its Lease (N3).
         let needs_slot = lease.state != State::Dying && lease.seat.has_device();
@@ -149,19 +154,19 @@ impl Vigil {
             (lease, lease_since)
         };
         if newest.state == State::Unarmed {
-            return Err(Missing::Unarmed);
+            return Err(NoProofReason::Unarmed);
         }
-        let due = silent_since + patience(newest.bound);
-        Ok(Prospect { promise: newest.clone(), silent_since, due, needs_slot })
+        let due = silent_since + required_silence(newest.bound);
+        Ok(PendingProof { promise: newest.clone(), silent_since, due, needs_slot })
     }
 
     /// O2: the boot is dead if reads of both witnesses, the Lease first, begun after its bound ran
     /// out, show no change. This takes the storage to be fresh, which [`Monitor`] checks as well.
     pub fn prove(
         &mut self,
-        lease: Fresh<LeaseReading>,
-        slot: Option<Fresh<SlotReading>>,
-    ) -> Result<Proof, Missing> {
+        lease: DirectRead<LeaseReading>,
+        slot: Option<DirectRead<SlotReading>>,
+    ) -> Result<Proof, NoProofReason> {
         let slot_is_fresh = slot.as_ref().is_some_and(|slot| slot.begun >= lease.ended);
         // A slow read must not undo a Lease that arrived meanwhile: a dead node sends no other.
         let is_overtaken = self.lease.value().is_some() && self.lease_since() > lease.begun;
@@ -172,13 +177,16 @@ impl Vigil {
         if let Some(slot) = slot {
             self.saw_slot(slot.value, slot.ended);
         }
-        let prospect = self.prospect()?;
-        if lease.begun <= prospect.due {
-            Err(Missing::Silence)
-        } else if prospect.needs_slot && !slot_is_fresh {
-            Err(Missing::SlotUnread)
+        let pending_proof = self.pending_proof()?;
+        if lease.begun <= pending_proof.due {
+            Err(NoProofReason::Silence)
+        } else if pending_proof.needs_slot && !slot_is_fresh {
+            Err(NoProofReason::SlotUnread)
         } else {
-            Ok(Proof { promise: prospect.promise, silence: lease.begun.since(prospect.silent_since) })
+            Ok(Proof {
+                promise: pending_proof.promise,
+                silence: lease.begun.since(pending_proof.silent_since),
+            })
         }
     }
 }

@@ -2,7 +2,7 @@
 //! and then evidence that the storage is fresh (O4).
 
 use super::freshness::{Freshness, SlotHistory};
-use super::{Fresh, LeaseReading, Proof, SlotReading, Vigil};
+use super::{DirectRead, FailureDetector, LeaseReading, Proof, SlotReading};
 use crate::promise::State;
 use crate::time::Time;
 
@@ -12,10 +12,10 @@ use crate::time::Time;
 /// [`due`](Self::due), and calls [`conclude`](Self::conclude) after each read of the device.
 #[derive(Clone, Debug, Default)]
 pub struct Monitor {
-    pub(super) vigil: Vigil,
+    pub(super) detector: FailureDetector,
     pub(super) history: SlotHistory,
     /// The Lease as it was read afresh, until the slot has been read after it.
-    fresh_lease: Option<Fresh<LeaseReading>>,
+    fresh_lease: Option<DirectRead<LeaseReading>>,
     /// What O2 has found. It becomes the proof once O4 holds.
     pub(super) silence: Option<Proof>,
     proof: Option<Proof>,
@@ -24,8 +24,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn vigil(&self) -> &Vigil {
-        &self.vigil
+    pub fn detector(&self) -> &FailureDetector {
+        &self.detector
     }
 
     pub fn proof(&self) -> Option<&Proof> {
@@ -43,16 +43,16 @@ impl Monitor {
     }
 
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
-        if self.vigil.lease() != value.as_ref() {
+        if self.detector.lease() != value.as_ref() {
             (self.fresh_lease, self.silence, self.proof) = (None, None, None);
         }
-        self.vigil.saw_lease(value, now);
+        self.detector.saw_lease(value, now);
     }
 
     /// When to read the Lease afresh. `None` if a read would lead to no proof, or has been made.
     pub fn due(&self) -> Option<Time> {
         let is_read = self.fresh_lease.is_some() || self.silence.is_some();
-        self.vigil.prospect().ok().filter(|_| !is_read).map(|prospect| prospect.due)
+        self.detector.pending_proof().ok().filter(|_| !is_read).map(|pending_proof| pending_proof.due)
     }
 
     /// Whether the next read of the device may lead to a proof.
@@ -60,26 +60,26 @@ impl Monitor {
         self.fresh_lease.is_some()
     }
 
-    pub fn read_lease(&mut self, lease: Fresh<LeaseReading>) {
+    pub fn read_lease(&mut self, lease: DirectRead<LeaseReading>) {
         // The watch has brought a newer Lease meanwhile, and a dead node sends no other.
-        if self.vigil.lease_since() > lease.begun {
+        if self.detector.lease_since() > lease.begun {
             return;
         }
         self.saw_lease(lease.value.clone(), lease.ended);
-        match self.vigil.prospect() {
-            Ok(prospect) if lease.begun <= prospect.due => {}
-            Ok(prospect) if prospect.needs_slot => self.fresh_lease = Some(lease),
+        match self.detector.pending_proof() {
+            Ok(pending_proof) if lease.begun <= pending_proof.due => {}
+            Ok(pending_proof) if pending_proof.needs_slot => self.fresh_lease = Some(lease),
             Ok(_) => {
-                self.silence = self.vigil.prove(lease, None).ok();
+                self.silence = self.detector.prove(lease, None).ok();
                 self.proof.clone_from(&self.silence);
             }
             Err(_) => {}
         }
     }
 
-    pub fn saw_slot(&mut self, slot: Fresh<SlotReading>) {
-        let (begun, newest_before) = (slot.begun, self.vigil.high_water);
-        if self.vigil.slot() != slot.value.as_ref().ok() {
+    pub fn saw_slot(&mut self, slot: DirectRead<SlotReading>) {
+        let (begun, newest_before) = (slot.begun, self.detector.high_water);
+        if self.detector.slot() != slot.value.as_ref().ok() {
             self.silence = None;
             // Only a live node writes, so this proof was wrong.
             self.proof.take_if(|proof| {
@@ -88,30 +88,32 @@ impl Monitor {
             });
         }
         match self.fresh_lease.take_if(|lease| begun >= lease.ended) {
-            Some(lease) => self.silence = self.vigil.prove(lease, Some(slot)).ok(),
-            None => self.vigil.saw_slot(slot.value, slot.ended),
+            Some(lease) => self.silence = self.detector.prove(lease, Some(slot)).ok(),
+            None => self.detector.saw_slot(slot.value, slot.ended),
         }
         let has_advanced =
-            newest_before.is_some_and(|(boot, stamp)| self.vigil.high_water(boot) > Some(stamp));
-        self.history.record_read(&self.vigil, begun, has_advanced);
+            newest_before.is_some_and(|(boot, stamp)| self.detector.high_water(boot) > Some(stamp));
+        self.history.record_read(&self.detector, begun, has_advanced);
     }
 
     /// The device is no longer the one that was read before.
     pub fn forget_slot(&mut self) {
-        self.vigil.forget_slot();
+        self.detector.forget_slot();
         (self.fresh_lease, self.silence) = (None, None);
     }
 
     /// O4: turns the node's silence into a proof, if the storage is known to be fresh.
     pub fn conclude(&mut self, freshness: &Freshness) {
-        let (Some(silence), None, Ok(prospect)) = (&self.silence, &self.proof, self.vigil.prospect()) else {
+        let (Some(silence), None, Ok(pending_proof)) =
+            (&self.silence, &self.proof, self.detector.pending_proof())
+        else {
             return;
         };
         // `Dying` is the last promise of its boot, so no later write can have been missed.
         let is_last_word = silence.promise.state == State::Dying;
-        if is_last_word || self.history.is_trusted() && freshness.covers(&prospect) {
+        if is_last_word || self.history.is_trusted() && freshness.covers(&pending_proof) {
             self.proof = Some(silence.clone());
         }
-        self.is_in_doubt = self.proof.is_none() && freshness.was_stale_since(prospect.silent_since);
+        self.is_in_doubt = self.proof.is_none() && freshness.was_stale_since(pending_proof.silent_since);
     }
 }

@@ -3,10 +3,10 @@
 
 use core::time::Duration;
 use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
-use sbd_protocol::mail::Mail;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::remediation::Strikes;
 use sbd_protocol::{
-    BootId, DeviceId, LeasePromise, Pace, Promise, Seat, Settings, State, Terms, Time, Timeouts, record,
+    BootId, DeviceId, Intervals, LeasePromise, Promise, Seat, Settings, State, Terms, Time, Timeouts, record,
 };
 
 const DEVICE: DeviceId = DeviceId::from_u128(0xdddddddd_dddd_dddd_dddd_dddddddddd01);
@@ -108,7 +108,7 @@ fn terms_are_as_documented() {
         timeout,
         long,
         pings_per_timeout: 4,
-        pace: Pace { device, late, lease_alone },
+        pace: Intervals { device, late, lease_alone },
         watchdog_path: "/dev/watchdog".into(),
         allow_softdog: false,
         reset_at_once: true,

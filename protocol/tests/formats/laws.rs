@@ -3,8 +3,8 @@
 use core::time::Duration;
 use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
 use sbd_protocol::node::{Action, Call, Node, Reply, Witness};
-use sbd_protocol::observer::{Fresh, Vigil, patience};
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::observer::{DirectRead, FailureDetector, required_silence};
+use sbd_protocol::remediation::Strikes;
 use sbd_protocol::{DeviceId, LeasePromise, Promise, State, Terms, Time, record};
 
 /// Makes `bytes` a sector with our magic and a correct checksum, so that its body is decoded.
@@ -61,12 +61,12 @@ pub fn text(text: &str) -> bool {
 /// Whatever a promise holds, it proves a death only if it binds, and only after its bound.
 fn observe(promise: &Promise, device_stamp: Option<Time>) {
     let lease = Some(LeasePromise { promise: promise.clone(), device_stamp });
-    let mut vigil = Vigil::default();
-    vigil.saw_lease(lease.clone(), Time(0));
-    vigil.saw_slot(Ok(promise.clone()), Time(0));
+    let mut detector = FailureDetector::default();
+    detector.saw_lease(lease.clone(), Time(0));
+    detector.saw_slot(Ok(promise.clone()), Time(0));
     let mut is_proven_at = |begun| {
-        let slot = Fresh { begun, ended: begun, value: Ok(promise.clone()) };
-        vigil.prove(Fresh { begun, ended: begun, value: lease.clone() }, Some(slot)).is_ok()
+        let slot = DirectRead { begun, ended: begun, value: Ok(promise.clone()) };
+        detector.prove(DirectRead { begun, ended: begun, value: lease.clone() }, Some(slot)).is_ok()
     };
     assert!(!is_proven_at(Time(0) + promise.bound));
     let binds = match promise.state {
@@ -74,7 +74,7 @@ fn observe(promise: &Promise, device_stamp: Option<Time>) {
         State::Armed => Some(promise.stamp) >= device_stamp,
         State::Dying => true,
     };
-    assert_eq!(is_proven_at(Time(1) + patience(promise.bound)), binds);
+    assert_eq!(is_proven_at(Time(1) + required_silence(promise.bound)), binds);
 }
 
 /// Whatever the terms are, the watchdog is not touched before a clean round.

@@ -5,7 +5,7 @@ use crate::{golden, laws};
 use core::time::Duration;
 use fastrand::Rng;
 use sbd_protocol::device::{self, Command, Error, Header, RECORD_BYTES};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
 
 fn any_promise(random: &mut Rng) -> Promise {

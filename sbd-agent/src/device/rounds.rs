@@ -3,7 +3,7 @@
 use super::{Device, Problem};
 use crate::keeper::Input;
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{Promise, Seat};
 use std::io;
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 use super::rounds::Rounds;
 use super::*;
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, Promise, Seat, State, Time};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;

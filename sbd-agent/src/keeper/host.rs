@@ -6,7 +6,7 @@ use crate::metrics::Metrics;
 use crate::watchdog::{Refusal, Watchdog};
 use sbd_api::lease::WatchdogReport;
 use sbd_protocol::Settings;
-use sbd_protocol::driver::Dial;
+use sbd_protocol::driver::TimeoutControl;
 use sbd_protocol::node::{Call, Reply};
 use std::fs::File;
 use std::io::{self, Write};

@@ -13,8 +13,8 @@ use crate::{Options, lease, sys};
 use host::Host;
 use report::Reporter;
 pub use report::Rest;
-use sbd_protocol::mail::Mail;
-use sbd_protocol::node::{Action, Goal, Node, RoundFailed, Standing, Witness};
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::node::{Action, ArmingStatus, DesiredState, Node, RoundFailed, Witness};
 use sbd_protocol::{BootId, Promise, State, Terms, Time};
 use sbd_service::clock;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use witnesses::Witnesses;
 
 pub enum Input {
     /// What the cluster wants, and why not to arm if that is so.
-    Goal(Goal, Option<Rest>),
+    DesiredState(DesiredState, Option<Rest>),
     /// Seen on the Lease by the watch.
     Order(BootId),
     DeviceRound(Result<Option<Mail>, Problem>),
@@ -110,7 +110,7 @@ impl Keeper {
     fn sleep(&mut self, inbox: &Receiver<Input>, wake: Time, now: Time) {
         let is_real = !self.host.is_rehearsal;
         self.metrics.set_standing(
-            if is_real { self.node.standing(now) } else { Standing::Resting },
+            if is_real { self.node.status(now) } else { ArmingStatus::ArmingDisabled },
             self.node.deadline().filter(|_| is_real),
             self.witnesses.has_device && now >= self.node.device_late_at(),
         );
@@ -124,13 +124,13 @@ impl Keeper {
     fn receive(&mut self, input: Input) {
         let now = clock::now();
         match input {
-            Input::Goal(goal, rest) => {
-                if let (Goal::Join { settings, .. }, Some(Rest::DetectOnly)) = (&goal, rest) {
+            Input::DesiredState(goal, rest) => {
+                if let (DesiredState::Join { settings, .. }, Some(Rest::DetectOnly)) = (&goal, rest) {
                     self.host.inspect(settings);
                 }
-                self.has_joined |= matches!(goal, Goal::Join { .. });
+                self.has_joined |= matches!(goal, DesiredState::Join { .. });
                 self.reporter.rest = rest;
-                self.node.set_goal(goal);
+                self.node.set_desired_state(goal);
             }
             Input::Order(boot) if self.obeys() => self.node.read_order(boot),
             Input::Order(_) => {}

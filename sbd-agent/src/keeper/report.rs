@@ -2,9 +2,9 @@
 
 use super::host::Host;
 use super::witnesses::Witnesses;
+use sbd_api::format_duration;
 use sbd_api::lease::{Crashes, Report};
-use sbd_api::show;
-use sbd_protocol::node::{Node, Standing};
+use sbd_protocol::node::{ArmingStatus, Node};
 use sbd_protocol::{Seen, Time};
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub enum Rest {
 pub struct Reporter {
     pub rest: Option<Rest>,
     pub is_stopping: bool,
-    standing: Seen<Standing>,
+    standing: Seen<ArmingStatus>,
     steady_from: Time,
     /// The last report that was sent, or that a round has been asked for.
     told: Report,
@@ -54,7 +54,7 @@ impl Reporter {
     /// Whether a Lease round should be brought forward. Each piece of news counts once.
     pub fn has_news(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> bool {
         let report = self.compose(node, host, witnesses, now);
-        let knocks = self.standing.value() == Some(&Standing::AwaitingObserver)
+        let knocks = self.standing.value() == Some(&ArmingStatus::AwaitingObserver)
             && now >= self.told_at + KNOCK
             && now < self.standing.since() + KNOCK_FOR;
         let has_news = knocks || report != self.told;
@@ -83,13 +83,13 @@ impl Reporter {
     }
 
     fn compose(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> Report {
-        let standing = node.standing(now);
+        let standing = node.status(now);
         self.standing.see(standing, now);
         let (device, device_problem) = witnesses.device(now >= node.device_late_at());
         let (reason, message) = self.explain(standing, node, host, device_problem.as_deref());
         let shaky = match standing {
-            Standing::Armed => now < self.steady_from.max(self.standing.since() + STEADY_AFTER_ARMING),
-            Standing::AwaitingObserver | Standing::Arming | Standing::Resuming => true,
+            ArmingStatus::Armed => now < self.steady_from.max(self.standing.since() + STEADY_AFTER_ARMING),
+            ArmingStatus::AwaitingObserver | ArmingStatus::Arming | ArmingStatus::Resuming => true,
             _ => false,
         };
         let crashes = Crashes { shaky, ..Crashes::default() };
@@ -106,47 +106,51 @@ impl Reporter {
 
     fn explain(
         &self,
-        standing: Standing,
+        standing: ArmingStatus,
         node: &Node,
         host: &Host,
         device_problem: Option<&str>,
     ) -> (&'static str, String) {
         let (reason, message) = match (standing, self.rest, &host.failure) {
             // These may be its last words.
-            (Standing::Idle | Standing::Disarming, ..) if self.is_stopping => {
+            (ArmingStatus::Idle | ArmingStatus::Disarming, ..) if self.is_stopping => {
                 (Report::STOPPED, "its agent was stopped")
             }
-            (Standing::Idle, ..) => ("Idle", "its agent has no slot yet"),
-            (Standing::Resting, Some(Rest::DetectOnly), Some(failure)) => {
+            (ArmingStatus::Idle, ..) => ("Idle", "its agent has no slot yet"),
+            (ArmingStatus::ArmingDisabled, Some(Rest::DetectOnly), Some(failure)) => {
                 return (
                     "DetectOnly",
                     format!("detectOnlyMode is Enabled, and without it the agent {}", failure.message),
                 );
             }
-            (Standing::Resting, Some(Rest::DetectOnly), None) => ("DetectOnly", "detectOnlyMode is Enabled"),
-            (Standing::Resting, Some(Rest::CrashLoop), _) => (
+            (ArmingStatus::ArmingDisabled, Some(Rest::DetectOnly), None) => {
+                ("DetectOnly", "detectOnlyMode is Enabled")
+            }
+            (ArmingStatus::ArmingDisabled, Some(Rest::CrashLoop), _) => (
                 "CrashLoop",
                 "several boots in a row ended just after the agent armed or restarted: read its log, then delete its pod to arm again",
             ),
-            (Standing::Resting, Some(Rest::PowerOnly), _) => ("PowerOnly", "its SBDConfig uses no watchdog"),
-            (Standing::Resting, ..) => ("Maintenance", "it is in maintenance"),
-            (Standing::AwaitingLease, ..) => ("AwaitingLease", "waiting for the API"),
-            (Standing::AwaitingDevice, ..) => {
+            (ArmingStatus::ArmingDisabled, Some(Rest::PowerOnly), _) => {
+                ("PowerOnly", "its SBDConfig uses no watchdog")
+            }
+            (ArmingStatus::ArmingDisabled, ..) => ("Maintenance", "it is in maintenance"),
+            (ArmingStatus::AwaitingLease, ..) => ("AwaitingLease", "waiting for the API"),
+            (ArmingStatus::AwaitingDevice, ..) => {
                 ("AwaitingDevice", device_problem.unwrap_or("waiting for the device"))
             }
-            (Standing::AwaitingObserver, ..) => {
+            (ArmingStatus::AwaitingObserver, ..) => {
                 ("AwaitingObserver", "waiting for an agent on another node to see its writes on the device")
             }
-            (Standing::Refused, _, Some(failure)) => (failure.reason, failure.message.as_str()),
-            (Standing::Refused | Standing::Arming, ..) => ("Arming", "arming the watchdog"),
-            (Standing::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
-            (Standing::Armed, ..) if host.is_rehearsal => {
+            (ArmingStatus::ArmingFailed, _, Some(failure)) => (failure.reason, failure.message.as_str()),
+            (ArmingStatus::ArmingFailed | ArmingStatus::Arming, ..) => ("Arming", "arming the watchdog"),
+            (ArmingStatus::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
+            (ArmingStatus::Armed, ..) if host.is_rehearsal => {
                 ("Rehearsal", "feeding a plain file, which resets nothing, so the node is not armed")
             }
-            (Standing::Armed, ..) => {
+            (ArmingStatus::Armed, ..) => {
                 let (timeout, bound) =
                     node.terms().map(|it| (it.timeouts.long(), it.bound())).unwrap_or_default();
-                let (timeout, bound) = (show(timeout), show(bound));
+                let (timeout, bound) = (format_duration(timeout), format_duration(bound));
                 let has_device = node.terms().is_some_and(|it| it.seat.has_device());
                 let witnesses = if has_device { "both witnesses" } else { "the API" };
                 return (
@@ -156,8 +160,8 @@ impl Reporter {
                     ),
                 );
             }
-            (Standing::Disarming, ..) => ("Disarming", "disarming, once a witness has heard that"),
-            (Standing::Ending, ..) => ("Resetting", "obeying an order to reset"),
+            (ArmingStatus::Disarming, ..) => ("Disarming", "disarming, once a witness has heard that"),
+            (ArmingStatus::Ending, ..) => ("Resetting", "obeying an order to reset"),
         };
         (reason, message.into())
     }

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams, PostParams};
-use sbd_api::conditions::{self, FENCING_SUCCEEDED, Verdict};
+use sbd_api::conditions::{self, ConditionUpdate, FENCING_SUCCEEDED};
 use sbd_api::remediation::{Evidence, EvidenceKind};
-use sbd_api::{StorageBasedRemediation as Remediation, names, show};
+use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names};
 use sbd_protocol::observer::Proof;
 use sbd_protocol::{BootId, State, Time};
 use sbd_service::{ApiError, Key, clock};
@@ -55,7 +55,7 @@ enum Task {
 
 pub async fn run(observer: &Observer<'_>) {
     loop {
-        clock::doze(&observer.clerk_bell, clock::now() + RETRY).await;
+        clock::sleep_until_or_woken(&observer.clerk_bell, clock::now() + RETRY).await;
         let results = futures::stream::iter(tasks(observer)).map(|task| async move {
             match task {
                 Task::Record(key) => record(observer, &key).await,
@@ -114,7 +114,7 @@ async fn open(observer: &Observer<'_>, name: &str, boot: BootId) -> Result<(), A
         Some(node) if is_excluded(&node) => clock::now() + ASK_AGAIN,
         Some(_) => {
             let remediation = Remediation::automatic(name, boot, true);
-            match api.call(api.within(namespace).create(&PostParams::default(), &remediation)).await {
+            match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
                 Err(error) if !error.is_conflict() => return Err(error),
                 _ => {
                     record(observer, &Key { namespace: namespace.clone(), name: remediation.name_any() })
@@ -131,7 +131,7 @@ async fn open(observer: &Observer<'_>, name: &str, boot: BootId) -> Result<(), A
 /// By compare-and-swap, so the first observer wins.
 async fn record(observer: &Observer<'_>, key: &Key) -> Result<(), ApiError> {
     let api = &observer.agent.api;
-    let Some(remediation) = api.get(api.within::<Remediation>(&key.namespace), &key.name).await? else {
+    let Some(remediation) = api.get(api.namespaced::<Remediation>(&key.namespace), &key.name).await? else {
         return Ok(());
     };
     let (proof, pill) = Case::of(&remediation).map(|case| news(observer, &case)).unwrap_or_default();
@@ -142,7 +142,7 @@ async fn record(observer: &Observer<'_>, key: &Key) -> Result<(), ApiError> {
     if let Some((proof, time)) = proof {
         let evidence = evidence(&proof, time, &observer.agent.options.node_name);
         let mut conditions = remediation.status.as_ref().map(|it| it.conditions.clone()).unwrap_or_default();
-        let verdict = Verdict::new(true, evidence.kind.as_str(), &evidence.detail);
+        let verdict = ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail);
         conditions::set(&mut conditions, FENCING_SUCCEEDED, verdict, remediation.metadata.generation, time);
         status.extend([("evidence".into(), json!(evidence)), ("conditions".into(), json!(conditions))]);
     }
@@ -152,12 +152,12 @@ async fn record(observer: &Observer<'_>, key: &Key) -> Result<(), ApiError> {
     let patch: Patch<Value> = Patch::Merge(
         json!({ "metadata": { "resourceVersion": remediation.resource_version() }, "status": status }),
     );
-    let remediations = api.within::<Remediation>(&key.namespace);
+    let remediations = api.namespaced::<Remediation>(&key.namespace);
     api.call(remediations.patch_status(&key.name, &PatchParams::default(), &patch)).await.map(drop)
 }
 
 fn evidence(proof: &Proof, time: Timestamp, observer: &str) -> Evidence {
-    let (bound, silence) = (show(proof.promise.bound), show(proof.silence));
+    let (bound, silence) = (format_duration(proof.promise.bound), format_duration(proof.silence));
     let (kind, detail) = match proof.promise.state {
         State::Dying => (
             EvidenceKind::LastWords,

@@ -6,7 +6,7 @@ use crate::device::{Device, Problem};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_service::{Change, Watch};
 use serde_json::json;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub async fn run(observer: &Observer<'_>) {
     let (api, options) = (&observer.agent.api, &observer.agent.options);
     let own = Watch::relaxed().named(&options.node_name);
-    let requests = own.follow::<Lease>(api.within(&options.namespace), |change| {
+    let requests = own.follow::<Lease>(api.namespaced(&options.namespace), |change| {
         if let Change::Set(_, Some(lease)) = change {
             note(observer, &lease);
         }
@@ -42,7 +42,7 @@ async fn answer(observer: &Observer<'_>) {
         };
         let patch = json!({ "metadata": { "annotations": { DrillResult::KEY: result.encode() } } });
         if let Err(error) =
-            api.merge(api.within::<Lease>(&options.namespace), &options.node_name, patch).await
+            api.merge(api.namespaced::<Lease>(&options.namespace), &options.node_name, patch).await
         {
             tracing::warn!(%error, "cannot report the drill");
         }
@@ -55,19 +55,19 @@ async fn drill(observer: &Observer<'_>, id: String) -> DrillResult {
     // A test must not take the place of a pill.
     let seats: Vec<_> = (observer.peers.borrow().values())
         .filter(|peer| peer.order.is_none())
-        .filter_map(|peer| Some(peer.vigil().lease()?.promise.seat))
+        .filter_map(|peer| Some(peer.detector().lease()?.promise.seat))
         .filter(|seat| seat.device == options.device_uuid && usize::from(seat.slot) < MAX_DRILLED)
         .collect();
     let pace = observer.effective().map(|it| it.settings.pace);
-    let patience = pace.map_or(Duration::ZERO, |pace| 2 * (pace.device + pace.late));
+    let timeout = pace.map_or(Duration::ZERO, |pace| 2 * (pace.device + pace.late));
     let (slots, sender) = (seats.iter().map(|seat| seat.slot).collect(), options.node_name.clone());
-    match Disk::new(options).run(move |device, _| test(device, slots, &sender, patience)).await {
+    match Disk::new(options).run(move |device, _| test(device, slots, &sender, timeout)).await {
         Ok(round_trip_ms) => DrillResult { id, round_trip_ms, problem: None },
         Err(problem) => DrillResult { id, round_trip_ms: Vec::new(), problem: Some(problem.to_string()) },
     }
 }
 
-fn test(device: &mut Device, slots: Vec<u16>, sender: &str, patience: Duration) -> Result<Vec<u32>, Problem> {
+fn test(device: &mut Device, slots: Vec<u16>, sender: &str, timeout: Duration) -> Result<Vec<u32>, Problem> {
     let (header, count) = (device.header, slots.iter().max().map_or(0, |last| last + 1));
     let mut round_trips = vec![0; count.into()];
     let mut waiting = Vec::new();
@@ -75,7 +75,7 @@ fn test(device: &mut Device, slots: Vec<u16>, sender: &str, patience: Duration) 
         waiting.push((slot, Instant::now()));
         device.write_mailbox(slot, &device::encode_test(sender))?;
     }
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     while !waiting.is_empty() && Instant::now() < deadline {
         std::thread::sleep(POLL);
         let bytes = device.read_slots(count)?;

@@ -2,7 +2,7 @@
 
 use super::{CONCURRENCY, Observer, RETRY};
 use futures::StreamExt;
-use sbd_protocol::observer::Fresh;
+use sbd_protocol::observer::DirectRead;
 use sbd_service::clock;
 
 pub async fn run(observer: &Observer<'_>) {
@@ -20,7 +20,7 @@ pub async fn run(observer: &Observer<'_>) {
             futures::stream::iter(&overdue).map(|name| examine(observer, name)).buffer_unordered(CONCURRENCY);
         match reads.collect::<Vec<_>>().await.contains(&false) {
             true => tokio::time::sleep(RETRY).await,
-            false => clock::doze(&observer.judge_bell, next).await,
+            false => clock::sleep_until_or_woken(&observer.judge_bell, next).await,
         }
     }
 }
@@ -32,11 +32,11 @@ async fn examine(observer: &Observer<'_>, name: &str) -> bool {
     let ended = clock::now();
     observer.with_peer(name, |peer| {
         // The watch has brought something newer meanwhile.
-        if peer.vigil().lease_since() > begun {
+        if peer.detector().lease_since() > begun {
             return;
         }
         peer.saw_lease(&lease, ended);
-        peer.read_lease(Fresh { begun, ended, value: lease.promise });
+        peer.read_lease(DirectRead { begun, ended, value: lease.promise });
         if peer.monitor.awaits_slot() {
             observer.scan_bell.notify_one();
         } else if peer.proof().is_some() {

@@ -17,7 +17,7 @@ use crate::keeper::Input;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use peer::Peer;
-use sbd_api::config::Effective;
+use sbd_api::config::EffectiveConfig;
 use sbd_api::lease::{Finding, NodeLease};
 use sbd_api::{StorageBasedRemediation, names};
 use sbd_service::{ApiError, Change, Key, Lenient, Watch, clock};
@@ -84,7 +84,7 @@ pub fn publish(agent: &Agent, findings: Option<BTreeMap<u16, Finding>>) {
 }
 
 impl Observer<'_> {
-    fn effective(&self) -> Option<Effective> {
+    fn effective(&self) -> Option<EffectiveConfig> {
         self.duties.borrow().effective().cloned()
     }
 
@@ -93,8 +93,11 @@ impl Observer<'_> {
     }
 
     async fn read_lease(&self, name: &str) -> Result<NodeLease, ApiError> {
-        let lease =
-            self.agent.api.get(self.agent.api.within::<Lease>(&self.agent.options.namespace), name).await?;
+        let lease = self
+            .agent
+            .api
+            .get(self.agent.api.namespaced::<Lease>(&self.agent.options.namespace), name)
+            .await?;
         Ok(lease.as_ref().map(NodeLease::from).unwrap_or_default())
     }
 
@@ -103,7 +106,7 @@ impl Observer<'_> {
         let mut peers = self.peers.borrow_mut();
         let stale: BTreeSet<u16> = peers.values().flat_map(|peer| &peer.reported_stale).copied().collect();
         for peer in peers.values_mut() {
-            if peer.vigil().lease().is_some_and(|lease| stale.contains(&lease.promise.seat.slot)) {
+            if peer.detector().lease().is_some_and(|lease| stale.contains(&lease.promise.seat.slot)) {
                 peer.monitor.distrust_slot();
             }
         }
@@ -113,29 +116,31 @@ impl Observer<'_> {
         let options = &self.agent.options;
         let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
         let leases =
-            watch.follow::<Lease>(self.agent.api.apart().within(&options.namespace), |change| match change {
-                Change::Set(key, Some(lease)) => {
-                    let lease = NodeLease::from(&lease);
-                    let mut peers = self.peers.borrow_mut();
-                    let peer = peers.entry(key.name).or_default();
-                    peer.saw_lease(&lease, clock::now());
-                    if peer.is_due_a_look() {
+            watch.follow::<Lease>(self.agent.api.separate().namespaced(&options.namespace), |change| {
+                match change {
+                    Change::Set(key, Some(lease)) => {
+                        let lease = NodeLease::from(&lease);
+                        let mut peers = self.peers.borrow_mut();
+                        let peer = peers.entry(key.name).or_default();
+                        peer.saw_lease(&lease, clock::now());
+                        if peer.is_due_a_look() {
+                            self.scan_bell.notify_one();
+                        }
+                        if lease.order.is_some() {
+                            self.post_bell.notify_one();
+                            self.judge_bell.notify_one();
+                        }
+                    }
+                    Change::Set(key, None) | Change::Undecodable(key) => {
+                        self.peers.borrow_mut().remove(&key.name);
+                        self.agent.metrics.peers.remove_label_values(&[&key.name]).ok();
+                    }
+                    Change::Listed => {
+                        if !self.has_all_peers.replace(true) {
+                            self.adopt_stale_findings();
+                        }
                         self.scan_bell.notify_one();
                     }
-                    if lease.order.is_some() {
-                        self.post_bell.notify_one();
-                        self.judge_bell.notify_one();
-                    }
-                }
-                Change::Set(key, None) | Change::Undecodable(key) => {
-                    self.peers.borrow_mut().remove(&key.name);
-                    self.agent.metrics.peers.remove_label_values(&[&key.name]).ok();
-                }
-                Change::Listed => {
-                    if !self.has_all_peers.replace(true) {
-                        self.adopt_stale_findings();
-                    }
-                    self.scan_bell.notify_one();
                 }
             });
         leases.await;
@@ -143,7 +148,7 @@ impl Observer<'_> {
 
     async fn follow_remediations(&self) {
         let mut listing = BTreeMap::new();
-        let remediations = self.agent.api.apart().all::<Lenient<StorageBasedRemediation>>();
+        let remediations = self.agent.api.separate().all::<Lenient<StorageBasedRemediation>>();
         let followed = Watch::urgent().follow(remediations, |change| {
             let mut cases = self.cases.borrow_mut();
             match change {

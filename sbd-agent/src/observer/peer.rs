@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use sbd_api::lease::{Finding, NodeLease};
-use sbd_protocol::mail::{self, Mail};
+use sbd_protocol::mailbox::{self, Mail};
 use sbd_protocol::observer::{
-    Fresh, Freshness, LeaseReading, Missing, Monitor, Proof, SlotReading, Vigil, patience,
+    DirectRead, FailureDetector, Freshness, LeaseReading, Monitor, NoProofReason, Proof, SlotReading,
+    required_silence,
 };
 use sbd_protocol::{BootId, LeasePromise, Seen, State, Time};
 use std::time::Duration;
@@ -34,12 +35,12 @@ pub struct Peer {
     /// The slot had kept up with a recent promise on the Lease.
     is_vouched: bool,
     slot_heard: Time,
-    mismatch: Seen<Option<Missing>>,
+    mismatch: Seen<Option<NoProofReason>>,
 }
 
 impl Peer {
-    pub fn vigil(&self) -> &Vigil {
-        self.monitor.vigil()
+    pub fn detector(&self) -> &FailureDetector {
+        self.monitor.detector()
     }
 
     /// The proof that the node's boot has ended, and when it was made.
@@ -51,14 +52,15 @@ impl Peer {
         self.order = lease.order;
         self.is_in_maintenance = lease.assignment.as_ref().is_some_and(|it| it.maintenance);
         self.is_detect_only = lease.report.as_ref().is_some_and(|it| it.reason == "DetectOnly");
-        if self.vigil().lease() != lease.promise.as_ref() {
-            self.is_lease_new = self.vigil().lease_since() != Time::NEVER;
+        if self.detector().lease() != lease.promise.as_ref() {
+            self.is_lease_new = self.detector().lease_since() != Time::NEVER;
             self.is_vouched = false;
             self.ask_at = now;
         }
         self.monitor.saw_lease(lease.promise.clone(), now);
         let findings = lease.report.iter().flat_map(|report| report.findings.iter().flatten());
-        let stale = findings.filter(|(_, finding)| **finding == Finding::Unprovable(Missing::SlotStale));
+        let stale =
+            findings.filter(|(_, finding)| **finding == Finding::Unprovable(NoProofReason::SlotStale));
         // The last report of a former observer, or of one that was fenced, may be of any age.
         let is_observing =
             lease.order.is_none() && lease.assignment.as_ref().is_some_and(|duties| duties.observer);
@@ -68,27 +70,27 @@ impl Peer {
 
     /// Whether the node waits to be greeted, and a read of the device now would settle that.
     pub fn is_due_a_look(&self) -> bool {
-        self.vigil().lease().is_some_and(|lease| {
+        self.detector().lease().is_some_and(|lease| {
             let is_greeted = self.mailbox == Some(Some(Mail::Greeting(lease.promise.boot)));
             lease.promise.state == State::Unarmed && lease.device_stamp.is_some() && !is_greeted
         })
     }
 
-    pub fn saw_slot(&mut self, slot: Fresh<SlotReading>, mailbox: Option<Mail>) {
+    pub fn saw_slot(&mut self, slot: DirectRead<SlotReading>, mailbox: Option<Mail>) {
         let (begun, now) = (slot.begun, slot.ended);
         self.mailbox = Some(mailbox);
-        if self.vigil().slot() != slot.value.as_ref().ok() {
+        if self.detector().slot() != slot.value.as_ref().ok() {
             self.slot_heard = now;
         }
         self.monitor.saw_slot(slot);
         self.note_proof();
         // A read that began before the Lease arrived may miss the write that the Lease quotes.
-        if begun >= self.vigil().lease_since() {
+        if begun >= self.detector().lease_since() {
             self.compare(now);
         }
     }
 
-    pub fn read_lease(&mut self, lease: Fresh<LeaseReading>) {
+    pub fn read_lease(&mut self, lease: DirectRead<LeaseReading>) {
         self.monitor.read_lease(lease);
         self.note_proof();
     }
@@ -112,12 +114,12 @@ impl Peer {
 
     /// Checks that we see the storage that the node writes.
     fn compare(&mut self, now: Time) {
-        let mismatch = match self.vigil().lease() {
+        let mismatch = match self.detector().lease() {
             Some(LeasePromise { promise, device_stamp: Some(_) }) => {
-                let has_disarmed =
-                    promise.state != State::Unarmed && self.vigil().prospect() == Err(Missing::Unarmed);
+                let has_disarmed = promise.state != State::Unarmed
+                    && self.detector().pending_proof() == Err(NoProofReason::Unarmed);
                 let mismatch =
-                    self.vigil().matching_slot().err().or(has_disarmed.then_some(Missing::Unarmed));
+                    self.detector().matching_slot().err().or(has_disarmed.then_some(NoProofReason::Unarmed));
                 self.is_vouched = self.is_lease_new && mismatch.is_none();
                 mismatch
             }
@@ -130,18 +132,19 @@ impl Peer {
 
     /// What the mailbox should hold instead, if it should change.
     pub fn mail_to_post(&self, observer: &str, order: Option<BootId>) -> Option<Option<Mail>> {
-        let (lease, mailbox) = (self.vigil().lease()?, self.mailbox?);
-        let slot = self.vigil().slot().filter(|_| self.is_vouched && !self.monitor.is_slot_distrusted());
-        Some(mail::wanted(observer, &lease.promise, order, slot, mailbox)).filter(|wanted| *wanted != mailbox)
+        let (lease, mailbox) = (self.detector().lease()?, self.mailbox?);
+        let slot = self.detector().slot().filter(|_| self.is_vouched && !self.monitor.is_slot_distrusted());
+        Some(mailbox::desired_content(observer, &lease.promise, order, slot, mailbox))
+            .filter(|wanted| *wanted != mailbox)
     }
 
     pub fn silence(&self, now: Time) -> Duration {
-        now.since(self.slot_heard.max(self.vigil().lease_since()))
+        now.since(self.slot_heard.max(self.detector().lease_since()))
     }
 
     /// `bound` is what the node would promise if it were armed.
     pub fn finding(&self, bound: Duration, now: Time) -> Option<Finding> {
-        let promise = &self.vigil().lease()?.promise;
+        let promise = &self.detector().lease()?.promise;
         let mismatch = self
             .mismatch
             .value()
@@ -150,8 +153,8 @@ impl Peer {
             .filter(|_| now >= self.mismatch.since() + MISMATCH_GRACE);
         match self.monitor.proof() {
             Some(proof) => Some(Finding::Dead(proof.boot())),
-            None if self.monitor.is_slot_distrusted() => Some(Finding::Unprovable(Missing::SlotStale)),
-            None if self.is_detect_only && self.silence(now) > patience(bound) => {
+            None if self.monitor.is_slot_distrusted() => Some(Finding::Unprovable(NoProofReason::SlotStale)),
+            None if self.is_detect_only && self.silence(now) > required_silence(bound) => {
                 Some(Finding::Silent(promise.boot))
             }
             None => mismatch.map(Finding::Unprovable),

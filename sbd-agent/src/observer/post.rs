@@ -3,7 +3,7 @@
 use super::disk::Disk;
 use super::{CONCURRENCY, Observer, RETRY};
 use futures::StreamExt;
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{Time, device};
 use sbd_service::clock;
 
@@ -46,7 +46,7 @@ async fn compose(observer: &Observer<'_>, node: String) -> Option<Letter> {
     // A stale watch could show an order that has been erased, or miss one.
     let order = if is_about_a_pill { observer.read_lease(&node).await.ok()?.order } else { None };
     let (seat, mail) = observer.with_peer(&node, |peer| {
-        Some((peer.vigil().lease()?.promise.seat, peer.mail_to_post(&options.node_name, order)?))
+        Some((peer.detector().lease()?.promise.seat, peer.mail_to_post(&options.node_name, order)?))
     })??;
     (seat.device == options.device_uuid && seat.has_device()).then_some(Letter {
         node,

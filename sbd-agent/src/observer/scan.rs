@@ -4,10 +4,10 @@ use super::disk::Disk;
 use super::peer::Peer;
 use super::{Observer, RETRY, publish};
 use crate::device::{Device, Identity, Problem};
-use sbd_api::config::Effective;
+use sbd_api::config::EffectiveConfig;
 use sbd_api::lease::{Finding, MAX_FINDINGS};
-use sbd_protocol::mail::Mail;
-use sbd_protocol::observer::{Fresh, Freshness, SlotReading};
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::observer::{DirectRead, Freshness, SlotReading};
 use sbd_protocol::{Time, device};
 use sbd_service::clock;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub async fn run(observer: &Observer<'_>) {
     loop {
         let begun = clock::now();
         let Some(effective) = observer.effective().filter(|_| observer.has_all_peers.get()) else {
-            clock::doze(&observer.scan_bell, begun + RETRY).await;
+            clock::sleep_until_or_woken(&observer.scan_bell, begun + RETRY).await;
             continue;
         };
         if observer.agent.options.device.is_none() {
@@ -48,16 +48,20 @@ pub async fn run(observer: &Observer<'_>) {
             Err(_) => publish(observer.agent, None),
         }
         tokio::time::sleep(clock::until(begun + SHORTEST_INTERVAL)).await;
-        clock::doze(&observer.scan_bell, begun + effective.scan_interval).await;
+        clock::sleep_until_or_woken(&observer.scan_bell, begun + effective.scan_interval).await;
     }
 }
 
-async fn read(observer: &Observer<'_>, disk: &mut Disk, effective: &Effective) -> Result<Scan, Problem> {
+async fn read(
+    observer: &Observer<'_>,
+    disk: &mut Disk,
+    effective: &EffectiveConfig,
+) -> Result<Scan, Problem> {
     let last = observer
         .peers
         .borrow()
         .values()
-        .filter_map(|peer| Some(peer.vigil().lease()?.promise.seat.slot))
+        .filter_map(|peer| Some(peer.detector().lease()?.promise.seat.slot))
         .max();
     let count = last.map_or(0, |last| last.saturating_add(1));
     let mut scan = std::pin::pin!(disk.run(move |device, _| decode(device, count)));
@@ -83,17 +87,17 @@ fn decode(device: &mut Device, count: u16) -> Result<Scan, Problem> {
 }
 
 /// `scan` is `None` if the config has no device.
-fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, begun: Time) {
+fn digest(observer: &Observer<'_>, effective: &EffectiveConfig, scan: Option<&Scan>, begun: Time) {
     let (agent, ended) = (observer.agent, clock::now());
     let mut all_peers = observer.peers.borrow_mut();
     let mut peers: Vec<_> = (all_peers.iter_mut())
-        .filter_map(|(name, peer)| Some((name, peer.vigil().lease()?.promise.seat, peer)))
+        .filter_map(|(name, peer)| Some((name, peer.detector().lease()?.promise.seat, peer)))
         .filter(|(_, seat, _)| seat.device == agent.options.device_uuid)
         .filter(|(_, seat, _)| scan.is_none_or(|scan| usize::from(seat.slot) < scan.slots.len()))
         .collect();
     for (_, seat, peer) in &mut peers {
         if let Some((slot, mailbox)) = scan.and_then(|scan| scan.slots.get(usize::from(seat.slot))) {
-            show_slot(observer, peer, Fresh { begun, ended, value: slot.clone() }, *mailbox);
+            show_slot(observer, peer, DirectRead { begun, ended, value: slot.clone() }, *mailbox);
         }
     }
     let freshness =
@@ -116,7 +120,7 @@ fn digest(observer: &Observer<'_>, effective: &Effective, scan: Option<&Scan>, b
     observer.post_bell.notify_one();
 }
 
-fn show_slot(observer: &Observer<'_>, peer: &mut Peer, slot: Fresh<SlotReading>, mailbox: Option<Mail>) {
+fn show_slot(observer: &Observer<'_>, peer: &mut Peer, slot: DirectRead<SlotReading>, mailbox: Option<Mail>) {
     if peer.monitor.awaits_slot() || peer.order.is_some() {
         observer.judge_bell.notify_one();
         observer.clerk_bell.notify_one();

@@ -5,7 +5,7 @@ mod sysfs;
 
 use crate::sys;
 use sbd_api::lease::WatchdogReport;
-use sbd_protocol::driver::{Dial, Driver, Unfit};
+use sbd_protocol::driver::{Driver, TimeoutControl, UnusableWatchdog};
 use sbd_protocol::{Settings, Timeouts};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -28,7 +28,7 @@ pub enum Refusal {
     #[error("its action is none, so it never resets: load ipmi_watchdog with action=reset")]
     NoAction,
     #[error(transparent)]
-    Unfit(#[from] Unfit),
+    Unfit(#[from] UnusableWatchdog),
     #[error("it cannot be opened: {0}")]
     Io(io::Error),
 }
@@ -162,7 +162,7 @@ impl Watchdog {
     }
 }
 
-impl Dial for Watchdog {
+impl TimeoutControl for Watchdog {
     fn set(&mut self, seconds: u16) -> Option<u16> {
         if self.is_plain_file() {
             self.pretence = Some(seconds);

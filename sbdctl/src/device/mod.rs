@@ -6,7 +6,7 @@ mod survey;
 use crate::output::{self, Cell, Output};
 use crate::spelling;
 use anyhow::Result;
-use sbd_api::show;
+use sbd_api::format_duration;
 use sbd_protocol::State;
 use std::path::Path;
 use std::time::Duration;
@@ -44,8 +44,8 @@ fn text(output: &Output, survey: &Survey) -> String {
                 Cell::verdict(state == State::Armed, spelling::promise_state(state))
             }),
             Cell::maybe(slot.boot_id),
-            Cell::maybe(slot.stamp_ns.map(|it| show(Duration::from_nanos(it)))),
-            Cell::maybe(slot.bound_ms.map(|it| show(Duration::from_millis(it as u64)))),
+            Cell::maybe(slot.stamp_ns.map(|it| format_duration(Duration::from_nanos(it)))),
+            Cell::maybe(slot.bound_ms.map(|it| format_duration(Duration::from_millis(it as u64)))),
             Cell::maybe(slot.mailbox.as_ref()),
             slot.problem.as_ref().map_or(Cell::of("-"), |it| Cell::verdict(false, it)),
         ]

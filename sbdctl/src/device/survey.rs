@@ -1,7 +1,7 @@
 //! What a device's bytes hold, as far as that can be told.
 
 use sbd_protocol::device::{self, Command, Error, Header, RECORD_BYTES, SLOTS};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, Promise, State};
 use serde::Serialize;
 

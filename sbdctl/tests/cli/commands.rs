@@ -5,7 +5,7 @@ use anyhow::Result;
 use sbd_api::lease::Annotation;
 use sbd_api::names;
 use sbd_e2e::product::NAMESPACE;
-use sbd_protocol::remedy::Strikes;
+use sbd_protocol::remediation::Strikes;
 use serde_json::json;
 
 #[test]

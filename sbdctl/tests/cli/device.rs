@@ -2,7 +2,7 @@
 
 use crate::support::{Ran, sbdctl};
 use sbd_protocol::device::{self, Header, Record};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, Promise, Seat, State, Time};
 use serde_json::{Value, json};
 use std::time::Duration;

@@ -7,7 +7,7 @@ use sbd_e2e::{Lab, ResetCause, WatchdogMode, holds_for, unix_time};
 use super::{PATIENCE, eventually, pods};
 
 pub fn a_watchdog_can_be_missing_busy_or_broken(lab: &Lab) -> Result<()> {
-    lab.watchdog(N3, WatchdogMode::Missing)?;
+    lab.watchdog(N3, WatchdogMode::NoProofReason)?;
     pods::run(lab, N3, "[ ! -e /host/dev/watchdog ]")?;
     lab.watchdog(N3, WatchdogMode::Busy)?;
     ensure!(pods::shell(lab, N3, "echo V >/host/dev/watchdog")?.stderr.contains("busy"));

@@ -51,7 +51,7 @@ fn an_agent_that_crashes_after_arming_on_every_boot_stays_unarmed_after_three() 
 #[test]
 fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> {
     let lab = unconfigured_lab()?;
-    lab.watchdog(N1, WatchdogMode::Missing)?;
+    lab.watchdog(N1, WatchdogMode::NoProofReason)?;
     lab.watchdog(N2, WatchdogMode::Busy)?;
     product::configure(&lab, json!({}))?;
     wait_until_armed(&lab, N3, true)?;

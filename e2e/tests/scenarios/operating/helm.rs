@@ -33,7 +33,7 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
     )?;
 
     expect(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
-    lab.watchdog(N3, WatchdogMode::Missing)?;
+    lab.watchdog(N3, WatchdogMode::NoProofReason)?;
     let remedies = column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
     ensure!(remedies[0].is_null() && remedies[1].is_null(), "{remedies}");
     ensure!(remedies[2].as_str().is_some_and(|it| it.contains("load the watchdog's driver")), "{remedies}");

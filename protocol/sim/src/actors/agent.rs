@@ -9,8 +9,8 @@ use crate::platform::machine::{self, with_watchdog};
 use crate::platform::storage::{self, Write};
 use crate::world::{Process, World};
 use crate::{millis, secs};
-use sbd_protocol::mail::Mail;
-use sbd_protocol::node::{Action, Call, Goal, Node, Reply, RoundFailed, Standing, Witness};
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::node::{Action, ArmingStatus, Call, DesiredState, Node, Reply, RoundFailed, Witness};
 use sbd_protocol::{BootId, LeasePromise, Promise, Time, record};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -20,7 +20,7 @@ use std::time::Duration;
 const GRACE: Duration = Duration::from_secs(30);
 
 enum Input {
-    Watched(Goal, Option<BootId>),
+    Watched(DesiredState, Option<BootId>),
     Round(Witness, Result<Option<Mail>, RoundFailed>),
     Overload,
     Stop,
@@ -29,7 +29,7 @@ enum Input {
 pub struct Agent {
     pub process: Process,
     pub started_at: Time,
-    pub standing: Cell<Standing>,
+    pub standing: Cell<ArmingStatus>,
     /// Set once it has been asked to stop: how long after its exit the next one starts.
     pub replaced_after: Cell<Option<Duration>>,
     node: usize,
@@ -55,7 +55,7 @@ fn start(world: &Rc<World>, node: usize, boot: BootId) {
     let agent = Rc::new(Agent {
         process: process.clone(),
         started_at: world.now(),
-        standing: Cell::new(Standing::Idle),
+        standing: Cell::new(ArmingStatus::Idle),
         replaced_after: Cell::default(),
         node,
         inbox: RefCell::default(),
@@ -139,7 +139,7 @@ impl Agent {
         for input in self.inbox.borrow_mut().drain(..) {
             match input {
                 Input::Watched(goal, order) => {
-                    rules.set_goal(goal);
+                    rules.set_desired_state(goal);
                     order.into_iter().for_each(|boot| rules.read_order(boot));
                 }
                 Input::Round(witness, result) => rules.round_ended(witness, result, now),
@@ -148,7 +148,7 @@ impl Agent {
             }
         }
         let action = rules.poll(now);
-        self.standing.set(rules.standing(now));
+        self.standing.set(rules.status(now));
         match action {
             Action::Call(call) => {
                 let is_routine = matches!(call, Call::Ping { set: false, .. });

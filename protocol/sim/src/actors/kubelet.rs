@@ -5,7 +5,7 @@ use crate::platform::api::{self, Objects};
 use crate::platform::machine;
 use crate::secs;
 use crate::world::{Process, World};
-use sbd_protocol::remedy::NodeFacts;
+use sbd_protocol::remediation::NodeFacts;
 use std::rc::Rc;
 use std::time::Duration;
 

@@ -6,9 +6,9 @@ use crate::millis;
 use crate::platform::api::{self, Objects};
 use crate::platform::storage::{self, Write};
 use crate::world::Process;
-use sbd_protocol::mail::{self, Mail};
-use sbd_protocol::observer::{Fresh, Freshness, Monitor, Proof};
-use sbd_protocol::remedy::{Case, Origin};
+use sbd_protocol::mailbox::{self, Mail};
+use sbd_protocol::observer::{DirectRead, Freshness, Monitor, Proof};
+use sbd_protocol::remediation::{Origin, RemediationFacts};
 use sbd_protocol::{BootId, Seat, Time};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -32,14 +32,15 @@ struct Ward {
 
 impl Ward {
     fn named_seat(&self) -> Option<Seat> {
-        self.monitor.vigil().lease().map(|lease| lease.promise.seat)
+        self.monitor.detector().lease().map(|lease| lease.promise.seat)
     }
 
     fn wanted_mail(&self, observer: &str, objects: &Objects, mailbox: Option<Mail>) -> Option<Option<Mail>> {
         let lease = objects.lease.value.as_ref()?;
         let promise = &lease.promise.as_ref().filter(|it| Some(it.promise.seat) == self.seat)?.promise;
-        let slot = self.monitor.vigil().slot().filter(|_| !self.monitor.is_slot_distrusted());
-        Some(mail::wanted(observer, promise, lease.order, slot, mailbox)).filter(|wanted| *wanted != mailbox)
+        let slot = self.monitor.detector().slot().filter(|_| !self.monitor.is_slot_distrusted());
+        Some(mailbox::desired_content(observer, promise, lease.order, slot, mailbox))
+            .filter(|wanted| *wanted != mailbox)
     }
 }
 
@@ -122,7 +123,7 @@ impl Observer {
             if ward.seat.replace(seat) != Some(seat) {
                 ward.monitor.forget_slot();
             }
-            ward.monitor.saw_slot(Fresh { begun, ended: self.process.local_now(), value });
+            ward.monitor.saw_slot(DirectRead { begun, ended: self.process.local_now(), value });
             let wanted =
                 ward.cached.as_ref().and_then(|cached| ward.wanted_mail(&self.name, cached, mailbox));
             if wanted.is_some() && !std::mem::replace(&mut ward.is_mailing, true) {
@@ -166,7 +167,7 @@ impl Observer {
         let mut ward = self.wards[node].borrow_mut();
         ward.is_reading_lease = false;
         let Ok(objects) = read else { return };
-        ward.monitor.read_lease(Fresh { begun, ended: process.local_now(), value: objects.promise() });
+        ward.monitor.read_lease(DirectRead { begun, ended: process.local_now(), value: objects.promise() });
         if ward.monitor.awaits_slot() {
             self.start_scan();
         } else if ward.monitor.proof().is_some() {
@@ -187,8 +188,9 @@ impl Observer {
     /// Writes the evidence into one remediation of `boot` that lacks it, or opens one.
     fn report(self: &Rc<Self>, node: usize, ward: &mut Ward, boot: BootId) {
         let Some(cached) = &ward.cached else { return };
-        let names_boot =
-            |case: &Case| case.record.target.map(|target| target.boot).or(case.asked) == Some(boot);
+        let names_boot = |case: &RemediationFacts| {
+            case.record.target.map(|target| target.boot).or(case.asked) == Some(boot)
+        };
         let mut cases =
             cached.cases.iter().filter(|it| names_boot(&it.value) && !it.value.record.stage.is_final());
         let may_open = self.process.setup.is_automatic

@@ -1,4 +1,4 @@
-//! The operator: two replicas that keep timers, of which the leader follows [`remedy::plan`].
+//! The operator: two replicas that keep timers, of which the leader follows [`remediation::plan`].
 
 use super::steps;
 use crate::check::{self, Rule};
@@ -10,9 +10,9 @@ use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::Time;
 use sbd_protocol::node::RoundFailed;
-use sbd_protocol::remedy::{
-    self, Case, CaseId, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, Stage, Step,
-    Storm, Timers,
+use sbd_protocol::remediation::{
+    self, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, RemediationFacts,
+    RemediationId, Stage, Step, Storm, Timers,
 };
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -33,7 +33,7 @@ pub struct Operators {
     /// When the last hindrance to the operator or to all observers ends.
     pub calm_since: Time,
     /// The last admission that was announced: its node, remediation and that remediation's version.
-    admission: Versioned<Option<(usize, CaseId, u64)>>,
+    admission: Versioned<Option<(usize, RemediationId, u64)>>,
     replicas: [Option<Pid>; 2],
     leader: usize,
 }
@@ -191,9 +191,9 @@ impl Replica {
                 let facts = cached.facts(process.local_now());
                 timers.observe_with(&facts, self.extra_facts(node, &cached), process.local_now());
                 if self.leads() {
-                    wake = match remedy::plan(&facts, &timers, &self.policy(node, None)) {
+                    wake = match remediation::plan(&facts, &timers, &self.policy(node, None)) {
                         Step::Wait(until) => until,
-                        Step::Look => {
+                        Step::Refresh => {
                             self.act(node, &mut timers).await.unwrap_or(process.local_now() + secs(1))
                         }
                         step => panic!("{step:?} was planned from a cache"),
@@ -201,7 +201,7 @@ impl Replica {
                 }
             }
             // Whether an observer reaches the node changes none of the node's own objects.
-            let is_withdrawn = |case: &Versioned<Case>| {
+            let is_withdrawn = |case: &Versioned<RemediationFacts>| {
                 case.value.record.is_overdue && case.value.record.stage == Stage::Watching
             };
             if process.stores[node].read().cases.iter().any(is_withdrawn) {
@@ -217,11 +217,11 @@ impl Replica {
         for _ in 0..MOST_STEPS {
             let (objects, facts) = self.look(node).await?;
             timers.observe_with(&facts, self.extra_facts(node, &objects), process.local_now());
-            let step = remedy::plan(&facts, timers, &self.policy(node, None));
+            let step = remediation::plan(&facts, timers, &self.policy(node, None));
             match step {
                 _ if !self.leads() => return Ok(Time::NEVER),
                 Step::Wait(until) => return Ok(until),
-                Step::Look => {}
+                Step::Refresh => {}
                 Step::Record(id, record)
                     if record.is_admitted
                         && facts.cases.iter().any(|it| it.id == id && !it.record.is_admitted) =>
@@ -261,7 +261,7 @@ impl Replica {
         let list = |world: &Rc<World>| world.stores.iter().map(|store| store.read()).collect::<Vec<_>>();
         let version = api::call(&self.process, settle_last_admission).await?;
         let listed = api::call(&self.process, list).await?;
-        match remedy::plan(facts, timers, &self.policy(node, Some(&listed))) {
+        match remediation::plan(facts, timers, &self.policy(node, Some(&listed))) {
             step @ Step::Record(id, record) => {
                 if let Some(case) =
                     objects.cases.iter().find(|case| case.value.id == id && record.is_admitted)
@@ -289,7 +289,7 @@ impl Replica {
         objects.renewal = self.get(node).await?.renewal;
         objects.lease = self.get(node).await?.lease.clone();
         let pods =
-            objects.pods.iter().map(|pod| if pod.is_condemned { Pods::Condemned } else { Pods::Bound });
+            objects.pods.iter().map(|pod| if pod.is_condemned { Pods::Terminating } else { Pods::Bound });
         let facts =
             Facts { is_fresh: true, pods: Some(pods.min().unwrap_or(Pods::Gone)), ..objects.facts(begun) };
         Ok((objects, facts))
@@ -310,7 +310,7 @@ impl Replica {
 
     async fn write(&self, node: usize, read: Objects, step: Step) -> Result<(), RoundFailed> {
         let process = &self.process;
-        let is_destructive = matches!(step, Step::Condemn | Step::ForceDelete | Step::Taint);
+        let is_destructive = matches!(step, Step::DeleteGracefully | Step::ForceDelete | Step::Taint);
         self.dawdle(process.hazards.get().stall / if is_destructive { 1 } else { 10 }).await;
         let is_create = matches!(step, Step::Open(_));
         let has_landed = api::write(process, move |world| steps::apply(world, node, &read, step)).await?;

@@ -5,7 +5,7 @@ use crate::journal::Event;
 use crate::platform::api::Objects;
 use crate::world::World;
 use sbd_protocol::record;
-use sbd_protocol::remedy::{CaseId, NodeFacts, Origin, Step};
+use sbd_protocol::remediation::{NodeFacts, Origin, RemediationId, Step};
 
 /// `read` is what the step was planned from. Returns false on a conflict.
 pub fn apply(world: &World, node: usize, read: &Objects, step: Step) -> bool {
@@ -24,7 +24,7 @@ pub fn apply(world: &World, node: usize, read: &Objects, step: Step) -> bool {
 }
 
 fn edit(world: &World, objects: &mut Objects, read: &Objects, step: &Step) -> Option<()> {
-    let find_unchanged = |objects: &Objects, id: CaseId| {
+    let find_unchanged = |objects: &Objects, id: RemediationId| {
         let version = read.cases.iter().find(|case| case.value.id == id)?.version;
         objects.cases.iter().position(|case| (case.value.id, case.version) == (id, version))
     };
@@ -40,7 +40,9 @@ fn edit(world: &World, objects: &mut Objects, read: &Objects, step: &Step) -> Op
             let lease = objects.lease.edit_at(read.lease.version)?.as_mut()?;
             (lease.order, lease.strikes) = (order, record::decode(&record::encode(&strikes)).ok()?);
         }
-        Step::Condemn => objects.pods.iter_mut().for_each(|pod| pod.is_condemned |= is_listed(pod.uid)),
+        Step::DeleteGracefully => {
+            objects.pods.iter_mut().for_each(|pod| pod.is_condemned |= is_listed(pod.uid))
+        }
         Step::ForceDelete => objects.pods.retain(|pod| !is_listed(pod.uid)),
         Step::DeleteNode => *objects.node.edit_at(read.node.version)? = None,
         _ => mark(objects.node.edit_at(read.node.version)?.as_mut()?, step),

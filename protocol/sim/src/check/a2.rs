@@ -6,8 +6,8 @@ use super::{History, Rule};
 use crate::millis;
 use crate::world::World;
 use sbd_protocol::Time;
-use sbd_protocol::node::Standing;
-use sbd_protocol::remedy::Step;
+use sbd_protocol::node::ArmingStatus;
+use sbd_protocol::remediation::Step;
 use std::time::Duration;
 
 pub fn excuses(history: &History, now: Time) -> bool {
@@ -18,9 +18,9 @@ pub fn excuses(history: &History, now: Time) -> bool {
 }
 
 /// A kill is no excuse if the agent was serving, and its successor comes in time.
-pub fn killed(world: &World, node: usize, standing: Standing, restart_after: Duration) {
+pub fn killed(world: &World, node: usize, standing: ArmingStatus, restart_after: Duration) {
     let mut machine = world.machines[node].borrow_mut();
-    if standing == Standing::Armed && restart_after + millis(200) < machine.watchdog.true_timeout() {
+    if standing == ArmingStatus::Armed && restart_after + millis(200) < machine.watchdog.true_timeout() {
         machine.history.killed_at = Some(world.now());
     } else if machine.watchdog.fires_at != Time::NEVER {
         let fires_by = world.now() + machine.watchdog.true_timeout();

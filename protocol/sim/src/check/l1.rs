@@ -6,8 +6,8 @@ use super::{Rule, agent_calm_since, observer_calm_since, operator_calm_since};
 use crate::platform::clock::Clock;
 use crate::secs;
 use crate::world::World;
-use sbd_protocol::node::Goal;
-use sbd_protocol::remedy::Step;
+use sbd_protocol::node::DesiredState;
+use sbd_protocol::remediation::Step;
 use sbd_protocol::{State, Time};
 
 /// When the node must have been released, if L1 applies to it now.
@@ -40,7 +40,7 @@ fn fresh_storage_since(world: &World, node: usize) -> Time {
     let was_stale = |node: usize| world.machines[node].borrow().history.had_late_write;
     let writing_since = |writer: usize| {
         let (objects, history) = (world.stores[writer].read(), &world.machines[writer].borrow().history);
-        let is_writing = matches!(objects.goal, Goal::Join { .. }) && objects.lease.value.is_some();
+        let is_writing = matches!(objects.goal, DesiredState::Join { .. }) && objects.lease.value.is_some();
         let since =
             agent_calm_since(world, writer).max(history.goal_changed_at).max(history.reach.changed_at);
         if is_writing { since } else { Time::NEVER }

@@ -11,7 +11,7 @@ use crate::journal::Cause;
 use crate::platform::api::Objects;
 use crate::secs;
 use crate::world::World;
-use sbd_protocol::remedy::Step;
+use sbd_protocol::remediation::Step;
 use sbd_protocol::{BootId, Terms, Time};
 use std::fmt;
 use std::ops::Range;

@@ -5,7 +5,7 @@ use super::{Rule, agent_calm_since, observer_calm_since, operator_calm_since};
 use crate::secs;
 use crate::world::World;
 use sbd_protocol::Time;
-use sbd_protocol::node::{Goal, Standing};
+use sbd_protocol::node::{ArmingStatus, DesiredState};
 
 pub fn check(world: &World, node: usize) {
     let machine = world.machines[node].borrow();
@@ -25,8 +25,8 @@ pub fn check(world: &World, node: usize) {
         return;
     }
     let is_ordered = machine.history.ordered.contains(&machine.history.boot);
-    let should_arm = matches!(objects.goal, Goal::Join { arm: true, .. });
-    if !is_ordered && should_arm != (agent.standing.get() == Standing::Armed) {
+    let should_arm = matches!(objects.goal, DesiredState::Join { arm: true, .. });
+    if !is_ordered && should_arm != (agent.standing.get() == ArmingStatus::Armed) {
         world.violate(Rule::Progress, node, format!("the agent stays {:?}", agent.standing.get()));
     }
     let is_fenced =

@@ -3,7 +3,7 @@
 use super::Rule;
 use crate::world::World;
 use sbd_protocol::BootId;
-use sbd_protocol::remedy::Step;
+use sbd_protocol::remediation::Step;
 
 pub fn proved(world: &World, node: usize, boot: BootId) {
     must_have_ended(world, node, boot, "an observer proved a running boot dead");

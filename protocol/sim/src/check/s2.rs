@@ -3,7 +3,7 @@
 use super::Rule;
 use crate::platform::api::Objects;
 use crate::world::World;
-use sbd_protocol::remedy::{Object, Step};
+use sbd_protocol::remediation::{Step, WriteTarget};
 
 pub fn wrote(world: &World, node: usize, read: &Objects, step: &Step) {
     match step {
@@ -21,7 +21,7 @@ pub fn wrote(world: &World, node: usize, read: &Objects, step: &Step) {
 }
 
 fn was_refused(world: &World, node: usize) -> bool {
-    world.machines[node].borrow().refused_until.contains_key(&Object::Pods)
+    world.machines[node].borrow().refused_until.contains_key(&WriteTarget::Pods)
 }
 
 pub fn pods_started(world: &World, node: usize) {

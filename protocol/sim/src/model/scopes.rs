@@ -3,7 +3,7 @@
 use super::moves::Budget;
 use super::state::State;
 use sbd_protocol::State::{Dying, Unarmed};
-use sbd_protocol::node::Standing;
+use sbd_protocol::node::ArmingStatus;
 
 #[derive(Clone, Copy)]
 pub struct Scope {
@@ -75,7 +75,7 @@ pub const SCOPES: [Scope; 8] = [
         name: "disarming and arming again",
         busy_ticks: 0,
         budget: Budget { device_writes: 2, lease_writes: 2, kills: 1, toggles: 2, ..NOTHING },
-        aim: |state| state.standing() == Some(Standing::Arming),
+        aim: |state| state.status() == Some(ArmingStatus::Arming),
         ..ARMED
     },
     Scope {
@@ -120,5 +120,5 @@ pub const SCOPES: [Scope; 8] = [
 ];
 
 fn is_armed(state: &State) -> bool {
-    state.standing() == Some(Standing::Armed)
+    state.status() == Some(ArmingStatus::Armed)
 }

@@ -4,9 +4,11 @@ use super::Scope;
 use super::moves::{Budget, Move};
 use crate::platform::storage::seat;
 use crate::{millis, secs};
-use sbd_protocol::mail::Mail;
-use sbd_protocol::node::{Action, Call, Goal, LATE_WRITE, Node, Reply, RoundFailed, Standing, Witness};
-use sbd_protocol::{BootId, LeasePromise, Pace, Promise, Settings, Terms, Time, Timeouts};
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::node::{
+    Action, ArmingStatus, Call, DesiredState, LATE_WRITE, Node, Reply, RoundFailed, Witness,
+};
+use sbd_protocol::{BootId, Intervals, LeasePromise, Promise, Settings, Terms, Time, Timeouts};
 use std::fmt;
 
 const BOOT: BootId = BootId::from_u128(1);
@@ -90,11 +92,11 @@ impl State {
         Time(u64::from(self.generation) * 1_000) + secs(self.tick.into())
     }
 
-    pub fn standing(&self) -> Option<Standing> {
-        self.node.as_ref().map(|node| node.standing(self.now()))
+    pub fn status(&self) -> Option<ArmingStatus> {
+        self.node.as_ref().map(|node| node.status(self.now()))
     }
 
-    fn goal(&self) -> Goal {
+    fn goal(&self) -> DesiredState {
         // A little less, because stamps within one tick differ by nanoseconds.
         let interval = secs(self.device_interval.into()) - millis(1);
         let settings = Settings {
@@ -102,17 +104,17 @@ impl State {
             timeout: secs(1),
             long: secs(self.long.into()),
             pings_per_timeout: 2,
-            pace: Pace { device: interval, late: secs(1), lease_alone: interval },
+            pace: Intervals { device: interval, late: secs(1), lease_alone: interval },
             watchdog_path: String::new(),
             allow_softdog: false,
             reset_at_once: false,
         };
-        Goal::Join { seat: seat(0, 0), settings, arm: !self.is_resting }
+        DesiredState::Join { seat: seat(0, 0), settings, arm: !self.is_resting }
     }
 
     fn start_agent(&mut self) {
         let mut node = Node::new(String::new(), BOOT, self.lock_file.clone(), self.now());
-        node.set_goal(self.goal());
+        node.set_desired_state(self.goal());
         node.read_order(OTHER_BOOT);
         (self.node, self.is_asleep) = (Some(node), false);
     }
@@ -205,7 +207,7 @@ impl State {
                 self.budget.toggles -= 1;
                 self.is_resting = !self.is_resting;
                 let goal = self.goal();
-                self.node().set_goal(goal);
+                self.node().set_desired_state(goal);
             }
         }
     }
@@ -243,7 +245,7 @@ impl State {
                 self.end_agent();
             }
         }
-        self.is_doomed_without_cause |= self.standing() == Some(Standing::Ending) && !self.has_read_order;
+        self.is_doomed_without_cause |= self.status() == Some(ArmingStatus::Ending) && !self.has_read_order;
     }
 
     fn send(&mut self, witness: Witness, write: LeasePromise) {
@@ -321,7 +323,7 @@ impl fmt::Display for State {
             out,
             "tick {}, {:?}, fires after {:?}, Lease {:?}, slot {:?} {}",
             self.tick,
-            self.standing(),
+            self.status(),
             self.fires_after,
             said(self.lease.as_ref().map(|it| &it.promise)),
             said(self.slot.as_ref()),

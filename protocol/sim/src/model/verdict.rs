@@ -2,7 +2,7 @@
 
 use super::state::State;
 use crate::check::Rule;
-use sbd_protocol::observer::{Fresh, Vigil};
+use sbd_protocol::observer::{DirectRead, FailureDetector};
 use sbd_protocol::{Time, device};
 
 /// Whether the most eager observer has a proof.
@@ -12,11 +12,13 @@ use sbd_protocol::{Time, device};
 pub fn is_proven(state: &State) -> bool {
     let time = |tick: u8| Time(u64::from(tick) * 1_010_000_000);
     let (lease, slot) = (state.lease.clone(), state.slot.clone().ok_or(device::Error::Blank));
-    let mut vigil = Vigil::default();
-    vigil.saw_lease(lease.clone(), time(state.lease_since));
-    vigil.saw_slot(slot.clone(), time(state.slot_since));
+    let mut detector = FailureDetector::default();
+    detector.saw_lease(lease.clone(), time(state.lease_since));
+    detector.saw_slot(slot.clone(), time(state.slot_since));
     let (begun, ended) = (time(state.tick), time(state.tick));
-    vigil.prove(Fresh { begun, ended, value: lease }, Some(Fresh { begun, ended, value: slot })).is_ok()
+    detector
+        .prove(DirectRead { begun, ended, value: lease }, Some(DirectRead { begun, ended, value: slot }))
+        .is_ok()
 }
 
 pub fn violation(state: &State, is_proven: bool) -> Option<Rule> {

@@ -5,9 +5,9 @@ use crate::executor::Signal;
 use crate::secs;
 use crate::setup::Setup;
 use crate::world::{Process, World};
-use sbd_protocol::node::{Goal, LEASE_DEADLINE, RoundFailed};
+use sbd_protocol::node::{DesiredState, LEASE_DEADLINE, RoundFailed};
 use sbd_protocol::observer::LeaseReading;
-use sbd_protocol::remedy::{Case, Facts, LeaseFacts, NodeFacts, Origin, Strikes, Target};
+use sbd_protocol::remediation::{Facts, LeaseFacts, NodeFacts, Origin, RemediationFacts, Strikes, Target};
 use sbd_protocol::{BootId, Time};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -47,8 +47,8 @@ pub struct Pod {
 
 #[derive(Clone, Debug)]
 pub struct Objects {
-    pub goal: Goal,
-    pub cases: Vec<Versioned<Case>>,
+    pub goal: DesiredState,
+    pub cases: Vec<Versioned<RemediationFacts>>,
     pub pods: Vec<Pod>,
     pub node: Versioned<Option<NodeFacts>>,
     /// The type of the Node's unhealthy condition, while it has one.
@@ -83,14 +83,15 @@ impl Objects {
     /// Creates a remediation. Both triggers name theirs after the Node and its boot.
     pub fn open(&mut self, id: Uuid, origin: Origin, asked: Option<BootId>) -> bool {
         let node = self.target().map(|target| target.node);
-        let has_the_name = |case: &Case| {
+        let has_the_name = |case: &RemediationFacts| {
             case.origin != Origin::Request
                 && case.asked == asked
                 && case.record.target.is_none_or(|target| Some(target.node) == node)
         };
         let is_free = origin == Origin::Request || !self.cases.iter().any(|case| has_the_name(&case.value));
         if is_free {
-            let case = Case { id, origin, asked, timeout: secs(60), ..Case::default() };
+            let case =
+                RemediationFacts { id, origin, asked, timeout: secs(60), ..RemediationFacts::default() };
             self.cases.push(Versioned { value: case, version: 0 });
         }
         is_free
@@ -122,7 +123,7 @@ pub struct Store {
 impl Store {
     pub fn new(setup: &Setup, node: usize) -> Self {
         let objects = Objects {
-            goal: Goal::Join {
+            goal: DesiredState::Join {
                 seat: setup.seat(0, node),
                 settings: setup.settings(setup.timeout),
                 arm: true,

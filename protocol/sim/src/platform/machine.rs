@@ -10,7 +10,7 @@ use crate::executor::{Pid, Signal};
 use crate::journal::{Cause, Event};
 use crate::setup::Setup;
 use crate::world::{Process, World};
-use sbd_protocol::remedy::Object;
+use sbd_protocol::remediation::WriteTarget;
 use sbd_protocol::{BootId, Time};
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ pub struct Machine {
     /// What its reads return in place of the storage. Its own promises show there too.
     pub read_cache: Option<Disks>,
     /// Until when the API server refuses the operator's writes to each of its objects.
-    pub refused_until: BTreeMap<Object, Time>,
+    pub refused_until: BTreeMap<WriteTarget, Time>,
     pub kubelet_refused_until: Time,
     pub storage: Rc<Link>,
     pub api: Rc<Link>,

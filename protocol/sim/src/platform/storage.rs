@@ -5,7 +5,7 @@ use crate::journal::Event;
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::device::{self, RECORD_BYTES, Record};
-use sbd_protocol::mail::Mail;
+use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::RoundFailed;
 use sbd_protocol::observer::SlotReading;
 use sbd_protocol::{Promise, Seat, Time};

@@ -1,7 +1,7 @@
 //! A Linux watchdog device.
 
 use super::clock::Clock;
-use sbd_protocol::driver::{Dial, Driver};
+use sbd_protocol::driver::{Driver, TimeoutControl};
 use sbd_protocol::{Time, Timeouts};
 use std::time::Duration;
 
@@ -93,7 +93,7 @@ impl Watchdog {
 
 struct At<'a>(&'a mut Watchdog, Time);
 
-impl Dial for At<'_> {
+impl TimeoutControl for At<'_> {
     fn set(&mut self, seconds: u16) -> Option<u16> {
         self.0.set(seconds, self.1)
     }

@@ -12,7 +12,7 @@ use crate::setup::Setup;
 use crate::world::World;
 use crate::{millis, secs};
 use fastrand::Rng;
-use sbd_protocol::remedy::{Brakes, Budget, Object};
+use sbd_protocol::remediation::{Brakes, Budget, WriteTarget};
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -245,7 +245,7 @@ fn request(world: &Rc<World>, node: usize) {
 
 /// A webhook that dies with the node.
 fn refuse_writes(world: &Rc<World>, node: usize) {
-    let object = pick(world, &[Object::Pods, Object::Node, Object::Lease]);
+    let object = pick(world, &[WriteTarget::Pods, WriteTarget::Node, WriteTarget::Lease]);
     fault::inflict(world, node, Fault::Refuse { object, duration: world.setup.timeout + a_while(world) });
     die(world, node);
 }

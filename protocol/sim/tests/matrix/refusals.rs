@@ -1,9 +1,9 @@
 //! Admission webhooks that are slow, or that refuse some of the operator's writes.
 
 use crate::support::*;
-use sbd_protocol::remedy::Object;
+use sbd_protocol::remediation::WriteTarget;
 
-fn dead_while_refusing(object: Object) -> Cluster {
+fn dead_while_refusing(object: WriteTarget) -> Cluster {
     let cluster = armed(Setup::default());
     cluster.inflict(0, Fault::Refuse { object, duration: secs(300) });
     cluster.inflict(0, DIE);
@@ -13,7 +13,7 @@ fn dead_while_refusing(object: Object) -> Cluster {
 
 #[test]
 fn pods_whose_deletion_is_refused_are_tried_until_they_go_and_nothing_succeeds_before() {
-    let cluster = dead_while_refusing(Object::Pods);
+    let cluster = dead_while_refusing(WriteTarget::Pods);
     assert_eq!(cluster.stages(0), [Stage::Releasing]);
     assert!(cluster.node(0).is_tainted && !cluster.objects(0).pods.is_empty());
     cluster.within(30, |cluster| cluster.is_at(0, Stage::Released));
@@ -22,7 +22,7 @@ fn pods_whose_deletion_is_refused_are_tried_until_they_go_and_nothing_succeeds_b
 
 #[test]
 fn a_node_that_cannot_be_updated_still_loses_its_pods() {
-    let cluster = dead_while_refusing(Object::Node);
+    let cluster = dead_while_refusing(WriteTarget::Node);
     assert_eq!(cluster.stages(0), [Stage::Releasing]);
     assert!(cluster.objects(0).pods.is_empty() && cluster.objects(0).order().is_some());
     cluster.within(30, |cluster| cluster.is_at(0, Stage::Released));
@@ -30,7 +30,7 @@ fn a_node_that_cannot_be_updated_still_loses_its_pods() {
 
 #[test]
 fn a_lease_that_cannot_be_updated_holds_up_no_release() {
-    assert_eq!(dead_while_refusing(Object::Lease).stages(0), [Stage::Released]);
+    assert_eq!(dead_while_refusing(WriteTarget::Lease).stages(0), [Stage::Released]);
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn writes_that_take_almost_half_of_t_reset_nobody_and_only_slow_a_failover() {
 #[test]
 fn a_new_boot_whose_kubelet_was_refused_too_keeps_its_running_pods() {
     let cluster = armed(Setup::default());
-    for object in [Object::Pods, Object::Node] {
+    for object in [WriteTarget::Pods, WriteTarget::Node] {
         cluster.inflict(0, Fault::Refuse { object, duration: secs(100) });
     }
     // Its kubelet tries again a few seconds after the operator does.
@@ -71,13 +71,13 @@ fn a_diskless_node_stays_unarmed_while_writes_are_too_slow_to_live_on() {
     cluster.pass(60);
     cluster.inflict(0, Fault::Maintenance(false));
     cluster.pass(200);
-    assert_eq!((cluster.standing(0), cluster.total(is_reset)), (Some(Standing::AwaitingLease), 0));
+    assert_eq!((cluster.status(0), cluster.total(is_reset)), (Some(ArmingStatus::AwaitingLease), 0));
 }
 
 #[test]
 fn a_refusal_during_an_earlier_boot_delays_no_later_release() {
     let cluster = armed(Setup::default());
-    cluster.inflict(0, Fault::Refuse { object: Object::Node, duration: secs(50) });
+    cluster.inflict(0, Fault::Refuse { object: WriteTarget::Node, duration: secs(50) });
     cluster.inflict(0, Fault::PowerOff { off_for: secs(40) });
     cluster.pass(60);
     cluster.inflict(0, DIE);

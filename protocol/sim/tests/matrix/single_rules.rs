@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use sbd_protocol::node::{Action, Call, Node, Reply, Witness};
-use sbd_protocol::observer::{Fresh, Missing, Vigil};
+use sbd_protocol::observer::{DirectRead, FailureDetector, NoProofReason};
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Terms, Time, Timeouts};
 
 const BOOT: BootId = BootId::from_u128(1);
@@ -27,32 +27,32 @@ fn lease(promise: Promise, quotes: u64) -> Option<LeasePromise> {
     Some(LeasePromise { promise, device_stamp: Some(at(quotes)) })
 }
 
-fn read<T>(value: T, begun: u64, ended: u64) -> Fresh<T> {
-    Fresh { begun: at(begun), ended: at(ended), value }
+fn read<T>(value: T, begun: u64, ended: u64) -> DirectRead<T> {
+    DirectRead { begun: at(begun), ended: at(ended), value }
 }
 
 /// It has seen a Lease of stamp 10 and a slot of stamp 15 since time 20.
-fn vigil() -> Vigil {
-    let mut vigil = Vigil::default();
-    vigil.saw_lease(lease(promise(10), 9), at(20));
-    vigil.saw_slot(Ok(promise(15)), at(20));
-    vigil
+fn detector() -> FailureDetector {
+    let mut detector = FailureDetector::default();
+    detector.saw_lease(lease(promise(10), 9), at(20));
+    detector.saw_slot(Ok(promise(15)), at(20));
+    detector
 }
 
 #[test]
 fn a_slow_read_of_the_lease_does_not_undo_a_newer_one() {
-    let (mut vigil, next_boot) = (vigil(), Promise { boot: BootId::from_u128(3), ..promise(1) });
-    vigil.saw_lease(lease(next_boot.clone(), 1), at(61));
-    vigil.saw_slot(Ok(next_boot.clone()), at(61));
-    assert!(vigil.prove(read(lease(promise(10), 9), 60, 62), None).is_err());
-    assert_eq!(vigil.prospect().unwrap().promise, next_boot);
+    let (mut detector, next_boot) = (detector(), Promise { boot: BootId::from_u128(3), ..promise(1) });
+    detector.saw_lease(lease(next_boot.clone(), 1), at(61));
+    detector.saw_slot(Ok(next_boot.clone()), at(61));
+    assert!(detector.prove(read(lease(promise(10), 9), 60, 62), None).is_err());
+    assert_eq!(detector.pending_proof().unwrap().promise, next_boot);
 }
 
 #[test]
 fn a_proof_needs_a_read_of_the_slot_that_began_after_the_lease_was_read() {
-    let prove = |slot| vigil().prove(read(lease(promise(10), 9), 60, 62), slot).map(|proof| proof.boot());
-    assert_eq!(prove(None), Err(Missing::SlotUnread));
-    assert_eq!(prove(Some(read(Ok(promise(15)), 61, 63))), Err(Missing::SlotUnread));
+    let prove = |slot| detector().prove(read(lease(promise(10), 9), 60, 62), slot).map(|proof| proof.boot());
+    assert_eq!(prove(None), Err(NoProofReason::SlotUnread));
+    assert_eq!(prove(Some(read(Ok(promise(15)), 61, 63))), Err(NoProofReason::SlotUnread));
     assert_eq!(prove(Some(read(Ok(promise(15)), 62, 63))), Ok(BOOT));
 }
 
@@ -63,16 +63,16 @@ fn a_slot_that_was_restored_from_a_copy_or_is_another_nodes_proves_nothing() {
         Promise { boot: BootId::nil(), ..promise(15) },
         Promise { seat: Seat { device: DeviceId::nil(), ..SEAT }, ..promise(15) },
     ];
-    let slots = foreign.map(|slot| (slot, Missing::SlotForeign));
-    for (slot, missing) in slots.into_iter().chain([(promise(14), Missing::SlotStale)]) {
-        let mut vigil = vigil();
-        vigil.saw_slot(Ok(slot), at(21));
-        assert_eq!(vigil.prospect(), Err(missing));
+    let slots = foreign.map(|slot| (slot, NoProofReason::SlotForeign));
+    for (slot, missing) in slots.into_iter().chain([(promise(14), NoProofReason::SlotStale)]) {
+        let mut detector = detector();
+        detector.saw_slot(Ok(slot), at(21));
+        assert_eq!(detector.pending_proof(), Err(missing));
     }
-    let mut newcomer = Vigil::default();
+    let mut newcomer = FailureDetector::default();
     newcomer.saw_lease(lease(promise(10), 9), at(20));
     newcomer.saw_slot(Ok(promise(8)), at(20));
-    assert_eq!(newcomer.prospect(), Err(Missing::SlotStale));
+    assert_eq!(newcomer.pending_proof(), Err(NoProofReason::SlotStale));
 }
 
 /// Each attempt gets the device open and then fails, so closing it pings.

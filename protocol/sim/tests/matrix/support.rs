@@ -1,12 +1,12 @@
 //! Shorthand for driving a cluster and reading its journal.
 
-pub use sbd_protocol::node::Standing;
-pub use sbd_protocol::remedy::{Brake, Brakes, Budget, Stage, Step};
+pub use sbd_protocol::node::ArmingStatus;
+pub use sbd_protocol::remediation::{Brake, Brakes, Budget, Stage, Step};
 pub use sbd_sim::{Cause, Cluster, Event, Fault, Hardware, Health, Rule, Setup, millis, secs};
 pub use std::time::Duration;
 
 use sbd_protocol::Time;
-use sbd_protocol::remedy::{NodeFacts, Record};
+use sbd_protocol::remediation::{NodeFacts, Progress};
 
 pub const DIE: Fault = Fault::PowerOff { off_for: secs(100_000) };
 
@@ -39,7 +39,7 @@ pub fn is_taint(event: &Event) -> bool {
 }
 
 pub fn touches_pods(event: &Event) -> bool {
-    matches!(event, Event::Wrote(Step::Condemn | Step::ForceDelete | Step::Taint))
+    matches!(event, Event::Wrote(Step::DeleteGracefully | Step::ForceDelete | Step::Taint))
 }
 
 pub trait Probe {
@@ -85,7 +85,7 @@ pub trait Probe {
         self.nodes().map(|node| self.count(node, &is_it)).sum()
     }
 
-    fn records(&self, node: usize) -> Vec<Record> {
+    fn records(&self, node: usize) -> Vec<Progress> {
         self.cluster().objects(node).cases.iter().map(|case| case.value.record).collect()
     }
 
@@ -102,7 +102,7 @@ pub trait Probe {
     }
 
     fn is_armed(&self, node: usize) -> bool {
-        self.cluster().standing(node) == Some(Standing::Armed)
+        self.cluster().status(node) == Some(ArmingStatus::Armed)
     }
 
     /// It is armed and Ready, and bears no mark or order.

@@ -147,7 +147,7 @@ fn storage_that_is_not_shared_is_found_before_arming() {
     let cluster = Cluster::new(Setup::default(), 1);
     cluster.inflict(0, Fault::UnshareStorage);
     cluster.pass(20);
-    assert_eq!(cluster.standing(0), Some(Standing::AwaitingObserver));
+    assert_eq!(cluster.status(0), Some(ArmingStatus::AwaitingObserver));
     assert!(cluster.is_armed(1));
 }
 
@@ -155,7 +155,7 @@ fn storage_that_is_not_shared_is_found_before_arming() {
 fn an_observer_never_vouches_for_its_own_view_of_the_storage() {
     let cluster = Cluster::new(Setup { observers: 1, ..Setup::default() }, 1);
     cluster.pass(20);
-    assert_eq!(cluster.standing(0), Some(Standing::AwaitingObserver));
+    assert_eq!(cluster.status(0), Some(ArmingStatus::AwaitingObserver));
     assert!(cluster.is_armed(1));
 }
 

@@ -24,9 +24,10 @@ fn watch(state: State, lease_ms: u64, lag_ms: u64) -> (bool, usize) {
             peer.saw_lease(&NodeLease { promise: Some(promise), ..NodeLease::default() }, at(now));
         }
         let slot = promise(state, (now - lag_ms) / 1000 * 1000);
-        peer.saw_slot(Fresh { begun: at(now), ended: at(now), value: Ok(slot) }, None);
+        peer.saw_slot(DirectRead { begun: at(now), ended: at(now), value: Ok(slot) }, None);
         has_greeted |= peer.mail_to_post("n2", None) == Some(Some(Mail::Greeting(BOOT)));
-        stale += usize::from(peer.finding(BOUND, at(now)) == Some(Finding::Unprovable(Missing::SlotStale)));
+        stale +=
+            usize::from(peer.finding(BOUND, at(now)) == Some(Finding::Unprovable(NoProofReason::SlotStale)));
     }
     (has_greeted, stale)
 }

@@ -33,10 +33,10 @@ const ROUNDS: &str = "node/rounds.rs";
 const OBSERVER: &str = "observer/mod.rs";
 const MONITOR: &str = "observer/monitor.rs";
 const FRESHNESS: &str = "observer/freshness.rs";
-const EXPIRY: &str = "remedy/expiry.rs";
-const BRAKES: &str = "remedy/brakes.rs";
-const CASE: &str = "remedy/case.rs";
-const PLAN: &str = "remedy/mod.rs";
+const EXPIRY: &str = "remediation/expiry.rs";
+const BRAKES: &str = "remediation/brakes.rs";
+const CASE: &str = "remediation/case.rs";
+const PLAN: &str = "remediation/mod.rs";
 
 const FEEDING: Catcher = Search(S1, "feeding and resuming");
 const OBEYING: Catcher = Search(S1, "obeying");
@@ -139,10 +139,10 @@ pub const MUTANTS: &[Mutant] = &[
         &[(ROUNDS, "LEASE_INTERVAL.min(self.pace.lease_alone.saturating_mul(4))", "LEASE_INTERVAL")],
         &[Test("storage_that_stops_being_shared")]),
     mutant("no greeting",
-        &[("mail.rs", "waits_for_greeting && observer != lease.node", "false")],
+        &[("mailbox.rs", "waits_for_greeting && observer != lease.node", "false")],
         &[Simulator(Progress)]),
     mutant("a node greets itself",
-        &[("mail.rs", "observer != lease.node", "true")],
+        &[("mailbox.rs", "observer != lease.node", "true")],
         &[Test("an_observer_never_vouches")]),
     mutant("NotReady taken as proof",
         &[(CASE, "() if «case.is_proven()» || is_confirmed", "case.is_proven() || !node.is_ready")],
@@ -181,13 +181,13 @@ pub const MUTANTS: &[Mutant] = &[
         &[(BRAKES, "brakes.budget.of(fleet.others + 1)", "brakes.budget.of(fleet.others + 1) + 1")],
         &[Test("the_budget_is_a_third")]),
     mutant("an admitted node that does not count as out",
-        &[("remedy/facts.rs", "case.is_admitted_on(self)", "false")],
+        &[("remediation/facts.rs", "case.is_admitted_on(self)", "false")],
         &[Test("exactly_one_survives")]),
     mutant("a cooldown lost with the operator",
         &[(BRAKES, "self.storm(case)", "fleet.storm")],
         &[Test("do_not_shorten_the_cooldown")]),
     mutant("an unhealthy wait that runs through an API outage",
-        &[("remedy/timers.rs", "since.max(api_since)", "since")],
+        &[("remediation/timers.rs", "since.max(api_since)", "since")],
         &[Test("restarts_the_wait")]),
     mutant("a slot believed after it was found stale",
         &[(MONITOR, "is_last_word || «self.history.is_trusted()»", "true")],
@@ -214,7 +214,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[(NODE, "now <= stamp + self.lease_round_limit() / 2", "true")],
         &[Test("does_not_arm_on_an_old_lease_round"), Test("too_slow_to_live_on")]),
     mutant("the same wait for every kubelet",
-        &[("remedy/kubelet_lease.rs", "duration / 10 * 3", "Duration::ZERO")],
+        &[("remediation/kubelet_lease.rs", "duration / 10 * 3", "Duration::ZERO")],
         &[Test("a_long_lease")]),
     mutant("a refused write that is never tried again",
         &[(PLAN, "view.has_come(refused_at + RETRY_REFUSED)", "false")],
@@ -226,7 +226,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[(CASE, "self.pods() == Some(Pods::Gone)", "true")],
         &[Test("tried_until_they_go")]),
     mutant("one timer for two conditions",
-        &[("remedy/timers.rs", "self.extra.symptom_conditions.iter()", "[].iter()")],
+        &[("remediation/timers.rs", "self.extra.symptom_conditions.iter()", "[].iter()")],
         &[Test("do_not_share_a_timer")]),
     mutant("an automatic order that is never withdrawn",
         &[(EXPIRY, "record.is_overdue && «may_be_undelivered»", "false")],
@@ -247,7 +247,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[(PLAN, "!self.kubelet_has_had_time(time)", "false")],
         &[Test("whose_kubelet_was_refused_too")]),
     mutant("a refusal remembered into the next boot",
-        &[("remedy/timers.rs", "before != boot", "false")],
+        &[("remediation/timers.rs", "before != boot", "false")],
         &[Test("delays_no_later_release")]),
     mutant("a death counted as an order",
         &[(PLAN, "order.filter(|_| «is_admitted»)", "true")],

@@ -13,10 +13,10 @@ mod refusals;
 mod timers;
 
 pub use brakes::{Brake, Brakes, Budget, ControlPlane, Fleet, STRIKE_MEMORY, Storm, Strikes};
-pub use case::{Case, CaseId, Origin, Power, Record, Stage, Target};
-pub use facts::{Aftermath, ExtraFacts, Facts, LeaseFacts, NodeFacts, Pods, Policy, Switch};
+pub use case::{Origin, Power, Progress, RemediationFacts, RemediationId, Stage, Target};
+pub use facts::{AfterFencing, ExtraFacts, Facts, LeaseFacts, NodeFacts, Pods, Policy, PowerControl};
 pub use kubelet_lease::KubeletLease;
-pub use refusals::{Object, RETRY_REFUSED};
+pub use refusals::{RETRY_REFUSED, WriteTarget};
 pub use timers::Timers;
 
 use crate::promise::{BootId, State};
@@ -25,27 +25,27 @@ use core::time::Duration;
 
 /// The shortest wait for a kubelet's Lease, which suits the default `nodeLeaseDurationSeconds`.
 /// [`KubeletLease`] gives the wait for any other.
-pub const KUBELET_STILL: Duration = Duration::from_secs(12);
+pub const MIN_KUBELET_WAIT: Duration = Duration::from_secs(12);
 
 /// Between the last pod's deletion and the taint. Taint eviction deletes by name, so it must not
 /// learn of the taint while it still knows the old pods, or it evicts their replacements.
 pub const TAINT_DELAY: Duration = Duration::from_millis(500);
 
 /// How long a node is Ready before our cordon is lifted.
-pub const SETTLE: Duration = Duration::from_secs(30);
+pub const READY_BEFORE_UNCORDON: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     /// Plan again at this time, or when a fact changes.
     Wait(Time),
     /// Read the facts afresh, and plan again.
-    Look,
+    Refresh,
     /// Write this remediation's status.
-    Record(CaseId, Record),
+    Record(RemediationId, Progress),
     /// Create a remediation for a boot that has been unhealthy for too long.
     Open(BootId),
     /// Delete a remediation of ours whose node got well before its order.
-    Withdraw(CaseId),
+    Withdraw(RemediationId),
     /// Cordon the Node, and mark the cordon as ours.
     Cordon,
     /// Write these on the Lease.
@@ -53,7 +53,7 @@ pub enum Step {
     /// Record the fenced boot on the Node.
     MarkFenced(BootId),
     /// Delete the listed pods gracefully, so that no kubelet will start them again.
-    Condemn,
+    DeleteGracefully,
     /// Force-delete the listed pods by UID.
     ForceDelete,
     Taint,
@@ -75,9 +75,9 @@ pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
     });
     match step {
         // A cache may be any age, so it only ever tells us when to look.
-        Some(_) if !facts.is_fresh => Step::Look,
+        Some(_) if !facts.is_fresh => Step::Refresh,
         Some(step) => step,
-        None if !facts.is_fresh && timers.wants_fresh_renewal(facts) => Step::Look,
+        None if !facts.is_fresh && timers.wants_fresh_renewal(facts) => Step::Refresh,
         None => Step::Wait(view.wake),
     }
 }
@@ -89,7 +89,7 @@ struct View<'a> {
     /// The earliest timer that was asked about and has not run out.
     wake: Time,
     /// The one object that may be written to although its last write was refused.
-    retried: Option<Object>,
+    retried: Option<WriteTarget>,
 }
 
 impl View<'_> {
@@ -166,7 +166,7 @@ impl View<'_> {
     }
 
     fn kubelet_has_had_time(&mut self, since: Time) -> bool {
-        self.has_come(since + self.timers.extra().kubelet_wait.max(KUBELET_STILL))
+        self.has_come(since + self.timers.extra().kubelet_wait.max(MIN_KUBELET_WAIT))
     }
 
     /// A cache has no pods, so it goes by the last list.
@@ -178,16 +178,16 @@ impl View<'_> {
     /// pod is forced, no new boot had shown itself before it was condemned, however long we stall.
     /// That holds with or without the marks on the Node.
     fn release(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
-        let is_outlived = |case: &Case| case.is_for(self.facts) && case.record.is_outlived;
+        let is_outlived = |case: &RemediationFacts| case.is_for(self.facts) && case.record.is_outlived;
         let is_believed = self.facts.has_stage(Stage::Releasing) || self.facts.has_stage(Stage::Released);
         let is_disputed = self.facts.cases.iter().any(is_outlived) && !is_believed;
         if node.is_tainted && self.pods() == Some(Pods::Gone) {
             // Kubernetes frees volumes at once only while it can see the taint.
-            let is_due = node.aftermath == Aftermath::DeleteNode && !node.has_volumes;
+            let is_due = node.aftermath == AfterFencing::DeleteNode && !node.has_volumes;
             let may_delete = is_due && self.facts.has_stage(Stage::Released) && self.kubelet_is_still();
             return self.unless_refused(Step::DeleteNode).filter(|_| may_delete);
         }
-        if is_disputed || !self.kubelet_is_still() || node.aftermath == Aftermath::Nothing {
+        if is_disputed || !self.kubelet_is_still() || node.aftermath == AfterFencing::Nothing {
             return None;
         }
         if let Some(step) = self.unless_refused(Step::MarkFenced(boot)).filter(|_| node.fenced.is_none()) {
@@ -198,9 +198,9 @@ impl View<'_> {
             return None;
         }
         let deletion = match self.pods() {
-            None => Some(Step::Look),
-            Some(Pods::Bound) => self.unless_refused(Step::Condemn),
-            Some(Pods::Condemned) => self.unless_refused(Step::ForceDelete),
+            None => Some(Step::Refresh),
+            Some(Pods::Bound) => self.unless_refused(Step::DeleteGracefully),
+            Some(Pods::Terminating) => self.unless_refused(Step::ForceDelete),
             Some(Pods::Gone) => None,
         };
         deletion.or_else(|| self.taint(node))
@@ -208,7 +208,7 @@ impl View<'_> {
 
     /// A pod whose deletion is refused does not hold up the taint, which frees the other pods' volumes.
     fn taint(&mut self, node: &NodeFacts) -> Option<Step> {
-        let refused_at = self.timers.refusals().time_of(Object::Pods).unwrap_or_default();
+        let refused_at = self.timers.refusals().time_of(WriteTarget::Pods).unwrap_or_default();
         let last_deletion = self.timers.pods_changed_at().max(refused_at);
         let is_due = !node.is_tainted && self.has_come(last_deletion + TAINT_DELAY);
         self.unless_refused(Step::Taint).filter(|_| is_due)
@@ -221,8 +221,8 @@ impl View<'_> {
         let is_fit = node.is_ready
             && self.facts.state() != Some(State::Dying)
             && !self.policy.brakes.is_capped(self.facts.strikes());
-        let is_due =
-            node.is_our_cordon && (is_lifted || is_fit && self.has_come(self.timers.ready_since() + SETTLE));
+        let is_due = node.is_our_cordon
+            && (is_lifted || is_fit && self.has_come(self.timers.ready_since() + READY_BEFORE_UNCORDON));
         self.unless_refused(Step::Uncordon).filter(|_| is_due)
     }
 
@@ -231,7 +231,7 @@ impl View<'_> {
         // A node on its way back gets time. If it dies there, only a watchdog would show that unasked.
         let can_end = match self.facts.state() {
             Some(State::Armed) => !node.is_our_cordon,
-            _ => node.switch == Switch::Automatic,
+            _ => node.switch == PowerControl::Automatic,
         };
         let may_open =
             self.policy.is_automatic && can_end && !(node.is_excluded || node.is_resting || is_taken);

@@ -11,7 +11,7 @@ pub enum Mail {
 }
 
 /// What the mailbox of the node that wrote `lease` should hold, as `observer` sees it.
-pub fn wanted(
+pub fn desired_content(
     observer: &str,
     lease: &Promise,
     order: Option<BootId>,

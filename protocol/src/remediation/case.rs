@@ -1,14 +1,14 @@
 //! Where one remediation stands.
 
-use super::{Aftermath, Brake, Facts, NodeFacts, Pods, Switch, View};
+use super::{AfterFencing, Brake, Facts, NodeFacts, Pods, PowerControl, View};
 use crate::node::LEASE_INTERVAL;
-use crate::observer::patience;
+use crate::observer::required_silence;
 use crate::promise::{BootId, State};
 use core::time::Duration;
 use uuid::Uuid;
 
 /// The remediation's UID.
-pub type CaseId = Uuid;
+pub type RemediationId = Uuid;
 
 /// A new boot may renew its kubelet's Lease once before it posts its boot id.
 const RENEWALS_THAT_OUTLIVE: u8 = 2;
@@ -17,8 +17,8 @@ const RENEWALS_THAT_OUTLIVE: u8 = 2;
 const ESCALATION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Case {
-    pub id: CaseId,
+pub struct RemediationFacts {
+    pub id: RemediationId,
     pub origin: Origin,
     /// The boot that the request names.
     pub asked: Option<BootId>,
@@ -30,7 +30,7 @@ pub struct Case {
     /// The boot of which a person says that its machine is off.
     pub confirmation: Option<BootId>,
     pub power: Power,
-    pub record: Record,
+    pub record: Progress,
 }
 
 /// What has come of cutting the power, which begins at [`Stage::PoweringOff`].
@@ -64,7 +64,7 @@ pub struct Target {
 /// What the operator keeps in a remediation's status. Only `stage`, `is_vetoed`, `is_admitted` and
 /// `is_overdue` ever go back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Record {
+pub struct Progress {
     pub target: Option<Target>,
     pub stage: Stage,
     /// It has passed the brakes, and its order has not been withdrawn.
@@ -123,13 +123,13 @@ impl Stage {
     }
 }
 
-impl Record {
+impl Progress {
     pub fn has_succeeded(&self) -> bool {
         matches!(self.stage, Stage::Released | Stage::LeftAlone | Stage::Rebooted | Stage::Recovered)
     }
 }
 
-impl Case {
+impl RemediationFacts {
     pub fn is_proven(&self) -> bool {
         self.record.target.is_some_and(|target| self.proof == Some(target.boot))
     }
@@ -145,9 +145,9 @@ impl Case {
 
     pub(super) fn may_cut(&self, node: &NodeFacts) -> bool {
         let is_wired = match node.switch {
-            Switch::None => false,
-            Switch::OnRequest => self.origin == Origin::Request,
-            Switch::Automatic => true,
+            PowerControl::None => false,
+            PowerControl::OnRequest => self.origin == Origin::Request,
+            PowerControl::Automatic => true,
         };
         is_wired && !node.is_resting && !self.is_called_off
     }
@@ -188,9 +188,9 @@ impl Case {
 }
 
 impl View<'_> {
-    pub(super) fn judge(&mut self, case: &Case) -> Record {
+    pub(super) fn judge(&mut self, case: &RemediationFacts) -> Progress {
         let record = case.record;
-        let at = |stage| Record { stage, ..record };
+        let at = |stage| Progress { stage, ..record };
         if record.stage.is_final() {
             return record;
         }
@@ -210,18 +210,18 @@ impl View<'_> {
     }
 
     /// R1: the target is recorded before anything else, so that a later boot is never taken for it.
-    fn accept(&self, case: &Case) -> Record {
+    fn accept(&self, case: &RemediationFacts) -> Progress {
         let refusal = match self.facts.target() {
             None if self.facts.node.is_none() => Stage::UnknownNode,
             None => Stage::NoBootId,
             Some(target) if case.asked.is_some_and(|asked| asked != target.boot) => Stage::WrongBoot,
-            target => return Record { target, ..case.record },
+            target => return Progress { target, ..case.record },
         };
-        Record { stage: refusal, ..case.record }
+        Progress { stage: refusal, ..case.record }
     }
 
     /// The Node still shows the target boot.
-    fn pursue(&mut self, case: &Case, node: &NodeFacts) -> Record {
+    fn pursue(&mut self, case: &RemediationFacts, node: &NodeFacts) -> Progress {
         let facts = self.facts;
         let mut record = case.record;
         let [since_proof, since_confirmation, since_power_off] = self.timers.renewals(case.id);
@@ -234,7 +234,7 @@ impl View<'_> {
         // Someone's word, which no watchdog backs and a single renewal voids.
         let is_confirmed =
             case.is_confirmed() && !record.is_vetoed || case.is_powered_off() && !record.is_belied;
-        let is_left = |other: &Case| {
+        let is_left = |other: &RemediationFacts| {
             other.id != case.id && other.record.stage == Stage::LeftAlone && other.is_claimed_for(facts)
         };
         let is_settled = facts.is_fenced() || facts.cases.iter().any(is_left);
@@ -245,7 +245,7 @@ impl View<'_> {
             () if record.is_released => Stage::Released,
             () if case.is_proven() || is_confirmed || is_settled => match self.kubelet_is_still() {
                 _ if record.stage == Stage::LeftAlone => Stage::LeftAlone,
-                true if node.aftermath == Aftermath::Nothing => Stage::LeftAlone,
+                true if node.aftermath == AfterFencing::Nothing => Stage::LeftAlone,
                 true => Stage::Releasing,
                 false => Stage::AwaitingKubelet,
             },
@@ -259,7 +259,7 @@ impl View<'_> {
     }
 
     /// R5: the power is cut only past the brakes, and only when the watchdog gives no proof.
-    fn escalate(&mut self, case: &Case, record: Record, node: &NodeFacts) -> Option<Stage> {
+    fn escalate(&mut self, case: &RemediationFacts, record: Progress, node: &NodeFacts) -> Option<Stage> {
         if record.is_escalated && (record.is_belied || case.power == Power::Failed) {
             return Some(Stage::PowerFailed);
         }
@@ -273,15 +273,15 @@ impl View<'_> {
 
     /// A node that fell silent long before its order has had its time, but may yet read a pill.
     /// Its slot may be newer than its Lease, by up to one interval.
-    fn is_proof_late(&mut self, case: &Case) -> bool {
+    fn is_proof_late(&mut self, case: &RemediationFacts) -> bool {
         let Some(promise) = self.facts.promise().filter(|it| it.state != State::Unarmed) else { return true };
         let ordered = self.timers.stage_since(case.id);
-        let due = ordered.min(self.timers.promised() + LEASE_INTERVAL) + patience(promise.bound);
+        let due = ordered.min(self.timers.promised() + LEASE_INTERVAL) + required_silence(promise.bound);
         self.has_come(ordered.max(due) + ESCALATION_GRACE)
     }
 
     /// R1: whether a live node may be ordered to end.
-    fn admit(&mut self, case: &Case, node: &NodeFacts) -> Stage {
+    fn admit(&mut self, case: &RemediationFacts, node: &NodeFacts) -> Stage {
         let is_armed = matches!(self.facts.state(), Some(State::Armed | State::Dying));
         let can_end = is_armed && !node.is_resting || case.may_cut(node);
         if case.origin == Origin::Passive {

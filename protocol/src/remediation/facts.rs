@@ -1,6 +1,6 @@
 //! What the operator knows of one node.
 
-use super::{Brakes, Case, CaseId, Fleet, Stage, Strikes, Target};
+use super::{Brakes, Fleet, RemediationFacts, RemediationId, Stage, Strikes, Target};
 use crate::promise::{BootId, Promise, State};
 use crate::time::Time;
 use alloc::string::String;
@@ -14,7 +14,7 @@ pub struct Facts {
     pub is_fresh: bool,
     /// Before the first read.
     pub begun: Time,
-    pub cases: Vec<Case>,
+    pub cases: Vec<RemediationFacts>,
     /// Listed only in a fresh read, and needed only once the Node is marked fenced.
     pub pods: Option<Pods>,
     pub node: Option<NodeFacts>,
@@ -40,8 +40,8 @@ pub struct NodeFacts {
     pub is_tainted: bool,
     /// Some volume is still attached to it.
     pub has_volumes: bool,
-    pub switch: Switch,
-    pub aftermath: Aftermath,
+    pub switch: PowerControl,
+    pub aftermath: AfterFencing,
 }
 
 impl NodeFacts {
@@ -61,12 +61,12 @@ pub struct ExtraFacts {
     /// An observer on another node reaches the node's witnesses, and so its mailbox.
     pub is_observed: bool,
     /// The requests from Node Health Check and its like, which asks only once for each outage.
-    pub health_check_requests: Vec<CaseId>,
+    pub health_check_requests: Vec<RemediationId>,
 }
 
 /// Whether there is a way to cut the machine's power.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Switch {
+pub enum PowerControl {
     #[default]
     None,
     /// Not for our own trigger: the node may have been shut down on purpose.
@@ -76,7 +76,7 @@ pub enum Switch {
 
 /// What becomes of a node's workloads once its boot has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Aftermath {
+pub enum AfterFencing {
     /// They are left to someone else.
     Nothing,
     #[default]
@@ -97,7 +97,7 @@ pub struct LeaseFacts {
 pub enum Pods {
     Bound,
     /// It has a deletion timestamp.
-    Condemned,
+    Terminating,
     Gone,
 }
 
@@ -134,11 +134,11 @@ impl Facts {
 
     /// Whether the node counts against the budget: it is unwell, or on its way down or back.
     pub fn is_out(&self) -> bool {
-        self.node.as_ref().is_some_and(|node| !node.is_healthy()) || self.is_in_hand()
+        self.node.as_ref().is_some_and(|node| !node.is_healthy()) || self.is_being_remediated()
     }
 
     /// Whether it is on its way down or back.
-    pub fn is_in_hand(&self) -> bool {
+    pub fn is_being_remediated(&self) -> bool {
         self.node.as_ref().is_some_and(|node| node.is_our_cordon || node.fenced.is_some())
             || self.state() == Some(State::Dying)
             || self.cases.iter().any(|case| case.is_admitted_on(self) || case.is_claimed_for(self))
@@ -146,7 +146,7 @@ impl Facts {
 
     /// Whether the kubelet has vetoed the only ground for a release that has not reached the taint.
     pub(super) fn is_fenced_in_error(&self) -> bool {
-        let is_void = |case: &Case| {
+        let is_void = |case: &RemediationFacts| {
             case.is_for(self) && (case.record.is_vetoed || case.record.is_belied) && !case.record.is_released
         };
         self.is_fenced()

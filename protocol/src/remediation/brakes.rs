@@ -1,6 +1,6 @@
 //! What holds back an order. No brake ever holds back a proof or a release.
 
-use super::{Case, NodeFacts, Origin, Stage, View};
+use super::{NodeFacts, Origin, RemediationFacts, Stage, View};
 use crate::promise::BootId;
 use crate::time::Time;
 use core::time::Duration;
@@ -102,7 +102,7 @@ impl ControlPlane {
 pub enum Storm {
     #[default]
     Never,
-    Raging,
+    Active,
     Ended(Time),
 }
 
@@ -110,8 +110,8 @@ impl Storm {
     /// One node alone is no storm, even under a budget of nothing.
     pub fn observe(&mut self, unhealthy: usize, budget: usize, now: Time) {
         if unhealthy > budget.max(1) {
-            *self = Self::Raging;
-        } else if *self == Self::Raging {
+            *self = Self::Active;
+        } else if *self == Self::Active {
             *self = Self::Ended(now);
         }
     }
@@ -119,7 +119,7 @@ impl Storm {
     pub fn holds_until(self, cooldown: Duration) -> Time {
         match self {
             Self::Never => Time::default(),
-            Self::Raging => Time::NEVER,
+            Self::Active => Time::NEVER,
             Self::Ended(time) => time + cooldown,
         }
     }
@@ -140,7 +140,7 @@ impl Strikes {
 }
 
 impl View<'_> {
-    pub(super) fn brake(&mut self, case: &Case, node: &NodeFacts) -> Option<Brake> {
+    pub(super) fn brake(&mut self, case: &RemediationFacts, node: &NodeFacts) -> Option<Brake> {
         let (brakes, fleet, strikes) = (self.policy.brakes, self.policy.fleet, self.facts.strikes());
         let backoff = brakes.backoff.saturating_mul(2_u32.saturating_pow(strikes.count.saturating_sub(1)));
         let control_plane = fleet.control_plane.filter(|_| brakes.protects_control_plane);
@@ -159,7 +159,7 @@ impl View<'_> {
     }
 
     /// A replica that started during a cooldown never saw the storm, and takes it to have just ended.
-    fn storm(&self, case: &Case) -> Storm {
+    fn storm(&self, case: &RemediationFacts) -> Storm {
         match self.policy.fleet.storm {
             Storm::Never if case.record.stage == Stage::Held(Brake::Cooldown) => {
                 Storm::Ended(self.timers.stage_since(case.id))

@@ -16,7 +16,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(120);
 /// What a step writes to. A webhook that refuses one write to an object usually refuses all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
-pub enum Object {
+pub enum WriteTarget {
     Pods,
     Node,
     Lease,
@@ -24,14 +24,14 @@ pub enum Object {
 
 impl Step {
     /// The object that this step writes to, if other steps may go ahead while that is refused.
-    pub fn object(&self) -> Option<Object> {
+    pub fn object(&self) -> Option<WriteTarget> {
         match self {
-            Self::Condemn | Self::ForceDelete => Some(Object::Pods),
-            Self::Order(..) => Some(Object::Lease),
-            Self::Cordon | Self::MarkFenced(_) | Self::Taint => Some(Object::Node),
-            Self::DeleteNode | Self::Untaint | Self::Uncordon => Some(Object::Node),
+            Self::DeleteGracefully | Self::ForceDelete => Some(WriteTarget::Pods),
+            Self::Order(..) => Some(WriteTarget::Lease),
+            Self::Cordon | Self::MarkFenced(_) | Self::Taint => Some(WriteTarget::Node),
+            Self::DeleteNode | Self::Untaint | Self::Uncordon => Some(WriteTarget::Node),
             // Nothing is done to a node that no remediation's status explains.
-            Self::Record(..) | Self::Open(_) | Self::Withdraw(_) | Self::Wait(_) | Self::Look => None,
+            Self::Record(..) | Self::Open(_) | Self::Withdraw(_) | Self::Wait(_) | Self::Refresh => None,
         }
     }
 }
@@ -39,14 +39,14 @@ impl Step {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Refusals {
     /// Each object whose last write was refused, and when. The oldest refusal comes first.
-    current: Vec<(Object, Time)>,
+    current: Vec<(WriteTarget, Time)>,
     /// When a write to pods or the Node last succeeded after it had been refused.
     pub ended_at: Option<Time>,
 }
 
 impl Refusals {
-    pub fn record(&mut self, object: Object, is_refused: bool, now: Time) {
-        if !is_refused && object != Object::Lease && self.time_of(object).is_some() {
+    pub fn record(&mut self, object: WriteTarget, is_refused: bool, now: Time) {
+        if !is_refused && object != WriteTarget::Lease && self.time_of(object).is_some() {
             self.ended_at = Some(now);
         }
         self.current.retain(|&(other, _)| other != object);
@@ -57,11 +57,11 @@ impl Refusals {
         self.current.retain(|&(_, time)| now < time + FORGOTTEN_AFTER);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Object, Time)> {
+    pub fn iter(&self) -> impl Iterator<Item = (WriteTarget, Time)> {
         self.current.iter().copied()
     }
 
-    pub fn time_of(&self, object: Object) -> Option<Time> {
+    pub fn time_of(&self, object: WriteTarget) -> Option<Time> {
         self.iter().find(|&(other, _)| other == object).map(|(_, time)| time)
     }
 }

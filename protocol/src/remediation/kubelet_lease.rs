@@ -1,6 +1,6 @@
 //! How long a kubelet's Lease must go without a renewal before the kubelet counts as stopped (R3).
 
-use super::KUBELET_STILL;
+use super::MIN_KUBELET_WAIT;
 use core::time::Duration;
 
 /// A longer gap between two renewals is taken for an outage, and not for the kubelet's interval.
@@ -22,7 +22,7 @@ pub struct KubeletLease {
 impl KubeletLease {
     /// The wait for a Lease with this `leaseDurationSeconds`: its renewal interval and a fifth more.
     pub fn wait_for(duration: Duration) -> Duration {
-        (duration / 10 * 3).max(KUBELET_STILL)
+        (duration / 10 * 3).max(MIN_KUBELET_WAIT)
     }
 
     /// Takes note of one version of the Lease. `renewed_at` is its `renewTime`, on the node's wall

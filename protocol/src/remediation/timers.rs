@@ -1,7 +1,7 @@
 //! How long each fact about a node has held, on one operator's own clock.
 
 use super::refusals::Refusals;
-use super::{CaseId, ExtraFacts, Facts, Object, Pods, Stage, Step, Strikes};
+use super::{ExtraFacts, Facts, Pods, RemediationId, Stage, Step, Strikes, WriteTarget};
 use crate::promise::{BootId, State};
 use crate::time::{Seen, Time};
 use alloc::collections::BTreeMap;
@@ -24,7 +24,7 @@ pub struct Timers {
     strikes: Seen<Strikes>,
     promise: Seen<Option<Time>>,
     pods: Seen<(Option<BootId>, Pods)>,
-    cases: BTreeMap<CaseId, CaseTimers>,
+    cases: BTreeMap<RemediationId, CaseTimers>,
     extra: ExtraFacts,
     refusals: Refusals,
 }
@@ -82,7 +82,7 @@ impl Timers {
     }
 
     /// Whether the last write to `object` was refused, and is still being tried.
-    pub fn is_refused(&self, object: Object) -> bool {
+    pub fn is_refused(&self, object: WriteTarget) -> bool {
         self.refusals.time_of(object).is_some()
     }
 
@@ -167,16 +167,16 @@ impl Timers {
         &self.refusals
     }
 
-    pub(super) fn reachable_since(&self, case: CaseId) -> Time {
+    pub(super) fn reachable_since(&self, case: RemediationId) -> Time {
         self.cases.get(&case).and_then(|timers| timers.reachable_since).unwrap_or(Time::NEVER)
     }
 
-    pub(super) fn stage_since(&self, case: CaseId) -> Time {
+    pub(super) fn stage_since(&self, case: RemediationId) -> Time {
         self.cases.get(&case).map_or(Time::NEVER, |timers| timers.stage.since())
     }
 
     /// The kubelet's renewals since the proof, the confirmation and the power cut.
-    pub(super) fn renewals(&self, case: CaseId) -> [u8; 3] {
+    pub(super) fn renewals(&self, case: RemediationId) -> [u8; 3] {
         self.cases.get(&case).map(|it| it.renewals.map(Option::unwrap_or_default)).unwrap_or_default()
     }
 }
