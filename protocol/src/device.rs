@@ -1,4 +1,4 @@
-//! The bytes on the SBD device: a superset of ClusterLabs sbd's format. `docs/formats.md` has the
+//! Encodes and decodes the sectors of the SBD device. The format is a superset of ClusterLabs sbd's format. `docs/formats.md` has the
 //! tables.
 //!
 //! Their tool reads the first 128 bytes of a sector and ignores the rest. Our records live in that
@@ -56,6 +56,7 @@ enum Kind {
     Mail = 3,
 }
 
+/// The layout of every record. `head` is for ClusterLabs' tool, and is not covered by the checksum.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Frame {
@@ -69,7 +70,7 @@ struct Frame {
 }
 
 impl Frame {
-    fn seal(head: &[u8], kind: Kind, device: DeviceId, body: &[u8]) -> Record {
+    fn encode(head: &[u8], kind: Kind, device: DeviceId, body: &[u8]) -> Record {
         let mut frame = Self {
             head: padded(head),
             magic: MAGIC,
@@ -79,11 +80,11 @@ impl Frame {
             body: padded(body),
             checksum: U32::ZERO,
         };
-        frame.checksum = frame.sum().into();
+        frame.checksum = frame.compute_checksum().into();
         transmute!(frame)
     }
 
-    fn sum(&self) -> u32 {
+    fn compute_checksum(&self) -> u32 {
         let mut digest = CHECKSUM.digest();
         for part in [&self.magic[..], &[self.version, self.kind], &self.device, &self.body] {
             digest.update(part);
@@ -91,15 +92,13 @@ impl Frame {
         digest.finalize()
     }
 
+    /// Returns the frame in a sector, if its magic number, checksum and version are ours.
     fn check(sector: &[u8]) -> Result<Self, Error> {
         let (frame, _) = Self::read_from_prefix(sector).map_err(|_| Error::Damaged)?;
         if frame.magic != MAGIC {
-            Err(match sector {
-                _ if sector.iter().all(|&byte| byte == 0) => Error::Blank,
-                _ if sector.starts_with(&SBD_MAGIC) => Error::ClusterLabs,
-                _ => Error::Foreign,
-            })
-        } else if frame.checksum.get() != frame.sum() {
+            let other = if sector.starts_with(&SBD_MAGIC) { Error::ClusterLabs } else { Error::Foreign };
+            Err(if is_zeroed(sector) { Error::Blank } else { other })
+        } else if frame.checksum.get() != frame.compute_checksum() {
             Err(Error::Damaged)
         } else if frame.version != VERSION {
             Err(Error::Version(frame.version))
@@ -108,7 +107,7 @@ impl Frame {
         }
     }
 
-    fn open<Body: FromBytes>(sector: &[u8], kind: Kind) -> Result<(DeviceId, Body), Error> {
+    fn decode<Body: FromBytes>(sector: &[u8], kind: Kind) -> Result<(DeviceId, Body), Error> {
         let frame = Self::check(sector)?;
         match Body::read_from_prefix(&frame.body) {
             Ok((body, _)) if frame.kind == kind as u8 => Ok((Uuid::from_bytes(frame.device), body)),
@@ -117,13 +116,18 @@ impl Frame {
     }
 }
 
+fn is_zeroed(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0)
+}
+
+/// Copies `bytes` into an array, cutting them short or filling the rest with zeros.
 fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
     let mut array = [0; N];
     array.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
     array
 }
 
-/// Sector 0.
+/// The device's first sector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     pub device: DeviceId,
@@ -139,7 +143,7 @@ struct HeaderBody {
 }
 
 impl Header {
-    /// `timeout` only informs ClusterLabs' tool: every promise carries its own bound.
+    /// Encodes the header. `timeout` only informs ClusterLabs' tool: every promise carries its own bound.
     pub fn encode(&self, timeout: Duration) -> Record {
         let timeout = u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX);
         let numbers = [self.sector_bytes.into(), timeout, 2, 1, timeout.saturating_mul(2)].map(U32::new);
@@ -147,11 +151,11 @@ impl Header {
         let head =
             [&SBD_MAGIC[..], &[2, slots, 0, 0], numbers.as_bytes(), &[1], self.device.as_bytes()].concat();
         let body = HeaderBody { sector_bytes: self.sector_bytes.into(), slots: self.slots.into() };
-        Frame::seal(&head, Kind::Header, self.device, body.as_bytes())
+        Frame::encode(&head, Kind::Header, self.device, body.as_bytes())
     }
 
     pub fn decode(sector: &[u8]) -> Result<Self, Error> {
-        let (device, body) = Frame::open::<HeaderBody>(sector, Kind::Header)?;
+        let (device, body) = Frame::decode::<HeaderBody>(sector, Kind::Header)?;
         let header = Self { device, sector_bytes: body.sector_bytes.get(), slots: body.slots.get() };
         let sane = matches!(header.sector_bytes, 512 | 1024 | 2048 | 4096) && header.slots > 0;
         sane.then_some(header).ok_or(Error::Damaged)
@@ -175,8 +179,7 @@ impl Header {
 /// agents put them back into a file that was emptied.
 pub fn is_blank(bytes: &[u8], device: DeviceId) -> bool {
     bytes.chunks(RECORD_BYTES).all(|sector| {
-        sector.iter().all(|&byte| byte == 0)
-            || Frame::check(sector).is_ok_and(|frame| frame.device == device.into_bytes())
+        is_zeroed(sector) || Frame::check(sector).is_ok_and(|frame| frame.device == device.into_bytes())
     })
 }
 
@@ -205,11 +208,11 @@ pub fn encode_promise(promise: &Promise) -> Record {
         node: padded(promise.node.as_bytes()),
     };
     let head = [&[1], short_name(&promise.node).as_bytes()].concat();
-    Frame::seal(&head, Kind::Promise, promise.seat.device, body.as_bytes())
+    Frame::encode(&head, Kind::Promise, promise.seat.device, body.as_bytes())
 }
 
 pub fn decode_promise(sector: &[u8]) -> Result<Promise, Error> {
-    let (device, body) = Frame::open::<PromiseBody>(sector, Kind::Promise)?;
+    let (device, body) = Frame::decode::<PromiseBody>(sector, Kind::Promise)?;
     let node = body.node.split(|&byte| byte == 0).next().unwrap_or_default();
     Ok(Promise {
         node: str::from_utf8(node).map_err(|_| Error::Damaged)?.into(),
@@ -233,7 +236,7 @@ struct MailBody {
     boot: [u8; 16],
 }
 
-/// `None` clears the mailbox.
+/// Encodes a mailbox. `None` gives a sector of zeros, which clears it.
 pub fn encode_mail(mail: Option<Mail>, device: DeviceId, sender: &str) -> Record {
     let (command, what, boot) = match mail {
         None => return Record::new_zeroed(),
@@ -241,12 +244,12 @@ pub fn encode_mail(mail: Option<Mail>, device: DeviceId, sender: &str) -> Record
         Some(Mail::Order(boot)) => (SBD_RESET, 2, boot),
     };
     let head = [&[command], short_name(sender).as_bytes()].concat();
-    Frame::seal(&head, Kind::Mail, device, MailBody { what, boot: boot.into_bytes() }.as_bytes())
+    Frame::encode(&head, Kind::Mail, device, MailBody { what, boot: boot.into_bytes() }.as_bytes())
 }
 
-/// A mailbox that cannot be read counts as empty: mail only ever speeds things up.
+/// Decodes a mailbox. One that is damaged counts as empty, as lost mail can only cause a delay.
 pub fn decode_mail(sector: &[u8], device: DeviceId) -> Option<Mail> {
-    let (_, body) = Frame::open::<MailBody>(sector, Kind::Mail).ok().filter(|(id, _)| *id == device)?;
+    let (_, body) = Frame::decode::<MailBody>(sector, Kind::Mail).ok().filter(|(id, _)| *id == device)?;
     match body.what {
         1 => Some(Mail::Greeting(Uuid::from_bytes(body.boot))),
         2 => Some(Mail::Order(Uuid::from_bytes(body.boot))),
@@ -257,7 +260,7 @@ pub fn decode_mail(sector: &[u8], device: DeviceId) -> Option<Mail> {
 /// A message in ClusterLabs' own form, which names no boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Command {
-    /// The node answers by clearing its mailbox.
+    /// A test, which the node answers by clearing its mailbox.
     Test,
     /// Their `reset`, `off` and `crashdump`. It is for the boot that was running when it appeared.
     Reset,
@@ -267,12 +270,12 @@ pub fn encode_test(sender: &str) -> Record {
     padded(&[&[SBD_TEST], short_name(sender).as_bytes()].concat())
 }
 
-/// There is no checksum, so only a mailbox exactly as their tool writes it counts: a command, a
+/// Decodes a message of ClusterLabs' tool. It has no checksum, so only a mailbox exactly as their tool writes it counts: a command, a
 /// sender's name, and nothing else.
 pub fn decode_command(sector: &[u8]) -> Option<Command> {
     let (&command, rest) = sector.get(..RECORD_BYTES)?.split_first()?;
     let (sender, tail) = rest.split_at_checked(rest.iter().position(|byte| !byte.is_ascii_graphic())?)?;
-    let is_theirs = (1..=64).contains(&sender.len()) && tail.iter().all(|&byte| byte == 0);
+    let is_theirs = (1..=64).contains(&sender.len()) && is_zeroed(tail);
     match command {
         SBD_TEST if is_theirs => Some(Command::Test),
         SBD_RESET | SBD_OFF | SBD_CRASHDUMP if is_theirs => Some(Command::Reset),
@@ -280,7 +283,7 @@ pub fn decode_command(sector: &[u8]) -> Option<Command> {
     }
 }
 
-/// A name of at most 63 bytes that stays distinct for names that differ only at the end.
+/// Shortens a name to 63 bytes. A hash keeps names distinct that differ only at the end.
 pub fn short_name(name: &str) -> String {
     if name.len() <= SBD_NAME_BYTES {
         return name.into();

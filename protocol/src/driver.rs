@@ -1,11 +1,13 @@
-//! Which watchdogs may be armed, and how their timeouts are found (part of N3).
+//! Decides which watchdog drivers are safe to arm, and finds the timeouts that a driver really keeps.
 
 use crate::terms::Timeouts;
 use core::time::Duration;
 
-/// `WDIOF_SETTIMEOUT`
+pub use crate::deprecated::driver::*;
+
+/// The kernel's `WDIOF_SETTIMEOUT`.
 const CAN_SET_TIMEOUT: u32 = 0x80;
-/// `WDIOF_MAGICCLOSE`
+/// The kernel's `WDIOF_MAGICCLOSE`: closing the device stops the watchdog only after a `V` was written.
 const HAS_MAGIC_CLOSE: u32 = 0x100;
 
 /// The identity of the driver for a BMC's watchdog.
@@ -14,7 +16,7 @@ pub const IPMI: &str = "IPMI";
 /// The highest minimum timeout that is searched for.
 const MAX_SHORT_SECONDS: u16 = 60;
 
-/// What is known of a driver. Before it is opened, sysfs may tell only some of it.
+/// What is known of a watchdog driver. Before it is opened, sysfs may tell only some of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Driver<'a> {
     pub identity: &'a str,
@@ -22,6 +24,7 @@ pub struct Driver<'a> {
     pub nowayout: Option<bool>,
 }
 
+/// Why a watchdog cannot be armed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnusableWatchdog {
     #[error("it could never be disarmed: load its driver with nowayout=0")]
@@ -52,11 +55,13 @@ impl Driver<'_> {
         self.identity == IPMI
     }
 
-    /// `None` if the options are not known. The IPMI driver has both abilities, and declares neither.
+    /// Whether the driver has this option, if its options are known. The IPMI driver has both of the
+    /// options that we ask about, and declares neither.
     fn has(&self, option: u32) -> Option<bool> {
         self.options.map(|options| options & option != 0 || self.is_ipmi())
     }
 
+    /// Refuses a watchdog that could not keep the promise, or could not be stopped again.
     pub fn check(&self, allow_softdog: bool) -> Result<(), UnusableWatchdog> {
         if self.nowayout == Some(true) {
             Err(UnusableWatchdog::NoWayOut)
@@ -70,7 +75,7 @@ impl Driver<'_> {
     }
 
     /// The smallest timeout worth asking for, and how many real seconds one of the driver's lasts.
-    fn habits(&self) -> (u16, u8) {
+    fn quirks(&self) -> (u16, u8) {
         match self.identity {
             // Some chipsets reset only on the second expiry.
             "iTCO_wdt" => (3, 2),
@@ -82,30 +87,30 @@ impl Driver<'_> {
 
     /// Whether the driver reports `seconds` truthfully. IB700's rounds it up to an even number, and
     /// reports it unchanged.
-    fn is_honest_about(&self, seconds: u16) -> bool {
+    fn reports_exactly(&self, seconds: u16) -> bool {
         self.identity != "IB700 WDT" || seconds.is_multiple_of(2)
     }
 
     /// Finds `short` and `long`, and leaves the watchdog set to `long`.
     pub fn calibrate(
         &self,
-        dial: &mut impl TimeoutControl,
+        watchdog: &mut impl TimeoutControl,
         long: Duration,
     ) -> Result<Timeouts, UnusableWatchdog> {
-        let (floor, factor) = self.habits();
+        let (minimum, factor) = self.quirks();
         let can_set = self.has(CAN_SET_TIMEOUT) == Some(true);
-        let short = (floor..=MAX_SHORT_SECONDS)
-            .filter(|&seconds| can_set && self.is_honest_about(seconds))
-            .find_map(|seconds| dial.set(seconds));
+        let short = (minimum..=MAX_SHORT_SECONDS)
+            .filter(|&seconds| can_set && self.reports_exactly(seconds))
+            .find_map(|seconds| watchdog.set(seconds));
         if let Some(short) = short {
             let wanted = u16::try_from(long.as_secs() / u64::from(factor)).unwrap_or(u16::MAX);
             // A timeout past the hardware's maximum fails, and leaves the last one in place.
             core::iter::successors(Some(wanted), |seconds| Some(seconds / 2))
-                .map(|seconds| seconds - u16::from(!self.is_honest_about(seconds)))
+                .map(|seconds| seconds - u16::from(!self.reports_exactly(seconds)))
                 .take_while(|&seconds| seconds > short)
-                .find_map(|seconds| dial.set(seconds));
+                .find_map(|seconds| watchdog.set(seconds));
         }
-        let long_seconds = dial.get().ok_or(UnusableWatchdog::NoTimeout)?;
+        let long_seconds = watchdog.get().ok_or(UnusableWatchdog::NoTimeout)?;
         let short_seconds = short.unwrap_or(long_seconds);
         if short_seconds == 0 || long_seconds < short_seconds {
             return Err(UnusableWatchdog::NoTimeout);
@@ -165,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_watchdog_that_cannot_keep_the_promise_is_unfit() {
+    fn a_watchdog_that_cannot_keep_the_promise_is_unusable() {
         let good = Driver { identity: "x", options: Some(0x180), nowayout: Some(false) };
         assert_eq!(good.check(false), Ok(()));
         assert_eq!(Driver::default().check(false), Ok(()));

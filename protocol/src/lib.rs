@@ -1,9 +1,10 @@
-//! The fencing protocol as pure decisions. `docs/protocol.md` states the rules that the names
-//! N1 to N6, O1 to O4 and R1 to R6 refer to.
+//! Every decision of the fencing protocol, without any I/O. `docs/protocol.md` states the rules that
+//! the names N1 to N6, O1 to O4 and R1 to R6 refer to.
 //!
-//! A heartbeat is a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
+//! Each heartbeat carries a [`Promise`]: unless you hear from me again, this boot ends within `bound`.
 //! [`node`] keeps that promise, [`observer`] turns silence into a proof of death, and [`remediation`]
-//! turns a proof into a release. [`membership`] says when a member may be removed from etcd.
+//! turns a proof into a release of the node's workloads. [`membership`] says when a member may be
+//! removed from etcd.
 //!
 //! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
 //! clock or do I/O by accident.
@@ -12,6 +13,7 @@
 
 extern crate alloc;
 
+mod deprecated;
 pub mod device;
 pub mod driver;
 pub mod mailbox;
@@ -24,6 +26,7 @@ pub mod remediation;
 mod terms;
 mod time;
 
+pub use deprecated::root::*;
 pub use promise::{BootId, DeviceId, LeasePromise, Promise, Seat, State};
 pub use terms::{Intervals, Settings, Terms, Timeouts};
 pub use time::{Seen, Time};

@@ -1,16 +1,19 @@
-//! What observers put in a node's mailbox (R2, and the observer's half of N3).
+//! What observers write to a node's mailbox, which is the sector after its slot on the SBD device.
 
 use crate::promise::{BootId, Promise, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mail {
-    /// "Another node sees this boot's writes." That it arrives shows the reverse too.
+    /// Tells this boot that another node sees its writes. Its arrival shows that the reverse is true too.
     Greeting(BootId),
-    /// "This boot must end." On the device this is the poison pill.
+    /// Tells this boot that it must end. On the device this is the poison pill.
     Order(BootId),
 }
 
-/// What the mailbox of the node that wrote `lease` should hold, as `observer` sees it.
+/// What a node's mailbox should hold: a pill if the node has an order, or a greeting if it waits to arm.
+///
+/// `lease` and `slot` are the node's promises as `observer` sees them, and `mailbox` is what the
+/// mailbox holds now. A pill without an order is cleared, and an old greeting is left in place.
 pub fn desired_content(
     observer: &str,
     lease: &Promise,
@@ -18,10 +21,8 @@ pub fn desired_content(
     slot: Option<&Promise>,
     mailbox: Option<Mail>,
 ) -> Option<Mail> {
-    let waits_for_greeting = slot.is_some_and(|slot| {
-        (&slot.node, slot.boot, slot.seat, slot.state)
-            == (&lease.node, lease.boot, lease.seat, State::Unarmed)
-    });
+    let waits_for_greeting =
+        slot.is_some_and(|slot| slot.is_same_writer(lease) && slot.state == State::Unarmed);
     if order == Some(lease.boot) {
         Some(Mail::Order(lease.boot))
     } else if waits_for_greeting && observer != lease.node {

@@ -1,30 +1,36 @@
-//! When a member may be removed from etcd. A removed member cannot rejoin with its data, so every
-//! doubt keeps it. That its machine was fenced is not among the facts, since it is never a reason.
+//! Decides when a member may be removed from etcd. A removed member cannot rejoin with its data, so
+//! any doubt keeps it. Fencing a machine is never a reason to remove its member.
 
 use core::time::Duration;
 
+pub use crate::deprecated::membership::*;
+
+/// What is known of one member of etcd.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: u64,
     pub is_learner: bool,
-    /// A member that was added, and has never run, has no name yet.
+    /// It has run at least once. A member that was added, and has never run, has no name yet.
     pub has_started: bool,
+    /// A Kubernetes Node matches it by name or address.
     pub has_node: bool,
     /// It has served a read that needed a quorum.
     pub is_healthy: bool,
-    /// For how long none of its ports has taken a connection.
+    /// For how long none of its ports has accepted a connection.
     pub unreachable_for: Option<Duration>,
-    /// What the second source of truth says. `None` if it cannot be believed.
+    /// Whether the machine inventory says that its machine is retired. `None` if that is not known.
     pub is_retired: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
+    /// How long a member must have been unreachable.
     pub grace: Duration,
     /// The fewest voters that a removal may leave.
     pub minimum: usize,
 }
 
+/// Why a member is not removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeepReason {
     HasNode,
@@ -32,33 +38,35 @@ pub enum KeepReason {
     Learner,
     Reachable,
     NoQuorum,
+    /// The machine inventory could not be read.
     SourceFailed,
     NotRetired,
     MinimumSize,
     InGrace,
-    /// Another goes first.
+    /// Another member is removed first.
     Queued,
 }
 
-/// Why `member`, which is one of `all`, is kept. At most one has no reason.
+/// Why `member`, which is one of `all`, is kept. At most one member has no reason, and may be removed.
 pub fn reason_to_keep(member: &Member, all: &[Member], rules: Rules) -> Option<KeepReason> {
-    let goes_first = |other: &Member| other.id < member.id && objection(other, all, rules).is_none();
-    objection(member, all, rules).or_else(|| all.iter().any(goes_first).then_some(KeepReason::Queued))
+    let goes_first = |other: &Member| other.id < member.id && failed_check(other, all, rules).is_none();
+    failed_check(member, all, rules).or_else(|| all.iter().any(goes_first).then_some(KeepReason::Queued))
 }
 
-fn objection(member: &Member, all: &[Member], rules: Rules) -> Option<KeepReason> {
-    Some(match () {
-        () if !member.has_started => KeepReason::Joining,
-        () if member.has_node => KeepReason::HasNode,
-        () if member.is_learner => KeepReason::Learner,
-        () if member.is_healthy || member.unreachable_for.is_none() => KeepReason::Reachable,
-        () if !has_quorum_without(all, |other| other.id == member.id) => KeepReason::NoQuorum,
-        () if member.is_retired.is_none() => KeepReason::SourceFailed,
-        () if member.is_retired == Some(false) => KeepReason::NotRetired,
-        () if voters(all).count() <= rules.minimum => KeepReason::MinimumSize,
-        () if member.unreachable_for < Some(rules.grace) => KeepReason::InGrace,
-        () => return None,
-    })
+/// The first check for removal that `member` fails.
+fn failed_check(member: &Member, all: &[Member], rules: Rules) -> Option<KeepReason> {
+    let checks = [
+        (!member.has_started, KeepReason::Joining),
+        (member.has_node, KeepReason::HasNode),
+        (member.is_learner, KeepReason::Learner),
+        (member.is_healthy || member.unreachable_for.is_none(), KeepReason::Reachable),
+        (!has_quorum_without(all, |other| other.id == member.id), KeepReason::NoQuorum),
+        (member.is_retired.is_none(), KeepReason::SourceFailed),
+        (member.is_retired == Some(false), KeepReason::NotRetired),
+        (voters(all).count() <= rules.minimum, KeepReason::MinimumSize),
+        (member.unreachable_for < Some(rules.grace), KeepReason::InGrace),
+    ];
+    checks.into_iter().find_map(|(has_failed, reason)| has_failed.then_some(reason))
 }
 
 fn voters(all: &[Member]) -> impl Iterator<Item = &Member> {
@@ -81,9 +89,12 @@ mod tests {
     fn cluster(stale: u64, well: u64) -> Vec<Member> {
         let started =
             |id| Member { id, has_started: true, is_retired: Some(id < stale), ..Member::default() };
-        let member = |id| match id < stale {
-            true => Member { unreachable_for: Some(RULES.grace), ..started(id) },
-            false => Member { has_node: true, is_healthy: true, ..started(id) },
+        let member = |id| {
+            if id < stale {
+                Member { unreachable_for: Some(RULES.grace), ..started(id) }
+            } else {
+                Member { has_node: true, is_healthy: true, ..started(id) }
+            }
         };
         (0..stale + well).map(member).collect()
     }
@@ -100,13 +111,16 @@ mod tests {
             doubt(&mut all[0]);
             first(&all)
         };
-        assert_eq!(after(|it| it.has_node = true), Some(KeepReason::HasNode));
-        assert_eq!(after(|it| it.has_started = false), Some(KeepReason::Joining));
-        assert_eq!(after(|it| it.is_learner = true), Some(KeepReason::Learner));
-        assert_eq!(after(|it| it.unreachable_for = None), Some(KeepReason::Reachable));
-        assert_eq!(after(|it| it.is_retired = None), Some(KeepReason::SourceFailed));
-        assert_eq!(after(|it| it.is_retired = Some(false)), Some(KeepReason::NotRetired));
-        assert_eq!(after(|it| it.unreachable_for = Some(Duration::from_secs(59))), Some(KeepReason::InGrace));
+        assert_eq!(after(|member| member.has_node = true), Some(KeepReason::HasNode));
+        assert_eq!(after(|member| member.has_started = false), Some(KeepReason::Joining));
+        assert_eq!(after(|member| member.is_learner = true), Some(KeepReason::Learner));
+        assert_eq!(after(|member| member.unreachable_for = None), Some(KeepReason::Reachable));
+        assert_eq!(after(|member| member.is_retired = None), Some(KeepReason::SourceFailed));
+        assert_eq!(after(|member| member.is_retired = Some(false)), Some(KeepReason::NotRetired));
+        assert_eq!(
+            after(|member| member.unreachable_for = Some(Duration::from_secs(59))),
+            Some(KeepReason::InGrace)
+        );
     }
 
     #[test]

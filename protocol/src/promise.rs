@@ -1,4 +1,4 @@
-//! What a node tells its witnesses.
+//! The promise that a node writes with each heartbeat, and the witnesses that it writes it to.
 
 use crate::time::{Time, millis};
 use alloc::string::String;
@@ -12,7 +12,18 @@ pub type BootId = Uuid;
 /// The UUID in a device's header.
 pub type DeviceId = Uuid;
 
-/// Where a node writes: one slot of one device.
+/// A place that a node writes its heartbeats to, and that observers read them from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Witness {
+    Device,
+    Lease,
+}
+
+impl Witness {
+    pub const ALL: [Self; 2] = [Self::Device, Self::Lease];
+}
+
+/// Where a node writes on the storage: one slot of one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Seat {
     pub device: DeviceId,
@@ -20,17 +31,26 @@ pub struct Seat {
 }
 
 impl Seat {
-    /// In place of a device: the Lease is the node's only witness.
+    /// Stands in place of a device in a diskless config, where the Lease is the only witness.
     pub const NO_DEVICE: DeviceId = Uuid::nil();
 
     pub fn has_device(self) -> bool {
         self.device != Self::NO_DEVICE
     }
+
+    /// Whether a node with this seat sends heartbeats to `witness`.
+    pub fn relies_on(self, witness: Witness) -> bool {
+        match witness {
+            Witness::Device => self.has_device(),
+            Witness::Lease => true,
+        }
+    }
 }
 
+/// What a node's watchdog is doing, and so what its silence would mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum State {
-    /// Promises nothing: the boot may go on for ever in silence.
+    /// The node promises nothing: it may run on for ever without a heartbeat.
     Unarmed,
     /// The watchdog runs, and is fed only while a witness hears the node.
     Armed,
@@ -44,7 +64,7 @@ pub struct Promise {
     pub node: String,
     pub boot: BootId,
     pub seat: Seat,
-    /// When the round began. Strictly increasing within a boot, across both witnesses.
+    /// When the heartbeat began, on the node's clock. It rises strictly within a boot, across all witnesses.
     #[serde(rename = "stampNs")]
     pub stamp: Time,
     pub state: State,
@@ -52,13 +72,26 @@ pub struct Promise {
     pub bound: Duration,
 }
 
+impl Promise {
+    /// Whether both promises were made by the same boot of the same node, on the same seat.
+    pub(crate) fn is_same_writer(&self, other: &Self) -> bool {
+        (&self.node, self.boot, self.seat) == (&other.node, other.boot, other.seat)
+    }
+}
+
+/// How long a promise must stand unchanged to prove its boot dead. The margin over `bound` covers
+/// clocks whose rates differ by 1%.
+pub fn required_silence(bound: Duration) -> Duration {
+    bound + bound / 100 + Duration::from_millis(250)
+}
+
 /// A promise as the Lease holds it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct LeasePromise {
     #[serde(flatten)]
     pub promise: Promise,
-    /// The stamp of the last clean device round. A slot that is older shows that the reader does
-    /// not see the storage that the node writes.
+    /// The stamp of the node's last successful heartbeat on the device. A slot that is older shows
+    /// that the reader does not see the storage that the node writes.
     #[serde(rename = "deviceStampNs")]
     pub device_stamp: Option<Time>,
 }

@@ -1,4 +1,5 @@
-//! The text format of everything on a Lease and in the lock file: one versioned JSON object.
+//! Encodes and decodes records. A record is one JSON object with a version, and is the format of each
+//! of our annotations on a Lease and of the node's lock file.
 //!
 //! Readers ignore fields that they don't know, so adding one needs no new version.
 
@@ -33,11 +34,12 @@ struct Version {
     version: u32,
 }
 
-/// `body` must be a struct. Anything else gives a text that [`decode`] refuses.
+/// Returns `body` as JSON with a version. It must be a struct, or [`decode`] will refuse the text.
 pub fn encode<T: Serialize>(body: &T) -> String {
     serde_json::to_string(&Versioned { version: VERSION, body }).unwrap_or_default()
 }
 
+/// Decodes a record. One that is too long, damaged or of another version is an error.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::TooLong(text.len()));

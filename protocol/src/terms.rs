@@ -1,4 +1,5 @@
-//! The times that a node lives by.
+//! A node's timing: the settings that it is given, the timeouts that its watchdog grants, and the
+//! terms that combine the two while it is armed.
 
 use crate::promise::{BootId, Seat};
 use crate::time::millis;
@@ -6,25 +7,25 @@ use alloc::string::String;
 use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
-/// How often a node goes to its witnesses.
+/// How often a node sends heartbeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Intervals {
-    /// Between device rounds.
+    /// The time between heartbeats on the device.
     #[serde(rename = "deviceMs", with = "millis")]
     pub device: Duration,
-    /// How long a device round may take before it counts as late.
+    /// How long a heartbeat on the device may take before the device counts as late.
     #[serde(rename = "lateMs", with = "millis")]
     pub late: Duration,
-    /// Between Lease rounds while the device is late.
+    /// The time between heartbeats on the Lease while the device is late.
     #[serde(rename = "leaseAloneMs", with = "millis")]
     pub lease_alone: Duration,
 }
 
-/// What the administrator asks for.
+/// The settings from the SBDConfig that a node arms with.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {
-    /// `T`: how long a node lives without any witness.
+    /// How long a node lives while it reaches no witness: `sbdTimeoutSeconds`, or `T` in the manual.
     #[serde(rename = "timeoutMs", with = "millis")]
     pub timeout: Duration,
     /// The most that the everyday watchdog timeout should be.
@@ -38,7 +39,7 @@ pub struct Settings {
     pub reset_at_once: bool,
 }
 
-/// What the watchdog's driver granted.
+/// The two timeouts that the watchdog's driver granted. A node uses `long`, and `short` near its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Timeouts {
@@ -46,12 +47,12 @@ pub struct Timeouts {
     pub short_seconds: u16,
     /// The everyday timeout, as the driver reports it.
     pub long_seconds: u16,
-    /// Real seconds in one of the driver's.
+    /// How many real seconds one of the driver's seconds can last. Some watchdogs fire only at the second expiry.
     pub factor: u8,
 }
 
 impl Timeouts {
-    /// What a driver with one-second steps grants.
+    /// The timeouts that a driver with one-second steps would grant.
     pub fn ideal(settings: &Settings) -> Self {
         let long_seconds = u16::try_from(settings.long.as_secs()).unwrap_or(u16::MAX).max(1);
         Self { short_seconds: 1, long_seconds, factor: 1 }
@@ -73,7 +74,7 @@ impl Timeouts {
     /// The bound that a node with this watchdog promises for `timeout`.
     ///
     /// It is at least `3·long` and some slack, or the feed rule would refuse `long` even right
-    /// after a clean round. A driver that may fire late may also fire on time, and the node must
+    /// after a successful heartbeat. A driver that may fire late may also fire on time, and the node must
     /// live for `timeout` then too.
     pub fn bound(self, timeout: Duration) -> Duration {
         let lateness = self.short().saturating_sub(Duration::from_secs(self.short_seconds.into()));
@@ -81,7 +82,7 @@ impl Timeouts {
     }
 }
 
-/// What a boot armed under. They are kept in the node's lock file, and bind every later agent of
+/// The seat, settings and timeouts that a boot armed with. They are kept in the node's lock file, and bind every later agent of
 /// that boot until it disarms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Terms {

@@ -1,4 +1,4 @@
-//! Readings of a monotonic clock.
+//! Readings of a monotonic clock, and a way to remember how long a value has stayed the same.
 
 use core::ops::Add;
 use core::time::Duration;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Time(pub u64);
 
 impl Time {
-    /// Later than every reading.
+    /// A time that is later than every reading.
     pub const NEVER: Self = Self(u64::MAX);
 
     /// The time since `earlier`, or zero if that is later.
@@ -39,7 +39,7 @@ impl<T> Default for Seen<T> {
 }
 
 impl<T: PartialEq> Seen<T> {
-    /// `now` must be read after the value arrived.
+    /// Stores the value, and restarts the timer if it has changed. `now` must be read after it arrived.
     pub fn see(&mut self, value: T, now: Time) {
         if self.value() != Some(&value) {
             self.0 = Some((value, now));
@@ -50,7 +50,7 @@ impl<T: PartialEq> Seen<T> {
         self.0.as_ref().map(|(value, _)| value)
     }
 
-    /// [`Time::NEVER`] if nothing has been seen.
+    /// When the value was first seen, or [`Time::NEVER`] if nothing has been seen.
     pub fn since(&self) -> Time {
         self.0.as_ref().map_or(Time::NEVER, |(_, since)| *since)
     }

@@ -1,4 +1,4 @@
-//! When we feed the watchdog (N2).
+//! Decides whether the watchdog may be pinged, and with which timeout (rule N2).
 
 use crate::terms::{Terms, Timeouts};
 use crate::time::Time;
@@ -7,15 +7,15 @@ use core::time::Duration;
 /// How soon a failed call on the watchdog or the lock file is tried again.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 
-/// N2: a ping with `timeout` is allowed only if the boot still ends by `deadline` in the worst case.
+/// A ping with `timeout` is allowed only if the boot still ends by `deadline` in the worst case.
 ///
-/// The ping may stall until `expiry`. Its timer may all but run out before the agent is killed, at
-/// which Linux pings once more. Then that timer runs out.
+/// In the worst case the ping stalls until `expiry`, and its timer almost runs out. Then the agent is
+/// killed, at which Linux pings once more, and that timer runs out too.
 pub fn may_ping(expiry: Time, timeout: Duration, deadline: Time) -> bool {
     expiry + 2 * timeout <= deadline
 }
 
-/// What is known of the running watchdog.
+/// What is known of the running watchdog's timer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Timer {
     /// The latest time at which it can fire.
@@ -31,7 +31,7 @@ impl Timer {
         Self { expiry: now + timeouts.long(), seconds: None, next_ping }
     }
 
-    /// `now` must be read after the ping returned.
+    /// The timer after a successful ping. `now` must be read after the ping returned.
     pub fn pinged(terms: &Terms, seconds: u16, now: Time) -> Self {
         let interval =
             Duration::from_secs(seconds.into()) / u32::from(terms.settings.pings_per_timeout.max(2));

@@ -1,26 +1,37 @@
-//! The steps from one node's silence to its proof: a fresh read of the Lease, then of the slot (O2),
-//! and then evidence that the storage is fresh (O4).
+//! The steps from one node's silence to a proof of its death: a direct read of the Lease, then one of
+//! the slot (rule O2), and then a check that the storage is not stale (rule O4).
 
+use super::failure_detector::{DirectRead, FailureDetector, LeaseReading, Proof, SlotReading};
 use super::freshness::{Freshness, SlotHistory};
-use super::{DirectRead, FailureDetector, LeaseReading, Proof, SlotReading};
 use crate::promise::State;
 use crate::time::Time;
 
-/// All that an observer knows of one node's life.
+/// How far an observer has got in proving one node dead.
 ///
-/// The caller passes in each Lease and each read of the slot, reads the Lease afresh after
+/// The caller passes in each Lease and each read of the slot, reads the Lease directly after
 /// [`due`](Self::due), and calls [`conclude`](Self::conclude) after each read of the device.
 #[derive(Clone, Debug, Default)]
 pub struct Monitor {
-    pub(super) detector: FailureDetector,
-    pub(super) history: SlotHistory,
-    /// The Lease as it was read afresh, until the slot has been read after it.
-    fresh_lease: Option<DirectRead<LeaseReading>>,
-    /// What O2 has found. It becomes the proof once O4 holds.
-    pub(super) silence: Option<Proof>,
+    detector: FailureDetector,
+    history: SlotHistory,
+    /// The direct read of the Lease, which is kept until the slot has been read after it.
+    lease_read: Option<DirectRead<LeaseReading>>,
+    /// The silence that direct reads have confirmed. It becomes the proof once the storage is trusted.
+    silence: Option<Proof>,
     proof: Option<Proof>,
-    /// The node is silent, and other slots were found stale meanwhile.
+    /// The node is silent, but other slots were found stale during that silence.
     is_in_doubt: bool,
+}
+
+impl Freshness {
+    /// Combines the monitors of all nodes on the device. Each comes with whether it is the observer's own.
+    pub fn of<'a>(monitors: impl IntoIterator<Item = (&'a Monitor, bool)>) -> Self {
+        let mut freshness = Self::default();
+        for (monitor, is_own) in monitors {
+            freshness.add(&monitor.detector, &monitor.history, monitor.silence.is_some(), is_own);
+        }
+        freshness
+    }
 }
 
 impl Monitor {
@@ -37,38 +48,40 @@ impl Monitor {
         !self.history.is_trusted() || self.is_in_doubt && self.silence.is_some()
     }
 
-    /// Another observer reports the slot as stale. One that has just started has no evidence of its own.
+    /// Treats the slot as stale, because another observer reports that it is.
     pub fn distrust_slot(&mut self) {
         self.history.distrust();
     }
 
+    /// Takes a Lease from a watch. Any new heartbeat on it cancels the proof.
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
         if self.detector.lease() != value.as_ref() {
-            (self.fresh_lease, self.silence, self.proof) = (None, None, None);
+            (self.lease_read, self.silence, self.proof) = (None, None, None);
         }
         self.detector.saw_lease(value, now);
     }
 
-    /// When to read the Lease afresh. `None` if a read would lead to no proof, or has been made.
+    /// When to read the Lease directly. It is `None` if that would lead to no proof, or has been done.
     pub fn due(&self) -> Option<Time> {
-        let is_read = self.fresh_lease.is_some() || self.silence.is_some();
-        self.detector.pending_proof().ok().filter(|_| !is_read).map(|pending_proof| pending_proof.due)
+        let is_read = self.lease_read.is_some() || self.silence.is_some();
+        self.detector.pending_proof().ok().filter(|_| !is_read).map(|pending| pending.due)
     }
 
     /// Whether the next read of the device may lead to a proof.
     pub fn awaits_slot(&self) -> bool {
-        self.fresh_lease.is_some()
+        self.lease_read.is_some()
     }
 
+    /// Takes a direct read of the Lease. That completes the proof if it does not need the slot.
     pub fn read_lease(&mut self, lease: DirectRead<LeaseReading>) {
-        // The watch has brought a newer Lease meanwhile, and a dead node sends no other.
+        // The watch has brought a newer Lease meanwhile. Keep that one, as a dead node sends no other.
         if self.detector.lease_since() > lease.begun {
             return;
         }
         self.saw_lease(lease.value.clone(), lease.ended);
         match self.detector.pending_proof() {
-            Ok(pending_proof) if lease.begun <= pending_proof.due => {}
-            Ok(pending_proof) if pending_proof.needs_slot => self.fresh_lease = Some(lease),
+            Ok(pending) if lease.begun <= pending.due => {}
+            Ok(pending) if pending.needs_slot => self.lease_read = Some(lease),
             Ok(_) => {
                 self.silence = self.detector.prove(lease, None).ok();
                 self.proof.clone_from(&self.silence);
@@ -77,43 +90,41 @@ impl Monitor {
         }
     }
 
+    /// Takes a read of the slot. If it follows the direct read of the Lease, it may confirm the silence.
     pub fn saw_slot(&mut self, slot: DirectRead<SlotReading>) {
-        let (begun, newest_before) = (slot.begun, self.detector.high_water);
-        if self.detector.slot() != slot.value.as_ref().ok() {
+        let (begun, newest_before) = (slot.begun, self.detector.newest_slot_stamp);
+        let new = slot.value.as_ref().ok();
+        if self.detector.slot() != new {
             self.silence = None;
-            // Only a live node writes, so this proof was wrong.
+            // A later write by the boot that was proven dead shows that the proof was wrong.
             self.proof.take_if(|proof| {
-                let is_later = |stamp| stamp > proof.promise.stamp;
-                slot.value.as_ref().is_ok_and(|new| new.boot == proof.boot() && is_later(new.stamp))
+                new.is_some_and(|new| new.boot == proof.boot() && new.stamp > proof.promise.stamp)
             });
         }
-        match self.fresh_lease.take_if(|lease| begun >= lease.ended) {
+        match self.lease_read.take_if(|lease| begun >= lease.ended) {
             Some(lease) => self.silence = self.detector.prove(lease, Some(slot)).ok(),
             None => self.detector.saw_slot(slot.value, slot.ended),
         }
         let has_advanced =
-            newest_before.is_some_and(|(boot, stamp)| self.detector.high_water(boot) > Some(stamp));
+            newest_before.is_some_and(|(boot, stamp)| self.detector.newest_slot_stamp_of(boot) > Some(stamp));
         self.history.record_read(&self.detector, begun, has_advanced);
     }
 
-    /// The device is no longer the one that was read before.
+    /// Discards what was read from the device, because its file has been replaced.
     pub fn forget_slot(&mut self) {
         self.detector.forget_slot();
-        (self.fresh_lease, self.silence) = (None, None);
+        (self.lease_read, self.silence) = (None, None);
     }
 
-    /// O4: turns the node's silence into a proof, if the storage is known to be fresh.
+    /// Turns the node's confirmed silence into a proof, if the storage is known not to be stale.
     pub fn conclude(&mut self, freshness: &Freshness) {
-        let (Some(silence), None, Ok(pending_proof)) =
-            (&self.silence, &self.proof, self.detector.pending_proof())
-        else {
-            return;
-        };
-        // `Dying` is the last promise of its boot, so no later write can have been missed.
-        let is_last_word = silence.promise.state == State::Dying;
-        if is_last_word || self.history.is_trusted() && freshness.covers(&pending_proof) {
+        let (Some(silence), None) = (&self.silence, &self.proof) else { return };
+        let Ok(pending) = self.detector.pending_proof() else { return };
+        // `Dying` is the last promise of its boot, so stale storage cannot be hiding a later one.
+        let is_dying = silence.promise.state == State::Dying;
+        if is_dying || self.history.is_trusted() && freshness.covers(&pending) {
             self.proof = Some(silence.clone());
         }
-        self.is_in_doubt = self.proof.is_none() && freshness.was_stale_since(pending_proof.silent_since);
+        self.is_in_doubt = self.proof.is_none() && freshness.was_stale_since(pending.silent_since);
     }
 }

@@ -1,32 +1,42 @@
-//! What holds back an order. No brake ever holds back a proof or a release.
+//! The brakes: the limits on how many nodes may be ordered to reset, and how often. No brake ever
+//! blocks a proof or a release.
 
-use super::{NodeFacts, Origin, RemediationFacts, Stage, View};
 use crate::promise::BootId;
 use crate::time::Time;
 use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
-/// A node's strikes are forgotten after this long without an order.
+/// A node's count of orders is reset to zero after this long without an order.
 pub const STRIKE_MEMORY: Duration = Duration::from_secs(3600);
 
+/// Why a node may not be ordered to reset now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Brake {
+    /// The Node has the label that excludes it from remediation.
     Excluded,
-    /// Our trigger opened the remediation, and has been switched off since.
+    /// We opened the remediation, and automatic remediation has been switched off since.
     SwitchedOff,
+    /// The node has had `max_orders` orders lately.
     Cap,
+    /// The node's last order was too recent.
     Backoff,
     /// Another control-plane node is out.
     ControlPlane,
+    /// etcd would lose its quorum without this node.
     Quorum,
+    /// Every other node of the config is out.
     LastSurvivor,
+    /// As many nodes are out as the budget allows.
     Budget,
+    /// A mass failure is going on, or ended too recently.
     Cooldown,
 }
 
+/// The limits from an SBDConfig's `brakes`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Brakes {
     pub budget: Budget,
+    /// How long after a mass failure no order is given.
     pub cooldown: Duration,
     pub protects_control_plane: bool,
     /// The wait after a node's first order. It doubles with each further one.
@@ -47,6 +57,7 @@ impl Default for Brakes {
 }
 
 impl Brakes {
+    /// Whether a node has had as many orders as are allowed.
     pub fn is_capped(&self, strikes: Strikes) -> bool {
         strikes.count >= self.max_orders
     }
@@ -61,7 +72,7 @@ pub enum Budget {
 }
 
 impl Budget {
-    /// A share is rounded down, but never to nothing.
+    /// The budget for a config of this many nodes. A share is rounded down, but never to zero.
     pub fn of(self, nodes: usize) -> usize {
         match self {
             Self::Third => (nodes / 3).max(1),
@@ -72,7 +83,7 @@ impl Budget {
     }
 }
 
-/// The other nodes of the same config. [`Facts::is_out`](super::Facts::is_out) says who is out.
+/// The health of the other nodes of the same config. [`Facts::is_out`](super::Facts::is_out) says who is out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fleet {
     pub others: usize,
@@ -82,6 +93,7 @@ pub struct Fleet {
     pub control_plane: Option<ControlPlane>,
 }
 
+/// The health of the control plane, apart from the node in question.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ControlPlane {
     pub is_another_out: bool,
@@ -97,7 +109,7 @@ impl ControlPlane {
     }
 }
 
-/// More nodes are unhealthy than the budget allows, which points to a cause that they share.
+/// A storm is a mass failure: more nodes are unhealthy than the budget allows, which points to a cause that they share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Storm {
     #[default]
@@ -107,7 +119,7 @@ pub enum Storm {
 }
 
 impl Storm {
-    /// One node alone is no storm, even under a budget of nothing.
+    /// Starts or ends a storm. One unhealthy node alone is no storm, even under a budget of zero.
     pub fn observe(&mut self, unhealthy: usize, budget: usize, now: Time) {
         if unhealthy > budget.max(1) {
             *self = Self::Active;
@@ -116,6 +128,7 @@ impl Storm {
         }
     }
 
+    /// Until when the storm blocks orders.
     pub fn holds_until(self, cooldown: Duration) -> Time {
         match self {
             Self::Never => Time::default(),
@@ -125,7 +138,7 @@ impl Storm {
     }
 }
 
-/// The orders that a node has had lately. They are counted and not dated, since wall clocks step.
+/// How many orders a node has had lately. No time is stored with them, since wall clocks can jump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Strikes {
     pub count: u32,
@@ -134,37 +147,8 @@ pub struct Strikes {
 }
 
 impl Strikes {
+    /// Counts an order for `boot`, unless that boot has been counted already.
     pub(super) fn with(self, boot: BootId) -> Self {
         Self { count: self.count.saturating_add((self.boot != Some(boot)).into()), boot: Some(boot) }
-    }
-}
-
-impl View<'_> {
-    pub(super) fn brake(&mut self, case: &RemediationFacts, node: &NodeFacts) -> Option<Brake> {
-        let (brakes, fleet, strikes) = (self.policy.brakes, self.policy.fleet, self.facts.strikes());
-        let backoff = brakes.backoff.saturating_mul(2_u32.saturating_pow(strikes.count.saturating_sub(1)));
-        let control_plane = fleet.control_plane.filter(|_| brakes.protects_control_plane);
-        Some(match () {
-            () if node.is_excluded => Brake::Excluded,
-            () if case.origin == Origin::Unhealthy && !self.policy.is_automatic => Brake::SwitchedOff,
-            () if brakes.is_capped(strikes) => Brake::Cap,
-            () if strikes.count > 0 && !self.has_come(self.timers.struck() + backoff) => Brake::Backoff,
-            () if control_plane.is_some_and(|it| it.is_another_out) => Brake::ControlPlane,
-            () if control_plane.is_some_and(|it| !it.is_spare) => Brake::Quorum,
-            () if fleet.others_out >= fleet.others => Brake::LastSurvivor,
-            () if fleet.others_out >= brakes.budget.of(fleet.others + 1) => Brake::Budget,
-            () if !self.has_come(self.storm(case).holds_until(brakes.cooldown)) => Brake::Cooldown,
-            () => return None,
-        })
-    }
-
-    /// A replica that started during a cooldown never saw the storm, and takes it to have just ended.
-    fn storm(&self, case: &RemediationFacts) -> Storm {
-        match self.policy.fleet.storm {
-            Storm::Never if case.record.stage == Stage::Held(Brake::Cooldown) => {
-                Storm::Ended(self.timers.stage_since(case.id))
-            }
-            storm => storm,
-        }
     }
 }

@@ -1,76 +1,79 @@
-//! R6: what becomes of a remediation that gets nowhere. Its order must not wait for the node to heal
-//! and then reset it, and a node that stays unhealthy must still be fenced when that becomes possible.
+//! What happens to a remediation that times out (rule R6).
+//!
+//! Its order must not wait for the node to recover and then reset it. But a node that stays unhealthy
+//! must still be fenced once that becomes possible.
 
-use super::{
-    AfterFencing, Brake, NodeFacts, Origin, Progress, READY_BEFORE_UNCORDON, RemediationFacts, Stage, View,
-};
-use crate::observer::required_silence;
-use crate::promise::State;
+use super::brakes::Brake;
+use super::facts::{AfterFencing, NodeFacts};
+use super::planner::{Planner, READY_BEFORE_UNCORDON};
+use super::progress::{Origin, Progress, RemediationFacts, Stage};
+use crate::promise::{State, required_silence};
 use core::time::Duration;
 
-/// How long a request waits for the last healthy node of its config before it fails. A node that
-/// was fenced is out for longer, so of two nodes asked to fence each other only one is ever reset.
+/// How long a request for the last healthy node of a config waits before it fails. A node that was
+/// fenced is out for longer, so if two nodes ask to fence each other, only one is ever reset.
 const LAST_SURVIVOR_WAIT: Duration = Duration::from_secs(10);
 
-impl View<'_> {
-    /// Applies the timeouts to `record`, which is the next state of `case`.
+impl Planner<'_> {
+    /// Applies the timeouts to `next`, which is the progress that the other rules have worked out.
     pub(super) fn expire(
         &mut self,
-        case: &RemediationFacts,
-        mut record: Progress,
+        remediation: &RemediationFacts,
+        mut next: Progress,
         node: &NodeFacts,
     ) -> Progress {
-        record.is_overdue |= record.stage == case.record.stage && self.is_overdue(case, node);
-        let is_automatic = self.is_automatic(case);
-        let may_be_undelivered = !record.is_escalated && self.facts.state() != Some(State::Dying);
-        match record.stage {
-            Stage::Fencing if is_automatic && record.is_overdue && may_be_undelivered => {
-                Progress { stage: Stage::Watching, is_admitted: false, ..record }
-            }
-            Stage::Watching | Stage::NotArmed
-                if is_automatic && record.is_overdue && self.may_retry(case, node) =>
-            {
-                Progress { stage: Stage::New, is_overdue: false, ..record }
-            }
-            // With `fencing/mode: none` the Job may only notify someone, and the node then runs on.
-            Stage::PowerFailed
-                if node.is_healthy()
-                    && (node.aftermath == AfterFencing::Nothing || is_automatic && !record.is_belied) =>
-            {
-                Progress { is_admitted: false, is_overdue: true, ..record }
-            }
-            _ => record,
+        next.is_overdue |= next.stage == remediation.record.stage && self.has_timed_out(remediation, node);
+        let is_automatic = self.is_automatic(remediation);
+        let has_failed = is_automatic && next.is_overdue;
+        let may_be_undelivered = !next.is_escalated && self.facts.state() != Some(State::Dying);
+        // With `fencing/mode: none` the Job may only notify someone, and the node then runs on.
+        let may_run_on = node.aftermath == AfterFencing::Nothing || is_automatic && !next.is_belied;
+        if next.stage == Stage::Fencing && has_failed && may_be_undelivered {
+            (next.stage, next.is_admitted) = (Stage::Watching, false);
+        } else if matches!(next.stage, Stage::Watching | Stage::NotArmed)
+            && has_failed
+            && self.may_retry(remediation, node)
+        {
+            (next.stage, next.is_overdue) = (Stage::New, false);
+        } else if next.stage == Stage::PowerFailed && node.is_healthy() && may_run_on {
+            (next.is_admitted, next.is_overdue) = (false, true);
         }
+        next
     }
 
-    /// Whether a program asked for it because the node is unhealthy, and takes it back when it heals.
-    fn is_automatic(&self, case: &RemediationFacts) -> bool {
-        match case.origin {
+    /// Whether a program asked for it because the node is unhealthy, and will withdraw it on recovery.
+    fn is_automatic(&self, remediation: &RemediationFacts) -> bool {
+        match remediation.origin {
             Origin::Unhealthy => true,
-            Origin::Request => self.timers.extra().health_check_requests.contains(&case.id),
+            Origin::Request => self.timers.extra.health_check_requests.contains(&remediation.id),
             Origin::Passive => false,
         }
     }
 
-    /// A node that can be reached again gets time to turn healthy. Node Health Check may keep its request after that.
-    fn may_retry(&mut self, case: &RemediationFacts, node: &NodeFacts) -> bool {
-        let since = self.timers.reachable_since(case.id).max(self.timers.ready_since());
-        !node.is_healthy() && self.has_come(since + case.timeout.max(READY_BEFORE_UNCORDON))
+    /// Whether to start a failed remediation again. A node that can be reached again first gets time to
+    /// become healthy. If it does, it is left alone, even while Node Health Check keeps its request.
+    fn may_retry(&mut self, remediation: &RemediationFacts, node: &NodeFacts) -> bool {
+        let since = self.timers.reachable_since(remediation.id).max(self.timers.ready.since());
+        !node.is_healthy() && self.has_come(since + remediation.timeout.max(READY_BEFORE_UNCORDON))
     }
 
-    fn is_overdue(&mut self, case: &RemediationFacts, node: &NodeFacts) -> bool {
-        let allowed = match case.record.stage {
-            Stage::Fencing if case.may_cut(node) => return false,
-            Stage::Fencing | Stage::Watching => {
-                case.timeout
-                    + required_silence(self.facts.promise().map_or(Duration::ZERO, |promise| promise.bound))
-            }
-            Stage::NotArmed => case.timeout,
-            Stage::Held(Brake::LastSurvivor) if node.is_healthy() && !self.is_automatic(case) => {
+    /// Whether the remediation has been in its stage for too long. Most stages have no limit.
+    fn has_timed_out(&mut self, remediation: &RemediationFacts, node: &NodeFacts) -> bool {
+        let bound = self.facts.promise().map_or(Duration::ZERO, |promise| promise.bound);
+        let allowed = match remediation.record.stage {
+            Stage::Fencing if node.may_cut_power_for(remediation) => return false,
+            Stage::Fencing | Stage::Watching => remediation.timeout + required_silence(bound),
+            Stage::NotArmed => remediation.timeout,
+            Stage::Held(Brake::LastSurvivor) if node.is_healthy() && !self.is_automatic(remediation) => {
                 LAST_SURVIVOR_WAIT
             }
-            _ => return false,
+            Stage::New | Stage::UnknownNode | Stage::NoBootId | Stage::WrongBoot | Stage::NodeGone => {
+                return false;
+            }
+            Stage::CalledOff | Stage::Held(_) | Stage::PoweringOff | Stage::PowerFailed => return false,
+            Stage::AwaitingKubelet | Stage::Outlived | Stage::Releasing | Stage::Released => return false,
+            Stage::LeftAlone | Stage::Rebooted | Stage::Recovered => return false,
         };
-        self.has_come(self.timers.stage_since(case.id) + allowed)
+        self.has_come(self.timers.stage_since(remediation.id) + allowed)
     }
 }

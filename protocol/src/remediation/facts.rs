@@ -1,6 +1,7 @@
-//! What the operator knows of one node.
+//! What the operator has read about one node: its Node, its Leases, its pods and its remediations.
 
-use super::{Brakes, Fleet, RemediationFacts, RemediationId, Stage, Strikes, Target};
+use super::brakes::{Brakes, Fleet, Strikes};
+use super::progress::{Origin, Progress, RemediationFacts, RemediationId, Stage, Target};
 use crate::promise::{BootId, Promise, State};
 use crate::time::Time;
 use alloc::string::String;
@@ -10,19 +11,23 @@ use uuid::Uuid;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Facts {
-    /// Read from the API itself, in the order of these fields. Otherwise from caches of any age.
+    /// The facts were read from the API server: first the remediations, then the pods, and then the
+    /// rest in any order. Otherwise they come from caches of any age.
     pub is_fresh: bool,
-    /// Before the first read.
+    /// When the first read began.
     pub begun: Time,
+    /// The node's remediations.
     pub cases: Vec<RemediationFacts>,
-    /// Listed only in a fresh read, and needed only once the Node is marked fenced.
+    /// The pods are listed only in a fresh read, and only once the release has begun.
     pub pods: Option<Pods>,
     pub node: Option<NodeFacts>,
-    /// Anything that changes with each renewal of the kubelet's Lease.
+    /// Any number that changes with each renewal of the kubelet's Lease.
     pub renewal: Option<u64>,
+    /// What the agent's Lease holds.
     pub lease: Option<LeaseFacts>,
 }
 
+/// The parts of a Node that the rules use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeFacts {
     pub uid: Uuid,
@@ -30,11 +35,13 @@ pub struct NodeFacts {
     pub is_ready: bool,
     /// For each unhealthy condition that it has, how long that is tolerated.
     pub symptoms: Vec<Duration>,
+    /// It has the label that excludes it from remediation.
     pub is_excluded: bool,
-    /// In maintenance, or detect-only.
+    /// It is in maintenance or in detect-only mode, so it must not be reset.
     pub is_resting: bool,
     pub is_cordoned: bool,
     pub is_our_cordon: bool,
+    /// The boot that the operator has marked as fenced.
     pub fenced: Option<BootId>,
     /// [`Step::Taint`](super::Step::Taint) was taken, and the taint is still there.
     pub is_tainted: bool,
@@ -48,33 +55,43 @@ impl NodeFacts {
     pub fn is_healthy(&self) -> bool {
         self.is_ready && self.symptoms.is_empty()
     }
+
+    /// Whether this remediation is allowed to cut the node's power.
+    pub(super) fn may_cut_power_for(&self, remediation: &RemediationFacts) -> bool {
+        let has_control = match self.switch {
+            PowerControl::None => false,
+            PowerControl::OnRequest => remediation.origin == Origin::Request,
+            PowerControl::Automatic => true,
+        };
+        has_control && !self.is_resting && !remediation.is_called_off
+    }
 }
 
 /// What the operator knows of a node beyond its [`Facts`]. It may gain fields, so start from `default()`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct ExtraFacts {
-    /// From [`KubeletLease::wait`](super::KubeletLease::wait).
+    /// How long the kubelet's Lease must go unrenewed, from [`KubeletLease`](super::KubeletLease).
     pub kubelet_wait: Duration,
     /// The type of the Node condition behind each of [`NodeFacts::symptoms`], in the same order.
     pub symptom_conditions: Vec<String>,
-    /// An observer on another node reaches the node's witnesses, and so its mailbox.
+    /// An observer on another node reaches the node's witnesses, and so can write to its mailbox.
     pub is_observed: bool,
-    /// The requests from Node Health Check and its like, which asks only once for each outage.
+    /// The remediations that were made by Node Health Check or the like, which asks once for each outage.
     pub health_check_requests: Vec<RemediationId>,
 }
 
-/// Whether there is a way to cut the machine's power.
+/// Whether the operator can cut the machine's power.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum PowerControl {
     #[default]
     None,
-    /// Not for our own trigger: the node may have been shut down on purpose.
+    /// Only when someone asks, because a silent node may have been shut down on purpose.
     OnRequest,
     Automatic,
 }
 
-/// What becomes of a node's workloads once its boot has ended.
+/// What is done with a node's workloads once its boot has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum AfterFencing {
     /// They are left to someone else.
@@ -85,6 +102,7 @@ pub enum AfterFencing {
     DeleteNode,
 }
 
+/// The parts of an agent's Lease that the rules use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LeaseFacts {
     pub promise: Option<Promise>,
@@ -92,18 +110,20 @@ pub struct LeaseFacts {
     pub strikes: Strikes,
 }
 
-/// The least advanced of the pods that a release must remove.
+/// How far the deletion of a pod has got. For all the pods of a release, the least advanced one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pods {
+    /// It is bound to the node, and has not been deleted.
     Bound,
     /// It has a deletion timestamp.
     Terminating,
     Gone,
 }
 
-/// What the node's config allows, and how the rest of the cluster is.
+/// What the node's config allows, and the health of the rest of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Policy {
+    /// Whether the operator opens remediations for unhealthy nodes by itself.
     pub is_automatic: bool,
     pub brakes: Brakes,
     pub fleet: Fleet,
@@ -112,7 +132,7 @@ pub struct Policy {
 }
 
 impl Facts {
-    /// The Node as it is now.
+    /// The Node's UID and its current boot.
     pub fn target(&self) -> Option<Target> {
         let node = self.node.as_ref()?;
         Some(Target { node: node.uid, boot: node.boot? })
@@ -128,38 +148,93 @@ impl Facts {
         self.promise().map(|promise| promise.state)
     }
 
+    /// Whether the Node's current boot is marked as fenced.
     pub fn is_fenced(&self) -> bool {
         self.node.as_ref().is_some_and(|node| node.fenced.is_some() && node.fenced == node.boot)
     }
 
-    /// Whether the node counts against the budget: it is unwell, or on its way down or back.
+    /// Whether the node counts against the budget: it is unhealthy, or is being remediated.
     pub fn is_out(&self) -> bool {
         self.node.as_ref().is_some_and(|node| !node.is_healthy()) || self.is_being_remediated()
     }
 
-    /// Whether it is on its way down or back.
+    /// Whether it is being reset or released, or has not yet returned to service after that.
     pub fn is_being_remediated(&self) -> bool {
+        // An admission for any boot counts, since a cached Node may be a boot behind its remediations.
+        let is_admitted = |progress: Progress| {
+            let is_for_node =
+                progress.target.zip(self.node.as_ref()).is_some_and(|(target, node)| target.node == node.uid);
+            progress.is_admitted && !progress.stage.is_final() && is_for_node
+        };
         self.node.as_ref().is_some_and(|node| node.is_our_cordon || node.fenced.is_some())
             || self.state() == Some(State::Dying)
-            || self.cases.iter().any(|case| case.is_admitted_on(self) || case.is_claimed_for(self))
+            || self
+                .cases
+                .iter()
+                .any(|remediation| is_admitted(remediation.record) || self.has_evidence(remediation))
     }
 
-    /// Whether the kubelet has vetoed the only ground for a release that has not reached the taint.
-    pub(super) fn is_fenced_in_error(&self) -> bool {
-        let is_void = |case: &RemediationFacts| {
-            case.is_for(self) && (case.record.is_vetoed || case.record.is_belied) && !case.record.is_released
-        };
-        self.is_fenced()
-            && self.cases.iter().any(is_void)
-            && !self.cases.iter().any(|case| case.is_claimed_for(self))
+    /// Whether `remediation` is open, and is about the Node's current boot.
+    fn is_current(&self, remediation: &RemediationFacts) -> bool {
+        let Progress { stage, target, .. } = remediation.record;
+        !stage.is_final() && target.is_some() && target == self.target()
     }
 
-    pub(super) fn strikes(&self) -> Strikes {
-        self.lease.as_ref().map(|lease| lease.strikes).unwrap_or_default()
+    /// The open remediations of the Node's current boot.
+    fn current(&self) -> impl Iterator<Item = &RemediationFacts> {
+        self.cases.iter().filter(|remediation| self.is_current(remediation))
+    }
+
+    /// Whether `remediation` has any evidence that the current boot has ended.
+    pub(super) fn has_evidence(&self, remediation: &RemediationFacts) -> bool {
+        self.is_current(remediation) && remediation.evidence().next().is_some()
     }
 
     /// Whether a remediation of the current boot is at `stage`.
     pub(super) fn has_stage(&self, stage: Stage) -> bool {
-        self.cases.iter().any(|case| case.is_for(self) && case.record.stage == stage)
+        self.current().any(|remediation| remediation.record.stage == stage)
+    }
+
+    /// Whether a remediation of the current boot has passed the brakes.
+    pub(super) fn is_admitted(&self) -> bool {
+        self.current().any(|remediation| remediation.record.is_admitted)
+    }
+
+    /// Whether the kubelet has run on after a proof of the current boot.
+    pub(super) fn is_proof_outlived(&self) -> bool {
+        self.current().any(|remediation| remediation.record.is_outlived)
+    }
+
+    /// Whether the boot is marked as fenced, but the kubelet has disproved the only evidence for that
+    /// before the release was complete.
+    pub(super) fn is_fenced_in_error(&self) -> bool {
+        let is_disproved =
+            |progress: Progress| (progress.is_vetoed || progress.is_belied) && !progress.is_released;
+        self.is_fenced()
+            && self.current().any(|remediation| is_disproved(remediation.record))
+            && !self.current().any(|remediation| self.has_evidence(remediation))
+    }
+
+    /// Whether a remediation exists already that does all that a new automatic one would.
+    pub(super) fn has_equivalent_remediation(&self) -> bool {
+        self.current().any(|remediation| {
+            let is_waiting =
+                matches!(remediation.record.stage, Stage::Held(_)) && !remediation.record.is_overdue;
+            remediation.origin == Origin::Unhealthy || is_waiting || remediation.is_proven()
+        })
+    }
+
+    /// Whether we opened `remediation` for an unhealthy node that recovered before anything was done.
+    pub(super) fn is_no_longer_needed(&self, remediation: &RemediationFacts) -> bool {
+        remediation.origin == Origin::Unhealthy
+            && self.is_current(remediation)
+            && !(remediation.record.is_admitted
+                || remediation.record.is_released
+                || self.has_evidence(remediation))
+            && self.node.as_ref().is_some_and(|node| node.symptoms.is_empty())
+    }
+
+    pub(super) fn strikes(&self) -> Strikes {
+        self.lease.as_ref().map(|lease| lease.strikes).unwrap_or_default()
     }
 }

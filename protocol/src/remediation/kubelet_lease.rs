@@ -1,7 +1,9 @@
-//! How long a kubelet's Lease must go without a renewal before the kubelet counts as stopped (R3).
+//! Works out how long a kubelet's Lease must go without a renewal before the kubelet counts as stopped.
 
-use super::MIN_KUBELET_WAIT;
 use core::time::Duration;
+
+/// The shortest wait for a kubelet's Lease, which suits the default `nodeLeaseDurationSeconds`.
+pub const MIN_KUBELET_WAIT: Duration = Duration::from_secs(12);
 
 /// A longer gap between two renewals is taken for an outage, and not for the kubelet's interval.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
@@ -39,6 +41,7 @@ impl KubeletLease {
         self.last_gap = gap;
     }
 
+    /// The wait for this kubelet, by its Lease's duration or its measured interval, whichever is longer.
     pub fn wait(&self) -> Duration {
         // The kubelet adds up to 4% to each interval, which must not lengthen the usual wait.
         Self::wait_for(self.duration.max(self.interval / 21 * 80))

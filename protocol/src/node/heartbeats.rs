@@ -1,0 +1,288 @@
+//! Schedules a node's heartbeats to each witness, and remembers which of them got through (rule N1).
+//!
+//! A round is one heartbeat: a write of the promise, and then a read of any order. It is clean if both
+//! succeeded and no order named this boot.
+
+use super::feed::RETRY;
+use crate::promise::{Seat, State, Witness};
+use crate::terms::Intervals;
+use crate::time::Time;
+use core::time::Duration;
+
+/// The most time between Lease rounds while the device is on time.
+pub const LEASE_INTERVAL: Duration = Duration::from_secs(20);
+
+/// How long a Lease round waits for an answer before it also asks over another connection, and how
+/// long it waits for each of those further requests. The first request goes on, as it may only be slow.
+pub const LEASE_DEADLINE: Duration = Duration::from_secs(2);
+
+/// An API server ends any write after 34 s, so no answer comes later than this.
+pub const LONGEST_WRITE: Duration = Duration::from_secs(35);
+
+/// The time from the start of one Lease round to the next, after a failure or when there is news.
+const LEASE_RETRY: Duration = Duration::from_secs(1);
+
+/// How long a node makes fewer Lease rounds after the API server has said that it is overloaded.
+const OVERLOAD_BACKOFF: Duration = Duration::from_secs(120);
+
+/// We assume that a device write that failed lands within this long of a later one, or never.
+pub const LATE_WRITE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Round {
+    pub stamp: Time,
+    pub state: State,
+    pub seat: Seat,
+}
+
+/// The recent rounds on one witness.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct WitnessHistory {
+    /// The last round that was begun.
+    last: Option<Round>,
+    in_flight: bool,
+    /// The last round that ended has failed.
+    pub failed: bool,
+    /// The last clean round on the current seat.
+    clean: Option<Round>,
+}
+
+impl WitnessHistory {
+    /// Whether the last round promised `state` and has ended, with or without success.
+    pub fn has_tried(&self, state: State) -> bool {
+        !self.in_flight && self.last.is_some_and(|round| round.state == state)
+    }
+}
+
+/// The heartbeats of one node on all of its witnesses.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Heartbeats {
+    pub seat: Seat,
+    intervals: Intervals,
+    device: WitnessHistory,
+    lease: WitnessHistory,
+    /// The Lease has named this seat, so observers know which slot to read.
+    pub is_seat_on_lease: bool,
+    /// The agent has something to report on its Lease.
+    pub has_news: bool,
+    /// The agent was told to stop, and no Lease round has begun since.
+    pub must_report_stop: bool,
+    overloaded_until: Time,
+    last_stamp: Time,
+    /// The stamp of the last round that promised `Armed` or `Dying`.
+    last_armed_stamp: Option<Time>,
+    /// When the first device round since the last failure ended.
+    device_ok_since: Option<Time>,
+}
+
+impl Heartbeats {
+    pub fn new(seat: Seat, intervals: Intervals) -> Self {
+        Self {
+            seat,
+            intervals,
+            device: WitnessHistory::default(),
+            lease: WitnessHistory::default(),
+            is_seat_on_lease: false,
+            has_news: false,
+            must_report_stop: false,
+            overloaded_until: Time::default(),
+            last_stamp: Time::default(),
+            last_armed_stamp: None,
+            device_ok_since: None,
+        }
+    }
+
+    /// Changes the seat and the intervals. Rounds on the old seat no longer count, but one that is in
+    /// flight still has to end.
+    pub fn move_to(&mut self, seat: Seat, intervals: Intervals) {
+        self.intervals = intervals;
+        if self.seat != seat {
+            (self.seat, self.is_seat_on_lease, self.device_ok_since) = (seat, false, None);
+            Witness::ALL.into_iter().for_each(|witness| self.history_mut(witness).clean = None);
+        }
+    }
+
+    pub fn history(&self, witness: Witness) -> &WitnessHistory {
+        match witness {
+            Witness::Device => &self.device,
+            Witness::Lease => &self.lease,
+        }
+    }
+
+    fn history_mut(&mut self, witness: Witness) -> &mut WitnessHistory {
+        match witness {
+            Witness::Device => &mut self.device,
+            Witness::Lease => &mut self.lease,
+        }
+    }
+
+    /// When the next round on `witness` should begin, for a node that now promises `state`.
+    pub fn due(&self, witness: Witness, state: State, is_watchdog_running: bool) -> Time {
+        let history = self.history(witness);
+        let is_allowed = self.seat.relies_on(witness) && (witness == Witness::Lease || self.is_seat_on_lease);
+        if history.in_flight || !is_allowed {
+            return Time::NEVER;
+        }
+        // A new state or seat is sent at once.
+        let Some(last) = history.last.filter(|last| (last.state, last.seat) == (state, self.seat)) else {
+            return Time::default();
+        };
+        if state == State::Dying {
+            // Repeating `Dying` after it got through would restart the observers' timers.
+            return if history.failed { last.stamp + RETRY } else { Time::NEVER };
+        }
+        match witness {
+            Witness::Device => last.stamp + self.intervals.device,
+            Witness::Lease => self.lease_due(last.stamp, is_watchdog_running),
+        }
+    }
+
+    /// When the next Lease round should begin, if the last one began at `last`.
+    fn lease_due(&self, last: Time, is_watchdog_running: bool) -> Time {
+        let (alone, is_overloaded) = (self.intervals.lease_alone, last < self.overloaded_until);
+        let retry = LEASE_RETRY.min(alone);
+        if self.lease.failed && is_overloaded && !self.must_report_stop {
+            return last + self.back_off(last, is_watchdog_running).max(retry / 4);
+        } else if self.lease.failed || self.has_news || self.must_report_stop {
+            return last + retry;
+        }
+        // After an overload the pause is about half of `T`.
+        let pause = if is_overloaded { alone / 16 * (40 + self.jitter()) } else { alone };
+        let without_device = if last < self.device_late_at() { self.device_late_at() } else { last + pause };
+        // The interval is two thirds of `T` at most, so the Lease changes within every bound. An observer
+        // with a frozen view of the device then cannot prove a node dead that still reaches the API.
+        without_device.min(last + LEASE_INTERVAL.min(alone.saturating_mul(4)))
+    }
+
+    pub fn note_overload(&mut self, now: Time) {
+        self.overloaded_until = now + OVERLOAD_BACKOFF;
+    }
+
+    /// A number from 0 to 15. It keeps nodes that were refused together from retrying together.
+    fn jitter(&self) -> u32 {
+        (self.seat.slot % 16).into()
+    }
+
+    /// How long to wait after an overloaded API server has refused the round that began at `tried`.
+    ///
+    /// When the storage fails, every node turns to the API in the same second, and if all retried each
+    /// second none would get through. So each waits an eighth to a third of the time that it has to
+    /// spare, which lets those nearest to a reset go first. An unarmed node has the most to spare.
+    fn back_off(&self, tried: Time, is_watchdog_running: bool) -> Duration {
+        let since = if is_watchdog_running { self.newest_clean() } else { Some(tried) };
+        let last_chance = since.map(|since| since + self.intervals.lease_alone.saturating_mul(5));
+        last_chance.unwrap_or_default().since(tried) / 64 * (8 + self.jitter())
+    }
+
+    /// When the device counts as late, unless another round on it is clean by then.
+    pub fn device_late_at(&self) -> Time {
+        let allowed = self.intervals.device + self.intervals.late;
+        self.clean_stamp(Witness::Device).map_or(Time::default(), |stamp| stamp + allowed)
+    }
+
+    /// The stamp of the last clean round on `witness`.
+    pub fn clean_stamp(&self, witness: Witness) -> Option<Time> {
+        self.history(witness).clean.map(|round| round.stamp)
+    }
+
+    /// The stamp of the newest clean round on any witness. The node's deadline counts from it.
+    pub fn newest_clean(&self) -> Option<Time> {
+        Witness::ALL.into_iter().filter_map(|witness| self.clean_stamp(witness)).max()
+    }
+
+    /// Starts a round, and returns its stamp, which is later than every earlier one.
+    pub fn begin(&mut self, witness: Witness, state: State, now: Time) -> Time {
+        self.last_stamp = now.max(self.last_stamp + Duration::from_nanos(1));
+        let round = Round { stamp: self.last_stamp, state, seat: self.seat };
+        if state != State::Unarmed {
+            self.last_armed_stamp = Some(round.stamp);
+        }
+        if witness == Witness::Lease {
+            (self.has_news, self.must_report_stop) = (false, false);
+        }
+        let history = self.history_mut(witness);
+        (history.last, history.in_flight) = (Some(round), true);
+        round.stamp
+    }
+
+    /// Ends the round in flight. Returns that round if it succeeded and was for the current seat.
+    pub fn end(&mut self, witness: Witness, succeeded: bool, now: Time) -> Option<Round> {
+        let history = self.history_mut(witness);
+        let round = history.last.filter(|_| history.in_flight)?;
+        (history.in_flight, history.failed) = (false, !succeeded);
+        let counts = succeeded && round.seat == self.seat;
+        if witness == Witness::Device {
+            self.device_ok_since = counts.then(|| self.device_ok_since.unwrap_or(now));
+        }
+        counts.then_some(round)
+    }
+
+    pub fn record_clean(&mut self, witness: Witness, round: Round) {
+        self.is_seat_on_lease |= witness == Witness::Lease;
+        self.history_mut(witness).clean = Some(round);
+    }
+
+    /// Whether `Dying` has reached every witness that the node relies on.
+    pub fn all_say_dying(&self) -> bool {
+        let witnesses = Witness::ALL.into_iter().filter(|&witness| self.seat.relies_on(witness));
+        witnesses
+            .map(|witness| self.history(witness))
+            .all(|sent| sent.has_tried(State::Dying) && !sent.failed)
+    }
+
+    /// Whether `witness` says `Unarmed`, no promise of this boot is newer, and no earlier write can
+    /// still land over it.
+    pub fn says_unarmed(&self, witness: Witness) -> bool {
+        let Some(round) = self.history(witness).clean else { return false };
+        let is_final = match witness {
+            Witness::Device => self.device_ok_since.is_some_and(|since| round.stamp > since + LATE_WRITE),
+            // A late write to the Lease fails its compare-and-swap.
+            Witness::Lease => true,
+        };
+        round.state == State::Unarmed && Some(round.stamp) > self.last_armed_stamp && is_final
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::vec::Vec;
+
+    fn at(second: u64) -> Time {
+        Time::default() + Duration::from_secs(1000 + second)
+    }
+
+    /// When a node with a `T` of 30 s, whose device was last heard at second 0, comes back to the API.
+    fn next_lease_round_after(slot: u16, overload: Option<u64>, second: u64, succeeded: bool) -> Duration {
+        let [device, late, lease_alone] = [1, 2, 5].map(Duration::from_secs);
+        let seat = Seat { device: crate::DeviceId::max(), slot };
+        let mut heartbeats = Heartbeats::new(seat, Intervals { device, late, lease_alone });
+        heartbeats.record_clean(Witness::Device, Round { stamp: at(0), state: State::Armed, seat });
+        heartbeats.begin(Witness::Lease, State::Armed, at(second));
+        overload.into_iter().for_each(|second| heartbeats.note_overload(at(second)));
+        heartbeats.end(Witness::Lease, succeeded, at(second));
+        heartbeats.due(Witness::Lease, State::Armed, true).since(at(second))
+    }
+
+    /// The least and the most of that over all slots, in milliseconds.
+    fn range_ms(overload: Option<u64>, second: u64, succeeded: bool) -> [u128; 2] {
+        let mut all: Vec<_> = (0..64)
+            .map(|slot| next_lease_round_after(slot, overload, second, succeeded).as_millis())
+            .collect();
+        all.sort_unstable();
+        [all[0], all[63]]
+    }
+
+    #[test]
+    fn nodes_that_an_overloaded_api_turns_away_spread_out_while_they_have_time() {
+        assert_eq!(range_ms(None, 3, false), [1000, 1000]);
+        assert_eq!(range_ms(Some(3), 3, false), [2750, 7906]);
+        assert_eq!(range_ms(Some(3), 25, false), [250, 250]);
+    }
+
+    #[test]
+    fn after_an_overload_a_node_comes_less_often_for_two_minutes() {
+        assert_eq!(range_ms(Some(3), 10, true), [12_500, 17_187]);
+        assert_eq!([range_ms(None, 10, true), range_ms(Some(3), 124, true)], [[5000, 5000]; 2]);
+    }
+}

@@ -1,0 +1,57 @@
+//! Decides what to write to the nodes' mailboxes: poison pills, greetings, and the clearing of a pill
+//! whose order has been withdrawn (rule R2).
+
+use super::events::{Action, LeaseRequest, MailWrite};
+use super::timer::Timer;
+use super::watched_node::{WatchedNode, WatchedNodes};
+use crate::mailbox::Mail;
+use crate::promise::BootId;
+use crate::time::Time;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+/// Collects the writes into one batch, so that the file lock is taken once for all of them.
+#[derive(Clone, Debug, Default)]
+pub(super) struct MailWriter {
+    pub timer: Timer,
+    batch: Vec<MailWrite>,
+}
+
+impl MailWriter {
+    /// Begins a batch with every mailbox that does not hold what it should.
+    pub fn run(&mut self, observer: &str, nodes: &WatchedNodes, now: Time, actions: &mut Vec<Action>) {
+        self.timer.wake_at = Time::NEVER;
+        for (name, node) in nodes {
+            if node.mail_to_write(observer, node.lease.order).is_none() {
+                continue;
+            }
+            // A stale watch could show an order that has been withdrawn, or miss a new one. So a pill
+            // is written or cleared only after a direct read of the Lease.
+            if node.lease.order.is_some() || matches!(node.mailbox, Some(Some(Mail::Order(_)))) {
+                self.timer.requests_in_flight += 1;
+                actions.push(Action::ReadLease(LeaseRequest {
+                    node: name.clone(),
+                    begun: now,
+                    is_for_mail: true,
+                }));
+            } else {
+                self.add(observer, name.clone(), node, None);
+            }
+        }
+    }
+
+    /// Adds a write to the batch, if the node's mailbox needs one under this order.
+    pub fn add(&mut self, observer: &str, name: String, node: &WatchedNode, order: Option<BootId>) {
+        let write = node.seat().zip(node.mail_to_write(observer, order));
+        self.batch.extend(write.map(|(seat, mail)| MailWrite { node: name, slot: seat.slot, mail }));
+    }
+
+    /// Returns the batch, once all of its Leases have been read. `timeout` is `sbdTimeoutSeconds`.
+    pub fn flush(&mut self, timeout: Duration, now: Time) -> Option<Action> {
+        (self.timer.requests_in_flight == 0 && !self.batch.is_empty()).then(|| {
+            self.timer.requests_in_flight = 1;
+            Action::WriteMail { writes: core::mem::take(&mut self.batch), expires: now + timeout / 2 }
+        })
+    }
+}

@@ -1,0 +1,287 @@
+//! The observer's state machine: it routes each event, and runs each task when its timer is due.
+
+use super::events::{Action, Config, Event, Finding, LeaseRequest, LeaseView, MAX_FINDINGS, RemediationView};
+use super::evidence::{EvidenceWriter, NewEvidence};
+use super::failure_detector::{DirectRead, NoProofReason, SlotReading};
+use super::freshness::Freshness;
+use super::mail_writer::MailWriter;
+use super::timer::{RETRY, Timer};
+use super::watched_node::{WatchedNode, WatchedNodes};
+use crate::mailbox::Mail;
+use crate::promise::{BootId, DeviceId, Seat};
+use crate::time::Time;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+/// The least time between two reads of the device, so that a burst of events cannot flood the storage.
+const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How often to ask again whether a remediation can be opened for a dead node.
+const OPEN_INTERVAL: Duration = Duration::from_secs(5);
+
+/// One agent's observer. Its driver passes each event to [`handle`](Self::handle), and carries out
+/// the actions that this returns.
+#[derive(Clone, Debug)]
+pub struct Observer {
+    /// The name of the node that the observer runs on.
+    name: String,
+    /// The device that it reads. This is [`Seat::NO_DEVICE`] in a diskless config.
+    device: DeviceId,
+    config: Config,
+    nodes: WatchedNodes,
+    are_leases_listed: bool,
+    /// Fires to read the Leases of nodes that have been silent for long enough.
+    confirm_silence: Timer,
+    /// Fires to read all the slots on the device.
+    scan: Timer,
+    scan_begun: Time,
+    /// Fires when a read of the device has taken so long that the findings must be withdrawn.
+    scan_late_at: Time,
+    mail: MailWriter,
+    evidence: EvidenceWriter,
+    actions: Vec<Action>,
+}
+
+impl Observer {
+    pub fn new(name: String, device: DeviceId, config: Config) -> Self {
+        Self {
+            name,
+            device,
+            config,
+            nodes: WatchedNodes::new(),
+            are_leases_listed: false,
+            confirm_silence: Timer::default(),
+            scan: Timer { not_before: Time::NEVER, ..Timer::default() },
+            scan_begun: Time::default(),
+            scan_late_at: Time::NEVER,
+            mail: MailWriter::default(),
+            evidence: EvidenceWriter::default(),
+            actions: Vec::new(),
+        }
+    }
+
+    /// Takes one event. The driver must read `now` after the event, and before it begins the actions.
+    pub fn handle(&mut self, event: Event, now: Time) -> Vec<Action> {
+        self.apply(event, now);
+        if now >= self.scan_late_at {
+            self.scan_late_at = Time::NEVER;
+            self.actions.push(Action::PublishFindings(None));
+        }
+        if now >= self.confirm_silence.due() {
+            self.read_leases_of_silent_nodes(now);
+        }
+        if now >= self.scan.due() {
+            self.begin_scan(now);
+        }
+        if now >= self.mail.timer.due() {
+            self.mail.run(&self.name, &self.nodes, now, &mut self.actions);
+        }
+        self.actions.extend(self.mail.flush(self.config.settings.timeout, now));
+        if now >= self.evidence.timer.due() {
+            self.actions.extend(self.evidence.run(&self.nodes, self.config.is_automatic, now));
+        }
+        core::mem::take(&mut self.actions)
+    }
+
+    /// When to pass in [`Event::Timeout`]. Every event may change this.
+    pub fn next_timeout(&self) -> Time {
+        let timers = [&self.confirm_silence, &self.scan, &self.mail.timer, &self.evidence.timer];
+        timers.into_iter().map(Timer::due).fold(self.scan_late_at, Time::min)
+    }
+
+    /// What to write into this remediation. The driver asks after it has read the remediation, so that
+    /// a proof that was cancelled meanwhile is not recorded.
+    pub fn new_evidence(&self, remediation: &RemediationView) -> Option<NewEvidence> {
+        NewEvidence::of(&self.nodes, remediation)
+    }
+
+    /// The slots of the nodes on this device that have no order. A drill may write to their mailboxes.
+    pub fn slots_without_order(&self) -> impl Iterator<Item = u16> {
+        let seats =
+            self.nodes.values().filter(|node| node.lease.order.is_none()).filter_map(WatchedNode::seat);
+        seats.filter(|seat| seat.device == self.device).map(|seat| seat.slot)
+    }
+
+    fn apply(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Timeout => {}
+            Event::ConfigChanged(config) => self.config = config,
+            Event::LeaseChanged(name, None) => drop(self.nodes.remove(&name)),
+            Event::LeaseChanged(name, Some(lease)) => {
+                let node = self.nodes.entry(name).or_default();
+                node.saw_lease(lease, now);
+                if node.awaits_greeting() {
+                    self.scan.wake();
+                }
+                if node.lease.order.is_some() {
+                    self.mail.timer.wake();
+                }
+            }
+            Event::LeasesListed if self.are_leases_listed => {}
+            Event::LeasesListed => {
+                (self.are_leases_listed, self.scan.not_before) = (true, now);
+                self.adopt_stale_findings();
+            }
+            Event::RemediationChanged(key, remediation) => {
+                self.evidence.remediations.remove(&key);
+                self.evidence.remediations.extend(remediation.map(|remediation| (key, remediation)));
+                self.evidence.timer.wake();
+            }
+            Event::RemediationsListed => self.evidence.is_listed = true,
+            Event::LeaseRead(request, lease) if request.is_for_mail => {
+                self.mail.timer.request_ended(false, now);
+                if let (Some(node), Some(lease)) = (self.nodes.get(&request.node), lease)
+                    && node.seat().is_some_and(|seat| seat.device == self.device)
+                {
+                    self.mail.add(&self.name, request.node, node, lease.order);
+                }
+            }
+            Event::LeaseRead(request, lease) => {
+                self.confirm_silence.request_ended(lease.is_none(), now);
+                lease.into_iter().for_each(|lease| self.silent_lease_read(&request, lease, now));
+            }
+            Event::DeviceRead(slots) => {
+                (self.scan.requests_in_flight, self.scan_late_at) = (0, Time::NEVER);
+                match slots {
+                    Some(slots) => self.end_scan(Some(&slots), now),
+                    None => self.actions.push(Action::PublishFindings(None)),
+                }
+            }
+            Event::DeviceReplaced => self.nodes.values_mut().for_each(|node| node.monitor.forget_slot()),
+            Event::MailWritten(writes, is_complete) => {
+                self.mail.timer.request_ended(!is_complete, now);
+                for write in writes {
+                    let Some(node) = self.nodes.get_mut(&write.node) else { continue };
+                    node.mailbox = Some(write.mail);
+                    if let Some(Mail::Order(boot)) = write.mail {
+                        node.pill = Some((boot, now));
+                        self.evidence.timer.wake();
+                    }
+                }
+            }
+            Event::NodeRead { node, boot, fenced_boot, is_excluded } => {
+                self.node_read(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
+            }
+            Event::EvidenceWritten { node, has_failed } => {
+                self.evidence.timer.request_ended(has_failed, now);
+                if let Some(node) = self.nodes.get_mut(&node).filter(|_| has_failed) {
+                    node.open_not_before = now;
+                }
+            }
+        }
+    }
+
+    /// A new observer has no history of its own, so it distrusts each slot that another reports as stale.
+    fn adopt_stale_findings(&mut self) {
+        // The last report of an observer that has been ordered to reset may be of any age.
+        let others = self.nodes.values().filter(|node| node.lease.order.is_none());
+        let findings = others.flat_map(|node| node.lease.findings.iter().flatten());
+        let stale =
+            findings.filter(|(_, finding)| **finding == Finding::Unprovable(NoProofReason::SlotStale));
+        let stale_slots: Vec<u16> = stale.map(|(slot, _)| *slot).collect();
+        for node in self.nodes.values_mut() {
+            if node.seat().is_some_and(|seat| stale_slots.contains(&seat.slot)) {
+                node.monitor.distrust_slot();
+            }
+        }
+    }
+
+    /// Begins a direct read of the Lease of each other node whose proof is due.
+    fn read_leases_of_silent_nodes(&mut self, now: Time) {
+        let timer = &mut self.confirm_silence;
+        timer.wake_at = now + RETRY;
+        for (name, node) in self.nodes.iter().filter(|(name, _)| **name != self.name) {
+            match node.monitor.due() {
+                Some(due) if due < now => {
+                    timer.requests_in_flight += 1;
+                    let request = LeaseRequest { node: name.clone(), begun: now, is_for_mail: false };
+                    self.actions.push(Action::ReadLease(request));
+                }
+                Some(due) => timer.wake_at = timer.wake_at.min(due + Duration::from_nanos(1)),
+                None => {}
+            }
+        }
+    }
+
+    fn silent_lease_read(&mut self, request: &LeaseRequest, lease: LeaseView, now: Time) {
+        let Some(node) = self.nodes.get_mut(&request.node) else { return };
+        // If the watch has brought a newer Lease meanwhile, the monitor ignores this read too.
+        if node.monitor.detector().lease_since() <= request.begun {
+            node.saw_lease(lease.clone(), now);
+        }
+        node.monitor.read_lease(DirectRead { begun: request.begun, ended: now, value: lease.promise });
+        if node.monitor.awaits_slot() {
+            self.scan.wake();
+        }
+        announce_new_proof(node, &mut self.evidence.timer, &mut self.actions, now);
+    }
+
+    fn begin_scan(&mut self, now: Time) {
+        (self.scan_begun, self.scan.wake_at) = (now, now + self.config.scan_interval);
+        if self.device == Seat::NO_DEVICE {
+            self.scan.not_before = self.scan.wake_at;
+            return self.end_scan(None, now);
+        }
+        (self.scan.not_before, self.scan.requests_in_flight) = (now + MIN_SCAN_INTERVAL, 1);
+        self.scan_late_at = now + self.config.settings.pace.late;
+        let last_slot = self.nodes.values().filter_map(|node| Some(node.seat()?.slot)).max();
+        self.actions.push(Action::ReadDevice { slots: last_slot.map_or(0, |last| last.saturating_add(1)) });
+    }
+
+    /// Gives each node its slot, completes the proofs that this allows, and publishes the findings.
+    /// `slots` is `None` in a diskless config.
+    fn end_scan(&mut self, slots: Option<&[(SlotReading, Option<Mail>)]>, now: Time) {
+        let mut scanned = Vec::new();
+        for (name, node) in &mut self.nodes {
+            let Some(seat) = node.seat().filter(|seat| seat.device == self.device) else { continue };
+            if let Some(slots) = slots {
+                let Some((promise, mailbox)) = slots.get(usize::from(seat.slot)) else { continue };
+                node.saw_slot(
+                    DirectRead { begun: self.scan_begun, ended: now, value: promise.clone() },
+                    *mailbox,
+                );
+            }
+            scanned.push((name, seat.slot, node));
+        }
+        let freshness =
+            Freshness::of(scanned.iter().map(|(name, _, node)| (&node.monitor, **name == self.name)));
+        let (settings, mut findings) = (&self.config.settings, Vec::new());
+        for (name, slot, node) in scanned {
+            node.monitor.conclude(&freshness);
+            announce_new_proof(node, &mut self.evidence.timer, &mut self.actions, now);
+            findings.extend(node.finding(settings, now).map(|finding| (slot, finding)));
+            let is_heard = node.silence(now) <= settings.pace.lease_alone + settings.pace.late;
+            if node.shown_as_heard.replace(is_heard) != Some(is_heard) {
+                self.actions.push(Action::ShowHeard(name.clone(), is_heard));
+            }
+        }
+        // If the report is full, dead nodes are left out first, as their remediations show them too.
+        findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
+        self.actions.push(Action::PublishFindings(Some(findings.into_iter().take(MAX_FINDINGS).collect())));
+        self.mail.timer.wake();
+    }
+
+    /// Opens a remediation for a dead node, if its Node still shows the dead boot as not yet fenced.
+    fn node_read(&mut self, name: String, unfenced_boot: Option<BootId>, is_excluded: bool, now: Time) {
+        if let Some(node) = self.nodes.get_mut(&name)
+            && let Some(boot) = node.monitor.proof().map(|proof| proof.boot())
+        {
+            let is_needed = unfenced_boot == Some(boot);
+            node.open_not_before = if is_needed { now + OPEN_INTERVAL } else { Time::NEVER };
+            if is_needed && !is_excluded {
+                return self.actions.push(Action::OpenRemediation(name, boot));
+            }
+        }
+        self.evidence.timer.request_ended(false, now);
+    }
+}
+
+/// If the node's monitor has just made a proof, notes the time, logs it and has it recorded.
+fn announce_new_proof(node: &mut WatchedNode, evidence: &mut Timer, actions: &mut Vec<Action>, now: Time) {
+    if let (Some(proof), None) = (node.monitor.proof(), node.proven_at) {
+        node.proven_at = Some(now);
+        actions.push(Action::LogProof(proof.clone()));
+        evidence.wake();
+    }
+}

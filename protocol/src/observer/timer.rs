@@ -1,0 +1,38 @@
+//! Says when each of an observer's recurring tasks runs next.
+
+use crate::time::Time;
+use core::time::Duration;
+
+/// How soon a task tries again after a failure, and how often an idle task looks for work.
+pub(super) const RETRY: Duration = Duration::from_millis(500);
+
+/// The timer of one task. A task does not run again until all of its last requests have ended.
+///
+/// Each task has a timer of its own. So hung storage holds up no proof that needs only the Lease,
+/// and a held file lock or a slow admission webhook holds up no proof at all.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Timer {
+    /// When the task has work to do.
+    pub wake_at: Time,
+    /// However soon it has work, the task does not run before this time.
+    pub not_before: Time,
+    pub requests_in_flight: usize,
+}
+
+impl Timer {
+    pub fn due(&self) -> Time {
+        if self.requests_in_flight > 0 { Time::NEVER } else { self.wake_at.max(self.not_before) }
+    }
+
+    /// Makes the task run as soon as it may.
+    pub fn wake(&mut self) {
+        self.wake_at = Time::default();
+    }
+
+    pub fn request_ended(&mut self, has_failed: bool, now: Time) {
+        self.requests_in_flight = self.requests_in_flight.saturating_sub(1);
+        if has_failed {
+            self.not_before = now + RETRY;
+        }
+    }
+}

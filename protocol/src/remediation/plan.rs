@@ -1,0 +1,107 @@
+//! Chooses the operator's next write for one node.
+
+use super::brakes::{STRIKE_MEMORY, Strikes};
+use super::facts::{Facts, NodeFacts, Policy, PowerControl};
+use super::planner::{Planner, READY_BEFORE_UNCORDON};
+use super::progress::Stage;
+use super::refusals::RETRY_REFUSED;
+use super::step::Step;
+use super::timers::Timers;
+use crate::promise::{BootId, State};
+use crate::time::Time;
+
+/// Returns the next step for one node. It asks for a write only if the facts are fresh.
+pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
+    let mut planner = Planner { facts, timers, policy, wake: Time::NEVER, retried: None };
+    // Refused writes come last and take turns, so that a slow refusal starves no other step.
+    let step = planner.next_step().or_else(|| {
+        timers.refusals.current.iter().find_map(|&(object, refused_at)| {
+            planner.retried = Some(object);
+            planner.has_come(refused_at + RETRY_REFUSED).then(|| planner.next_step())?
+        })
+    });
+    // A cache may be of any age, so it only ever tells us when to read from the API server.
+    if !facts.is_fresh && (step.is_some() || timers.wants_fresh_renewal(facts)) {
+        return Step::Refresh;
+    }
+    step.unwrap_or(Step::Wait(planner.wake))
+}
+
+impl Planner<'_> {
+    fn next_step(&mut self) -> Option<Step> {
+        let facts = self.facts;
+        // Statuses are written first, so that nothing is done to a node that no status explains.
+        for remediation in &facts.cases {
+            if facts.is_no_longer_needed(remediation) {
+                return Some(Step::Withdraw(remediation.id));
+            }
+            let progress = self.next_progress(remediation);
+            if progress != remediation.record {
+                return Some(Step::Record(remediation.id, progress));
+            }
+        }
+        let node = facts.node.as_ref()?;
+        let boot = node.boot?;
+        if facts.is_fenced_in_error() {
+            return self.unless_refused(Step::Untaint);
+        }
+        let is_releasing = facts.is_fenced() || facts.has_stage(Stage::Releasing);
+        let is_admitted = facts.is_admitted();
+        let must_end = is_releasing || is_admitted;
+        let node_step = if node.fenced.is_some_and(|fenced| fenced != boot) {
+            self.unless_refused(Step::Untaint)
+        } else {
+            self.unless_refused(Step::Cordon).filter(|_| must_end && !node.is_cordoned)
+        };
+        if let Some(step) = node_step.or_else(|| self.update_order(must_end.then_some(boot), is_admitted)) {
+            Some(step)
+        } else if is_releasing {
+            self.release(node, boot)
+        } else if must_end {
+            None
+        } else {
+            self.uncordon(node).or_else(|| self.open_if_unhealthy(node, boot))
+        }
+    }
+
+    /// Puts `order` on the Lease, if it is not there yet. A boot that is being released gets an order
+    /// too, in case it was only paused. Only an order that passed the brakes counts against them, as a
+    /// node that died by itself was not reset by us.
+    fn update_order(&mut self, order: Option<BootId>, is_admitted: bool) -> Option<Step> {
+        let lease = self.facts.lease.as_ref()?;
+        let strikes = match order.filter(|_| is_admitted) {
+            Some(boot) => lease.strikes.with(boot),
+            None if lease.strikes.count > 0 && self.has_come(self.timers.strikes.since() + STRIKE_MEMORY) => {
+                Strikes::default()
+            }
+            None => lease.strikes,
+        };
+        let has_changed = (order, strikes) != (lease.order, lease.strikes);
+        self.unless_refused(Step::Order(order, strikes)).filter(|_| has_changed)
+    }
+
+    /// Removes our cordon once the node has been Ready for long enough (rule R4).
+    fn uncordon(&mut self, node: &NodeFacts) -> Option<Step> {
+        let is_fit = node.is_ready
+            && self.facts.state() != Some(State::Dying)
+            && !self.policy.brakes.is_capped(self.facts.strikes());
+        // If an admin has already uncordoned the node, drop our marker at once, so that we never undo a
+        // later cordon of theirs.
+        let is_due = node.is_our_cordon
+            && (!node.is_cordoned
+                || is_fit && self.has_come(self.timers.ready.since() + READY_BEFORE_UNCORDON));
+        self.unless_refused(Step::Uncordon).filter(|_| is_due)
+    }
+
+    /// Opens a remediation for a node that has been unhealthy for too long.
+    fn open_if_unhealthy(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
+        // An armed node that is recovering from a remediation is given time. If it dies meanwhile, an
+        // observer proves that. Nothing would show the death of an unarmed one.
+        let is_armed = self.facts.state() == Some(State::Armed);
+        let can_end = if is_armed { !node.is_our_cordon } else { node.switch == PowerControl::Automatic };
+        let is_exempt = node.is_excluded || node.is_resting || self.facts.has_equivalent_remediation();
+        let may_open = self.policy.is_automatic && can_end && !is_exempt;
+        (may_open && self.has_come(self.timers.unhealthy_at(self.policy.api_since)))
+            .then_some(Step::Open(boot))
+    }
+}

@@ -1,0 +1,58 @@
+//! The steps that release a dead node's workloads: mark the Node, delete its pods, and taint it (rule R3).
+
+use super::facts::{AfterFencing, NodeFacts, Pods};
+use super::planner::Planner;
+use super::progress::Stage;
+use super::step::{Step, WriteTarget};
+use crate::promise::BootId;
+use core::time::Duration;
+
+/// The wait between the last pod's deletion and the taint. Taint eviction deletes by name, so it must
+/// not learn of the taint while it still knows the old pods, or it would evict their replacements.
+pub const TAINT_DELAY: Duration = Duration::from_millis(500);
+
+impl Planner<'_> {
+    /// Returns the next step of the release, or `None` while it has to wait.
+    ///
+    /// The pods are listed before the Node and the kubelet's Lease are read. So a pod is force-deleted
+    /// only if no new boot had appeared by the time that the pod was terminating, however long the
+    /// operator stalls. No kubelet starts a terminating pod. This holds even if the Node cannot be marked.
+    pub(super) fn release(&mut self, node: &NodeFacts, boot: BootId) -> Option<Step> {
+        let facts = self.facts;
+        if node.is_tainted && self.pods() == Some(Pods::Gone) {
+            // Kubernetes frees volumes at once only while it can see the taint, so the Node stays until then.
+            let is_due = node.aftermath == AfterFencing::DeleteNode && !node.has_volumes;
+            let may_delete = is_due && facts.has_stage(Stage::Released) && self.has_kubelet_stopped();
+            return self.unless_refused(Step::DeleteNode).filter(|_| may_delete);
+        }
+        let is_believed = facts.has_stage(Stage::Releasing) || facts.has_stage(Stage::Released);
+        let is_disputed = facts.is_proof_outlived() && !is_believed;
+        if is_disputed || !self.has_kubelet_stopped() || node.aftermath == AfterFencing::Nothing {
+            return None;
+        }
+        if let Some(step) = self.unless_refused(Step::MarkFenced(boot)).filter(|_| node.fenced.is_none()) {
+            return Some(step);
+        }
+        // A webhook that refused our writes may have refused a new boot's kubelet too, and so hidden that
+        // boot from us. Give such a kubelet time to show itself.
+        if self.timers.refusals.ended_at.is_some_and(|time| !self.has_kubelet_wait_passed(time)) {
+            return None;
+        }
+        let deletion = match self.pods() {
+            None => Some(Step::Refresh),
+            Some(Pods::Bound) => self.unless_refused(Step::DeleteGracefully),
+            Some(Pods::Terminating) => self.unless_refused(Step::ForceDelete),
+            Some(Pods::Gone) => None,
+        };
+        deletion.or_else(|| self.taint(node))
+    }
+
+    /// Adds the taint after the last deletion. A pod whose deletion is refused does not hold it up,
+    /// because the taint frees the other pods' volumes.
+    fn taint(&mut self, node: &NodeFacts) -> Option<Step> {
+        let refused_at = self.timers.refusals.time_of(WriteTarget::Pods).unwrap_or_default();
+        let last_deletion = self.timers.pods.since().max(refused_at);
+        let is_due = !node.is_tainted && self.has_come(last_deletion + TAINT_DELAY);
+        self.unless_refused(Step::Taint).filter(|_| is_due)
+    }
+}
