@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")"
 
-# With an explicit target, the flags are kept from build scripts and macros.
+# With an explicit --target, Cargo does not apply RUSTFLAGS to build scripts and macros.
 host=$(rustc --print host-tuple)
 export RUSTFLAGS="-Cpasses=sancov-module"
 for flag in level=4 inline-8bit-counters pc-table trace-compares; do

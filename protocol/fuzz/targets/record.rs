@@ -1,14 +1,14 @@
-//! Every decoder of a JSON record.
+//! A fuzz target for every decoder of the JSON records on a Lease and in the lock file.
 
 #![no_main]
 
-#[expect(dead_code, reason = "each target uses its own laws")]
-#[path = "../../tests/formats/laws.rs"]
-mod laws;
+#[expect(dead_code, reason = "each target checks only some of the invariants")]
+#[path = "../../tests/formats/invariants.rs"]
+mod invariants;
 #[path = "../../../api/tests/records/laws.rs"]
-mod lease_laws;
+mod lease_invariants;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    laws::text(text);
-    lease_laws::text(text);
+    invariants::check_json(text);
+    lease_invariants::text(text);
 });

@@ -1,5 +1,6 @@
-//! The formats, byte for byte, as `docs/formats.md` gives them. Running nodes hold these bytes
-//! across an upgrade, so a change here needs a new version.
+//! Golden tests that pin the formats, byte for byte, as `docs/formats.md` gives them.
+//!
+//! Running nodes keep these bytes across an upgrade, so a change here needs a new format version.
 
 use core::time::Duration;
 use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
@@ -13,7 +14,7 @@ const DEVICE: DeviceId = DeviceId::from_u128(0xdddddddd_dddd_dddd_dddd_ddddddddd
 const BOOT: BootId = BootId::from_u128(0xbbbbbbbb_bbbb_bbbb_bbbb_bbbbbbbbbb02);
 const SEAT: Seat = Seat { device: DEVICE, slot: 258 };
 
-/// A Lease's promise, terms, and strikes.
+/// The JSON of a promise on a Lease, of the terms in a lock file, and of a node's count of recent orders.
 pub const RECORDS: [&str; 3] = [
     concat!(
         r#"{"version":1,"node":"worker-1","boot":"bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbb02","#,
@@ -31,6 +32,7 @@ pub const RECORDS: [&str; 3] = [
     r#"{"version":1,"count":2,"boot":"bbbbbbbb-bbbb-bbbb-bbbb-bbbbbbbbbb02"}"#,
 ];
 
+/// Builds a sector from the part that ClusterLabs' `sbd` reads, our own record at byte 128, and the checksum.
 fn sector(head: &[&[u8]], kind: u8, body: &[&[u8]], checksum: u32) -> Record {
     let tail = [b"SBDk\x01", &[kind][..], DEVICE.as_bytes(), &body.concat()].concat();
     let mut sector = [0; RECORD_BYTES];
@@ -40,7 +42,7 @@ fn sector(head: &[&[u8]], kind: u8, body: &[&[u8]], checksum: u32) -> Record {
     sector
 }
 
-/// A header, a promise, a greeting and a pill.
+/// Returns the sectors of a header, a promise, a greeting and a poison pill.
 pub fn sectors() -> [Record; 4] {
     let (device, boot) = (DEVICE.as_bytes(), BOOT.as_bytes());
     let numbers = b"\0\0\x02\0\0\0\0\x1e\0\0\0\x02\0\0\0\x01\0\0\0\x3c";

@@ -1,8 +1,8 @@
-//! The bytes on the device, on a Lease and in the lock file.
+//! Tests of the formats that are stored on the SBD device, on a Lease and in the lock file.
 
 #![cfg(test)]
 
 mod golden;
-mod laws;
+mod invariants;
 mod properties;
 mod seeded;

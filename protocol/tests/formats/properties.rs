@@ -1,14 +1,14 @@
-//! Seeded tests of the decoders.
+//! Property tests of the decoders, with random and damaged inputs.
 
 use crate::seeded::{SEEDS, for_each_seed, mangle};
-use crate::{golden, laws};
+use crate::{golden, invariants};
 use core::time::Duration;
 use fastrand::Rng;
 use sbd_protocol::device::{self, Command, Error, Header, RECORD_BYTES};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
 
-fn any_promise(random: &mut Rng) -> Promise {
+fn random_promise(random: &mut Rng) -> Promise {
     Promise {
         node: (0..random.usize(1..=253)).map(|_| random.lowercase()).collect(),
         boot: BootId::from_u128(random.u128(..)),
@@ -22,7 +22,7 @@ fn any_promise(random: &mut Rng) -> Promise {
 #[test]
 fn any_promise_survives_the_device_and_the_lease() {
     for_each_seed(|random| {
-        let promise = any_promise(random);
+        let promise = random_promise(random);
         assert_eq!(device::decode_promise(&device::encode_promise(&promise)).as_ref(), Ok(&promise));
         let lease = LeasePromise { promise, device_stamp: random.bool().then(|| Time(random.u64(..))) };
         assert_eq!(record::decode(&record::encode(&lease)), Ok(lease));
@@ -32,7 +32,8 @@ fn any_promise_survives_the_device_and_the_lease() {
 #[test]
 fn a_stored_bound_is_never_shorter() {
     for_each_seed(|random| {
-        let promise = Promise { bound: Duration::from_nanos(random.u64(..1 << 50)), ..any_promise(random) };
+        let promise =
+            Promise { bound: Duration::from_nanos(random.u64(..1 << 50)), ..random_promise(random) };
         let on_device = device::decode_promise(&device::encode_promise(&promise)).unwrap();
         let on_lease: Promise = record::decode(&record::encode(&promise)).unwrap();
         assert!(on_device.bound >= promise.bound && on_lease.bound == on_device.bound);
@@ -40,14 +41,14 @@ fn a_stored_bound_is_never_shorter() {
 }
 
 #[test]
-fn mangled_sectors_keep_the_laws_with_or_without_a_correct_checksum() {
+fn mangled_sectors_keep_the_invariants_with_or_without_a_correct_checksum() {
     let (samples, mut accepted) = (golden::sectors(), 0);
     for_each_seed(|random| {
         let sample = samples[random.usize(..samples.len())];
         let bytes = mangle(random, &sample, &[0, 1, 2, 3, 0xff], false);
-        laws::sector(&bytes);
-        assert!(!laws::sector(&bytes[..random.usize(..RECORD_BYTES)]));
-        accepted += u64::from(laws::sector(&laws::sealed(&bytes)));
+        invariants::check_sector(&bytes);
+        assert!(!invariants::check_sector(&bytes[..random.usize(..RECORD_BYTES)]));
+        accepted += u64::from(invariants::check_sector(&invariants::with_valid_checksum(&bytes)));
     });
     assert!(0 < accepted && accepted < SEEDS);
 }
@@ -57,17 +58,19 @@ fn noise_is_never_a_record_or_a_command() {
     for_each_seed(|random| {
         let mut bytes = vec![0; [512, 4096][random.usize(..2)]];
         random.fill(&mut bytes);
-        assert!(!laws::sector(&bytes) && !laws::text(&String::from_utf8_lossy(&bytes)));
+        assert!(
+            !invariants::check_sector(&bytes) && !invariants::check_json(&String::from_utf8_lossy(&bytes))
+        );
     });
 }
 
 #[test]
-fn mangled_records_keep_the_laws() {
+fn mangled_records_keep_the_invariants() {
     let mut accepted = 0;
     for_each_seed(|random| {
         let sample = golden::RECORDS[random.usize(..golden::RECORDS.len())];
         let bytes = mangle(random, sample.as_bytes(), b"0199-.e\"{}[],:\\", true);
-        accepted += u64::from(laws::text(&String::from_utf8_lossy(&bytes)));
+        accepted += u64::from(invariants::check_json(&String::from_utf8_lossy(&bytes)));
     });
     assert!(0 < accepted && accepted < SEEDS);
 }
@@ -77,7 +80,7 @@ fn a_flipped_bit_in_our_part_of_a_sector_is_always_noticed() {
     for mut sector in golden::sectors() {
         for bit in 128 * 8..RECORD_BYTES * 8 {
             sector[bit / 8] ^= 1 << (bit % 8);
-            assert!(!laws::sector(&sector), "bit {bit}");
+            assert!(!invariants::check_sector(&sector), "bit {bit}");
             sector[bit / 8] ^= 1 << (bit % 8);
         }
     }
@@ -86,7 +89,7 @@ fn a_flipped_bit_in_our_part_of_a_sector_is_always_noticed() {
 #[test]
 fn a_torn_write_reads_as_one_of_its_two_promises_or_as_damage() {
     for_each_seed(|random| {
-        let promises = [any_promise(random), any_promise(random)];
+        let promises = [random_promise(random), random_promise(random)];
         let ([old, new], tear) =
             (promises.each_ref().map(device::encode_promise), random.usize(..RECORD_BYTES));
         match device::decode_promise(&[&new[..tear], &old[tear..]].concat()) {
@@ -120,8 +123,8 @@ fn a_sector_without_a_header_says_what_it_holds() {
     let (mut theirs, mut later) = (header, header);
     theirs[128..].fill(0);
     later[132] = 2;
-    let errors = [[0; 512], theirs, [7; 512], promise, laws::sealed(&later)]
-        .map(|it| Header::decode(&it).unwrap_err());
+    let errors = [[0; 512], theirs, [7; 512], promise, invariants::with_valid_checksum(&later)]
+        .map(|sector| Header::decode(&sector).unwrap_err());
     assert_eq!(errors, [Error::Blank, Error::ClusterLabs, Error::Foreign, Error::Damaged, Error::Version(2)]);
 }
 

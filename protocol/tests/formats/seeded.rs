@@ -1,9 +1,11 @@
-//! Random inputs that a seed replays. The tests of `api` use these too.
+//! Helpers for tests with random inputs that a seed can reproduce. The tests of `api` use them too.
 
 use fastrand::Rng;
 
+/// How many inputs each property is tested with.
 pub const SEEDS: u64 = 20_000;
 
+/// Runs `test` once for each seed, and names the seed if it panics.
 pub fn for_each_seed(mut test: impl FnMut(&mut Rng)) {
     for seed in 0..SEEDS {
         let run = std::panic::AssertUnwindSafe(|| test(&mut Rng::with_seed(seed)));
@@ -11,11 +13,13 @@ pub fn for_each_seed(mut test: impl FnMut(&mut Rng)) {
     }
 }
 
-/// Changes, inserts or removes a few bytes, with a liking for those in `favourites`.
-pub fn mangle(random: &mut Rng, original: &[u8], favourites: &[u8], may_resize: bool) -> Vec<u8> {
+/// Returns `original` with one to three bytes changed or, if `may_resize`, also inserted or removed.
+/// Half of the new bytes are taken from `likely_bytes`.
+pub fn mangle(random: &mut Rng, original: &[u8], likely_bytes: &[u8], may_resize: bool) -> Vec<u8> {
     let mut bytes = original.to_vec();
     for _ in 0..random.usize(1..4) {
-        let byte = if random.bool() { random.u8(..) } else { favourites[random.usize(..favourites.len())] };
+        let byte =
+            if random.bool() { random.u8(..) } else { likely_bytes[random.usize(..likely_bytes.len())] };
         let index = random.usize(..bytes.len());
         match random.u8(..if may_resize { 3 } else { 1 }) {
             0 => bytes[index] = byte,

@@ -1,4 +1,4 @@
-//! What must hold for any bytes at all. The property tests and the fuzz targets share these.
+//! The invariants that the decoders must keep for any input. The property tests and the fuzzers share them.
 
 use core::time::Duration;
 use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
@@ -7,8 +7,8 @@ use sbd_protocol::observer::{DirectRead, FailureDetector, required_silence};
 use sbd_protocol::remediation::Strikes;
 use sbd_protocol::{DeviceId, LeasePromise, Promise, State, Terms, Time, record};
 
-/// Makes `bytes` a sector with our magic and a correct checksum, so that its body is decoded.
-pub fn sealed(bytes: &[u8]) -> Record {
+/// Returns `bytes` as a sector with our magic and a correct checksum, so that its body is decoded.
+pub fn with_valid_checksum(bytes: &[u8]) -> Record {
     let mut sector = [0; RECORD_BYTES];
     sector.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
     sector[128..132].copy_from_slice(b"SBDk");
@@ -17,9 +17,9 @@ pub fn sealed(bytes: &[u8]) -> Record {
     sector
 }
 
-/// No decoder panics, at most one accepts the sector, and what it reads survives a second trip.
-/// Returns whether one accepted it.
-pub fn sector(bytes: &[u8]) -> bool {
+/// Checks that no decoder panics, that at most one accepts the sector, and that the decoded value is unchanged
+/// by encoding and decoding it again. Returns whether a decoder accepted the sector.
+pub fn check_sector(bytes: &[u8]) -> bool {
     let id = bytes.get(134..150).and_then(|id| DeviceId::from_slice(id).ok()).unwrap_or_default();
     let header = Header::decode(bytes).ok().inspect(|header| {
         assert_eq!(Header::decode(&header.encode(Duration::MAX)).as_ref(), Ok(header));
@@ -28,7 +28,7 @@ pub fn sector(bytes: &[u8]) -> bool {
     let promise = device::decode_promise(bytes).ok().inspect(|promise| {
         assert_eq!(device::decode_promise(&device::encode_promise(promise)).as_ref(), Ok(promise));
         assert!(device::short_name(&promise.node).len() <= 63);
-        observe(promise, None);
+        check_detector(promise, None);
     });
     let mail = device::decode_mail(bytes, id).inspect(|&mail| {
         assert_eq!(device::decode_mail(&device::encode_mail(Some(mail), id, "sender"), id), Some(mail));
@@ -42,15 +42,16 @@ pub fn sector(bytes: &[u8]) -> bool {
     readers.contains(&true)
 }
 
-/// The same for a JSON record, which the rules must also be able to use without a panic.
-pub fn text(text: &str) -> bool {
+/// Checks that no decoder panics on a JSON record, that a decoded value is unchanged by encoding and decoding
+/// it again, and that the rules can use it without a panic. Returns whether a decoder accepted the record.
+pub fn check_json(text: &str) -> bool {
     let promise = record::decode::<LeasePromise>(text).ok().inspect(|lease| {
         assert_eq!(record::decode(&record::encode(lease)).as_ref(), Ok(lease));
-        observe(&lease.promise, lease.device_stamp);
+        check_detector(&lease.promise, lease.device_stamp);
     });
     let terms = record::decode::<Terms>(text).ok().inspect(|terms| {
         assert_eq!(record::decode(&record::encode(terms)).as_ref(), Ok(terms));
-        resume(terms);
+        check_resume(terms);
     });
     let strikes = record::decode::<Strikes>(text).ok().inspect(|strikes| {
         assert_eq!(record::decode(&record::encode(strikes)).as_ref(), Ok(strikes));
@@ -58,8 +59,8 @@ pub fn text(text: &str) -> bool {
     promise.is_some() || terms.is_some() || strikes.is_some()
 }
 
-/// Whatever a promise holds, it proves a death only if it binds, and only after its bound.
-fn observe(promise: &Promise, device_stamp: Option<Time>) {
+/// Checks that any promise proves a death only if it is binding, and only after its bound has passed.
+fn check_detector(promise: &Promise, device_stamp: Option<Time>) {
     let lease = Some(LeasePromise { promise: promise.clone(), device_stamp });
     let mut detector = FailureDetector::default();
     detector.saw_lease(lease.clone(), Time(0));
@@ -69,16 +70,16 @@ fn observe(promise: &Promise, device_stamp: Option<Time>) {
         detector.prove(DirectRead { begun, ended: begun, value: lease.clone() }, Some(slot)).is_ok()
     };
     assert!(!is_proven_at(Time(0) + promise.bound));
-    let binds = match promise.state {
+    let is_binding = match promise.state {
         State::Unarmed => false,
         State::Armed => Some(promise.stamp) >= device_stamp,
         State::Dying => true,
     };
-    assert_eq!(is_proven_at(Time(1) + required_silence(promise.bound)), binds);
+    assert_eq!(is_proven_at(Time(1) + required_silence(promise.bound)), is_binding);
 }
 
-/// Whatever the terms are, the watchdog is not touched before a clean round.
-fn resume(terms: &Terms) {
+/// Checks that an agent that resumes under any terms does not touch the watchdog before a heartbeat succeeds.
+fn check_resume(terms: &Terms) {
     let mut node = Node::new("node".into(), terms.boot, Some(terms.clone()), Time(1));
     assert!((0..4).all(|_| !matches!(node.poll(Time(1)), Action::Call(_))));
     node.round_ended(Witness::Device, Ok(None), Time(2));
