@@ -1,40 +1,42 @@
-//! A running simulation, as a test or a schedule of faults drives it.
+//! The handle with which a test or a fault schedule runs a simulation and inspects it.
 
-use crate::actors::{controllers, operator};
-use crate::check::{self, Violation};
-use crate::fault::{self, Fault};
-use crate::journal::{Entry, Tally};
-use crate::platform::api::Objects;
-use crate::platform::machine;
+use crate::actors::{kube_controllers, machine, operator};
+use crate::fault::Fault;
+use crate::journal::{Entry, EventCounts};
 use crate::setup::Setup;
+use crate::state::api_objects::ApiObjects;
+use crate::violation::Violation;
 use crate::world::World;
+use crate::{check, inject};
 use sbd_protocol::node::ArmingStatus;
 use sbd_protocol::{BootId, Time};
 use std::cell::Ref;
 use std::rc::Rc;
 use std::time::Duration;
 
+/// A simulated cluster. If it is dropped by a panic, such as a failed assertion, it prints its journal.
 pub struct Cluster {
     pub(crate) world: Rc<World>,
 }
 
 impl Cluster {
-    /// Powers every machine on.
+    /// Powers every machine on, and starts the operator, the Kubernetes controllers and the checkers.
     pub fn new(setup: Setup, seed: u64) -> Self {
         let world = Rc::new(World::new(setup, seed));
         world.nodes().for_each(|node| machine::boot(&world, node));
-        world.nodes().for_each(|node| fault::note_reach(&world, node));
+        world.nodes().for_each(|node| inject::update_reachability(&world, node));
         (0..2).for_each(|replica| operator::start(&world, replica));
-        world.executor.spawn(world.nature, controllers::run(world.clone()));
-        world.executor.spawn(world.nature, check::monitor(world.clone()));
+        world.executor.spawn(world.environment_pid, kube_controllers::run(world.clone()));
+        world.executor.spawn(world.environment_pid, check::run_periodic_checks(world.clone()));
         Self { world }
     }
 
-    pub fn inflict(&self, node: usize, fault: Fault) {
-        fault::inflict(&self.world, node, fault);
+    pub fn inject(&self, node: usize, fault: Fault) {
+        inject::inject(&self.world, node, fault);
     }
 
-    /// Runs until `is_done`, or for `limit`. Returns the first violation, and goes on if called again.
+    /// Runs until `is_done` returns true, for at most `limit`.
+    /// It stops at the first violation and returns it. The next call continues from there.
     pub fn run_until(&self, limit: Duration, is_done: impl Fn(&Self) -> bool) -> Result<(), Violation> {
         let end = self.now() + limit;
         while self.world.violation.borrow().is_none() && !is_done(self) && self.world.executor.step(end) {}
@@ -53,21 +55,21 @@ impl Cluster {
         &self.world.setup
     }
 
-    pub fn objects(&self, node: usize) -> Rc<Objects> {
-        self.world.stores[node].read()
+    pub fn objects(&self, node: usize) -> Rc<ApiObjects> {
+        self.world.objects(node)
     }
 
-    /// `None` while the machine is off.
+    /// Returns the id of the running boot, or `None` while the machine is off.
     pub fn boot(&self, node: usize) -> Option<BootId> {
         self.world.machines[node].borrow().boot
     }
 
-    /// `None` while no agent runs.
-    pub fn status(&self, node: usize) -> Option<ArmingStatus> {
-        self.world.machines[node].borrow().agent.as_ref().map(|agent| agent.standing.get())
+    /// Returns `None` while no agent runs on the node.
+    pub fn arming_status(&self, node: usize) -> Option<ArmingStatus> {
+        self.world.machines[node].borrow().agent.as_ref().map(|agent| agent.arming_status.get())
     }
 
-    /// [`Time::NEVER`] if it is stopped.
+    /// Returns [`Time::NEVER`] if the watchdog is stopped.
     pub fn watchdog_fires_at(&self, node: usize) -> Time {
         self.world.machines[node].borrow().watchdog.fires_at
     }
@@ -76,8 +78,8 @@ impl Cluster {
         self.world.journal.borrow()
     }
 
-    pub fn tally(&self) -> Ref<'_, Tally> {
-        self.world.tally.borrow()
+    pub fn event_counts(&self) -> Ref<'_, EventCounts> {
+        self.world.counts.borrow()
     }
 }
 
@@ -86,7 +88,6 @@ impl Drop for Cluster {
         if std::thread::panicking() {
             self.journal().iter().for_each(|entry| eprintln!("{entry}"));
         }
-        self.world.executor.clear();
-        self.world.machines.iter().for_each(|machine| machine.borrow_mut().agent = None);
+        self.world.executor.drop_tasks();
     }
 }

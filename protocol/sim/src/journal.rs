@@ -1,4 +1,4 @@
-//! What happened in a run: for tests to assert on, for people to read, and to count.
+//! The log of events in a run. Tests assert on it, a replay prints it, and a range of seeds counts it.
 
 use crate::fault::Fault;
 use sbd_protocol::node::{Call, Reply};
@@ -7,8 +7,9 @@ use sbd_protocol::{BootId, Time};
 use std::collections::BTreeMap;
 use std::fmt;
 
+/// What ended a boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum EndCause {
     Power,
     Watchdog,
     Sysrq,
@@ -18,39 +19,43 @@ pub enum Cause {
 pub enum Event {
     Fault(Fault),
     Booted(BootId),
-    Ended(Cause),
-    /// Any call but a ping that worked.
+    BootEnded(EndCause),
+    /// The agent made this system call. A ping that succeeds is not recorded as one.
     Called(Call, Reply),
-    Killed,
-    /// An overloaded API refused a Lease round.
-    TurnedAway,
-    Stalled {
+    AgentKilled,
+    /// An overloaded API server refused a heartbeat on the Lease.
+    Throttled,
+    AgentStalled {
         until: Time,
     },
+    /// An observer proved this boot dead.
     Proved(BootId),
+    /// A poison pill landed in the node's mailbox.
     Pill,
+    /// A write landed on the node's slot after it had failed, or after its writer had died.
     LateWrite,
-    /// The operator wrote this.
+    /// The operator's write for this step landed.
     Wrote(Step),
     OperatorCrashed,
-    /// Only in a traced run.
+    /// A line of text that only a traced run records.
     Detail(String),
 }
 
 impl Event {
-    fn counts_as(&self) -> Option<&'static str> {
+    /// Returns the name under which [`EventCounts`] counts this event, if it does.
+    fn counter_name(&self) -> Option<&'static str> {
         Some(match self {
-            Self::Ended(Cause::Power) => "power cuts",
-            Self::Ended(Cause::Watchdog) => "watchdog resets",
-            Self::Ended(Cause::Sysrq) => "sysrq resets",
+            Self::BootEnded(EndCause::Power) => "power cuts",
+            Self::BootEnded(EndCause::Watchdog) => "watchdog resets",
+            Self::BootEnded(EndCause::Sysrq) => "sysrq resets",
             Self::Called(_, Reply::Failed) => "failed calls",
             Self::Called(Call::Arm(_), _) => "arms",
             Self::Called(Call::Reopen(_), _) => "resumes",
             Self::Called(Call::Disarm, _) => "disarms",
             Self::Called(Call::Close, _) => "orders obeyed",
-            Self::Killed => "agents killed",
-            Self::TurnedAway => "rounds turned away",
-            Self::Stalled { .. } => "stalls",
+            Self::AgentKilled => "agents killed",
+            Self::Throttled => "rounds turned away",
+            Self::AgentStalled { .. } => "stalls",
             Self::Proved(_) => "proofs",
             Self::Pill => "pills",
             Self::LateWrite => "late writes",
@@ -59,13 +64,20 @@ impl Event {
             Self::Wrote(Step::ForceDelete) => "force deletions",
             Self::Wrote(Step::Taint) => "releases",
             Self::Wrote(Step::Untaint) => "recoveries",
-            Self::Wrote(Step::Record(_, record)) if matches!(record.stage, Stage::Held(_)) => "holds",
+            Self::Wrote(Step::Record(_, progress)) if matches!(progress.stage, Stage::Held(_)) => "holds",
             Self::OperatorCrashed => "operator crashes",
-            _ => return None,
+            Self::Wrote(Step::Wait(_) | Step::Refresh | Step::Record(..) | Step::Withdraw(_))
+            | Self::Wrote(Step::Cordon | Step::Uncordon | Step::Order(None, _) | Step::MarkFenced(_))
+            | Self::Wrote(Step::DeleteGracefully | Step::DeleteNode)
+            | Self::Fault(_)
+            | Self::Booted(_)
+            | Self::Called(..)
+            | Self::Detail(_) => return None,
         })
     }
 }
 
+/// One line of the journal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub time: Time,
@@ -75,6 +87,7 @@ pub struct Entry {
 
 impl fmt::Display for Entry {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A trace is read beside the code, so it shows events as they are spelled there. Settings are left out.
         let text = match &self.event {
             Event::Detail(text) => format!("  {text}"),
             Event::Called(Call::Arm(_), reply) => format!("Called(Arm, {reply:?})"),
@@ -84,17 +97,18 @@ impl fmt::Display for Entry {
             }
             event => format!("{event:?}"),
         };
+        // Simulated UUIDs are small numbers, so their leading zeros are dropped.
         let text = text.replace("00000000-0000-0000-0000-00000000", "#");
         write!(out, "{:10.4} node {}  {text}", self.time.0 as f64 / 1e9, self.node)
     }
 }
 
-/// How often each thing was exercised.
+/// How often each kind of event happened, by name.
 #[derive(Clone, Debug, Default)]
-pub struct Tally(BTreeMap<&'static str, u64>);
+pub struct EventCounts(BTreeMap<&'static str, u64>);
 
-/// A range of seeds that never did one of these has shown too little.
-const REQUIRED: [&str; 27] = [
+/// A range of seeds fails unless each of these happened at least once, since it would have tested too little.
+const REQUIRED_EVENTS: [&str; 27] = [
     "agents killed",
     "arms",
     "cached reads",
@@ -124,31 +138,33 @@ const REQUIRED: [&str; 27] = [
     "watchdog resets",
 ];
 
-impl Tally {
-    pub fn count(&mut self, what: &'static str) {
-        *self.0.entry(what).or_default() += 1;
+impl EventCounts {
+    pub fn count(&mut self, name: &'static str) {
+        *self.0.entry(name).or_default() += 1;
     }
 
     pub(crate) fn count_event(&mut self, event: &Event) {
-        if let Some(what) = event.counts_as() {
-            self.count(what);
+        if let Some(name) = event.counter_name() {
+            self.count(name);
         }
     }
 
-    pub(crate) fn add(&mut self, other: &Self, ran_until: Time) {
+    /// Adds the counts and the length of one run to these totals.
+    pub(crate) fn add_run(&mut self, run: &Self, ran_until: Time) {
         *self.0.entry("virtual seconds").or_default() += ran_until.0 / 1_000_000_000;
-        for (what, count) in &other.0 {
-            *self.0.entry(what).or_default() += count;
+        for (name, count) in &run.0 {
+            *self.0.entry(name).or_default() += count;
         }
     }
 
+    /// Returns the names of the required events that never happened.
     pub fn never_exercised(&self) -> Vec<&'static str> {
-        REQUIRED.into_iter().filter(|what| !self.0.contains_key(what)).collect()
+        REQUIRED_EVENTS.into_iter().filter(|name| !self.0.contains_key(name)).collect()
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for EventCounts {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10} {what}"))
+        self.0.iter().try_for_each(|(name, count)| writeln!(out, "{count:>10} {name}"))
     }
 }

@@ -1,30 +1,41 @@
-//! Checks of `sbd_protocol` that run its real code. `docs/verification.md` describes them.
+//! A deterministic simulator and a model checker that run the real code of `sbd_protocol`.
+//! `docs/verification.md` describes them. Nothing here touches a real device, watchdog or network.
 //!
-//! A [`Cluster`] is a whole cluster in virtual time, and [`run_seed`] gives one a schedule of faults.
-//! [`model`] searches every behaviour of one node within small limits. Nothing here touches a real
-//! device, watchdog or network.
+//! A [`Cluster`] is a whole cluster in virtual time, and [`run_seed`] runs one with random faults.
+//! [`model`] searches every behaviour of one node, within small limits.
+//!
+//! The simulator has these layers. Each imports only from the ones before it.
+//!
+//! 1. `state` has the parts of a cluster as plain data, and `world` holds them together.
+//! 2. `check` decides whether a guarantee was violated.
+//! 3. `io` makes calls to the API and the storage, which can be slow or fail.
+//! 4. `actors` has the programs: the agent, the observer, the operator and the kubelet.
+//! 5. `inject` applies one fault, and `schedule` chooses the faults for a seed.
 
 mod actors;
 mod check;
 mod cluster;
 mod executor;
 mod fault;
+mod inject;
+mod io;
 mod journal;
 pub mod model;
-mod platform;
+mod random;
 mod schedule;
 mod setup;
+mod state;
+mod violation;
 mod world;
 
-pub use check::{Rule, Violation};
 pub use cluster::Cluster;
-pub use fault::{Fault, Hazards};
-pub use journal::{Cause, Entry, Event, Tally};
-pub use platform::api::Objects;
-pub use platform::link::Health;
-pub use platform::watchdog::Hardware;
+pub use fault::{Fault, FaultRates};
+pub use journal::{EndCause, Entry, Event, EventCounts};
 pub use schedule::{run_seed, run_seeds};
-pub use setup::Setup;
+pub use setup::{Setup, WatchdogKind};
+pub use state::api_objects::ApiObjects;
+pub use state::link::Health;
+pub use violation::{Rule, Violation};
 
 use std::time::Duration;
 

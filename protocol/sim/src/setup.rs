@@ -1,32 +1,51 @@
-//! What a simulated cluster is made of.
+//! The parameters of a simulated cluster: its size, its hardware and its configuration.
 
-use crate::platform::storage;
-use crate::platform::watchdog::Hardware;
 use crate::{millis, secs};
 use sbd_protocol::remediation::Brakes;
 use sbd_protocol::{Intervals, Seat, Settings};
 use std::time::Duration;
+use uuid::Uuid;
+
+/// How a node's watchdog and its driver behave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchdogKind {
+    /// It accepts any timeout, and fires on time.
+    Exact,
+    /// It rounds a timeout up to a multiple of this many seconds.
+    Rounding(u16),
+    /// Its timeout is this many seconds, and cannot be set.
+    Fixed(u16),
+    /// It is `iTCO_wdt` on a chipset that resets at the second expiry.
+    LateTco,
+    /// It is `iTCO_wdt` on a chipset that resets at the first expiry.
+    PromptTco,
+    Ipmi,
+    /// This breaks an assumption of the protocol.
+    NeverFires,
+}
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub nodes: usize,
-    /// The first so many nodes are observers.
+    /// How many nodes are observers, counted from the first node.
     pub observers: usize,
-    /// The last so many nodes are control-plane nodes.
+    /// How many nodes are control-plane nodes, counted from the last node.
     pub control_plane: usize,
-    /// A node's name is this, then its number.
+    /// A node's name is this prefix followed by its number.
     pub name_prefix: String,
-    /// `T`.
+    /// The config's `sbdTimeoutSeconds`, which the manual calls `T`.
     pub timeout: Duration,
     pub pings_per_timeout: u8,
+    /// Whether an agent may reset its node by sysrq, without waiting for the watchdog.
     pub reset_at_once: bool,
-    pub hardware: Hardware,
+    pub watchdog: WatchdogKind,
+    /// Whether clocks run at different rates.
     pub has_drift: bool,
-    /// From a reset to the next boot.
-    pub boot_takes: Duration,
+    /// The time from a reset to the next boot.
+    pub reboot_duration: Duration,
     /// How long a rebooted kubelet may run pods and renew its Lease before it posts its boot id.
     pub boot_id_lag: Duration,
-    /// Breaks the assumption of S2: a kubelet can lose the API during `boot_id_lag`.
+    /// Whether a kubelet can lose the API during `boot_id_lag`. S2 assumes that it cannot.
     pub lagging_kubelet_can_fail: bool,
     /// The kubelets' `nodeLeaseDurationSeconds`.
     pub kubelet_lease: Duration,
@@ -34,9 +53,11 @@ pub struct Setup {
     pub not_ready_after: Duration,
     /// How long the operator tolerates NotReady.
     pub unhealthy_after: Duration,
+    /// Whether automatic remediation is on.
     pub is_automatic: bool,
     pub is_diskless: bool,
     pub brakes: Brakes,
+    /// Whether the journal also records details, such as each ping and heartbeat.
     pub is_traced: bool,
 }
 
@@ -50,9 +71,9 @@ impl Default for Setup {
             timeout: secs(30),
             pings_per_timeout: 4,
             reset_at_once: true,
-            hardware: Hardware::Exact,
+            watchdog: WatchdogKind::Exact,
             has_drift: false,
-            boot_takes: secs(60),
+            reboot_duration: secs(60),
             boot_id_lag: Duration::ZERO,
             lagging_kubelet_can_fail: false,
             kubelet_lease: secs(40),
@@ -66,18 +87,25 @@ impl Default for Setup {
     }
 }
 
+/// Returns the node's seat on SBD device 0 or 1. Node `n` has slot `n` on both.
+pub fn seat_on_device(device: u8, node: usize) -> Seat {
+    Seat { device: Uuid::from_u128(u128::from(device) + 1), slot: node as u16 }
+}
+
 impl Setup {
+    /// Returns the node's seat on `device`, or a seat without a device if the cluster is diskless.
     pub fn seat(&self, device: u8, node: usize) -> Seat {
-        let seat = storage::seat(device, node);
+        let seat = seat_on_device(device, node);
         if self.is_diskless { Seat { device: Seat::NO_DEVICE, ..seat } } else { seat }
     }
 
-    pub fn kubelet_renewal(&self) -> Duration {
+    pub fn kubelet_renewal_interval(&self) -> Duration {
         self.kubelet_lease / 4
     }
 
+    /// Returns the agent's settings for a config whose `sbdTimeoutSeconds` is `timeout`.
     pub fn settings(&self, timeout: Duration) -> Settings {
-        // Whole milliseconds, as the lock file keeps them.
+        // The lock file stores whole milliseconds, so the interval is rounded down to match.
         let sixth = millis(timeout.as_millis() as u64 / 6);
         Settings {
             timeout,

@@ -1,4 +1,4 @@
-//! The simulator's quick share.
+//! Runs the simulator on as many seeds as fit in a quick test, and checks that a replay is exact.
 
 use sbd_sim::{run_seed, run_seeds};
 
@@ -11,7 +11,7 @@ fn five_thousand_seeds_exercise_everything_and_violate_nothing() {
 
 #[test]
 fn a_run_that_exercises_too_little_fails() {
-    assert!(run_seeds(0..1).unwrap_err().contains("vacuous"));
+    assert!(run_seeds(0..1).unwrap_err().contains("tested too little"));
 }
 
 #[test]

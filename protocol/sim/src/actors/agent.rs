@@ -1,43 +1,33 @@
-//! The agent: one loop around a [`Node`], and a thread for each round.
+//! The simulated agent: a main loop around the protocol's [`Node`], and a task for each heartbeat.
 
-use super::observer;
-use crate::check::{self, Rule};
-use crate::executor::Signal;
-use crate::journal::{Cause, Event};
-use crate::platform::api;
-use crate::platform::machine::{self, with_watchdog};
-use crate::platform::storage::{self, Write};
+use super::{machine, observer};
+use crate::check::routine_resets;
+use crate::io::api;
+use crate::io::storage::{self, Write};
+use crate::journal::{EndCause, Event};
+use crate::state::agent::{AgentState, Input};
+use crate::violation::Rule;
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::node::{Action, ArmingStatus, Call, DesiredState, Node, Reply, RoundFailed, Witness};
+use sbd_protocol::node::{Action, Call, Node, Reply, RoundFailed, Witness};
 use sbd_protocol::{BootId, LeasePromise, Promise, Time, record};
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-/// How long the kubelet waits for a stopping agent before it kills it, on top of two Lease rounds.
-const GRACE: Duration = Duration::from_secs(30);
+/// How long the kubelet waits for a stopping agent before it kills it, in addition to the time allowed for
+/// two heartbeats on the Lease.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
-enum Input {
-    Watched(DesiredState, Option<BootId>),
-    Round(Witness, Result<Option<Mail>, RoundFailed>),
-    Overload,
-    Stop,
-}
-
+/// A handle on one agent process. Clones refer to the same agent.
+#[derive(Clone)]
 pub struct Agent {
-    pub process: Process,
-    pub started_at: Time,
-    pub standing: Cell<ArmingStatus>,
-    /// Set once it has been asked to stop: how long after its exit the next one starts.
-    pub replaced_after: Cell<Option<Duration>>,
+    process: Process,
     node: usize,
-    inbox: RefCell<Vec<Input>>,
-    has_input: Signal,
-    lease_version: Cell<u64>,
+    state: Rc<AgentState>,
 }
 
+/// Starts an agent after `delay`, unless by then the boot has ended, the kernel is frozen or an agent runs.
 pub fn start_after(world: &Rc<World>, node: usize, delay: Duration) {
     let boot = world.machines[node].borrow().boot;
     world.after(delay, move |world| {
@@ -51,25 +41,17 @@ pub fn start_after(world: &Rc<World>, node: usize, delay: Duration) {
 }
 
 fn start(world: &Rc<World>, node: usize, boot: BootId) {
-    let process = machine::start_process(world, node);
-    let agent = Rc::new(Agent {
-        process: process.clone(),
-        started_at: world.now(),
-        standing: Cell::new(ArmingStatus::Idle),
-        replaced_after: Cell::default(),
-        node,
-        inbox: RefCell::default(),
-        has_input: Signal::default(),
-        lease_version: Cell::default(),
-    });
+    let process = Process::start_on_node(world, node);
+    let state = Rc::new(AgentState::new(process.pid, world.now()));
     let mut machine = world.machines[node].borrow_mut();
-    let rules =
-        Node::new(machine.name.clone(), boot, record::decode(&machine.lock_file).ok(), process.local_now());
-    machine.agent = Some(agent.clone());
-    world.detail(node, || "the agent starts".into());
-    process.spawn(agent.clone().run(rules));
+    let terms = record::decode(&machine.lock_file).ok();
+    let protocol = Node::new(machine.name.clone(), boot, terms, process.local_now());
+    machine.agent = Some(state.clone());
+    world.trace(node, || "the agent starts".into());
+    let agent = Agent { process: process.clone(), node, state };
+    process.spawn(agent.clone().run(protocol));
     api::watch(&process, node, move |objects| {
-        agent.tell(Input::Watched(objects.goal.clone(), objects.order()))
+        agent.send(Input::Watched(objects.desired_state.clone(), objects.order()))
     });
     if node < world.setup.observers {
         observer::start(&process, node, machine.name.clone());
@@ -77,170 +59,190 @@ fn start(world: &Rc<World>, node: usize, boot: BootId) {
 }
 
 impl Agent {
-    pub fn stop(self: &Rc<Self>, replaced_after: Duration) {
-        if self.replaced_after.replace(Some(replaced_after)).is_some() {
+    /// Returns the agent that runs on the node, if there is one.
+    pub fn on_node(world: &Rc<World>, node: usize) -> Option<Self> {
+        let machine = world.machines[node].borrow();
+        let state = machine.agent.clone()?;
+        let process =
+            Process { world: world.clone(), pid: state.pid, clock: machine.clock, api: machine.api.clone() };
+        Some(Self { process, node, state })
+    }
+
+    /// Asks the agent to stop, and kills it if it has not exited by the end of its grace period.
+    pub fn stop(self, replaced_after: Duration) {
+        if self.state.replaced_after.replace(Some(replaced_after)).is_some() {
             return;
         }
-        self.tell(Input::Stop);
-        let (agent, asked_at) = (self.clone(), self.process.now());
-        self.process.after(GRACE + self.process.setup.timeout.max(secs(30)), move |world| {
-            if world.executor.is_alive(agent.process.pid) {
-                check::a2::grace_ran_out(world, agent.node, asked_at);
-                agent.exit(replaced_after);
+        self.send(Input::Stop);
+        let (world, asked_at) = (self.process.world.clone(), self.process.now());
+        world.after(GRACE_PERIOD + world.setup.timeout.max(secs(30)), move |world| {
+            if world.executor.is_alive(self.process.pid) {
+                routine_resets::on_grace_period_expired(world, self.node, asked_at);
+                self.exit(replaced_after);
             }
         });
     }
 
     pub fn kill(&self, restart_after: Duration) {
         if self.process.executor.is_alive(self.process.pid) {
-            check::a2::killed(&self.process, self.node, self.standing.get(), restart_after);
-            self.process.record(self.node, Event::Killed);
+            let arming_status = self.state.arming_status.get();
+            routine_resets::on_agent_killed(&self.process, self.node, arming_status, restart_after);
+            self.process.record(self.node, Event::AgentKilled);
             self.exit(restart_after);
         }
     }
 
+    /// Stalls every task of the agent.
     pub fn stall(&self, until: Time) {
-        self.note_stall(until);
+        self.record_stall(until);
         self.process.executor.stall(self.process.pid, until);
     }
 
-    fn note_stall(&self, until: Time) {
-        self.process.record(self.node, Event::Stalled { until });
+    fn record_stall(&self, until: Time) {
+        self.process.record(self.node, Event::AgentStalled { until });
         let history = &mut self.process.machines[self.node].borrow_mut().history;
-        history.impair(until);
-        history.stalls.push(self.process.now()..until);
+        history.impair_until(until);
+        history.agent_stalls.push(self.process.now()..until);
     }
 
-    fn exit(&self, next_after: Duration) {
+    /// Ends the process, which closes the watchdog, and schedules the next agent.
+    fn exit(&self, restart_after: Duration) {
         self.process.executor.kill(self.process.pid);
         self.process.machines[self.node].borrow_mut().agent = None;
-        with_watchdog(&self.process, self.node, |watchdog, now| watchdog.close(now));
-        self.process.detail(self.node, || "the agent is gone".into());
-        start_after(&self.process, self.node, next_after.max(millis(1)));
+        self.process.with_watchdog(self.node, |watchdog, now| watchdog.close(now));
+        self.process.trace(self.node, || "the agent is gone".into());
+        start_after(&self.process, self.node, restart_after.max(millis(1)));
     }
 
-    fn tell(&self, input: Input) {
-        self.inbox.borrow_mut().push(input);
-        self.process.executor.notify(&self.has_input);
+    /// Passes a message to the main loop.
+    fn send(&self, input: Input) {
+        self.state.inbox.borrow_mut().push(input);
+        self.process.executor.notify(&self.state.has_input);
     }
 
-    async fn run(self: Rc<Self>, mut rules: Node) {
-        while self.turn(&mut rules).await {}
-        self.process.violate(
-            Rule::Progress,
-            self.node,
-            "the agent asks to sleep until a time that has passed",
-        );
-    }
-
-    /// One action. False if the rules make the agent spin.
-    async fn turn(self: &Rc<Self>, rules: &mut Node) -> bool {
-        let (process, now) = (&self.process, self.process.local_now());
-        for input in self.inbox.borrow_mut().drain(..) {
-            match input {
-                Input::Watched(goal, order) => {
-                    rules.set_desired_state(goal);
-                    order.into_iter().for_each(|boot| rules.read_order(boot));
-                }
-                Input::Round(witness, result) => rules.round_ended(witness, result, now),
-                Input::Overload => rules.note_overload(now),
-                Input::Stop => rules.stop(),
-            }
-        }
-        let action = rules.poll(now);
-        self.standing.set(rules.status(now));
-        match action {
-            Action::Call(call) => {
-                let is_routine = matches!(call, Call::Ping { set: false, .. });
-                self.run_risks(is_routine).await;
-                let reply = self.perform(&call);
-                process.executor.sleep(Duration::from_micros(20)).await;
-                self.run_risks(is_routine).await;
-                rules.finish(&call, reply, process.local_now());
-            }
-            Action::DeviceRound(promise) => process.spawn(self.clone().device_round(promise)),
-            Action::LeaseRound(promise) => {
-                process.spawn(self.clone().lease_round(promise, rules.lease_round_limit()))
-            }
-            Action::Sleep(until) if until <= now => return false,
-            Action::Sleep(until) => process.executor.wait(&self.has_input, process.clock.when(until)).await,
-            Action::Exit => {
-                self.exit(self.replaced_after.get().unwrap_or_default());
-                process.executor.sleep_until(Time::NEVER).await;
-            }
-        }
-        true
-    }
-
-    /// Between two steps the thread may stall, and the process may be killed. The worst time for
-    /// either to end is just before the watchdog fires.
-    async fn run_risks(&self, is_routine: bool) {
+    /// The main loop. It returns only if the protocol would make it spin, which is a violation.
+    async fn run(self, mut protocol: Node) {
         let process = &self.process;
-        let hazards = process.hazards.get();
-        let strikes = |risk: u16| process.chance(if is_routine { risk.div_ceil(20) } else { risk });
-        if strikes(hazards.stall) {
-            let left = process.machines[self.node].borrow().watchdog.fires_at.since(process.now());
-            let stall = match process.below(3) {
-                0 => process.up_to(secs(1)),
-                1 => process.up_to(process.setup.timeout * 3),
-                _ => left.saturating_sub(millis(1)).min(process.setup.timeout),
+        loop {
+            let now = process.local_now();
+            self.read_inbox(&mut protocol, now);
+            let action = protocol.poll(now);
+            self.state.arming_status.set(protocol.status(now));
+            match action {
+                Action::Call(call) => {
+                    let is_routine = matches!(call, Call::Ping { set: false, .. });
+                    self.maybe_stall_or_die(is_routine).await;
+                    let reply = self.call_or_fail(&call);
+                    process.executor.sleep(Duration::from_micros(20)).await;
+                    self.maybe_stall_or_die(is_routine).await;
+                    protocol.finish(&call, reply, process.local_now());
+                }
+                Action::DeviceRound(promise) => process.spawn(self.clone().device_heartbeat(promise)),
+                Action::LeaseRound(promise) => {
+                    process.spawn(self.clone().lease_heartbeat(promise, protocol.lease_round_limit()))
+                }
+                Action::Sleep(until) if until <= now => {
+                    let message = "the agent asks to sleep until a time that has passed";
+                    return process.report_violation(Rule::Progress, self.node, message);
+                }
+                Action::Sleep(until) => {
+                    process.executor.wait(&self.state.has_input, process.clock.true_time(until)).await
+                }
+                Action::Exit => {
+                    self.exit(self.state.replaced_after.get().unwrap_or_default());
+                    process.executor.sleep_until(Time::NEVER).await;
+                }
+            }
+        }
+    }
+
+    fn read_inbox(&self, protocol: &mut Node, now: Time) {
+        for input in self.state.inbox.borrow_mut().drain(..) {
+            match input {
+                Input::Watched(desired_state, order) => {
+                    protocol.set_desired_state(desired_state);
+                    if let Some(boot) = order {
+                        protocol.read_order(boot);
+                    }
+                }
+                Input::HeartbeatEnded(witness, result) => protocol.round_ended(witness, result, now),
+                Input::Overload => protocol.note_overload(now),
+                Input::Stop => protocol.stop(),
+            }
+        }
+    }
+
+    /// At random, stalls the main loop or kills the process. One stall in three ends just before the watchdog
+    /// fires, since that is the worst time.
+    async fn maybe_stall_or_die(&self, is_routine: bool) {
+        let (process, random) = (&self.process, &self.process.random);
+        let rates = process.fault_rates.get();
+        let happens = |rate: u16| random.chance(if is_routine { rate.div_ceil(20) } else { rate });
+        if happens(rates.stall) {
+            let time_left = process.machines[self.node].borrow().watchdog.fires_at.since(process.now());
+            let stall = match random.below(3) {
+                0 => random.up_to(secs(1)),
+                1 => random.up_to(process.setup.timeout * 3),
+                _ => time_left.saturating_sub(millis(1)).min(process.setup.timeout),
             };
-            self.note_stall(process.now() + stall);
+            self.record_stall(process.now() + stall);
             process.executor.sleep(stall).await;
         }
-        if strikes(hazards.kill) {
-            self.kill(process.up_to([millis(300), secs(3), secs(40)][process.below(3)]));
+        if happens(rates.kill) {
+            self.kill(random.up_to(random.pick(&[millis(300), secs(3), secs(40)])));
             process.executor.sleep_until(Time::NEVER).await;
         }
     }
 
-    fn perform(&self, call: &Call) -> Reply {
+    /// Makes a system call that fails at random. A call that fails may still have taken effect.
+    fn call_or_fail(&self, call: &Call) -> Reply {
         let (world, node) = (&self.process.world, self.node);
         let is_ping = matches!(call, Call::Ping { .. });
-        let risk = world.hazards.get().failed_call;
-        let reply = if world.chance(if is_ping { risk.div_ceil(20) } else { risk }) {
-            world.machines[node].borrow_mut().history.impair(world.now());
+        let rate = world.fault_rates.get().failed_call;
+        let reply = if world.random.chance(if is_ping { rate.div_ceil(20) } else { rate }) {
+            world.machines[node].borrow_mut().history.impair_until(world.now());
             let may_take_effect = matches!(call, Call::WriteTerms(_) | Call::EraseTerms | Call::Close);
-            if (may_take_effect || is_ping) && world.chance(500) {
-                self.perform_well(call);
-            } else if matches!(call, Call::Reopen(_)) && world.chance(500) {
-                self.perform_well(call);
-                self.perform_well(&Call::Close);
+            if (may_take_effect || is_ping) && world.random.chance(500) {
+                self.apply_call(call);
+            } else if matches!(call, Call::Reopen(_)) && world.random.chance(500) {
+                self.apply_call(call);
+                self.apply_call(&Call::Close);
             }
             Reply::Failed
         } else {
-            self.perform_well(call)
+            self.apply_call(call)
         };
         if is_ping && reply == Reply::Done {
-            world.detail(node, || format!("{call:?}"));
+            world.trace(node, || format!("{call:?}"));
         } else {
             world.record(node, Event::Called(call.clone(), reply));
         }
         if (call, reply) == (&Call::Reset, Reply::Done) {
-            machine::reset(world, node, Cause::Sysrq);
+            machine::reset(world, node, EndCause::Sysrq);
         }
         reply
     }
 
-    fn perform_well(&self, call: &Call) -> Reply {
+    /// Applies a system call to the lock file or the watchdog. The caller carries out a reset.
+    fn apply_call(&self, call: &Call) -> Reply {
         let (world, node) = (&self.process.world, self.node);
-        match call {
-            Call::WriteTerms(terms) => {
-                let mut machine = world.machines[node].borrow_mut();
-                machine.lock_file = record::encode(terms);
-                machine.history.terms = Some(terms.clone());
-            }
-            Call::EraseTerms => world.machines[node].borrow_mut().lock_file.clear(),
-            _ => {}
+        if let Call::WriteTerms(terms) = call {
+            let mut machine = world.machines[node].borrow_mut();
+            machine.lock_file = record::encode(terms);
+            machine.history.terms = Some(terms.clone());
+        } else if *call == Call::EraseTerms {
+            world.machines[node].borrow_mut().lock_file.clear();
         }
-        with_watchdog(world, node, |watchdog, now| {
+        world.with_watchdog(node, |watchdog, now| {
             match call {
                 Call::Arm(settings) => return Reply::Armed(watchdog.arm(settings.long, now)),
                 Call::Reopen(_) => watchdog.open(now),
                 Call::WriteTerms(_) | Call::EraseTerms | Call::Reset => {}
-                _ if !watchdog.is_open => return Reply::Failed,
+                Call::Ping { .. } | Call::ReadTimeout | Call::Disarm | Call::Close if !watchdog.is_open => {
+                    return Reply::Failed;
+                }
                 &Call::Ping { seconds, set: true } => {
-                    return watchdog.set(seconds, now).map_or(Reply::Failed, |_| Reply::Done);
+                    return watchdog.set_timeout(seconds, now).map_or(Reply::Failed, |_| Reply::Done);
                 }
                 Call::Ping { .. } => watchdog.ping(now),
                 Call::ReadTimeout => return Reply::Seconds(watchdog.seconds),
@@ -251,58 +253,63 @@ impl Agent {
         })
     }
 
-    async fn device_round(self: Rc<Self>, promise: Promise) {
+    /// Writes the promise to the slot, reads the mailbox, and sends the result to the main loop.
+    async fn device_heartbeat(self, promise: Promise) {
         let (process, seat) = (&self.process, promise.seat);
-        let round = async {
+        let heartbeat = async {
             storage::write(process, self.node, Write::Promise(promise)).await?;
             storage::read(process, self.node, |disks| disks.slot(seat).borrow().mail).await
         };
-        self.tell(Input::Round(Witness::Device, round.await));
+        self.send(Input::HeartbeatEnded(Witness::Device, heartbeat.await));
     }
 
-    async fn lease_round(self: Rc<Self>, promise: LeasePromise, limit: Duration) {
+    /// Writes the promise to the Lease, and sends the result to the main loop.
+    async fn lease_heartbeat(self, promise: LeasePromise, limit: Duration) {
         let (process, node) = (&self.process, self.node);
-        let (text, deadline) = (record::encode(&promise), process.now() + limit);
-        let round = async {
-            while process.now() < deadline {
-                let (text, version) = (text.clone(), self.lease_version.get());
-                let reply = api::write(process, move |world| swap_promise(world, node, version, &text)).await;
-                // A request without an answer is repeated over another connection.
-                if reply.is_err() && process.api.is_hung() {
-                    continue;
-                }
-                if let Some(order) = reply?.filter(|_| process.now() < deadline) {
-                    self.lease_version.set(version + 1);
-                    return Ok(order.map(Mail::Order));
-                }
-                let objects = api::get(process, node).await?;
-                objects.lease.value.as_ref().ok_or(RoundFailed)?;
-                self.lease_version.set(objects.lease.version);
-            }
-            Err(RoundFailed)
-        };
-        let result = round.await;
+        let result = self.write_lease(record::encode(&promise), process.now() + limit).await;
         if result.is_err() && process.api.is_overloaded() {
-            process.record(node, Event::TurnedAway);
-            process.machines[node].borrow_mut().history.reach.note_overload(process.now());
-            self.tell(Input::Overload);
+            process.record(node, Event::Throttled);
+            process.machines[node].borrow_mut().history.reachability.note_overload(process.now());
+            self.send(Input::Overload);
         }
-        self.tell(Input::Round(Witness::Lease, result));
+        self.send(Input::HeartbeatEnded(Witness::Lease, result));
+    }
+
+    /// Retries the compare-and-swap after a conflict or a hang, until `deadline`. Returns the Lease's order.
+    async fn write_lease(&self, promise: String, deadline: Time) -> Result<Option<Mail>, RoundFailed> {
+        let (process, node) = (&self.process, self.node);
+        while process.now() < deadline {
+            let (promise, version) = (promise.clone(), self.state.lease_version.get());
+            let reply = api::write(process, move |world| swap_promise(world, node, version, &promise)).await;
+            // The real agent repeats a request that has no answer over another connection.
+            if reply.is_err() && process.api.is_hung() {
+                continue;
+            }
+            if let Some(order) = reply?.filter(|_| process.now() < deadline) {
+                self.state.lease_version.set(version + 1);
+                return Ok(order.map(Mail::Order));
+            }
+            let objects = api::get(process, node).await?;
+            objects.lease.value.as_ref().ok_or(RoundFailed)?;
+            self.state.lease_version.set(objects.lease.version);
+        }
+        Err(RoundFailed)
     }
 }
 
-/// Returns the order on the Lease, or `None` on a conflict.
-fn swap_promise(world: &World, node: usize, version: u64, text: &str) -> Option<Option<BootId>> {
-    let current = world.stores[node].read();
+/// Puts the encoded promise on the Lease if that is still at `version`, and returns the Lease's order.
+/// Returns `None` on a conflict, or if the Lease was deleted.
+fn swap_promise(world: &World, node: usize, version: u64, promise: &str) -> Option<Option<BootId>> {
+    let current = world.objects(node);
     if current.lease.version != version || current.lease.value.is_none() {
         return None;
     }
     drop(current);
-    world.machines[node].borrow_mut().history.touch(world.now());
-    world.detail(node, || format!("Lease: {text}"));
-    world.stores[node].write(world, |objects| {
+    world.machines[node].borrow_mut().history.objects_changed_at = world.now();
+    world.trace(node, || format!("Lease: {promise}"));
+    world.edit_objects(node, |objects| {
         let lease = objects.lease.edit().as_mut()?;
-        lease.promise = record::decode(text).ok();
+        lease.promise = record::decode(promise).ok();
         Some(lease.order)
     })
 }

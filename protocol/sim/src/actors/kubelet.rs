@@ -1,111 +1,121 @@
-//! A kubelet: it renews its Lease, posts its Node's status, and runs its pods.
+//! The simulated kubelet. It renews its Lease, posts its Node's status, and runs its pods.
 
-use crate::check;
-use crate::platform::api::{self, Objects};
-use crate::platform::machine;
+use crate::check::released_pods_stopped;
+use crate::io::api;
 use crate::secs;
+use crate::state::api_objects::ApiObjects;
 use crate::world::{Process, World};
 use sbd_protocol::remediation::NodeFacts;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub fn start(world: &Rc<World>, node: usize) {
-    let has_node = world.stores[node].read().node.value.is_some();
-    launch(world, node, if has_node { world.setup.boot_id_lag } else { Duration::ZERO });
+/// Starts the kubelet of a new boot. If its Node already exists, it posts its boot id only after a lag.
+pub fn start_at_boot(world: &Rc<World>, node: usize) {
+    let has_node = world.objects(node).node.value.is_some();
+    start(world, node, if has_node { world.setup.boot_id_lag } else { Duration::ZERO });
 }
 
-/// Its pods run on.
+/// Kills the kubelet. Its pods keep running.
 pub fn stop(world: &World, node: usize) {
-    world.machines[node].borrow().kubelet.into_iter().for_each(|pid| world.executor.kill(pid));
-}
-
-pub fn restart(world: &Rc<World>, node: usize) {
-    let mut machine = world.machines[node].borrow_mut();
-    let may_start = !machine.is_frozen;
-    if machine.kubelet.take_if(|pid| may_start && !world.executor.is_alive(*pid)).is_some() {
-        drop(machine);
-        launch(world, node, Duration::ZERO);
+    if let Some(pid) = world.machines[node].borrow().kubelet {
+        world.executor.kill(pid);
     }
 }
 
-fn launch(world: &Rc<World>, node: usize, lag: Duration) {
-    let process = machine::start_process(world, node);
+/// Starts a kubelet that was stopped, unless the kernel is frozen.
+pub fn restart(world: &Rc<World>, node: usize) {
+    let mut machine = world.machines[node].borrow_mut();
+    if !machine.is_frozen && machine.kubelet.is_some_and(|pid| !world.executor.is_alive(pid)) {
+        machine.kubelet = None;
+        drop(machine);
+        start(world, node, Duration::ZERO);
+    }
+}
+
+fn start(world: &Rc<World>, node: usize, boot_id_lag: Duration) {
+    let process = Process::start_on_node(world, node);
     process.clone().spawn(async move {
-        process.executor.sleep(process.up_to(secs(1))).await;
-        if lag.is_zero() {
+        process.executor.sleep(process.random.up_to(secs(1))).await;
+        if boot_id_lag.is_zero() {
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
-            while !renew(&process, node, true) {
+            while !try_renew(&process, node, true) {
                 process.executor.sleep(secs(1)).await;
             }
-            run_pods(&process, node);
+            watch_pods(&process, node);
         } else {
-            lag_behind(&process, node, lag).await;
+            run_before_posting_boot_id(&process, node, boot_id_lag).await;
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
         }
-        let mut pause = process.setup.kubelet_renewal();
+        let interval = process.setup.kubelet_renewal_interval();
+        let mut pause = interval;
         loop {
-            process.executor.sleep(pause + process.up_to(pause / 25)).await;
-            pause = if renew(&process, node, true) { process.setup.kubelet_renewal() } else { secs(2) };
+            process.executor.sleep(pause + process.random.up_to(pause / 25)).await;
+            pause = if try_renew(&process, node, true) { interval } else { secs(2) };
         }
     });
 }
 
-/// Runs pods before the boot id is posted. S2 assumes that nothing interrupts this.
-async fn lag_behind(process: &Process, node: usize, lag: Duration) {
-    while !renew(process, node, false) {
+/// Runs pods and renews the Lease for `lag`, and only then posts the boot id.
+/// Guarantee S2 assumes that nothing interrupts this, so by default an outage of the API does not.
+async fn run_before_posting_boot_id(process: &Process, node: usize, lag: Duration) {
+    while !try_renew(process, node, false) {
         process.executor.sleep(secs(1)).await;
     }
-    run_pods(process, node);
+    watch_pods(process, node);
     let posts_at = process.now() + lag;
     while process.now() < posts_at {
-        process.executor.sleep_until(posts_at.min(process.now() + process.setup.kubelet_renewal())).await;
+        let next_renewal = process.now() + process.setup.kubelet_renewal_interval();
+        process.executor.sleep_until(posts_at.min(next_renewal)).await;
         if process.api.is_up() || !process.setup.lagging_kubelet_can_fail {
-            write_status(process, node, process.now() >= posts_at);
+            renew(process, node, process.now() >= posts_at);
         }
     }
 }
 
-fn renew(process: &Process, node: usize, posts_status: bool) -> bool {
+/// Calls [`renew`] if the API is reachable, and returns whether it is.
+fn try_renew(process: &Process, node: usize, posts_status: bool) -> bool {
     if process.api.is_up() {
-        write_status(process, node, posts_status);
+        renew(process, node, posts_status);
     }
     process.api.is_up()
 }
 
-fn write_status(world: &World, node: usize, posts_status: bool) {
-    if world.now() < world.machines[node].borrow().kubelet_refused_until {
+/// Renews the kubelet's Lease, unless the API server refuses the kubelet's writes.
+/// With `posts_status`, it also creates or updates the Node, as Ready and with the current boot id.
+fn renew(world: &World, node: usize, posts_status: bool) {
+    let mut machine = world.machines[node].borrow_mut();
+    if world.now() < machine.kubelet_refused_until {
         return;
     }
-    let boot = world.machines[node].borrow().boot;
-    world.machines[node].borrow_mut().history.renewed_at = world.now();
-    world.detail(node, || format!("the kubelet renews, and posts its status: {posts_status}"));
-    world.stores[node].write(world, |objects| {
-        objects.renewal += 1;
-        let is_current = objects.node.value.as_ref().is_some_and(|it| it.boot == boot && it.is_ready);
+    machine.history.kubelet_renewed_at = world.now();
+    world.trace(node, || format!("the kubelet renews, and posts its status: {posts_status}"));
+    world.edit_objects(node, |objects| {
+        objects.kubelet_renewals += 1;
+        let is_current =
+            objects.node.value.as_ref().is_some_and(|facts| facts.boot == machine.boot && facts.is_ready);
         if posts_status && !is_current {
-            let facts = objects
-                .node
-                .edit()
-                .get_or_insert_with(|| NodeFacts { uid: world.new_id(), ..Default::default() });
-            (facts.boot, facts.is_ready) = (boot, true);
+            let new_node = || NodeFacts { uid: world.new_id(), ..Default::default() };
+            let facts = objects.node.edit().get_or_insert_with(new_node);
+            (facts.boot, facts.is_ready) = (machine.boot, true);
             facts.symptoms.clear();
-            world.machines[node].borrow_mut().history.posted_at = world.now();
+            machine.history.status_posted_at = world.now();
         }
     });
 }
 
-fn run_pods(process: &Process, node: usize) {
+fn watch_pods(process: &Process, node: usize) {
     let kubelet = process.clone();
-    api::watch(process, node, move |objects| sync(&kubelet, node, &objects));
+    api::watch(process, node, move |objects| sync_pods(&kubelet, node, &objects));
 }
 
-fn sync(process: &Process, node: usize, objects: &Objects) {
-    let wanted = objects.pods.iter().filter(|pod| !pod.is_condemned).map(|pod| pod.uid);
+/// Runs the pods that are not terminating. Stops the others, and removes them from the API if it can.
+fn sync_pods(process: &Process, node: usize, objects: &ApiObjects) {
+    let wanted = objects.pods.iter().filter(|pod| !pod.is_terminating).map(|pod| pod.uid);
     process.machines[node].borrow_mut().running_pods = wanted.collect();
-    check::s2::pods_started(process, node);
-    let stopped: Vec<_> = objects.pods.iter().filter(|pod| pod.is_condemned).map(|pod| pod.uid).collect();
+    released_pods_stopped::check_running_pods(process, node);
+    let stopped: Vec<_> = objects.pods.iter().filter(|pod| pod.is_terminating).map(|pod| pod.uid).collect();
     let is_refused = process.now() < process.machines[node].borrow().kubelet_refused_until;
     if !stopped.is_empty() && process.api.is_up() && !is_refused {
-        process.stores[node].write(process, |objects| objects.pods.retain(|pod| !stopped.contains(&pod.uid)));
+        process.edit_objects(node, |objects| objects.pods.retain(|pod| !stopped.contains(&pod.uid)));
     }
 }

@@ -1,9 +1,12 @@
-//! The programs of a cluster. The agent, the observer and the operator drive `sbd_protocol` as the
-//! real binaries do, and decide nothing themselves.
+//! The simulated machines, and the programs that run in a cluster.
+//!
+//! The agent, the observer and the operator call `sbd_protocol` for their decisions, as the real binaries do.
+//! The loops around those calls are the simulator's own.
 
 pub mod agent;
-pub mod controllers;
+pub mod kube_controllers;
 pub mod kubelet;
+pub mod machine;
 mod observer;
 pub mod operator;
-mod steps;
+mod operator_writes;

@@ -1,10 +1,11 @@
 //! An observer, which runs inside an agent: a [`Monitor`] for each node, mail, and evidence.
 
 use crate::check;
+use crate::io::api;
+use crate::io::storage::{self, Write};
 use crate::journal::Event;
 use crate::millis;
-use crate::platform::api::{self, Objects};
-use crate::platform::storage::{self, Write};
+use crate::state::api_objects::ApiObjects;
 use crate::world::Process;
 use sbd_protocol::mailbox::{self, Mail};
 use sbd_protocol::observer::{DirectRead, Freshness, Monitor, Proof};
@@ -20,7 +21,7 @@ const TICK: Duration = Duration::from_millis(500);
 #[derive(Default)]
 struct Ward {
     monitor: Monitor,
-    cached: Option<Rc<Objects>>,
+    cached: Option<Rc<ApiObjects>>,
     /// The seat that the monitor's slot was read from.
     seat: Option<Seat>,
     /// The proof that the checkers have been told of.
@@ -35,7 +36,12 @@ impl Ward {
         self.monitor.detector().lease().map(|lease| lease.promise.seat)
     }
 
-    fn wanted_mail(&self, observer: &str, objects: &Objects, mailbox: Option<Mail>) -> Option<Option<Mail>> {
+    fn wanted_mail(
+        &self,
+        observer: &str,
+        objects: &ApiObjects,
+        mailbox: Option<Mail>,
+    ) -> Option<Option<Mail>> {
         let lease = objects.lease.value.as_ref()?;
         let promise = &lease.promise.as_ref().filter(|it| Some(it.promise.seat) == self.seat)?.promise;
         let slot = self.monitor.detector().slot().filter(|_| !self.monitor.is_slot_distrusted());
@@ -64,7 +70,7 @@ pub fn start(process: &Process, host: usize, name: String) {
 }
 
 impl Observer {
-    fn watched(self: &Rc<Self>, node: usize, objects: Rc<Objects>) {
+    fn watched(self: &Rc<Self>, node: usize, objects: Rc<ApiObjects>) {
         let mut ward = self.wards[node].borrow_mut();
         ward.monitor.saw_lease(objects.promise(), self.process.local_now());
         ward.cached = Some(objects);
@@ -85,7 +91,7 @@ impl Observer {
         let proof = ward.monitor.proof().map(Proof::boot);
         if let Some(boot) = proof.filter(|_| ward.proof != proof) {
             self.process.record(node, Event::Proved(boot));
-            check::s1::proved(&self.process, node, boot);
+            check::fenced_boot_ended::on_proof(&self.process, node, boot);
         }
         ward.proof = proof;
         if let Some(boot) = proof.filter(|_| !ward.is_reporting) {
@@ -117,7 +123,7 @@ impl Observer {
             seats.map(read).collect::<Vec<_>>()
         });
         let slots = read.await.unwrap_or_default();
-        self.dawdle(self.process.hazards.get().stall / if may_prove { 1 } else { 20 }).await;
+        self.dawdle(self.process.fault_rates.get().stall / if may_prove { 1 } else { 20 }).await;
         for (node, seat, value, mailbox) in slots {
             let mut ward = self.wards[node].borrow_mut();
             if ward.seat.replace(seat) != Some(seat) {
@@ -150,7 +156,7 @@ impl Observer {
         if let Ok(objects) = api::get(&self.process, node).await {
             let wanted = self.wards[node].borrow().wanted_mail(&self.name, &objects, mailbox);
             if let Some(mail) = wanted {
-                self.dawdle(self.process.hazards.get().stall).await;
+                self.dawdle(self.process.fault_rates.get().stall).await;
                 let _ = storage::write(&self.process, self.host, Write::Mail(seat, mail)).await;
             }
         }
@@ -160,10 +166,10 @@ impl Observer {
     /// O2.
     async fn read_lease(self: Rc<Self>, node: usize, due: Time) {
         let process = &self.process;
-        process.executor.sleep_until(process.clock.when(due + millis(1))).await;
+        process.executor.sleep_until(process.clock.true_time(due + millis(1))).await;
         let begun = process.local_now();
         let read = api::get(process, node).await;
-        self.dawdle(process.hazards.get().stall).await;
+        self.dawdle(process.fault_rates.get().stall).await;
         let mut ward = self.wards[node].borrow_mut();
         ward.is_reading_lease = false;
         let Ok(objects) = read else { return };
@@ -178,9 +184,9 @@ impl Observer {
     }
 
     async fn dawdle(&self, risk: u16) {
-        if self.process.chance(risk) {
-            let until = self.process.now() + self.process.up_to(self.process.setup.timeout * 2);
-            check::disturb(&self.process, until);
+        if self.process.random.chance(risk) {
+            let until = self.process.now() + self.process.random.up_to(self.process.setup.timeout * 2);
+            check::allow_delay_until(&self.process, until);
             self.process.executor.sleep_until(until).await;
         }
     }
@@ -191,8 +197,10 @@ impl Observer {
         let names_boot = |case: &RemediationFacts| {
             case.record.target.map(|target| target.boot).or(case.asked) == Some(boot)
         };
-        let mut cases =
-            cached.cases.iter().filter(|it| names_boot(&it.value) && !it.value.record.stage.is_final());
+        let mut cases = cached
+            .remediations
+            .iter()
+            .filter(|it| names_boot(&it.value) && !it.value.record.stage.is_final());
         let may_open = self.process.setup.is_automatic
             && cases.clone().next().is_none()
             && cached
@@ -205,19 +213,19 @@ impl Observer {
             return;
         }
         let id = self.process.new_id();
-        let write = move |objects: &mut Objects| match lacking {
+        let write = move |objects: &mut ApiObjects| match lacking {
             Some((id, version)) => {
-                let case = objects.cases.iter_mut().find(|case| case.value.id == id);
+                let case = objects.remediations.iter_mut().find(|case| case.value.id == id);
                 if let Some(case) = case.and_then(|case| case.edit_at(version)) {
                     case.proof = Some(boot);
                 }
             }
-            None => drop(objects.open(id, Origin::Passive, Some(boot))),
+            None => drop(objects.create_remediation(id, Origin::Passive, Some(boot))),
         };
         ward.is_reporting = true;
         let observer = self.clone();
         self.process.spawn(async move {
-            let _ = api::write(&observer.process, move |world| world.stores[node].write(world, write)).await;
+            let _ = api::write(&observer.process, move |world| world.edit_objects(node, write)).await;
             observer.process.executor.sleep(millis(20)).await;
             observer.wards[node].borrow_mut().is_reporting = false;
         });

@@ -1,62 +1,53 @@
-//! The operator: two replicas that keep timers, of which the leader follows [`remediation::plan`].
+//! The simulated operator. Both replicas keep timers, and the leader carries out [`remediation::plan`].
 
-use super::steps;
-use crate::check::{self, Rule};
-use crate::executor::{Pid, Signal};
+use super::operator_writes;
+use crate::executor::Notify;
+use crate::io::api;
 use crate::journal::Event;
-use crate::platform::api::{self, Objects, Versioned};
-use crate::platform::link::Link;
+use crate::state::api_objects::{ApiObjects, Versioned};
+use crate::violation::Rule;
 use crate::world::{Process, World};
-use crate::{millis, secs};
+use crate::{check, millis, secs};
 use sbd_protocol::Time;
 use sbd_protocol::node::RoundFailed;
 use sbd_protocol::remediation::{
-    self, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, RemediationFacts,
-    RemediationId, Stage, Step, Storm, Timers,
+    self, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, RemediationFacts, Stage, Step,
+    Storm, Timers,
 };
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-/// How long the other replica waits before it takes over.
-const TAKEOVER: Duration = Duration::from_secs(3);
+/// How long after the leader fails the other replica takes over.
+const TAKEOVER_DELAY: Duration = Duration::from_secs(3);
 
-/// More writes than this for one node, without a pause, are a loop.
-const MOST_STEPS: usize = 200;
+/// If one node needs more steps than this without a wait, the operator is taken to be in an endless loop.
+const MAX_STEPS: usize = 200;
 
-#[derive(Default)]
-pub struct Operators {
-    pub api: Rc<Link>,
-    pub writes: usize,
-    /// Both replicas crash once they have made this many writes.
-    pub crash_at: Option<usize>,
-    /// When the last hindrance to the operator or to all observers ends.
-    pub calm_since: Time,
-    /// The last admission that was announced: its node, remediation and that remediation's version.
-    admission: Versioned<Option<(usize, RemediationId, u64)>>,
-    replicas: [Option<Pid>; 2],
-    leader: usize,
-}
-
+/// One running operator process. All of this is lost when it crashes.
 struct Replica {
     process: Process,
     index: usize,
     started_at: Time,
-    cache: Vec<RefCell<Option<Rc<Objects>>>>,
-    changed: Vec<Signal>,
+    /// For each node, the objects that the watch last delivered.
+    cache: Vec<RefCell<Option<Rc<ApiObjects>>>>,
+    /// For each node, wakes the task that reconciles it.
+    changed: Vec<Notify>,
     storm: Cell<Storm>,
+    /// A lock that lets this replica admit only one remediation past the brakes at a time.
     is_admitting: Cell<bool>,
 }
 
+/// Starts replica 0 or 1, with a watch and a reconcile task for each node.
 pub fn start(world: &Rc<World>, index: usize) {
-    let process = Process::start(world, world.new_clock(), world.operators.borrow().api.clone());
-    world.operators.borrow_mut().replicas[index] = Some(process.pid);
+    let process = Process::start(world, world.new_clock(), world.operator.borrow().api.clone());
+    world.operator.borrow_mut().replicas[index] = Some(process.pid);
     let replica = Rc::new(Replica {
         process: process.clone(),
         index,
         started_at: world.now(),
         cache: world.nodes().map(|_| RefCell::default()).collect(),
-        changed: world.nodes().map(|_| Signal::default()).collect(),
+        changed: world.nodes().map(|_| Notify::default()).collect(),
         storm: Cell::default(),
         is_admitting: Cell::default(),
     });
@@ -68,58 +59,73 @@ pub fn start(world: &Rc<World>, index: usize) {
 }
 
 pub fn crash_leader(world: &Rc<World>, down_for: Duration) {
-    let leader = world.operators.borrow().leader;
+    let leader = world.operator.borrow().leader;
     crash(world, leader, down_for);
-    depose(world, leader);
+    schedule_takeover(world, leader);
 }
 
 pub fn crash_both(world: &Rc<World>, down_for: Duration) {
     (0..2).for_each(|index| crash(world, index, down_for));
 }
 
-/// The leader is replaced, and does not know it until it has finished its step.
+/// Stalls the leader, so that the other replica takes over.
+/// The old leader finishes its current step before it learns of that.
 pub fn stall_leader(world: &Rc<World>, until: Time) {
-    let (leader, replicas) = (world.operators.borrow().leader, world.operators.borrow().replicas);
-    replicas[leader].into_iter().for_each(|pid| world.executor.stall(pid, until));
-    check::disturb(world, until);
-    depose(world, leader);
+    let leader = world.operator.borrow().leader;
+    if let Some(pid) = world.operator.borrow().replicas[leader] {
+        world.executor.stall(pid, until);
+    }
+    check::allow_delay_until(world, until);
+    schedule_takeover(world, leader);
 }
 
+/// Kills a replica if it runs, and starts it again after `down_for`.
 fn crash(world: &Rc<World>, index: usize, down_for: Duration) {
-    let Some(pid) = world.operators.borrow_mut().replicas[index].take() else { return };
+    let Some(pid) = world.operator.borrow_mut().replicas[index].take() else { return };
     world.executor.kill(pid);
     world.record(0, Event::OperatorCrashed);
-    check::disturb(world, world.now() + down_for);
+    check::allow_delay_until(world, world.now() + down_for);
     world.after(down_for, move |world| start(world, index));
 }
 
-fn depose(world: &Rc<World>, leader: usize) {
-    check::disturb(world, world.now() + TAKEOVER);
-    world.after(TAKEOVER, move |world| {
-        world.operators.borrow_mut().leader = 1 - leader;
-        world.stores.iter().for_each(|store| store.wake_watchers(world));
+/// Makes the other replica the leader after [`TAKEOVER_DELAY`].
+fn schedule_takeover(world: &Rc<World>, old_leader: usize) {
+    check::allow_delay_until(world, world.now() + TAKEOVER_DELAY);
+    world.after(TAKEOVER_DELAY, move |world| {
+        world.operator.borrow_mut().leader = 1 - old_leader;
+        world.wake_all_watchers();
     });
 }
 
-/// Makes sure that the admission that was announced last has landed or never can. Returns the
-/// version of the announcement.
+/// Makes sure that the last announced admission has landed or never can, by advancing the version of its
+/// remediation. Returns the version of the announcement.
 fn settle_last_admission(world: &Rc<World>) -> u64 {
-    let last = world.operators.borrow().admission.clone();
+    let last = world.operator.borrow().admission.clone();
     if let Some((node, id, version)) = last.value {
-        world.stores[node].write(world, |objects| {
-            objects.cases.iter_mut().find(|case| case.value.id == id).and_then(|case| case.edit_at(version));
+        world.edit_objects(node, |objects| {
+            if let Some(announced) = objects.remediations.iter_mut().find(|other| other.value.id == id) {
+                announced.edit_at(version);
+            }
         });
     }
     last.version
 }
 
+/// Returns whether `step` is the write that first lets a remediation past the brakes.
+fn is_admission(step: &Step, facts: &Facts) -> bool {
+    let Step::Record(id, progress) = step else { return false };
+    progress.is_admitted
+        && facts.cases.iter().any(|remediation| remediation.id == *id && !remediation.record.is_admitted)
+}
+
 impl Replica {
-    fn watched(&self, node: usize, objects: Rc<Objects>) {
+    /// Handles a watch event: updates the cache and the storm detector, and wakes the affected reconcilers.
+    fn watched(&self, node: usize, objects: Rc<ApiObjects>) {
         let process = &self.process;
         let old = self.cache[node].replace(Some(objects.clone()));
-        let cached = || self.cache.iter().filter_map(|it| it.borrow().clone());
-        let unhealthy =
-            cached().filter(|it| it.node.value.as_ref().is_some_and(|it| !it.symptoms.is_empty()));
+        let cached = || self.cache.iter().filter_map(|entry| entry.borrow().clone());
+        let unhealthy = cached()
+            .filter(|other| other.node.value.as_ref().is_some_and(|facts| !facts.symptoms.is_empty()));
         let mut storm = self.storm.get();
         storm.observe(
             unhealthy.count(),
@@ -127,26 +133,27 @@ impl Replica {
             process.local_now(),
         );
         self.storm.set(storm);
-        let is_out = |objects: &Objects| objects.facts(Time(0)).is_out();
-        let moves_fleet = old
+        let is_out = |objects: &ApiObjects| objects.cached_facts(Time(0)).is_out();
+        let affects_others = old
             .is_none_or(|old| old.node.version != objects.node.version || is_out(&old) != is_out(&objects));
-        for other in process.nodes().filter(|&other| other == node || moves_fleet) {
+        for other in process.nodes().filter(|&other| other == node || affects_others) {
             process.executor.notify(&self.changed[other]);
         }
     }
 
-    fn leads(&self) -> bool {
-        self.process.operators.borrow().leader == self.index
+    fn is_leader(&self) -> bool {
+        self.process.operator.borrow().leader == self.index
     }
 
-    /// `listed` is a fresh list of every node's remediations, if there is one.
-    fn policy(&self, node: usize, listed: Option<&[Rc<Objects>]>) -> Policy {
+    /// Returns the config and the state of the other nodes, as the brakes need them for `node`.
+    /// `listed` is a fresh list of every node's remediations. If it is given, it replaces the cached ones.
+    fn policy(&self, node: usize, listed: Option<&[Rc<ApiObjects>]>) -> Policy {
         let (process, setup) = (&self.process, &self.process.setup);
         let is_out = |&other: &usize| {
             let Some(cached) = self.cache[other].borrow().clone() else { return true };
-            let mut facts = cached.facts(Time(0));
+            let mut facts = cached.cached_facts(Time(0));
             if let Some(listed) = listed {
-                facts.cases = listed[other].facts(Time(0)).cases;
+                facts.cases = listed[other].cached_facts(Time(0)).cases;
             }
             facts.is_out()
         };
@@ -154,8 +161,8 @@ impl Replica {
             let others = nodes.filter(|&other| other != node);
             (others.clone().count(), others.filter(is_out).count())
         };
-        let masters = setup.nodes - setup.control_plane..setup.nodes;
-        let control_plane = masters.contains(&node).then(|| count(masters));
+        let control_plane_nodes = setup.nodes - setup.control_plane..setup.nodes;
+        let control_plane = control_plane_nodes.contains(&node).then(|| count(control_plane_nodes));
         let (others, others_out) = count(process.nodes());
         let api_since = process.api.up_since().max(self.started_at);
         Policy {
@@ -172,89 +179,99 @@ impl Replica {
         }
     }
 
-    fn extra_facts(&self, node: usize, objects: &Objects) -> ExtraFacts {
+    fn extra_facts(&self, node: usize, objects: &ApiObjects) -> ExtraFacts {
         let mut extra = ExtraFacts::default();
         extra.kubelet_wait = KubeletLease::wait_for(self.process.setup.kubelet_lease);
         extra.symptom_conditions = vec![objects.condition.into()];
         extra.health_check_requests.clone_from(&objects.health_check_requests);
-        extra.is_observed =
-            !objects.cases.is_empty() && check::observer_calm_since(&self.process, node) != Time::NEVER;
+        extra.is_observed = !objects.remediations.is_empty()
+            && check::observer_undisturbed_since(&self.process, node) != Time::NEVER;
         extra
     }
 
+    /// Reconciles one node whenever its objects change or a timer is due, until the process dies.
     async fn reconcile(self: Rc<Self>, node: usize) {
         let (process, mut timers) = (&self.process, Timers::default());
         loop {
-            let mut wake = Time::NEVER;
-            let cached = self.cache[node].borrow().clone();
-            if let Some(cached) = cached {
-                let facts = cached.facts(process.local_now());
-                timers.observe_with(&facts, self.extra_facts(node, &cached), process.local_now());
-                if self.leads() {
-                    wake = match remediation::plan(&facts, &timers, &self.policy(node, None)) {
-                        Step::Wait(until) => until,
-                        Step::Refresh => {
-                            self.act(node, &mut timers).await.unwrap_or(process.local_now() + secs(1))
-                        }
-                        step => panic!("{step:?} was planned from a cache"),
-                    };
-                }
-            }
-            // Whether an observer reaches the node changes none of the node's own objects.
-            let is_withdrawn = |case: &Versioned<RemediationFacts>| {
-                case.value.record.is_overdue && case.value.record.stage == Stage::Watching
+            let mut wake_at = self.reconcile_once(node, &mut timers).await;
+            // A remediation whose order was withdrawn waits for an observer to reach the node. That changes
+            // none of the node's own objects, so poll for it.
+            let is_withdrawn = |remediation: &Versioned<RemediationFacts>| {
+                remediation.value.record.is_overdue && remediation.value.record.stage == Stage::Watching
             };
-            if process.stores[node].read().cases.iter().any(is_withdrawn) {
-                wake = wake.min(process.local_now() + secs(1));
+            if process.objects(node).remediations.iter().any(is_withdrawn) {
+                wake_at = wake_at.min(process.local_now() + secs(1));
             }
-            process.executor.wait(&self.changed[node], process.clock.when(wake)).await;
+            process.executor.wait(&self.changed[node], process.clock.true_time(wake_at)).await;
         }
     }
 
-    /// Reads afresh and writes, until the plan is to wait.
-    async fn act(&self, node: usize, timers: &mut Timers) -> Result<Time, RoundFailed> {
+    /// Updates the timers from the cache and, as the leader, takes any steps that are due.
+    /// Returns when to reconcile again.
+    async fn reconcile_once(&self, node: usize, timers: &mut Timers) -> Time {
         let process = &self.process;
-        for _ in 0..MOST_STEPS {
-            let (objects, facts) = self.look(node).await?;
+        let Some(cached) = self.cache[node].borrow().clone() else { return Time::NEVER };
+        let facts = cached.cached_facts(process.local_now());
+        timers.observe_with(&facts, self.extra_facts(node, &cached), process.local_now());
+        if !self.is_leader() {
+            return Time::NEVER;
+        }
+        let step = remediation::plan(&facts, timers, &self.policy(node, None));
+        if let Step::Wait(until) = step {
+            return until;
+        }
+        assert_eq!(step, Step::Refresh, "a write was planned from the cache");
+        self.take_steps(node, timers).await.unwrap_or(process.local_now() + secs(1))
+    }
+
+    /// Repeats a fresh read and one write until the plan is to wait. Returns the end of that wait.
+    async fn take_steps(&self, node: usize, timers: &mut Timers) -> Result<Time, RoundFailed> {
+        let process = &self.process;
+        for _ in 0..MAX_STEPS {
+            let (objects, facts) = self.read_fresh(node).await?;
             timers.observe_with(&facts, self.extra_facts(node, &objects), process.local_now());
             let step = remediation::plan(&facts, timers, &self.policy(node, None));
-            match step {
-                _ if !self.leads() => return Ok(Time::NEVER),
-                Step::Wait(until) => return Ok(until),
-                Step::Refresh => {}
-                Step::Record(id, record)
-                    if record.is_admitted
-                        && facts.cases.iter().any(|it| it.id == id && !it.record.is_admitted) =>
-                {
-                    while self.is_admitting.replace(true) {
-                        process.executor.sleep(millis(5)).await;
-                    }
-                    let result = self.admit(node, objects, &facts, timers).await;
-                    self.is_admitting.set(false);
-                    result?;
+            if !self.is_leader() {
+                return Ok(Time::NEVER);
+            }
+            if let Step::Wait(until) = step {
+                return Ok(until);
+            }
+            if is_admission(&step, &facts) {
+                while self.is_admitting.replace(true) {
+                    process.executor.sleep(millis(5)).await;
                 }
-                step => {
-                    let refused_until = step.object().and_then(|object| {
-                        process.machines[node].borrow().refused_until.get(&object).copied()
-                    });
-                    let is_refused = refused_until > Some(process.now());
-                    if is_refused {
-                        process.count("refused writes");
-                    } else {
-                        self.write(node, objects, step.clone()).await?;
-                    }
-                    timers.note_write(&step, is_refused, process.local_now());
+                let result = self.admit(node, objects, &facts, timers).await;
+                self.is_admitting.set(false);
+                result?;
+            } else if step != Step::Refresh {
+                let is_refused = self.is_refused(node, &step);
+                if is_refused {
+                    process.count("refused writes");
+                } else {
+                    self.write(node, objects, step.clone()).await?;
                 }
+                timers.note_write(&step, is_refused, process.local_now());
             }
         }
-        process.violate(Rule::Progress, node, "the operator never comes to rest");
+        let message = format!("the operator took {MAX_STEPS} steps without waiting");
+        process.report_violation(Rule::Progress, node, message);
         Err(RoundFailed)
     }
 
+    /// Returns whether the API server refuses the write for `step` at this time.
+    fn is_refused(&self, node: usize, step: &Step) -> bool {
+        let refused_until = &self.process.machines[node].borrow().operator_refused_until;
+        let until = step.object().and_then(|object| refused_until.get(&object));
+        until.is_some_and(|&until| self.process.now() < until)
+    }
+
+    /// Lets a remediation past the brakes, in a way that is safe while both replicas think that they lead.
+    /// It settles the previous admission, plans again from a fresh list, and announces its write first.
     async fn admit(
         &self,
         node: usize,
-        objects: Objects,
+        objects: ApiObjects,
         facts: &Facts,
         timers: &Timers,
     ) -> Result<(), RoundFailed> {
@@ -262,13 +279,13 @@ impl Replica {
         let version = api::call(&self.process, settle_last_admission).await?;
         let listed = api::call(&self.process, list).await?;
         match remediation::plan(facts, timers, &self.policy(node, Some(&listed))) {
-            step @ Step::Record(id, record) => {
-                if let Some(case) =
-                    objects.cases.iter().find(|case| case.value.id == id && record.is_admitted)
+            step @ Step::Record(id, progress) => {
+                if let Some(admitted) =
+                    objects.remediations.iter().find(|other| other.value.id == id && progress.is_admitted)
                 {
-                    let admission = Some((node, id, case.version));
+                    let admission = Some((node, id, admitted.version));
                     let announce = move |world: &Rc<World>| {
-                        world.operators.borrow_mut().admission.edit_at(version).map(|last| *last = admission)
+                        world.operator.borrow_mut().admission.edit_at(version).map(|last| *last = admission)
                     };
                     api::write(&self.process, announce).await?.ok_or(RoundFailed)?;
                 }
@@ -279,48 +296,53 @@ impl Replica {
         }
     }
 
-    /// One call for each kind of object, in the order of the fields of [`Facts`].
-    async fn look(&self, node: usize) -> Result<(Objects, Facts), RoundFailed> {
+    /// Reads the node's objects with one call for each kind, in the order of the fields of [`Facts`].
+    async fn read_fresh(&self, node: usize) -> Result<(ApiObjects, Facts), RoundFailed> {
         let begun = self.process.local_now();
-        let mut objects = Objects::clone(&*self.get(node).await?);
+        let mut objects = ApiObjects::clone(&*self.get(node).await?);
         objects.pods = self.get(node).await?.pods.clone();
         let with_node = self.get(node).await?;
         (objects.node, objects.condition) = (with_node.node.clone(), with_node.condition);
-        objects.renewal = self.get(node).await?.renewal;
+        objects.kubelet_renewals = self.get(node).await?.kubelet_renewals;
         objects.lease = self.get(node).await?.lease.clone();
-        let pods =
-            objects.pods.iter().map(|pod| if pod.is_condemned { Pods::Terminating } else { Pods::Bound });
-        let facts =
-            Facts { is_fresh: true, pods: Some(pods.min().unwrap_or(Pods::Gone)), ..objects.facts(begun) };
+        let pod_states =
+            objects.pods.iter().map(|pod| if pod.is_terminating { Pods::Terminating } else { Pods::Bound });
+        let pods = Some(pod_states.min().unwrap_or(Pods::Gone));
+        let facts = Facts { is_fresh: true, pods, ..objects.cached_facts(begun) };
         Ok((objects, facts))
     }
 
-    async fn get(&self, node: usize) -> Result<Rc<Objects>, RoundFailed> {
-        self.dawdle(self.process.hazards.get().stall / 20).await;
+    async fn get(&self, node: usize) -> Result<Rc<ApiObjects>, RoundFailed> {
+        self.maybe_stall(self.process.fault_rates.get().stall / 20).await;
         api::get(&self.process, node).await
     }
 
-    async fn dawdle(&self, risk: u16) {
-        if self.process.chance(risk) {
-            let until = self.process.now() + self.process.up_to(secs(40));
-            check::disturb(&self.process, until);
+    /// With a probability of `per_mille` in 1,000, stalls the calling task for up to 40 s.
+    async fn maybe_stall(&self, per_mille: u16) {
+        if self.process.random.chance(per_mille) {
+            let until = self.process.now() + self.process.random.up_to(secs(40));
+            check::allow_delay_until(&self.process, until);
             self.process.executor.sleep_until(until).await;
         }
     }
 
-    async fn write(&self, node: usize, read: Objects, step: Step) -> Result<(), RoundFailed> {
+    /// Makes the write for `step`. The replica may stall before it, and crash after it.
+    /// A conflict counts as a failure only when creating a remediation.
+    async fn write(&self, node: usize, planned_from: ApiObjects, step: Step) -> Result<(), RoundFailed> {
         let process = &self.process;
         let is_destructive = matches!(step, Step::DeleteGracefully | Step::ForceDelete | Step::Taint);
-        self.dawdle(process.hazards.get().stall / if is_destructive { 1 } else { 10 }).await;
+        self.maybe_stall(process.fault_rates.get().stall / if is_destructive { 1 } else { 10 }).await;
         let is_create = matches!(step, Step::Open(_));
-        let has_landed = api::write(process, move |world| steps::apply(world, node, &read, step)).await?;
-        let is_due = |operators: &Operators| operators.crash_at == Some(operators.writes);
-        if is_due(&process.operators.borrow()) {
-            process.operators.borrow_mut().crash_at = None;
+        let has_landed =
+            api::write(process, move |world| operator_writes::apply(world, node, &planned_from, step))
+                .await?;
+        let writes = process.operator.borrow().writes;
+        if process.operator.borrow().crash_at_write == Some(writes) {
+            process.operator.borrow_mut().crash_at_write = None;
             crash_both(process, secs(1));
-        } else if process.chance(process.hazards.get().operator_crash) {
-            crash(process, self.index, process.up_to(secs(10)));
-            depose(process, self.index);
+        } else if process.random.chance(process.fault_rates.get().operator_crash) {
+            crash(process, self.index, process.random.up_to(secs(10)));
+            schedule_takeover(process, self.index);
         }
         if has_landed || !is_create { Ok(()) } else { Err(RoundFailed) }
     }

@@ -1,19 +1,22 @@
-//! Searches every scope of the model, or the one named.
+//! The `search` command: runs the exhaustive search for the named scopes, or for all of them.
 
-use sbd_sim::model::{SCOPES, search};
+use sbd_sim::model::{Coverage, SCOPES, Scope, search};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let names: Vec<_> = std::env::args().skip(1).collect();
     if let Some(unknown) = names.iter().find(|name| SCOPES.iter().all(|scope| scope.name != *name)) {
-        eprintln!("no scope is named {unknown:?}: try one of {:?}", SCOPES.map(|scope| scope.name));
+        let known = SCOPES.map(|scope| scope.name).join("\n  ");
+        eprintln!("no scope is named \"{unknown}\". The scopes are:\n  {known}");
         return ExitCode::FAILURE;
     }
-    for scope in
-        SCOPES.into_iter().filter(|scope| names.is_empty() || names.iter().any(|it| it == scope.name))
-    {
+    let is_chosen = |scope: &Scope| names.is_empty() || names.iter().any(|name| name == scope.name);
+    for scope in SCOPES.into_iter().filter(is_chosen) {
         match search(&scope) {
-            Ok(coverage) => println!("{}: {coverage:?}", scope.name),
+            Ok(Coverage { states, proofs, targets }) => println!(
+                "{}: no violation in {states} states, of which {proofs} have a proof and {targets} are targets",
+                scope.name
+            ),
             Err(counterexample) => {
                 println!("{}: {counterexample}", scope.name);
                 return ExitCode::FAILURE;

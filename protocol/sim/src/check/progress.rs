@@ -1,37 +1,41 @@
-//! Nothing stays stuck once the faults have passed. Without this, a node that never armed would
-//! satisfy every other checker.
+//! Checks that nothing stays stuck after the faults have ended.
+//!
+//! Without this checker, a node that never armed would satisfy all the others.
 
-use super::{Rule, agent_calm_since, observer_calm_since, operator_calm_since};
+use super::undisturbed::{agent_undisturbed_since, observer_undisturbed_since, operator_undisturbed_since};
 use crate::secs;
+use crate::violation::Rule;
 use crate::world::World;
-use sbd_protocol::Time;
 use sbd_protocol::node::{ArmingStatus, DesiredState};
 
+/// Checks that an undisturbed node has armed or disarmed as told, and is not still fenced after a reboot.
 pub fn check(world: &World, node: usize) {
     let machine = world.machines[node].borrow();
     let Some(agent) = machine.agent.as_ref().filter(|agent| agent.replaced_after.get().is_none()) else {
         return;
     };
-    let calm_since =
-        [agent_calm_since(world, node), observer_calm_since(world, node), machine.history.reach.changed_at]
-            .into_iter()
-            .fold(operator_calm_since(world), Time::max);
-    let objects = world.stores[node].read();
-    // A slot that was found stale is greeted only after three more Lease rounds.
-    let allowed = secs(if machine.history.had_late_write { 85 } else { 25 });
-    if world.now() < calm_since.max(machine.history.goal_changed_at) + allowed
-        || objects.lease.value.is_none()
-    {
+    let (history, objects) = (&machine.history, world.objects(node));
+    let undisturbed_since = operator_undisturbed_since(world)
+        .max(agent_undisturbed_since(world, node))
+        .max(observer_undisturbed_since(world, node))
+        .max(history.reachability.changed_at)
+        .max(history.desired_state_changed_at);
+    // A slot that was found stale is greeted only after three more heartbeats on the Lease.
+    let allowed = secs(if history.had_late_write { 85 } else { 25 });
+    if world.now() < undisturbed_since + allowed || objects.lease.value.is_none() {
         return;
     }
-    let is_ordered = machine.history.ordered.contains(&machine.history.boot);
-    let should_arm = matches!(objects.goal, DesiredState::Join { arm: true, .. });
-    if !is_ordered && should_arm != (agent.standing.get() == ArmingStatus::Armed) {
-        world.violate(Rule::Progress, node, format!("the agent stays {:?}", agent.standing.get()));
+    let is_ordered = history.ordered_boots.contains(&history.boot);
+    let should_arm = matches!(objects.desired_state, DesiredState::Join { arm: true, .. });
+    let arming_status = agent.arming_status.get();
+    if !is_ordered && should_arm != (arming_status == ArmingStatus::Armed) {
+        let expected = if should_arm { "armed" } else { "disarmed" };
+        let message = format!("the agent should have {expected}, but its status stays {arming_status:?}");
+        world.report_violation(Rule::Progress, node, message);
     }
     let is_fenced =
-        objects.node.value.as_ref().is_some_and(|it| it.boot == machine.boot && it.fenced.is_some());
-    if is_fenced && world.now() > machine.history.posted_at + secs(2) {
-        world.violate(Rule::Progress, node, "a node that is back stays fenced");
+        objects.node.value.as_ref().is_some_and(|facts| facts.boot == machine.boot && facts.fenced.is_some());
+    if is_fenced && world.now() > history.status_posted_at + secs(2) {
+        world.report_violation(Rule::Progress, node, "a node that has rebooted is still marked as fenced");
     }
 }

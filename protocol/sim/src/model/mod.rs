@@ -1,7 +1,9 @@
-//! An exhaustive search of one boot under the real node and observer rules, in ticks of a second.
+//! A model checker: an exhaustive search of one boot, which runs the real rules of the node and the observer.
 //!
-//! Every order of the moves in a [`Scope`] is tried, with any number of ticks between any two.
+//! Time passes in ticks of one second. The search tries every order of the moves that a [`Scope`] allows,
+//! with any number of ticks between any two.
 
+mod limits;
 mod moves;
 mod scopes;
 mod state;
@@ -9,24 +11,24 @@ mod verdict;
 
 pub use scopes::{SCOPES, Scope};
 
-use crate::check::Rule;
+use crate::violation::Rule;
 use moves::Move;
 use state::State;
 use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 
-/// What a search that found no violation went through.
+/// How much a search covered, when it found no violation.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Coverage {
     pub states: usize,
-    /// States in which an observer would prove the boot dead. Without any, S1 held vacuously.
+    /// How many states have a proof that the boot is dead. If none has, the search did not test S1.
     pub proofs: usize,
-    /// States in which the scope's aim is reached.
-    pub aims: usize,
+    /// How many states are targets of the scope.
+    pub targets: usize,
 }
 
-/// A shortest way to a violation.
+/// A shortest sequence of moves that leads to a violation.
 #[derive(Debug)]
 pub struct Counterexample {
     pub rule: Rule,
@@ -35,14 +37,15 @@ pub struct Counterexample {
 
 impl fmt::Display for Counterexample {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:?} is violated by:\n{}", self.rule, self.trace.join("\n"))
+        write!(out, "{} is violated by:\n{}", self.rule, self.trace.join("\n"))
     }
 }
 
-/// Breadth first. States are told apart by a 64-bit hash.
+/// Visits every state of the scope, breadth first. States are told apart by a 64-bit hash.
 pub fn search(scope: &Scope) -> Result<Coverage, Counterexample> {
-    let start = State::new(scope);
+    let start = State::new(&scope.limits);
     let mut seen = HashSet::<u64, BuildHasherDefault<Fingerprint>>::from_iter([fingerprint(&start)]);
+    // For each state, in the order of discovery: the index of its parent, and the move from there.
     let mut came_from = vec![(0, Move::Tick)];
     let mut queue = VecDeque::from([start]);
     let mut coverage = Coverage::default();
@@ -51,7 +54,7 @@ pub fn search(scope: &Scope) -> Result<Coverage, Counterexample> {
         if let Some(rule) = verdict::violation(&state, is_proven) {
             return Err(Counterexample { rule, trace: trace(scope, &came_from, coverage.states) });
         }
-        for step in Move::ALL.into_iter().filter(|&step| state.allows(step, scope)) {
+        for step in Move::ALL.into_iter().filter(|&step| state.allows(step, &scope.limits)) {
             let next = state.after(step);
             if seen.insert(fingerprint(&next)) {
                 came_from.push((coverage.states as u32, step));
@@ -60,18 +63,19 @@ pub fn search(scope: &Scope) -> Result<Coverage, Counterexample> {
         }
         coverage.states += 1;
         coverage.proofs += usize::from(is_proven);
-        coverage.aims += usize::from((scope.aim)(&state));
+        coverage.targets += usize::from((scope.is_target)(&state));
     }
     Ok(coverage)
 }
 
+/// Replays the moves that lead to the state at `index`, and describes each move and the state after it.
 fn trace(scope: &Scope, came_from: &[(u32, Move)], mut index: usize) -> Vec<String> {
     let mut moves = Vec::new();
     while index > 0 {
         moves.push(came_from[index].1);
         index = came_from[index].0 as usize;
     }
-    let mut state = State::new(scope);
+    let mut state = State::new(&scope.limits);
     let line = |step| {
         state = state.after(step);
         format!("{:<24}{state}", format!("{step:?}"))
@@ -85,7 +89,7 @@ fn fingerprint(state: &State) -> u64 {
     hasher.finish()
 }
 
-/// A multiply-and-fold hash. The standard hasher would take most of the search's time.
+/// A fast multiply-and-fold hasher. The standard hasher would take most of the search's time.
 #[derive(Default)]
 struct Fingerprint(u64);
 

@@ -1,25 +1,31 @@
-//! What can happen next, and how often.
+//! The moves that lead from one state of the model to the next.
 
 use sbd_protocol::node::Witness;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
+    /// One second passes.
     Tick,
+    /// The agent asks the protocol for its next action.
     Poll,
+    /// The agent's pending system call succeeds.
     Call,
+    /// The agent's pending system call fails, and has no effect.
     FailCall,
-    /// The round's write takes effect.
+    /// The heartbeat's write takes effect.
     Land(Witness),
+    /// The heartbeat ends well, and reads no order.
     Succeed(Witness),
+    /// The heartbeat ends with an error, whether or not its write has landed.
     Fail(Witness),
     /// A write that failed, or whose writer died, takes effect.
     LandLate(Witness),
-    /// The agent is killed and another starts. That one may stall for ever.
+    /// The agent is killed and another starts. The new one may stall for ever.
     Kill,
+    /// The agent is asked to stop.
     Stop,
-    /// Maintenance begins or ends.
-    Toggle,
-    /// A round ends by reading an order. It may be gone again by the next.
+    ToggleMaintenance,
+    /// The heartbeat ends by reading an order. The order may be gone again by the next heartbeat.
     ReadOrder(Witness),
 }
 
@@ -33,7 +39,7 @@ impl Move {
             FailCall,
             Kill,
             Stop,
-            Toggle,
+            ToggleMaintenance,
             Land(Device),
             Succeed(Device),
             Fail(Device),
@@ -46,17 +52,4 @@ impl Move {
             ReadOrder(Lease),
         ]
     };
-}
-
-/// How many more of each move may be made. A round whose write cannot land hangs.
-#[derive(Clone, Copy, Debug, Default, Hash)]
-pub struct Budget {
-    pub device_writes: u8,
-    pub lease_writes: u8,
-    pub failed_rounds: u8,
-    pub failed_calls: u8,
-    pub kills: u8,
-    pub stops: u8,
-    pub toggles: u8,
-    pub orders: u8,
 }

@@ -1,124 +1,148 @@
-//! The limits within which the search is exhaustive. Each scope spends its budget on one rule.
+//! The list of exhaustive searches. Each scope spends its budget of moves on one rule of the node.
 
-use super::moves::Budget;
+use super::limits::{Limits, MoveBudget};
 use super::state::State;
 use sbd_protocol::State::{Dying, Unarmed};
 use sbd_protocol::node::ArmingStatus;
+use sbd_protocol::{LeasePromise, Promise};
 
+/// One exhaustive search.
 #[derive(Clone, Copy)]
 pub struct Scope {
     pub name: &'static str,
-    /// The everyday watchdog timeout. `short` is 1, and the bound is 3·`long` + 3.
-    pub(super) long: u8,
-    pub(super) device_interval: u8,
-    pub(super) starts_armed: bool,
-    /// A round that ends does so in the tick in which it began, which makes room for more ticks.
-    pub(super) has_quick_rounds: bool,
-    /// The last tick at which a write lands on time, an order is read, or the goal changes.
-    pub(super) busy_ticks: u8,
-    pub(super) budget: Budget,
-    /// A state that shows that the scope reaches the rule it is about.
-    pub(super) aim: fn(&State) -> bool,
+    pub(super) limits: Limits,
+    /// Recognises a target state, which shows that the search reaches the rule that it is meant to check.
+    pub(super) is_target: fn(&State) -> bool,
 }
 
-impl Scope {
-    /// By then every promise that landed on time has run out.
-    pub(super) fn last_tick(&self) -> u8 {
-        self.busy_ticks + 3 * self.long + 4
-    }
-}
-
-const NOTHING: Budget = Budget {
+const NO_MOVES: MoveBudget = MoveBudget {
     device_writes: 0,
     lease_writes: 0,
-    failed_rounds: 0,
+    failed_heartbeats: 0,
     failed_calls: 0,
     kills: 0,
     stops: 0,
-    toggles: 0,
+    maintenance_toggles: 0,
     orders: 0,
 };
 
-const ARMED: Scope = Scope {
-    name: "",
+const DEFAULTS: Limits = Limits {
     long: 1,
     device_interval: 1,
     starts_armed: true,
-    has_quick_rounds: false,
-    busy_ticks: 1,
-    budget: NOTHING,
-    aim: is_armed,
+    has_quick_heartbeats: false,
+    last_active_tick: 1,
+    budget: NO_MOVES,
 };
 
 pub const SCOPES: [Scope; 8] = [
     Scope {
         name: "feeding and resuming",
-        long: 2,
-        busy_ticks: 2,
-        budget: Budget { device_writes: 1, lease_writes: 1, kills: 2, ..NOTHING },
-        aim: |state| state.generation > 0 && is_armed(state),
-        ..ARMED
+        limits: Limits {
+            long: 2,
+            last_active_tick: 2,
+            budget: MoveBudget { device_writes: 1, lease_writes: 1, kills: 2, ..NO_MOVES },
+            ..DEFAULTS
+        },
+        is_target: |state| state.agent_restarts > 0 && is_armed(state),
     },
     Scope {
         name: "arming",
-        starts_armed: false,
-        budget: Budget { device_writes: 2, lease_writes: 2, kills: 1, stops: 1, ..NOTHING },
-        ..ARMED
+        limits: Limits {
+            starts_armed: false,
+            budget: MoveBudget { device_writes: 2, lease_writes: 2, kills: 1, stops: 1, ..NO_MOVES },
+            ..DEFAULTS
+        },
+        is_target: is_armed,
     },
     Scope {
         name: "stopping",
-        budget: Budget { device_writes: 1, lease_writes: 2, failed_rounds: 1, kills: 1, stops: 1, ..NOTHING },
-        aim: |state| state.is_alive && state.node.is_none(),
-        ..ARMED
+        limits: Limits {
+            budget: MoveBudget {
+                device_writes: 1,
+                lease_writes: 2,
+                failed_heartbeats: 1,
+                kills: 1,
+                stops: 1,
+                ..NO_MOVES
+            },
+            ..DEFAULTS
+        },
+        is_target: |state| state.is_alive && state.node.is_none(),
     },
     Scope {
         name: "disarming and arming again",
-        busy_ticks: 0,
-        budget: Budget { device_writes: 2, lease_writes: 2, kills: 1, toggles: 2, ..NOTHING },
-        aim: |state| state.status() == Some(ArmingStatus::Arming),
-        ..ARMED
+        limits: Limits {
+            last_active_tick: 0,
+            budget: MoveBudget {
+                device_writes: 2,
+                lease_writes: 2,
+                kills: 1,
+                maintenance_toggles: 2,
+                ..NO_MOVES
+            },
+            ..DEFAULTS
+        },
+        is_target: |state| state.arming_status() == Some(ArmingStatus::Arming),
     },
     Scope {
         name: "disarming by the device alone",
-        device_interval: 2,
-        has_quick_rounds: true,
-        busy_ticks: 8,
-        budget: Budget { device_writes: 5, failed_rounds: 1, stops: 1, ..NOTHING },
-        aim: |state| {
-            state.fires_after.is_none()
-                && state.is_alive
-                && state.slot.as_ref().is_some_and(|it| it.state == Unarmed)
+        limits: Limits {
+            device_interval: 2,
+            has_quick_heartbeats: true,
+            last_active_tick: 8,
+            budget: MoveBudget { device_writes: 5, failed_heartbeats: 1, stops: 1, ..NO_MOVES },
+            ..DEFAULTS
         },
-        ..ARMED
+        is_target: |state| {
+            is_disarmed(state) && state.slot.as_ref().is_some_and(|slot| slot.state == Unarmed)
+        },
     },
     Scope {
         name: "obeying",
-        long: 2,
-        budget: Budget { device_writes: 3, lease_writes: 2, kills: 1, orders: 1, ..NOTHING },
-        aim: |state| state.lease.as_ref().is_some_and(|it| it.promise.state == Dying),
-        ..ARMED
+        limits: Limits {
+            long: 2,
+            budget: MoveBudget { device_writes: 3, lease_writes: 2, kills: 1, orders: 1, ..NO_MOVES },
+            ..DEFAULTS
+        },
+        is_target: |state| dying_promise_on_lease(state).is_some(),
     },
     Scope {
         name: "obeying with a failed call",
-        long: 2,
-        budget: Budget { device_writes: 1, lease_writes: 1, failed_calls: 1, kills: 1, orders: 1, ..NOTHING },
-        aim: |state| {
-            state
-                .lease
-                .as_ref()
-                .is_some_and(|it| it.promise.state == Dying && it.promise.bound.as_secs() == 2)
+        limits: Limits {
+            long: 2,
+            budget: MoveBudget {
+                device_writes: 1,
+                lease_writes: 1,
+                failed_calls: 1,
+                kills: 1,
+                orders: 1,
+                ..NO_MOVES
+            },
+            ..DEFAULTS
         },
-        ..ARMED
+        is_target: |state| dying_promise_on_lease(state).is_some_and(|promise| promise.bound.as_secs() == 2),
     },
     Scope {
         name: "feeding and disarming with failed calls",
-        long: 2,
-        budget: Budget { device_writes: 1, lease_writes: 1, failed_calls: 2, kills: 1, ..NOTHING },
-        aim: |state| state.is_alive && state.fires_after.is_none(),
-        ..ARMED
+        limits: Limits {
+            long: 2,
+            budget: MoveBudget { device_writes: 1, lease_writes: 1, failed_calls: 2, kills: 1, ..NO_MOVES },
+            ..DEFAULTS
+        },
+        is_target: is_disarmed,
     },
 ];
 
 fn is_armed(state: &State) -> bool {
-    state.status() == Some(ArmingStatus::Armed)
+    state.arming_status() == Some(ArmingStatus::Armed)
+}
+
+fn is_disarmed(state: &State) -> bool {
+    state.is_alive && state.fires_after.is_none()
+}
+
+fn dying_promise_on_lease(state: &State) -> Option<&Promise> {
+    let LeasePromise { promise, .. } = state.lease.as_ref()?;
+    (promise.state == Dying).then_some(promise)
 }

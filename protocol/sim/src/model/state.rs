@@ -1,8 +1,8 @@
-//! One boot, its watchdog and its two witnesses, and the moves between their states.
+//! A state of the model, which is one boot with its watchdog and its witnesses, and how each move changes it.
 
-use super::Scope;
-use super::moves::{Budget, Move};
-use crate::platform::storage::seat;
+use super::limits::{Limits, MoveBudget};
+use super::moves::Move;
+use crate::setup::seat_on_device;
 use crate::{millis, secs};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{
@@ -12,40 +12,57 @@ use sbd_protocol::{BootId, Intervals, LeasePromise, Promise, Settings, Terms, Ti
 use std::fmt;
 
 const BOOT: BootId = BootId::from_u128(1);
+/// Every agent reads an order for this boot, and must ignore it.
 const OTHER_BOOT: BootId = BootId::from_u128(2);
 
+/// How far the current heartbeat to one witness has come.
 #[derive(Clone, Default, Hash)]
-enum Flight {
+enum Heartbeat {
     #[default]
     Idle,
+    /// The write is on its way. The device stores only the promise.
     Sent(LeasePromise),
+    /// The write has taken effect, and the agent does not know it yet.
     Landed,
-    /// It will never land or end.
+    /// The write will never land, and the heartbeat will never end.
     Hung,
+}
+
+impl Heartbeat {
+    fn is_in_flight(&self) -> bool {
+        matches!(self, Self::Sent(_) | Self::Landed)
+    }
 }
 
 #[derive(Clone, Hash)]
 pub struct State {
     pub tick: u8,
+    /// Whether the boot is still running.
     pub is_alive: bool,
-    pub is_doomed_without_cause: bool,
+    /// Whether the agent, without an order, began to end the boot or exited with its watchdog open.
+    pub ends_without_order: bool,
     pub lease: Option<LeasePromise>,
+    /// The tick at which `lease` was written.
     pub lease_since: u8,
     pub slot: Option<Promise>,
+    /// The tick at which `slot` was written.
     pub slot_since: u8,
-    pub budget: Budget,
+    pub budget: MoveBudget,
+    /// The agent's protocol state, or `None` while no agent runs.
     pub node: Option<Node>,
-    /// The last tick at which the boot runs, if the watchdog does.
+    /// The watchdog ends the boot after this tick. It is `None` while the watchdog is stopped.
     pub fires_after: Option<u8>,
-    /// How many agents came before. Each reads the clock a little later than the last.
-    pub generation: u8,
-    /// For each witness, a write that may yet land, and the last tick at which it can.
-    strays: [Option<(LeasePromise, u8)>; 2],
-    flights: [Flight; 2],
+    /// How many agents ran before this one. Each reads the clock a little later than the one before.
+    pub agent_restarts: u8,
+    /// For each witness, an abandoned write that may still land, and the last tick at which it can.
+    late_writes: [Option<(LeasePromise, u8)>; 2],
+    heartbeats: [Heartbeat; 2],
+    /// The system call that the agent is about to make.
     call: Option<Call>,
+    /// Whether the agent waits for an input or a tick, so that polling it would change nothing.
     is_asleep: bool,
-    is_open: bool,
-    is_resting: bool,
+    is_watchdog_open: bool,
+    is_in_maintenance: bool,
     has_read_order: bool,
     watchdog_seconds: u8,
     long: u8,
@@ -54,53 +71,57 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(scope: &Scope) -> Self {
+    /// Returns the first state. For a node that starts armed, that is the state after arming without faults.
+    pub fn new(limits: &Limits) -> Self {
         let mut state = Self {
             tick: 0,
             is_alive: true,
-            is_doomed_without_cause: false,
+            ends_without_order: false,
             lease: None,
             lease_since: 0,
             slot: None,
             slot_since: 0,
-            budget: Budget { device_writes: u8::MAX, lease_writes: u8::MAX, ..Budget::default() },
+            budget: MoveBudget { device_writes: u8::MAX, lease_writes: u8::MAX, ..MoveBudget::default() },
             node: None,
             fires_after: None,
-            generation: 0,
-            strays: Default::default(),
-            flights: Default::default(),
+            agent_restarts: 0,
+            late_writes: Default::default(),
+            heartbeats: Default::default(),
             call: None,
             is_asleep: false,
-            is_open: false,
-            is_resting: false,
+            is_watchdog_open: false,
+            is_in_maintenance: false,
             has_read_order: false,
             watchdog_seconds: 0,
-            long: scope.long,
-            device_interval: scope.device_interval,
+            long: limits.long,
+            device_interval: limits.device_interval,
             lock_file: None,
         };
         state.start_agent();
-        let [device, lease] = [Witness::Device, Witness::Lease].map(|it| [Move::Land(it), Move::Succeed(it)]);
-        let smooth = [[Move::Call, Move::Poll], lease, device].concat();
-        while let Some(&step) = smooth.iter().find(|&&step| scope.starts_armed && state.allows(step, scope)) {
+        let [device, lease] =
+            [Witness::Device, Witness::Lease].map(|witness| [Move::Land(witness), Move::Succeed(witness)]);
+        let fault_free_moves = [[Move::Call, Move::Poll], lease, device].concat();
+        while limits.starts_armed
+            && let Some(&step) = fault_free_moves.iter().find(|&&step| state.allows(step, limits))
+        {
             state = state.after(step);
         }
-        Self { budget: scope.budget, ..state }
+        Self { budget: limits.budget, ..state }
     }
 
     fn now(&self) -> Time {
-        Time(u64::from(self.generation) * 1_000) + secs(self.tick.into())
+        Time(u64::from(self.agent_restarts) * 1_000) + secs(self.tick.into())
     }
 
-    pub fn status(&self) -> Option<ArmingStatus> {
+    pub fn arming_status(&self) -> Option<ArmingStatus> {
         self.node.as_ref().map(|node| node.status(self.now()))
     }
 
-    fn goal(&self) -> DesiredState {
-        // A little less, because stamps within one tick differ by nanoseconds.
+    fn desired_state(&self) -> DesiredState {
+        // The interval is a little shorter than whole ticks, because stamps within one tick differ slightly.
         let interval = secs(self.device_interval.into()) - millis(1);
         let settings = Settings {
-            // Too short, so the bound is the least that the rules allow: 3·long + 3 s.
+            // This timeout is too short to keep, so the bound is the least that the rules allow: 3·long + 3 s.
             timeout: secs(1),
             long: secs(self.long.into()),
             pings_per_timeout: 2,
@@ -109,12 +130,12 @@ impl State {
             allow_softdog: false,
             reset_at_once: false,
         };
-        DesiredState::Join { seat: seat(0, 0), settings, arm: !self.is_resting }
+        DesiredState::Join { seat: seat_on_device(0, 0), settings, arm: !self.is_in_maintenance }
     }
 
     fn start_agent(&mut self) {
         let mut node = Node::new(String::new(), BOOT, self.lock_file.clone(), self.now());
-        node.set_desired_state(self.goal());
+        node.set_desired_state(self.desired_state());
         node.read_order(OTHER_BOOT);
         (self.node, self.is_asleep) = (Some(node), false);
     }
@@ -126,88 +147,94 @@ impl State {
         }
     }
 
-    pub fn allows(&self, step: Move, scope: &Scope) -> bool {
-        let is_busy = self.is_alive && self.tick <= scope.busy_ticks;
+    /// Returns whether `step` is possible in this state, and within the limits.
+    pub fn allows(&self, step: Move, limits: &Limits) -> bool {
+        let is_active = self.is_alive && self.tick <= limits.last_active_tick;
         let takes_input = self.node.is_some() && self.call.is_none();
-        let flight = |witness: Witness| &self.flights[witness as usize];
-        let has_landed = |witness| takes_input && matches!(flight(witness), Flight::Landed);
+        let heartbeat = |witness: Witness| &self.heartbeats[witness as usize];
+        let has_landed = |witness| takes_input && matches!(heartbeat(witness), Heartbeat::Landed);
         match step {
             Move::Tick => {
-                let is_under_way =
-                    self.flights.iter().any(|it| matches!(it, Flight::Sent(_) | Flight::Landed));
-                self.tick < scope.last_tick() && !(scope.has_quick_rounds && is_busy && is_under_way)
+                let is_in_flight = self.heartbeats.iter().any(Heartbeat::is_in_flight);
+                self.tick < limits.last_tick() && !(limits.has_quick_heartbeats && is_active && is_in_flight)
             }
             Move::Poll => takes_input && !self.is_asleep,
             Move::Call => self.call.is_some(),
             Move::FailCall => self.call.is_some() && self.budget.failed_calls > 0,
-            Move::Land(witness) => is_busy && matches!(flight(witness), Flight::Sent(_)),
+            Move::Land(witness) => is_active && matches!(heartbeat(witness), Heartbeat::Sent(_)),
             Move::Succeed(witness) => has_landed(witness),
-            Move::ReadOrder(witness) => has_landed(witness) && is_busy && self.budget.orders > 0,
+            Move::ReadOrder(witness) => has_landed(witness) && is_active && self.budget.orders > 0,
             Move::Fail(witness) => {
-                let is_under_way = matches!(flight(witness), Flight::Sent(_) | Flight::Landed);
-                is_busy && takes_input && is_under_way && self.budget.failed_rounds > 0
+                is_active
+                    && takes_input
+                    && heartbeat(witness).is_in_flight()
+                    && self.budget.failed_heartbeats > 0
             }
-            Move::LandLate(witness) => self.is_alive && self.strays[witness as usize].is_some(),
+            Move::LandLate(witness) => self.is_alive && self.late_writes[witness as usize].is_some(),
             Move::Kill => self.node.is_some() && self.budget.kills > 0,
-            Move::Stop => is_busy && takes_input && self.budget.stops > 0,
-            Move::Toggle => is_busy && takes_input && self.budget.toggles > 0,
+            Move::Stop => is_active && takes_input && self.budget.stops > 0,
+            Move::ToggleMaintenance => is_active && takes_input && self.budget.maintenance_toggles > 0,
         }
     }
 
+    /// Returns the state after `step`, which must be allowed.
     pub fn after(&self, step: Move) -> Self {
         let mut next = self.clone();
+        // Every move wakes the agent, except the landing of a write, which the agent cannot see.
         next.is_asleep &= matches!(step, Move::Land(_) | Move::LandLate(_));
-        next.make(step);
+        next.apply(step);
         next
     }
 
-    fn make(&mut self, step: Move) {
+    fn apply(&mut self, step: Move) {
         match step {
             Move::Tick => self.pass_tick(),
             Move::Poll => self.poll(),
             Move::Call | Move::FailCall => {
-                let (call, now) = (self.call.take().expect("it was allowed"), self.now());
+                let (call, now) = (self.call.take().expect("the move was allowed"), self.now());
                 self.budget.failed_calls -= u8::from(step == Move::FailCall);
-                let reply = if step == Move::Call { self.perform(&call) } else { Reply::Failed };
+                let reply = if step == Move::Call { self.apply_call(&call) } else { Reply::Failed };
                 self.node().finish(&call, reply, now);
             }
             Move::Land(witness) => {
-                if let Flight::Sent(write) =
-                    std::mem::replace(&mut self.flights[witness as usize], Flight::Landed)
+                if let Heartbeat::Sent(write) =
+                    std::mem::replace(&mut self.heartbeats[witness as usize], Heartbeat::Landed)
                 {
                     self.land(witness, write);
                 }
             }
             Move::LandLate(witness) => {
-                let (write, _) = self.strays[witness as usize].take().expect("it was allowed");
+                let (write, _) = self.late_writes[witness as usize].take().expect("the move was allowed");
                 self.land(witness, write);
             }
-            Move::Succeed(Witness::Device) => self.end_round(Witness::Device, Ok(Some(Mail::Greeting(BOOT)))),
-            Move::Succeed(Witness::Lease) => self.end_round(Witness::Lease, Ok(None)),
+            Move::Succeed(Witness::Device) => {
+                self.end_heartbeat(Witness::Device, Ok(Some(Mail::Greeting(BOOT))))
+            }
+            Move::Succeed(Witness::Lease) => self.end_heartbeat(Witness::Lease, Ok(None)),
             Move::ReadOrder(witness) => {
                 self.budget.orders -= 1;
                 self.has_read_order = true;
-                self.end_round(witness, Ok(Some(Mail::Order(BOOT))));
+                self.end_heartbeat(witness, Ok(Some(Mail::Order(BOOT))));
             }
             Move::Fail(witness) => {
-                self.budget.failed_rounds -= 1;
-                self.end_round(witness, Err(RoundFailed));
+                self.budget.failed_heartbeats -= 1;
+                self.end_heartbeat(witness, Err(RoundFailed));
             }
             Move::Kill => {
                 self.budget.kills -= 1;
                 self.end_agent();
-                self.generation += 1;
+                self.agent_restarts += 1;
                 self.start_agent();
             }
             Move::Stop => {
                 self.budget.stops -= 1;
                 self.node().stop();
             }
-            Move::Toggle => {
-                self.budget.toggles -= 1;
-                self.is_resting = !self.is_resting;
-                let goal = self.goal();
-                self.node().set_desired_state(goal);
+            Move::ToggleMaintenance => {
+                self.budget.maintenance_toggles -= 1;
+                self.is_in_maintenance = !self.is_in_maintenance;
+                let desired_state = self.desired_state();
+                self.node().set_desired_state(desired_state);
             }
         }
     }
@@ -218,16 +245,16 @@ impl State {
 
     fn pass_tick(&mut self) {
         if self.fires_after == Some(self.tick) {
-            // What is left of a dead boot differs only in its witnesses, so such states merge.
-            (self.is_alive, self.is_open, self.has_read_order, self.is_resting) =
+            // The watchdog fires. Clear all but the witnesses, so that the states of dead boots merge.
+            (self.is_alive, self.is_watchdog_open, self.has_read_order, self.is_in_maintenance) =
                 (false, false, false, false);
             (self.node, self.call, self.fires_after, self.lock_file) = (None, None, None, None);
-            (self.flights, self.strays, self.budget, self.generation, self.watchdog_seconds) =
+            (self.heartbeats, self.late_writes, self.budget, self.agent_restarts, self.watchdog_seconds) =
                 Default::default();
         }
         self.tick += 1;
-        for stray in &mut self.strays {
-            stray.take_if(|(_, last)| *last < self.tick);
+        for late_write in &mut self.late_writes {
+            late_write.take_if(|(_, last_tick)| *last_tick < self.tick);
         }
     }
 
@@ -241,43 +268,46 @@ impl State {
             Action::LeaseRound(write) => self.send(Witness::Lease, write),
             Action::Sleep(_) => self.is_asleep = true,
             Action::Exit => {
-                self.is_doomed_without_cause |= self.is_open && !self.has_read_order;
+                self.ends_without_order |= self.is_watchdog_open && !self.has_read_order;
                 self.end_agent();
             }
         }
-        self.is_doomed_without_cause |= self.status() == Some(ArmingStatus::Ending) && !self.has_read_order;
+        self.ends_without_order |= self.arming_status() == Some(ArmingStatus::Ending) && !self.has_read_order;
     }
 
+    /// Begins a heartbeat. It hangs if the budget has no write left for this witness.
     fn send(&mut self, witness: Witness, write: LeasePromise) {
         let left = self.writes_left(witness);
-        let flight = if *left == 0 { Flight::Hung } else { Flight::Sent(write) };
+        let heartbeat = if *left == 0 { Heartbeat::Hung } else { Heartbeat::Sent(write) };
         *left = left.saturating_sub(1);
-        self.flights[witness as usize] = flight;
+        self.heartbeats[witness as usize] = heartbeat;
     }
 
+    /// Stores the write on its witness, which limits when an earlier abandoned write can still land.
     fn land(&mut self, witness: Witness, write: LeasePromise) {
         match witness {
             Witness::Device => {
                 (self.slot, self.slot_since) = (Some(write.promise), self.tick);
-                if let Some((_, last)) = &mut self.strays[Witness::Device as usize] {
-                    *last = (self.tick + LATE_WRITE.as_secs() as u8).min(*last);
+                if let Some((_, last_tick)) = &mut self.late_writes[Witness::Device as usize] {
+                    *last_tick = (self.tick + LATE_WRITE.as_secs() as u8).min(*last_tick);
                 }
             }
             Witness::Lease => {
                 (self.lease, self.lease_since) = (Some(write), self.tick);
-                // It is a compare-and-swap, and the Lease has changed.
-                self.strays[Witness::Lease as usize] = None;
+                // An earlier write is a compare-and-swap, so it cannot land now that the Lease has changed.
+                self.late_writes[Witness::Lease as usize] = None;
             }
         }
     }
 
+    /// Stops waiting for the heartbeat. If its write has not landed, that may still happen later.
     fn abandon(&mut self, witness: Witness) {
-        if let Flight::Sent(write) = std::mem::take(&mut self.flights[witness as usize]) {
-            self.strays[witness as usize] = Some((write, u8::MAX));
+        if let Heartbeat::Sent(write) = std::mem::take(&mut self.heartbeats[witness as usize]) {
+            self.late_writes[witness as usize] = Some((write, u8::MAX));
         }
     }
 
-    fn end_round(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>) {
+    fn end_heartbeat(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>) {
         self.abandon(witness);
         let now = self.now();
         self.node().round_ended(witness, result, now);
@@ -286,23 +316,24 @@ impl State {
     fn end_agent(&mut self) {
         self.abandon(Witness::Device);
         self.abandon(Witness::Lease);
-        self.perform(&Call::Close);
+        self.apply_call(&Call::Close);
         (self.node, self.call) = (None, None);
     }
 
-    fn perform(&mut self, call: &Call) -> Reply {
+    /// Applies a system call to the watchdog or the lock file. A reset by sysrq has no effect in this model.
+    fn apply_call(&mut self, call: &Call) -> Reply {
         let (mut reply, mut pings) = (Reply::Done, true);
         match call {
             Call::Arm(_) => {
-                (self.is_open, self.watchdog_seconds) = (true, self.long);
+                (self.is_watchdog_open, self.watchdog_seconds) = (true, self.long);
                 reply =
                     Reply::Armed(Timeouts { short_seconds: 1, long_seconds: self.long.into(), factor: 1 });
             }
-            Call::Reopen(_) => (self.is_open, pings) = (true, self.fires_after.is_none()),
+            Call::Reopen(_) => (self.is_watchdog_open, pings) = (true, self.fires_after.is_none()),
             &Call::Ping { seconds, set: true } => self.watchdog_seconds = seconds as u8,
             Call::Ping { .. } => {}
-            Call::Close => pings = std::mem::take(&mut self.is_open),
-            Call::Disarm => (self.is_open, self.fires_after, pings) = (false, None, false),
+            Call::Close => pings = std::mem::take(&mut self.is_watchdog_open),
+            Call::Disarm => (self.is_watchdog_open, self.fires_after, pings) = (false, None, false),
             Call::ReadTimeout => (reply, pings) = (Reply::Seconds(self.watchdog_seconds.into()), false),
             Call::WriteTerms(terms) => (self.lock_file, pings) = (Some(terms.clone()), false),
             Call::EraseTerms => (self.lock_file, pings) = (None, false),
@@ -317,16 +348,18 @@ impl State {
 
 impl fmt::Display for State {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let said = |promise: Option<&Promise>| promise.map(|it| (it.state, it.stamp.0 / 1_000_000_000));
+        let summarize = |promise: Option<&Promise>| {
+            promise.map(|promise| (promise.state, promise.stamp.0 / 1_000_000_000))
+        };
         let call = self.call.as_ref().map(|call| format!("{call:?}")).unwrap_or_default();
         write!(
             out,
             "tick {}, {:?}, fires after {:?}, Lease {:?}, slot {:?} {}",
             self.tick,
-            self.status(),
+            self.arming_status(),
             self.fires_after,
-            said(self.lease.as_ref().map(|it| &it.promise)),
-            said(self.slot.as_ref()),
+            summarize(self.lease.as_ref().map(|lease| &lease.promise)),
+            summarize(self.slot.as_ref()),
             call.split('(').next().unwrap_or_default(),
         )
     }

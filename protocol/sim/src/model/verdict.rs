@@ -1,7 +1,7 @@
 //! What must hold in every state.
 
 use super::state::State;
-use crate::check::Rule;
+use crate::violation::Rule;
 use sbd_protocol::observer::{DirectRead, FailureDetector};
 use sbd_protocol::{Time, device};
 
@@ -24,7 +24,7 @@ pub fn is_proven(state: &State) -> bool {
 pub fn violation(state: &State, is_proven: bool) -> Option<Rule> {
     if is_proven && state.is_alive {
         Some(Rule::S1)
-    } else if state.is_doomed_without_cause {
+    } else if state.ends_without_order {
         Some(Rule::A2)
     } else {
         None

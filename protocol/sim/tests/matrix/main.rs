@@ -1,14 +1,16 @@
-//! Rows of the failure matrix, in virtual time. Every checker runs throughout each of them.
+//! The rows of the failure matrix in `docs/failures.md`, as tests of a simulated cluster.
+//!
+//! Every checker runs throughout each test of a cluster, so a test also fails if any guarantee is violated.
 
+mod admission_webhooks;
 mod brakes;
-mod clean_up;
-mod confirmation;
 mod diskless;
+mod manual_confirmation;
 mod needless_reset;
-mod power;
-mod refusals;
-mod single_rules;
+mod power_fencing;
+mod remediation_lifecycle;
+mod remediation_timeouts;
+mod rules_in_isolation;
 mod stale_storage;
 mod support;
-mod timeouts;
 mod wrong_release;

@@ -1,23 +1,24 @@
-//! Shorthand for driving a cluster and reading its journal.
+//! Helpers with which the tests drive a simulated cluster and read its journal.
 
 pub use sbd_protocol::node::ArmingStatus;
 pub use sbd_protocol::remediation::{Brake, Brakes, Budget, Stage, Step};
-pub use sbd_sim::{Cause, Cluster, Event, Fault, Hardware, Health, Rule, Setup, millis, secs};
+pub use sbd_sim::{Cluster, EndCause, Event, Fault, Health, Rule, Setup, WatchdogKind, millis, secs};
 pub use std::time::Duration;
 
 use sbd_protocol::Time;
 use sbd_protocol::remediation::{NodeFacts, Progress};
 
-pub const DIE: Fault = Fault::PowerOff { off_for: secs(100_000) };
+/// Powers a machine off for longer than any test runs.
+pub const POWER_OFF_FOREVER: Fault = Fault::PowerOff { off_for: secs(100_000) };
 
-/// A cluster whose nodes have all armed, and run pods.
-pub fn armed(setup: Setup) -> Cluster {
-    armed_with_seed(setup, 1)
+/// Returns a cluster whose nodes have all armed, and run pods.
+pub fn armed_cluster(setup: Setup) -> Cluster {
+    armed_cluster_with_seed(setup, 1)
 }
 
-pub fn armed_with_seed(setup: Setup, seed: u64) -> Cluster {
+pub fn armed_cluster_with_seed(setup: Setup, seed: u64) -> Cluster {
     let cluster = Cluster::new(setup, seed);
-    cluster.pass(10);
+    cluster.run_for(10);
     assert!(cluster.nodes().all(|node| cluster.is_armed(node) && !cluster.objects(node).pods.is_empty()));
     cluster
 }
@@ -31,81 +32,98 @@ pub fn is_proof(event: &Event) -> bool {
 }
 
 pub fn is_reset(event: &Event) -> bool {
-    matches!(event, Event::Ended(Cause::Watchdog | Cause::Sysrq))
+    matches!(event, Event::BootEnded(EndCause::Watchdog | EndCause::Sysrq))
 }
 
 pub fn is_taint(event: &Event) -> bool {
     *event == Event::Wrote(Step::Taint)
 }
 
-pub fn touches_pods(event: &Event) -> bool {
+/// Returns whether the event deletes pods or adds the taint.
+pub fn is_release_step(event: &Event) -> bool {
     matches!(event, Event::Wrote(Step::DeleteGracefully | Step::ForceDelete | Step::Taint))
 }
 
-pub trait Probe {
+/// Adds the methods that tests need to [`Cluster`].
+pub trait ClusterExt {
     fn cluster(&self) -> &Cluster;
 
     fn nodes(&self) -> std::ops::Range<usize> {
         0..self.cluster().setup().nodes
     }
 
+    /// Runs the cluster, and panics at a violation.
     #[track_caller]
-    fn pass(&self, seconds: u64) {
+    fn run_for(&self, seconds: u64) {
         self.cluster().run(secs(seconds)).unwrap();
     }
 
-    /// Returns how long it took.
+    /// Runs until `is_done`, and returns how long that took. Panics at a violation, or after `seconds`.
     #[track_caller]
-    fn within(&self, seconds: u64, is_done: impl Fn(&Cluster) -> bool) -> Duration {
+    fn expect_within(&self, seconds: u64, is_done: impl Fn(&Cluster) -> bool) -> Duration {
         let (cluster, start) = (self.cluster(), self.cluster().now());
         cluster.run_until(secs(seconds), &is_done).unwrap();
-        assert!(is_done(cluster), "not within {seconds} s");
+        assert!(is_done(cluster), "the condition was not met within {seconds} s");
         cluster.now().since(start)
     }
 
-    fn everywhere(&self, fault: Fault) {
-        self.nodes().for_each(|node| self.cluster().inflict(node, fault));
+    fn inject_everywhere(&self, fault: Fault) {
+        self.nodes().for_each(|node| self.cluster().inject(node, fault));
     }
 
     fn set_both_witnesses(&self, node: usize, health: Health) {
-        self.cluster().inflict(node, Fault::Storage(health));
-        self.cluster().inflict(node, Fault::Api(health));
+        self.cluster().inject(node, Fault::Storage(health));
+        self.cluster().inject(node, Fault::Api(health));
     }
 
-    fn times(&self, node: usize, is_it: impl Fn(&Event) -> bool) -> Vec<Time> {
+    /// Returns the time of each matching event on the node.
+    fn event_times(&self, node: usize, is_match: impl Fn(&Event) -> bool) -> Vec<Time> {
         let journal = self.cluster().journal();
-        journal.iter().filter(|it| it.node == node && is_it(&it.event)).map(|it| it.time).collect()
+        journal
+            .iter()
+            .filter(|entry| entry.node == node && is_match(&entry.event))
+            .map(|entry| entry.time)
+            .collect()
     }
 
-    fn count(&self, node: usize, is_it: impl Fn(&Event) -> bool) -> usize {
-        self.times(node, is_it).len()
+    /// Counts the matching events on the node.
+    fn count(&self, node: usize, is_match: impl Fn(&Event) -> bool) -> usize {
+        self.event_times(node, is_match).len()
     }
 
-    fn total(&self, is_it: impl Fn(&Event) -> bool) -> usize {
-        self.nodes().map(|node| self.count(node, &is_it)).sum()
+    /// Counts the matching events on all nodes.
+    fn count_all(&self, is_match: impl Fn(&Event) -> bool) -> usize {
+        self.nodes().map(|node| self.count(node, &is_match)).sum()
     }
 
-    fn records(&self, node: usize) -> Vec<Progress> {
-        self.cluster().objects(node).cases.iter().map(|case| case.value.record).collect()
+    /// Returns the status of each of the node's remediations, oldest first.
+    fn progress(&self, node: usize) -> Vec<Progress> {
+        self.cluster().objects(node).remediations.iter().map(|remediation| remediation.value.record).collect()
     }
 
     fn stages(&self, node: usize) -> Vec<Stage> {
-        self.records(node).iter().map(|record| record.stage).collect()
+        self.progress(node).iter().map(|progress| progress.stage).collect()
     }
 
-    fn is_at(&self, node: usize, stage: Stage) -> bool {
-        self.cluster().objects(node).cases.iter().any(|case| case.value.record.stage == stage)
+    /// Returns whether any of the node's remediations is at `stage`.
+    fn has_stage(&self, node: usize, stage: Stage) -> bool {
+        self.cluster()
+            .objects(node)
+            .remediations
+            .iter()
+            .any(|remediation| remediation.value.record.stage == stage)
     }
 
+    /// Returns the Node object, or an empty one if it does not exist.
     fn node(&self, node: usize) -> NodeFacts {
         self.cluster().objects(node).node.value.clone().unwrap_or_default()
     }
 
     fn is_armed(&self, node: usize) -> bool {
-        self.cluster().status(node) == Some(ArmingStatus::Armed)
+        self.cluster().arming_status(node) == Some(ArmingStatus::Armed)
     }
 
-    /// It is armed and Ready, and bears no mark or order.
+    /// Returns whether the node is armed and Ready, and has no cordon, taint, fenced boot or order.
     fn is_in_service(&self, node: usize) -> bool {
         let facts = self.node(node);
         self.is_armed(node)
@@ -116,7 +134,7 @@ pub trait Probe {
     }
 }
 
-impl Probe for Cluster {
+impl ClusterExt for Cluster {
     fn cluster(&self) -> &Cluster {
         self
     }

@@ -173,7 +173,7 @@ pub const MUTANTS: &[Mutant] = &[
         &[Test("a_veto_stops_a_release")]),
     mutant("a power cut believed while the kubelet renews",
         &[(CASE, "«since_power_off» >= if", "0")],
-        &[Test("belies_a_power_cut")]),
+        &[Test("disproves_a_power_cut")]),
     mutant("a power cut that does not wait for the watchdog",
         &[(CASE, "self.has_come(ordered.max(due) + ESCALATION_GRACE)", "true")],
         &[Test("the_power_stays_on")]),

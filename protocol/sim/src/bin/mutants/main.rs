@@ -1,83 +1,100 @@
-//! Breaks the rules on purpose, and fails unless a check notices each break.
+//! The `mutants` command: puts known bugs into the protocol, and fails unless the checks catch each of them.
 //!
 //! It copies the sources, and puts every mutant into the copy behind a switch that is read from the
-//! environment. So one build serves them all, and the real sources hold no hooks.
+//! environment. So one build serves all mutants, and the real sources need no hooks.
 
-mod copy;
 mod list;
+mod mutated_build;
 
-use copy::Copy;
 use list::{Catcher, MUTANTS};
+use mutated_build::{Invocation, MutatedBuild, Result};
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::process::ExitCode;
 
 /// How many seeds the simulator gets to catch a mutant.
 const SEEDS: u64 = 5000;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+/// A check's failure on a mutant.
+struct Caught {
+    /// Names the check and the violated rule, for the report.
+    description: String,
+    /// The command that failed. It must pass without the mutant, or the failure shows nothing.
+    control: Invocation,
+}
 
 fn main() -> ExitCode {
-    match hunt() {
+    match run_all_mutants() {
         Ok(0) => {
             println!("all {} mutants were caught", MUTANTS.len());
             return ExitCode::SUCCESS;
         }
-        Ok(survivors) => println!("{survivors} checks missed their mutant"),
+        Ok(misses) => println!("{misses} checks missed their mutant"),
         Err(error) => eprintln!("{error}"),
     }
     ExitCode::FAILURE
 }
 
-fn hunt() -> Result<usize> {
-    let copy = Copy::build(MUTANTS)?;
-    let (mut survivors, mut controls) = (0, BTreeSet::new());
+/// Runs each mutant against each check that is listed for it. Returns how many checks missed their mutant.
+fn run_all_mutants() -> Result<usize> {
+    let build = MutatedBuild::new(MUTANTS)?;
+    let (mut misses, mut controls) = (0, BTreeSet::new());
     for (number, mutant) in MUTANTS.iter().enumerate() {
         for catcher in mutant.catchers {
-            let verdict = catch(&copy, number, catcher)?;
-            survivors += usize::from(verdict.is_none());
-            println!("{:<52}{}", mutant.name, verdict.as_ref().map_or("SURVIVED", |it| &it.0));
-            controls.extend(verdict.map(|it| it.1));
+            if let Some(caught) = run_check(&build, number, catcher)? {
+                println!("{:<52}{}", mutant.name, caught.description);
+                controls.insert(caught.control);
+            } else {
+                println!("{:<52}SURVIVED", mutant.name);
+                misses += 1;
+            }
         }
     }
     for control in controls {
-        if !copy.run(None, &control)?.0 {
-            return Err(format!("{control:?} fails without a mutant too").into());
+        let (has_passed, _) = build.run(None, &control)?;
+        if !has_passed {
+            return Err(
+                format!("`{} {}` fails without a mutant too", control.program, control.argument).into()
+            );
         }
     }
-    Ok(survivors)
+    Ok(misses)
 }
 
-fn stopped_at(output: &str) -> Option<u64> {
+/// Returns the seed at which `simulate` stopped with a violation.
+fn failed_seed(output: &str) -> Option<u64> {
     output.strip_prefix("seed ")?.split_once(':')?.0.parse().ok()
 }
 
-/// What caught the mutant, and a command that must pass without it.
-fn catch(copy: &Copy, number: usize, catcher: &Catcher) -> Result<Option<(String, [String; 2])>> {
-    let seeds = format!("0..{SEEDS}");
-    let (command, sign) = match *catcher {
-        Catcher::Search(rule, scope) => (["search", scope], format!("{rule:?} is violated")),
-        Catcher::Simulator(rule) => (["simulate", &*seeds], format!(": {rule:?} at")),
-        Catcher::Test(name) => (["matrix", name], "test result: FAILED".into()),
+/// Runs one check with mutant `number` switched on. Returns `None` unless it fails in the expected way.
+fn run_check(build: &MutatedBuild, number: usize, catcher: &Catcher) -> Result<Option<Caught>> {
+    let (program, argument, expected) = match *catcher {
+        Catcher::Search(rule, scope) => ("search", scope.into(), format!("{rule} is violated")),
+        Catcher::Simulator(rule) => ("simulate", format!("0..{SEEDS}"), format!(": {rule} at")),
+        Catcher::Test(name) => ("matrix", name.into(), "test result: FAILED".into()),
     };
-    let mut command = command.map(String::from);
-    let (mut has_passed, mut output) = copy.run(Some(number), &command)?;
-    // A range stops at its first violation, which may be of another rule than the one to be tested.
-    while let Some(seed) = stopped_at(&output).filter(|_| !output.contains(&sign)) {
-        command[1] = format!("{}..{SEEDS}", seed + 1);
-        (has_passed, output) = copy.run(Some(number), &command)?;
+    let mut command = Invocation { program, argument };
+    let (mut has_passed, mut output) = build.run(Some(number), &command)?;
+    // A range of seeds stops at its first violation. If that is of another rule, continue after that seed.
+    while let Some(seed) = failed_seed(&output).filter(|_| !output.contains(&expected)) {
+        command.argument = format!("{}..{SEEDS}", seed + 1);
+        (has_passed, output) = build.run(Some(number), &command)?;
     }
-    let Some((before, _)) = output.split_once(&sign).filter(|_| !has_passed) else {
-        eprintln!("{catcher:?} ended with: {}", output.trim().lines().last().unwrap_or_default());
+    let Some((prefix, _)) = output.split_once(&expected).filter(|_| !has_passed) else {
+        let last_line = output.trim().lines().last().unwrap_or_default();
+        eprintln!(
+            "`{program} {}` did not fail with \"{expected}\", but ended with: {last_line}",
+            command.argument
+        );
         return Ok(None);
     };
-    let how = match catcher {
-        Catcher::Search(rule, scope) => format!("{rule:?}, search of {scope}"),
+    let description = match catcher {
+        Catcher::Search(rule, scope) => format!("{rule}, search of {scope}"),
         Catcher::Simulator(rule) => {
-            command[1] = before.trim_start_matches("seed ").into();
-            format!("{rule:?}, simulator, {before}")
+            // Only the seed that failed needs to be run without the mutant.
+            command.argument = prefix.trim_start_matches("seed ").into();
+            format!("{rule}, simulator, {prefix}")
         }
         Catcher::Test(name) => format!("test {name}"),
     };
-    Ok(Some((how, command)))
+    Ok(Some(Caught { description, control: command }))
 }

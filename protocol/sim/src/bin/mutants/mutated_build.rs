@@ -1,11 +1,13 @@
-//! A copy of the two crates with every mutant in it, built beside this program.
+//! Copies the protocol and the simulator, puts every mutant into the copy, and builds and runs it.
 
-use crate::Result;
 use crate::list::Mutant;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// This code is appended to the copy of the protocol crate. It reads which mutant is switched on.
 const SWITCH: &str = r#"
 extern crate std;
 
@@ -16,37 +18,48 @@ fn is_mutant(number: usize) -> bool {
 }
 "#;
 
-pub struct Copy {
+/// A run of `simulate`, `search` or the `matrix` tests, with its one argument.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Invocation {
+    pub program: &'static str,
+    pub argument: String,
+}
+
+/// The programs that were built from the mutated sources.
+pub struct MutatedBuild {
     programs: Vec<PathBuf>,
 }
 
-impl Copy {
-    pub fn build(mutants: &[Mutant]) -> Result<Self> {
-        let real = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+impl MutatedBuild {
+    /// Builds in a directory beside this program.
+    pub fn new(mutants: &[Mutant]) -> Result<Self> {
+        let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
         // Only the build directory outlasts a run, so that dependencies are compiled once.
-        let home = env::current_exe()?.with_file_name("mutants-build");
-        let root = home.join("sources");
+        let build_dir = env::current_exe()?.with_file_name("mutants-build");
+        let root = build_dir.join("sources");
         if root.exists() {
             fs::remove_dir_all(&root)?;
         }
         for path in ["Cargo.lock", "protocol/Cargo.toml", "protocol/src", "protocol/sim"] {
-            copy_tree(&real.join(path), &root.join(path))?;
+            copy_tree(&repository.join(path), &root.join(path))?;
         }
-        let manifest = fs::read_to_string(real.join("Cargo.toml"))?;
+        let manifest = fs::read_to_string(repository.join("Cargo.toml"))?;
         let (start, rest) = manifest.split_once("members = [").ok_or("the workspace lists no members")?;
         let (_, end) = rest.split_once(']').ok_or("the list of members has no end")?;
         fs::write(root.join("Cargo.toml"), format!(r#"{start}members = ["protocol", "protocol/sim"]{end}"#))?;
         mutate(&root.join("protocol/src"), mutants)?;
-        let programs = compile(&root, &home.join("target"))?;
+        let programs = compile(&root, &build_dir.join("target"))?;
         fs::remove_dir_all(&root)?;
         Ok(Self { programs })
     }
 
-    /// Returns whether the program passed, and what it printed.
-    pub fn run(&self, mutant: Option<usize>, [program, argument]: &[String; 2]) -> Result<(bool, String)> {
-        let is_it =
-            |path: &&PathBuf| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with(program));
-        let path = self.programs.iter().find(is_it).ok_or(format!("{program} was not built"))?;
+    /// Runs a program with one mutant switched on, or none. Returns whether it passed, and what it printed.
+    pub fn run(&self, mutant: Option<usize>, invocation: &Invocation) -> Result<(bool, String)> {
+        let Invocation { program, argument } = invocation;
+        let is_program = |path: &&PathBuf| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(program))
+        };
+        let path = self.programs.iter().find(is_program).ok_or(format!("{program} was not built"))?;
         let output = Command::new(path)
             .arg(argument)
             .env("SBD_MUTANT", mutant.map(|number| number.to_string()).unwrap_or_default())
@@ -63,22 +76,24 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
             copy_tree(&from.join(&name), &to.join(&name))?;
         }
     } else {
-        fs::create_dir_all(to.parent().ok_or("a file has a directory")?)?;
+        fs::create_dir_all(to.parent().ok_or("a copied file has no parent directory")?)?;
         fs::copy(from, to)?;
     }
     Ok(())
 }
 
+/// Replaces the expression of each edit with an `if` that chooses between the original and the mutant.
 fn mutate(sources: &Path, mutants: &[Mutant]) -> Result<()> {
     for (number, mutant) in mutants.iter().enumerate() {
-        for &(file, site, changed) in mutant.edits {
-            let (before, rest) = site.split_once('«').unwrap_or(("", site));
+        for &(file, pattern, changed) in mutant.edits {
+            let (before, rest) = pattern.split_once('«').unwrap_or(("", pattern));
             let (original, after) = rest.split_once('»').unwrap_or((rest, ""));
-            let (text, site) = (fs::read_to_string(sources.join(file))?, [before, original, after].concat());
-            let found = text.matches(&site).count();
+            let (text, pattern) =
+                (fs::read_to_string(sources.join(file))?, [before, original, after].concat());
+            let found = text.matches(&pattern).count();
             if found != 1 {
                 return Err(format!(
-                    "{:?} no longer applies: {file} has `{site}` {found} times",
+                    "the mutant \"{}\" no longer applies: {file} has `{pattern}` {found} times, and must have it once",
                     mutant.name
                 )
                 .into());
@@ -86,7 +101,7 @@ fn mutate(sources: &Path, mutants: &[Mutant]) -> Result<()> {
             let switched = format!(
                 "{before}(if crate::is_mutant({number}) {{ {changed} }} else {{ {original} }}){after}"
             );
-            fs::write(sources.join(file), text.replace(&site, &switched))?;
+            fs::write(sources.join(file), text.replace(&pattern, &switched))?;
         }
     }
     let root = sources.join("lib.rs");
@@ -94,6 +109,7 @@ fn mutate(sources: &Path, mutants: &[Mutant]) -> Result<()> {
     Ok(fs::write(root, text + SWITCH)?)
 }
 
+/// Builds the checks, and returns the paths of their executables.
 fn compile(root: &Path, target: &Path) -> Result<Vec<PathBuf>> {
     let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
         .args([

@@ -1,4 +1,5 @@
-//! Orders of events that are easier to spell out than to bring about in a cluster.
+//! Tests that call the failure detector and the node directly, with sequences of events that are hard to
+//! produce in a simulated cluster.
 
 use crate::support::*;
 use sbd_protocol::node::{Action, Call, Node, Reply, Witness};
@@ -23,15 +24,16 @@ fn promise(stamp: u64) -> Promise {
     }
 }
 
-fn lease(promise: Promise, quotes: u64) -> Option<LeasePromise> {
-    Some(LeasePromise { promise, device_stamp: Some(at(quotes)) })
+/// Returns a promise on the Lease that quotes `device_stamp` as the last heartbeat on the device.
+fn lease(promise: Promise, device_stamp: u64) -> Option<LeasePromise> {
+    Some(LeasePromise { promise, device_stamp: Some(at(device_stamp)) })
 }
 
 fn read<T>(value: T, begun: u64, ended: u64) -> DirectRead<T> {
     DirectRead { begun: at(begun), ended: at(ended), value }
 }
 
-/// It has seen a Lease of stamp 10 and a slot of stamp 15 since time 20.
+/// Returns a detector that has seen a Lease of stamp 10 and a slot of stamp 15 since time 20.
 fn detector() -> FailureDetector {
     let mut detector = FailureDetector::default();
     detector.saw_lease(lease(promise(10), 9), at(20));
@@ -64,10 +66,10 @@ fn a_slot_that_was_restored_from_a_copy_or_is_another_nodes_proves_nothing() {
         Promise { seat: Seat { device: DeviceId::nil(), ..SEAT }, ..promise(15) },
     ];
     let slots = foreign.map(|slot| (slot, NoProofReason::SlotForeign));
-    for (slot, missing) in slots.into_iter().chain([(promise(14), NoProofReason::SlotStale)]) {
+    for (slot, reason) in slots.into_iter().chain([(promise(14), NoProofReason::SlotStale)]) {
         let mut detector = detector();
         detector.saw_slot(Ok(slot), at(21));
-        assert_eq!(detector.pending_proof(), Err(missing));
+        assert_eq!(detector.pending_proof(), Err(reason));
     }
     let mut newcomer = FailureDetector::default();
     newcomer.saw_lease(lease(promise(10), 9), at(20));
@@ -75,7 +77,7 @@ fn a_slot_that_was_restored_from_a_copy_or_is_another_nodes_proves_nothing() {
     assert_eq!(newcomer.pending_proof(), Err(NoProofReason::SlotStale));
 }
 
-/// Each attempt gets the device open and then fails, so closing it pings.
+/// Each attempt opens the device and then fails. The device is then closed, which pings the watchdog.
 #[test]
 fn an_open_that_fails_again_and_again_cannot_feed_the_watchdog_past_the_bound() {
     let timeouts = Timeouts { short_seconds: 30, long_seconds: 30, factor: 1 };
@@ -83,12 +85,10 @@ fn an_open_that_fails_again_and_again_cannot_feed_the_watchdog_past_the_bound() 
     let mut node = Node::new("node".into(), BOOT, Some(terms.clone()), at(0));
     assert!(matches!(node.poll(at(0)), Action::DeviceRound(_)));
     node.round_ended(Witness::Device, Ok(None), at(0));
-    let attempts = (0..200).map(at).filter(|&now| match node.poll(now) {
-        Action::Call(call @ Call::Reopen(_)) => {
-            node.finish(&call, Reply::Failed, now);
-            true
-        }
-        _ => false,
+    let attempts = (0..200).map(at).filter(|&now| {
+        let Action::Call(call @ Call::Reopen(_)) = node.poll(now) else { return false };
+        node.finish(&call, Reply::Failed, now);
+        true
     });
     let last = attempts.max().unwrap();
     assert!(last + 2 * timeouts.long() <= at(0) + terms.bound(), "{last:?}");

@@ -1,0 +1,68 @@
+//! How the write for each of the operator's steps changes the objects in the simulated API server.
+
+use crate::check::{self, release_deadline};
+use crate::journal::Event;
+use crate::state::api_objects::ApiObjects;
+use crate::world::World;
+use sbd_protocol::record;
+use sbd_protocol::remediation::{Origin, RemediationId, Step};
+
+/// Checks and stores the write for `step`, which was planned from the objects `planned_from`.
+/// On a conflict, it changes nothing and returns false.
+pub fn apply(world: &World, node: usize, planned_from: &ApiObjects, step: Step) -> bool {
+    if step == Step::Taint {
+        release_deadline::check(world, node);
+    }
+    let mut objects = ApiObjects::clone(&world.objects(node));
+    if edit(world, &mut objects, planned_from, &step).is_none() {
+        return false;
+    }
+    world.operator.borrow_mut().writes += 1;
+    world.record(node, Event::Wrote(step.clone()));
+    check::on_operator_write(world, node, planned_from, &step);
+    world.edit_objects(node, |stored| *stored = objects);
+    true
+}
+
+/// Changes `objects` as `step` asks, or returns `None` on a conflict.
+/// Pods are deleted by UID. Every other change to an existing object is a compare-and-swap.
+fn edit(world: &World, objects: &mut ApiObjects, planned_from: &ApiObjects, step: &Step) -> Option<()> {
+    let find_unchanged = |objects: &ApiObjects, id: RemediationId| {
+        let version = planned_from.remediations.iter().find(|old| old.value.id == id)?.version;
+        objects.remediations.iter().position(|current| (current.value.id, current.version) == (id, version))
+    };
+    let was_listed = |uid| planned_from.pods.iter().any(|pod| pod.uid == uid);
+    let node_version = planned_from.node.version;
+    match *step {
+        Step::Record(id, progress) => {
+            let index = find_unchanged(objects, id)?;
+            objects.remediations[index].edit().record = progress;
+        }
+        Step::Withdraw(id) => drop(objects.remediations.remove(find_unchanged(objects, id)?)),
+        Step::Open(boot) => {
+            objects.create_remediation(world.new_id(), Origin::Unhealthy, Some(boot)).then_some(())?
+        }
+        Step::Order(order, strikes) => {
+            let lease = objects.lease.edit_at(planned_from.lease.version)?.as_mut()?;
+            (lease.order, lease.strikes) = (order, record::decode(&record::encode(&strikes)).ok()?);
+        }
+        Step::DeleteGracefully => {
+            objects.pods.iter_mut().for_each(|pod| pod.is_terminating |= was_listed(pod.uid))
+        }
+        Step::ForceDelete => objects.pods.retain(|pod| !was_listed(pod.uid)),
+        Step::Cordon | Step::Uncordon => {
+            let node = objects.node.edit_at(node_version)?.as_mut()?;
+            node.is_cordoned = *step == Step::Cordon;
+            node.is_our_cordon = node.is_cordoned;
+        }
+        Step::MarkFenced(boot) => objects.node.edit_at(node_version)?.as_mut()?.fenced = Some(boot),
+        Step::Taint => objects.node.edit_at(node_version)?.as_mut()?.is_tainted = true,
+        Step::Untaint => {
+            let node = objects.node.edit_at(node_version)?.as_mut()?;
+            (node.is_tainted, node.fenced) = (false, None);
+        }
+        Step::DeleteNode => *objects.node.edit_at(node_version)? = None,
+        Step::Wait(_) | Step::Refresh => panic!("{step:?} is not a write"),
+    }
+    Some(())
+}

@@ -1,0 +1,91 @@
+//! Checks guarantee L1: a dead armed node is released in time.
+//!
+//! If an operator runs and an observer reaches both witnesses, the release takes at most
+//! max(1.01·`bound`, the kubelet's wait) + 3 s, on the slowest clock. With an SBD device, that also needs a
+//! slot that was never stale and, in a cluster of more than two, a third node that writes its own slot.
+
+use super::undisturbed::{agent_undisturbed_since, observer_undisturbed_since, operator_undisturbed_since};
+use crate::secs;
+use crate::state::clock::Clock;
+use crate::violation::Rule;
+use crate::world::World;
+use sbd_protocol::node::DesiredState;
+use sbd_protocol::remediation::Step;
+use sbd_protocol::{State, Time};
+
+/// Reports a violation if the node is past its deadline and has not been released.
+pub fn check(world: &World, node: usize) {
+    if deadline(world, node).is_some_and(|deadline| world.now() > deadline) {
+        world.report_violation(Rule::L1, node, "a dead armed node has not been released in time");
+    }
+}
+
+/// Counts the releases that had a deadline, to show that this checker was exercised.
+pub fn on_operator_write(world: &World, node: usize, step: &Step) {
+    if *step == Step::Taint && deadline(world, node).is_some() {
+        world.count("deadlines of L1 met");
+    }
+}
+
+/// Returns when the node must have been released, or `None` if the guarantee does not apply to it now.
+fn deadline(world: &World, node: usize) -> Option<Time> {
+    let machine = world.machines[node].borrow();
+    if machine.boot.is_some() {
+        return None;
+    }
+    let (boot, objects) = (machine.history.boot, world.objects(node));
+    let facts = objects.node.value.as_ref().filter(|facts| facts.boot == Some(boot) && !facts.is_tainted)?;
+    if !world.setup.is_automatic || facts.is_resting || facts.is_excluded {
+        return None;
+    }
+    let on_lease = objects.promise().filter(|lease| lease.promise.boot == boot)?.promise;
+    let slot = world.disks.slot(on_lease.seat).borrow();
+    let newest = if on_lease.seat.has_device() {
+        let on_device =
+            slot.promise.as_ref().ok().filter(|promise| promise.boot == boot && !slot.is_damaged)?;
+        if on_device.stamp > on_lease.stamp { on_device } else { &on_lease }
+    } else {
+        &on_lease
+    };
+    let observed_since = if on_lease.seat.has_device() && newest.state != State::Dying {
+        fresh_storage_since(world, node)
+    } else {
+        observer_undisturbed_since(world, node)
+    };
+    let start = operator_undisturbed_since(world)
+        .max(observed_since)
+        .max(machine.history.boot_ended_at)
+        .max(machine.history.objects_changed_at)
+        .max(slot.changed_at);
+    let wait = (newest.bound * 101 / 100).max(world.setup.kubelet_lease * 3 / 10) + secs(3);
+    let wait = if world.setup.has_drift { Clock::SLOWEST.true_duration(wait) } else { wait };
+    (newest.state != State::Unarmed && start <= world.now()).then_some(start + wait)
+}
+
+/// Returns since when some undisturbed observer has been able to show that its reads of the node's slot are
+/// fresh. It needs a third node that writes or, in a cluster of two, that its own slot was never stale.
+fn fresh_storage_since(world: &World, node: usize) -> Time {
+    let was_stale = |node: usize| world.machines[node].borrow().history.had_late_write;
+    if was_stale(node) {
+        return Time::NEVER;
+    }
+    let fresh_since = |observer: usize| {
+        let third_nodes = world.nodes().filter(|third| ![node, observer].contains(third));
+        let with_third = third_nodes.map(|third| writing_slot_since(world, third)).min();
+        let without_third = if was_stale(observer) { Time::NEVER } else { Time::default() };
+        agent_undisturbed_since(world, observer).max(with_third.unwrap_or(without_third))
+    };
+    let observers = (0..world.setup.observers).filter(|&observer| observer != node);
+    observers.map(fresh_since).min().unwrap_or(Time::NEVER)
+}
+
+/// Returns since when the node has written its slot without a disturbance, or [`Time::NEVER`].
+fn writing_slot_since(world: &World, node: usize) -> Time {
+    let (objects, history) = (world.objects(node), &world.machines[node].borrow().history);
+    if !matches!(objects.desired_state, DesiredState::Join { .. }) || objects.lease.value.is_none() {
+        return Time::NEVER;
+    }
+    agent_undisturbed_since(world, node)
+        .max(history.desired_state_changed_at)
+        .max(history.reachability.changed_at)
+}

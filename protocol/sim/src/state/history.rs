@@ -1,0 +1,54 @@
+//! What really happened to one machine, as the checkers remember it.
+
+use super::reachability::{MIN_RECOVERY, Reachability};
+use crate::secs;
+use sbd_protocol::{BootId, Terms, Time};
+use std::ops::Range;
+use std::time::Duration;
+use uuid::Uuid;
+
+#[derive(Default)]
+pub struct History {
+    /// The running boot, or the last one if the machine is off.
+    pub boot: BootId,
+    pub boot_ended_at: Time,
+    /// When the kubelet last changed its Node's status.
+    pub status_posted_at: Time,
+    pub kubelet_renewed_at: Time,
+    pub desired_state_changed_at: Time,
+    /// When the promise on the Lease last changed, or an admin last changed the node's objects.
+    pub objects_changed_at: Time,
+    /// The last terms that this boot wrote to its lock file.
+    pub terms: Option<Terms>,
+    /// The boots that were ever given an order.
+    pub ordered_boots: Vec<BootId>,
+    /// The boots for which a remediation has ever passed the brakes.
+    pub admitted_boots: Vec<BootId>,
+    /// Whether a failed write has landed late on the slot. An observer takes that for stale storage.
+    pub had_late_write: bool,
+    pub force_deleted_pods: Vec<Uuid>,
+    pub reachability: Reachability,
+    pub agent_stalls: Vec<Range<Time>>,
+    /// Until when this boot's agent could not feed the watchdog: it was stalled or absent for too long, or a
+    /// system call failed.
+    pub impaired_until: Option<Time>,
+    /// When this boot's agent was last killed in a way that let its successor resume.
+    pub killed_at: Option<Time>,
+}
+
+impl History {
+    /// Forgets what applied only to the previous boot.
+    pub fn begin_boot(&mut self, boot: BootId) {
+        (self.boot, self.terms, self.impaired_until, self.killed_at) = (boot, None, None, None);
+    }
+
+    pub fn impair_until(&mut self, until: Time) {
+        self.impaired_until = self.impaired_until.max(Some(until));
+    }
+
+    /// Returns how long after its cause a reset can come. The watchdog may be pinged once more when it is
+    /// closed, and then its timer must run out.
+    pub fn max_reset_delay(&self) -> Duration {
+        self.terms.as_ref().map_or(secs(60), |terms| 2 * terms.timeouts.long() + MIN_RECOVERY)
+    }
+}

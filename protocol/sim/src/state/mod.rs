@@ -1,0 +1,12 @@
+//! The parts of a simulated cluster, as plain data. [`World`](crate::world::World) holds them together.
+
+pub mod agent;
+pub mod api_objects;
+pub mod clock;
+pub mod disks;
+pub mod history;
+pub mod link;
+pub mod machine;
+pub mod operator;
+pub mod reachability;
+pub mod watchdog;
