@@ -1,28 +1,27 @@
 //! The agent: threads around [`sbd_protocol`].
 //!
-//! The [`keeper`] thread makes every decision about this node, and owns its watchdog. It never
+//! The [`watchdog_loop`] thread makes every decision about this node, and owns its watchdog. It never
 //! waits on storage or the network: the [`device`] thread does the one, and the main thread's
 //! tasks the other.
 
-mod by_hand;
-mod crashes;
+mod crash_loop;
+mod desired_state;
 pub mod device;
-mod duties;
-mod keeper;
-mod lease;
+mod lease_heartbeat;
 mod lock_file;
 mod metrics;
 mod observer;
 mod options;
+mod standalone;
 mod sys;
 mod watchdog;
+mod watchdog_loop;
 
 pub use options::Options;
 
 use anyhow::Context;
-use crashes::CrashCount;
+use crash_loop::CrashLoopDetector;
 use futures::FutureExt;
-use keeper::{Input, Keeper};
 use lock_file::LockFile;
 use metrics::Metrics;
 use sbd_api::lease::Finding;
@@ -34,6 +33,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
+use watchdog_loop::{Input, WatchdogLoop};
 
 /// What the main thread's tasks share.
 struct Agent {
@@ -41,19 +41,19 @@ struct Agent {
     boot: BootId,
     api: Connection,
     metrics: Arc<Metrics>,
-    keeper: Sender<Input>,
+    watchdog_loop: Sender<Input>,
     /// Our Lease's resourceVersion, as last seen.
     lease_version: RefCell<Option<String>>,
     /// Our Lease says so.
     is_armed: Cell<bool>,
-    crashes: CrashCount,
+    crashes: CrashLoopDetector,
     findings: RefCell<Option<BTreeMap<u16, Finding>>>,
 }
 
 impl Agent {
-    fn tell(&self, input: Input) {
+    fn send(&self, input: Input) {
         // The keeper has ended only if the process is about to.
-        self.keeper.send(input).ok();
+        self.watchdog_loop.send(input).ok();
     }
 }
 
@@ -78,7 +78,7 @@ pub fn run(options: Options) -> ExitCode {
 async fn serve(mut options: Options) -> anyhow::Result<()> {
     let mut termination = Box::pin(sbd_service::termination()?);
     let boot = read_boot_id(&options)?;
-    let by_hand = by_hand::settings(&options.by_hand)?;
+    let standalone = standalone::settings(&options.standalone)?;
     let api = Connection::infer().await?;
     if options.namespace.is_empty() {
         options.namespace = api.client().default_namespace().into();
@@ -91,23 +91,24 @@ async fn serve(mut options: Options) -> anyhow::Result<()> {
     };
     tracing::info!(node = options.node_name, %boot, version = env!("CARGO_PKG_VERSION"), "started");
 
-    let (keeper, inbox) = mpsc::channel();
+    let (watchdog_loop, inbox) = mpsc::channel();
     let (lease_rounds, lease_inbox) = tokio::sync::mpsc::unbounded_channel();
     let terms = lock.terms().filter(|terms| terms.boot == boot);
-    let device_rounds = device::rounds::start(
+    let device_rounds = device::heartbeat::start(
         options.device.clone().unwrap_or_default(),
         terms.as_ref().map(|it| it.seat),
-        keeper.clone(),
+        watchdog_loop.clone(),
     )?;
-    Keeper::new(&options, boot, lock, terms, device_rounds, lease_rounds, metrics.clone()).start(inbox)?;
+    WatchdogLoop::new(&options, boot, lock, terms, device_rounds, lease_rounds, metrics.clone())
+        .start(inbox)?;
 
-    let crashes = CrashCount::new(options.pod_uid.clone());
+    let crashes = CrashLoopDetector::new(options.pod_uid.clone());
     let agent = Agent {
         options,
         boot,
         api,
         metrics,
-        keeper,
+        watchdog_loop,
         lease_version: None.into(),
         is_armed: false.into(),
         crashes,
@@ -118,15 +119,15 @@ async fn serve(mut options: Options) -> anyhow::Result<()> {
         tracing::info!("told to stop");
     };
     let duties = async {
-        match by_hand {
-            Some(settings) => by_hand::follow(&agent, settings, stop).await,
-            None => drop(tokio::join!(stop.map(|()| agent.tell(Input::Stop)), duties::follow(&agent))),
+        match standalone {
+            Some(settings) => standalone::follow(&agent, settings, stop).await,
+            None => drop(tokio::join!(stop.map(|()| agent.send(Input::Stop)), desired_state::follow(&agent))),
         }
     };
     let forever = async { tokio::join!(duties, http::serve(listener, &*agent.metrics)) };
     tokio::select! {
         // The keeper closes this channel when the agent may exit.
-        () = lease::make_rounds(&agent, lease_inbox) => {}
+        () = lease_heartbeat::make_rounds(&agent, lease_inbox) => {}
         _ = forever => {}
     }
     tracing::info!("stopped");

@@ -1,4 +1,4 @@
-//! The command line. The operator's DaemonSet sets all of it but [`ByHand`].
+//! The command line. The operator's DaemonSet sets all of it but [`StandaloneOptions`].
 
 use sbd_api::GoDuration;
 use sbd_protocol::{DeviceId, Seat};
@@ -72,12 +72,12 @@ pub struct Options {
     pub log_level: tracing::Level,
 
     #[command(flatten)]
-    pub by_hand: ByHand,
+    pub standalone: StandaloneOptions,
 }
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "By hand, with no operator and no storage")]
-pub struct ByHand {
+pub struct StandaloneOptions {
     /// The watchdog. A plain file is fed too, but never counts as armed
     #[arg(long, env = "WATCHDOG_DEVICE")]
     pub watchdog_device: Option<PathBuf>,
@@ -108,8 +108,8 @@ pub struct ByHand {
 }
 
 impl Options {
-    pub fn is_by_hand(&self) -> bool {
-        self.by_hand.watchdog_device.is_some()
+    pub fn is_standalone(&self) -> bool {
+        self.standalone.watchdog_device.is_some()
     }
 }
 

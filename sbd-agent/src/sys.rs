@@ -87,7 +87,7 @@ pub fn revalidate(directory: &Path) -> io::Result<()> {
 }
 
 /// Gives the calling thread real-time priority, or failing that the best ordinary one.
-pub fn hurry() -> io::Result<()> {
+pub fn raise_priority() -> io::Result<()> {
     let parameter = libc::sched_param { sched_priority: 50 };
     // SAFETY: `parameter` outlives the call. On Linux, 0 is the calling thread.
     if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &raw const parameter) } == 0 {

@@ -1,7 +1,7 @@
 //! Tells a blank device from one that holds anything, and formats only the first.
 
-use super::raw::{Identity, Raw};
-use super::{FileLock, Problem};
+use super::direct_io::{DirectFile, FileId};
+use super::{DeviceError, FileLock};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{self, Error, Header, SLOTS};
 use std::cell::Cell;
@@ -31,9 +31,9 @@ const SIGNATURES: [(usize, &[u8], &str); 9] = [
 
 /// Writes the header, unless the device has it already. Nothing is ever erased, and every agent
 /// would write the same bytes, so two at once do no harm.
-pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Problem> {
-    let _lock = FileLock::new(path).hold_briefly();
-    let mut raw = Raw::open(path, true)?;
+pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), DeviceError> {
+    let _lock = FileLock::new(path).lock_with_timeout();
+    let mut raw = DirectFile::open(path, true)?;
     if examine_with(&mut raw, id, is_blank)?.is_some() {
         return Ok(());
     }
@@ -47,47 +47,48 @@ pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Proble
 }
 
 /// The device's header, or `None` if it seems blank. Nothing may be written on the word of that.
-pub(super) fn examine(raw: &mut Raw, id: DeviceId) -> Result<Option<Header>, Problem> {
+pub(super) fn examine(raw: &mut DirectFile, id: DeviceId) -> Result<Option<Header>, DeviceError> {
     examine_with(raw, id, was_blank_lately)
 }
 
 fn examine_with(
-    raw: &mut Raw,
+    raw: &mut DirectFile,
     id: DeviceId,
-    is_blank: fn(&mut Raw, DeviceId) -> Result<bool, Problem>,
-) -> Result<Option<Header>, Problem> {
+    is_blank: fn(&mut DirectFile, DeviceId) -> Result<bool, DeviceError>,
+) -> Result<Option<Header>, DeviceError> {
     let (length, sector_bytes) = (raw.len()?, raw.sector_bytes);
     match Header::decode(raw.read(0, sector_bytes)?) {
-        Ok(header) if header.device != id => Err(Problem::OtherDevice(header.device)),
-        Ok(header) if usize::from(header.sector_bytes) != sector_bytes => Err(Problem::Occupied(format!(
-            "was formatted with {}-byte sectors, not {sector_bytes}",
-            header.sector_bytes
-        ))),
+        Ok(header) if header.device != id => Err(DeviceError::OtherDevice(header.device)),
+        Ok(header) if usize::from(header.sector_bytes) != sector_bytes => Err(DeviceError::Occupied(
+            format!("was formatted with {}-byte sectors, not {sector_bytes}", header.sector_bytes),
+        )),
         Ok(header) => Ok(Some(header).filter(|header| length >= header.device_bytes())),
-        Err(error @ (Error::ClusterLabs | Error::Version(_))) => Err(Problem::Occupied(error.to_string())),
+        Err(error @ (Error::ClusterLabs | Error::Version(_))) => {
+            Err(DeviceError::Occupied(error.to_string()))
+        }
         Err(_) if is_blank(raw, id)? => Ok(None),
-        Err(_) => Err(Problem::Occupied(format!(
+        Err(_) => Err(DeviceError::Occupied(format!(
             "holds {}",
             name_contents(raw.read(0, CHUNK_BYTES.min(length).next_multiple_of(sector_bytes))?)
         ))),
     }
 }
 
-fn layout(raw: &mut Raw, id: DeviceId) -> Result<Header, Problem> {
+fn layout(raw: &mut DirectFile, id: DeviceId) -> Result<Header, DeviceError> {
     let sector_bytes = u16::try_from(raw.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
-    let sector_bytes = sector_bytes.ok_or(Problem::Occupied("has sectors of over 4096 bytes".into()))?;
+    let sector_bytes = sector_bytes.ok_or(DeviceError::Occupied("has sectors of over 4096 bytes".into()))?;
     let room = if raw.is_block { (raw.len()? / raw.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
     match u16::try_from(room).unwrap_or(SLOTS).min(SLOTS) {
-        0 => Err(Problem::Full(0)),
+        0 => Err(DeviceError::Full(0)),
         slots => Ok(Header { device: id, sector_bytes, slots }),
     }
 }
 
 /// A scan reads up to 33 MiB. Made in every round, at real-time priority, it would load the storage
 /// from every node, and could keep the thread that formats from the CPU.
-fn was_blank_lately(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
+fn was_blank_lately(raw: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
     thread_local! {
-        static LAST: Cell<Option<(Identity, Instant, bool)>> = const { Cell::new(None) };
+        static LAST: Cell<Option<(FileId, Instant, bool)>> = const { Cell::new(None) };
     }
     match LAST.get() {
         Some((disk, when, blank)) if raw.is_block && disk == raw.identity && when.elapsed() < RESCAN => {
@@ -98,7 +99,7 @@ fn was_blank_lately(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
 }
 
 /// Looks at all that we would ever write, and at the end of the device.
-fn is_blank(raw: &mut Raw, id: DeviceId) -> Result<bool, Problem> {
+fn is_blank(raw: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
     let length = raw.len()?;
     let ours = layout(raw, id)?.device_bytes().min(length);
     let tail = length.saturating_sub(TAIL_BYTES) / raw.sector_bytes * raw.sector_bytes;

@@ -1,4 +1,4 @@
-use super::rounds::Rounds;
+use super::heartbeat::Rounds;
 use super::*;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, Promise, Seat, State, Time};
@@ -36,7 +36,7 @@ impl Volume {
         volume
     }
 
-    fn round_on(&mut self, slot: u16) -> Result<Option<Mail>, Problem> {
+    fn round_on(&mut self, slot: u16) -> Result<Option<Mail>, DeviceError> {
         let seat = Seat { device: ID, slot };
         let promise = Promise {
             node: "n1".into(),
@@ -46,10 +46,10 @@ impl Volume {
             state: State::Armed,
             bound: TIMEOUT,
         };
-        Device::with(&mut self.kept, &self.path, ID, |device| self.rounds.make(device, &promise))
+        Device::with_cached(&mut self.kept, &self.path, ID, |device| self.rounds.make(device, &promise))
     }
 
-    fn round(&mut self) -> Result<Option<Mail>, Problem> {
+    fn round(&mut self) -> Result<Option<Mail>, DeviceError> {
         self.round_on(3)
     }
 
@@ -67,7 +67,7 @@ impl Volume {
 #[test]
 fn a_blank_device_is_formatted_once() {
     let mut volume = Volume::empty();
-    assert!(matches!(volume.round(), Err(Problem::Blank)));
+    assert!(matches!(volume.round(), Err(DeviceError::Blank)));
     format(&volume.path, ID, TIMEOUT).unwrap();
     assert_eq!(volume.round().unwrap(), None);
     let used = volume.bytes();
@@ -123,7 +123,7 @@ fn a_round_on_a_file_that_was_deleted_replaced_or_cut_short_is_not_clean() {
 fn a_slot_past_the_end_is_reported_and_not_written() {
     let mut volume = Volume::formatted();
     let before = volume.bytes();
-    assert!(matches!(volume.round_on(device::SLOTS), Err(Problem::Full(device::SLOTS))));
+    assert!(matches!(volume.round_on(device::SLOTS), Err(DeviceError::Full(device::SLOTS))));
     assert!(volume.bytes() == before);
 }
 
@@ -148,8 +148,8 @@ fn a_test_is_answered_by_clearing_the_mailbox() {
 fn the_file_lock_excludes_others_and_is_not_waited_for_without_end() {
     let volume = Volume::empty();
     let (mut first, mut second) = (FileLock::new(&volume.path), FileLock::new(&volume.path));
-    let held = first.hold_briefly().unwrap();
-    assert!(second.hold_briefly().is_none());
+    let held = first.lock_with_timeout().unwrap();
+    assert!(second.lock_with_timeout().is_none());
     drop(held);
-    assert!((0..20).any(|_| second.hold_briefly().is_some()));
+    assert!((0..20).any(|_| second.lock_with_timeout().is_some()));
 }

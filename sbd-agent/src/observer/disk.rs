@@ -1,7 +1,7 @@
 //! The device, for a task that must not block. One call is in flight at a time.
 
 use crate::Options;
-use crate::device::{Device, FileLock, Problem};
+use crate::device::{Device, DeviceError, FileLock};
 use sbd_protocol::DeviceId;
 use std::path::PathBuf;
 
@@ -19,15 +19,15 @@ impl Disk {
 
     pub async fn run<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Device, &mut FileLock) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<T, Problem> {
+        work: impl FnOnce(&mut Device, &mut FileLock) -> Result<T, DeviceError> + Send + 'static,
+    ) -> Result<T, DeviceError> {
         let (path, id) = (self.path.clone(), self.id);
         let (mut kept, mut lock) = self.parts.take().unwrap_or_else(|| (None, FileLock::new(&path)));
         let task = tokio::task::spawn_blocking(move || {
-            let result = Device::with(&mut kept, &path, id, |device| work(device, &mut lock));
+            let result = Device::with_cached(&mut kept, &path, id, |device| work(device, &mut lock));
             (result, (kept, lock))
         });
-        let (result, parts) = task.await.map_err(|error| Problem::Io(error.into()))?;
+        let (result, parts) = task.await.map_err(|error| DeviceError::Io(error.into()))?;
         self.parts = Some(parts);
         result
     }

@@ -2,7 +2,7 @@
 
 use super::Observer;
 use super::disk::Disk;
-use crate::device::{Device, Problem};
+use crate::device::{Device, DeviceError};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
@@ -67,7 +67,12 @@ async fn drill(observer: &Observer<'_>, id: String) -> DrillResult {
     }
 }
 
-fn test(device: &mut Device, slots: Vec<u16>, sender: &str, timeout: Duration) -> Result<Vec<u32>, Problem> {
+fn test(
+    device: &mut Device,
+    slots: Vec<u16>,
+    sender: &str,
+    timeout: Duration,
+) -> Result<Vec<u32>, DeviceError> {
     let (header, count) = (device.header, slots.iter().max().map_or(0, |last| last + 1));
     let mut round_trips = vec![0; count.into()];
     let mut waiting = Vec::new();

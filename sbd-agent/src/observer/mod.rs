@@ -12,8 +12,8 @@ mod post;
 mod scan;
 
 use crate::Agent;
-use crate::duties::Duties;
-use crate::keeper::Input;
+use crate::desired_state::Duties;
+use crate::watchdog_loop::Input;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use peer::Peer;
@@ -79,7 +79,7 @@ pub async fn observe(agent: &Agent, duties: Receiver<Duties>) {
 pub fn publish(agent: &Agent, findings: Option<BTreeMap<u16, Finding>>) {
     if *agent.findings.borrow() != findings {
         agent.findings.replace(findings);
-        agent.tell(Input::News);
+        agent.send(Input::FindingsChanged);
     }
 }
 

@@ -60,7 +60,7 @@ async fn deliver(observer: &Observer<'_>, disk: &mut Disk, mut letters: Vec<Lett
     let (sender, count) = (observer.agent.options.node_name.clone(), letters.len());
     let written = disk.run(move |device, lock| {
         let has_pill = letters.iter().any(|letter| !matches!(letter.mail, Some(Mail::Greeting(_))));
-        let _held = has_pill.then(|| lock.hold_briefly());
+        let _held = has_pill.then(|| lock.lock_with_timeout());
         // If the storage hangs, this read waits for it, and not a pill that would land whenever it returns.
         if let Some(letter) = letters.first().filter(|_| has_pill) {
             device.read_mailbox(letter.slot)?;

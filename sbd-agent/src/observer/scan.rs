@@ -3,7 +3,7 @@
 use super::disk::Disk;
 use super::peer::Peer;
 use super::{Observer, RETRY, publish};
-use crate::device::{Device, Identity, Problem};
+use crate::device::{Device, DeviceError, FileId};
 use sbd_api::config::EffectiveConfig;
 use sbd_api::lease::{Finding, MAX_FINDINGS};
 use sbd_protocol::mailbox::Mail;
@@ -16,7 +16,7 @@ use std::time::Duration;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
 struct Scan {
-    identity: Identity,
+    identity: FileId,
     slots: Vec<(SlotReading, Option<Mail>)>,
 }
 
@@ -38,7 +38,7 @@ pub async fn run(observer: &Observer<'_>) {
         // On another file, what we saw before says nothing.
         let is_same_file = match &scan {
             Ok(scan) => identity.replace(scan.identity) == Some(scan.identity),
-            Err(problem) => matches!(problem, Problem::Io(_)),
+            Err(problem) => matches!(problem, DeviceError::Io(_)),
         };
         if !is_same_file {
             observer.peers.borrow_mut().values_mut().for_each(|peer| peer.monitor.forget_slot());
@@ -56,7 +56,7 @@ async fn read(
     observer: &Observer<'_>,
     disk: &mut Disk,
     effective: &EffectiveConfig,
-) -> Result<Scan, Problem> {
+) -> Result<Scan, DeviceError> {
     let last = observer
         .peers
         .borrow()
@@ -74,7 +74,7 @@ async fn read(
     }
 }
 
-fn decode(device: &mut Device, count: u16) -> Result<Scan, Problem> {
+fn decode(device: &mut Device, count: u16) -> Result<Scan, DeviceError> {
     let (header, identity) = (device.header, device.identity());
     let sector_bytes = usize::from(header.sector_bytes);
     let slots =

@@ -16,7 +16,7 @@ use sysfs::Sysfs;
 const ENDED_LAST_BOOT: i32 = 0x20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum WatchdogError {
     #[error("it does not exist: load the watchdog's driver, or set sbdWatchdogPath")]
     Missing,
     #[error("another program holds it: turn off systemd's RuntimeWatchdogSec, or any watchdog daemon")]
@@ -33,7 +33,7 @@ pub enum Refusal {
     Io(io::Error),
 }
 
-impl Refusal {
+impl WatchdogError {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Missing => "WatchdogMissing",
@@ -44,7 +44,7 @@ impl Refusal {
     }
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for WatchdogError {
     fn from(error: io::Error) -> Self {
         match (error.kind(), error.raw_os_error()) {
             (ErrorKind::NotFound, _) | (_, Some(libc::ENODEV | libc::ENXIO)) => Self::Missing,
@@ -64,16 +64,16 @@ pub struct Watchdog {
 
 impl Watchdog {
     /// Refuses what it can without starting it. Detect-only mode gets no further than this.
-    pub fn inspect(dev_dir: &Path, settings: &Settings) -> Result<WatchdogReport, Refusal> {
+    pub fn inspect(dev_dir: &Path, settings: &Settings) -> Result<WatchdogReport, WatchdogError> {
         let sysfs = Sysfs::of(&locate(dev_dir, settings))?;
         let driver = sysfs.driver();
         driver.check(settings.allow_softdog)?;
         let never_resets = if driver.is_softdog() { softdog::never_resets(dev_dir) } else { Some(false) };
         if never_resets == Some(true) {
-            return Err(Refusal::NeverResets);
+            return Err(WatchdogError::NeverResets);
         }
         if driver.is_ipmi() && sysfs::ipmi_never_resets() {
-            return Err(Refusal::NoAction);
+            return Err(WatchdogError::NoAction);
         }
         let warning = match (never_resets, driver.nowayout) {
             (None, _) => Some(
@@ -90,7 +90,7 @@ impl Watchdog {
     }
 
     /// N3. After a refusal the watchdog is stopped.
-    pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), Refusal> {
+    pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
         Self::inspect(dev_dir, settings)?;
         let mut watchdog = Self::open(dev_dir, settings)?;
         match watchdog.calibrate(settings) {
@@ -107,7 +107,7 @@ impl Watchdog {
         }
     }
 
-    fn calibrate(&mut self, settings: &Settings) -> Result<Timeouts, Refusal> {
+    fn calibrate(&mut self, settings: &Settings) -> Result<Timeouts, WatchdogError> {
         let identity = self.report.identity.clone();
         let driver = Driver { identity: &identity, options: Some(self.options), nowayout: None };
         driver.check(settings.allow_softdog)?;
@@ -118,11 +118,11 @@ impl Watchdog {
     }
 
     /// N4. Nothing here pings.
-    pub fn open(dev_dir: &Path, settings: &Settings) -> Result<Self, Refusal> {
+    pub fn open(dev_dir: &Path, settings: &Settings) -> Result<Self, WatchdogError> {
         let warning = Self::inspect(dev_dir, settings).ok().and_then(|report| report.warning);
         let file = File::options().write(true).open(locate(dev_dir, settings))?;
         // Nothing is ever written to a file that has not answered this.
-        let info = sys::watchdog_info(&file).map_err(|_| Refusal::NotAWatchdog)?;
+        let info = sys::watchdog_info(&file).map_err(|_| WatchdogError::NotAWatchdog)?;
         let identity = info.identity.split(|&byte| byte == 0).next().unwrap_or_default();
         let report = WatchdogReport {
             identity: String::from_utf8_lossy(identity).into(),
@@ -134,10 +134,10 @@ impl Watchdog {
     }
 
     /// For trying the agent out: each ping appends a byte.
-    pub fn plain_file(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), Refusal> {
+    pub fn plain_file(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
         let file = File::options().append(true).open(locate(dev_dir, settings))?;
         if !file.metadata()?.is_file() {
-            return Err(Refusal::NotAWatchdog);
+            return Err(WatchdogError::NotAWatchdog);
         }
         let (timeouts, report) = (
             Timeouts::ideal(settings),
@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn a_missing_watchdog_is_refused_and_not_created() {
         let dev = tempfile::tempdir().unwrap();
-        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(Refusal::Missing)));
+        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(WatchdogError::Missing)));
         assert!(!dev.path().join("watchdog").exists());
     }
 
@@ -204,7 +204,7 @@ mod tests {
     fn a_file_that_is_no_watchdog_is_refused_and_not_written() {
         let dev = tempfile::tempdir().unwrap();
         std::fs::write(dev.path().join("watchdog"), "data").unwrap();
-        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(Refusal::NotAWatchdog)));
+        assert!(matches!(Watchdog::arm(dev.path(), &settings()), Err(WatchdogError::NotAWatchdog)));
         assert_eq!(std::fs::read(dev.path().join("watchdog")).unwrap(), b"data");
     }
 }

@@ -3,7 +3,7 @@
 use crate::Options;
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
-use crate::watchdog::{Refusal, Watchdog};
+use crate::watchdog::{Watchdog, WatchdogError};
 use sbd_api::lease::WatchdogReport;
 use sbd_protocol::Settings;
 use sbd_protocol::driver::TimeoutControl;
@@ -19,7 +19,7 @@ pub struct Failure {
     pub message: String,
 }
 
-pub struct Host {
+pub struct Executor {
     dev_dir: PathBuf,
     sysrq_path: Option<PathBuf>,
     lock: LockFile,
@@ -34,7 +34,7 @@ pub struct Host {
     pub failure: Option<Failure>,
 }
 
-impl Host {
+impl Executor {
     pub fn new(options: &Options, lock: LockFile, metrics: Arc<Metrics>) -> Self {
         let (dev_dir, sysrq_path) = (options.dev_dir.clone(), options.sysrq_path.clone());
         Self {
@@ -43,7 +43,7 @@ impl Host {
             lock,
             watchdog: None,
             metrics,
-            may_rehearse: options.is_by_hand(),
+            may_rehearse: options.is_standalone(),
             is_rehearsal: false,
             report: None,
             failure: None,
@@ -71,7 +71,7 @@ impl Host {
         match call {
             Call::Arm(settings) => {
                 let armed = match Watchdog::arm(&self.dev_dir, settings) {
-                    Err(Refusal::NotAWatchdog) if self.may_rehearse => {
+                    Err(WatchdogError::NotAWatchdog) if self.may_rehearse => {
                         Watchdog::plain_file(&self.dev_dir, settings)
                     }
                     armed => armed,
@@ -143,6 +143,6 @@ fn failed(reason: &'static str, what: &str, error: io::Error) -> Failure {
     Failure { reason, message: format!("{what}: {error}") }
 }
 
-fn refused(settings: &Settings, refusal: &Refusal) -> Failure {
+fn refused(settings: &Settings, refusal: &WatchdogError) -> Failure {
     Failure { reason: refusal.reason(), message: format!("cannot arm {}: {refusal}", settings.watchdog_path) }
 }

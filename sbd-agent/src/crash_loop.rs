@@ -8,12 +8,12 @@ use std::cell::OnceCell;
 
 const MAX_BOOTS: u8 = 3;
 
-pub struct CrashCount {
+pub struct CrashLoopDetector {
     pod: String,
     boots: OnceCell<u8>,
 }
 
-impl CrashCount {
+impl CrashLoopDetector {
     pub fn new(pod: String) -> Self {
         Self { pod, boots: OnceCell::new() }
     }
@@ -53,7 +53,7 @@ mod tests {
     fn may_arm(boots: &[(&str, bool)]) -> Vec<bool> {
         let mut lease = NodeLease::default();
         let each = boots.iter().zip(1..).map(|(&(pod, shaky), number)| {
-            let (count, boot) = (CrashCount::new(pod.into()), BootId::from_u128(number));
+            let (count, boot) = (CrashLoopDetector::new(pod.into()), BootId::from_u128(number));
             count.learn(&lease, boot);
             let seat = Seat { device: boot, slot: 0 };
             let promise = Promise {

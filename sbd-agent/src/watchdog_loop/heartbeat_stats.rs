@@ -1,6 +1,6 @@
 //! How the witnesses have been doing, for people. Nothing is decided from this.
 
-use crate::device::Problem;
+use crate::device::DeviceError;
 use crate::metrics::Metrics;
 use sbd_api::lease::{DeviceState, Stalls};
 use sbd_protocol::Time;
@@ -24,7 +24,7 @@ impl Tries {
     }
 }
 
-pub struct Witnesses {
+pub struct HeartbeatStats {
     pub has_device: bool,
     device: Tries,
     lease: Tries,
@@ -34,7 +34,7 @@ pub struct Witnesses {
     metrics: Arc<Metrics>,
 }
 
-impl Witnesses {
+impl HeartbeatStats {
     pub fn new(has_device: bool, metrics: Arc<Metrics>) -> Self {
         Self {
             has_device,
@@ -59,7 +59,7 @@ impl Witnesses {
         tries.trying_since.get_or_insert(now);
     }
 
-    pub fn note_problem<T>(&mut self, result: Result<T, Problem>) -> Result<T, RoundFailed> {
+    pub fn note_problem<T>(&mut self, result: Result<T, DeviceError>) -> Result<T, RoundFailed> {
         self.problem = result.as_ref().err().map(|problem| (problem.state(), problem.to_string()));
         result.map_err(|_| RoundFailed)
     }

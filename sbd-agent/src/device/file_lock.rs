@@ -4,7 +4,7 @@
 //! for 90 s, and losing a lock can fail I/O on that file. So it is on a file of its own, is taken
 //! on a thread that may hang, and is waited for only briefly.
 
-use super::raw::open_direct;
+use super::direct_io::open_direct;
 use fs2::FileExt;
 use std::fs::File;
 use std::os::unix::fs::FileTypeExt;
@@ -32,7 +32,7 @@ impl FileLock {
     }
 
     /// `None` if the lock was not to be had in time, or the device is a raw one, which has none.
-    pub fn hold_briefly(&mut self) -> Option<Held> {
+    pub fn lock_with_timeout(&mut self) -> Option<Held> {
         let deadline = Instant::now() + PATIENCE;
         // One hung thread is enough.
         while self.holder.as_ref().is_some_and(|holder| !holder.is_finished()) {

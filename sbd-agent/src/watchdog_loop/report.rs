@@ -1,7 +1,7 @@
 //! What the agent says of itself, on its Lease and in its log.
 
-use super::host::Host;
-use super::witnesses::Witnesses;
+use super::executor::Executor;
+use super::heartbeat_stats::HeartbeatStats;
 use sbd_api::format_duration;
 use sbd_api::lease::{Crashes, Report};
 use sbd_protocol::node::{ArmingStatus, Node};
@@ -20,7 +20,7 @@ const KNOCK_FOR: Duration = Duration::from_secs(15);
 
 /// Why a node that could arm does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rest {
+pub enum DisabledBy {
     Maintenance,
     DetectOnly,
     /// The config uses no watchdog. The agent only shows that the node was not shut down.
@@ -29,7 +29,7 @@ pub enum Rest {
 }
 
 pub struct Reporter {
-    pub rest: Option<Rest>,
+    pub rest: Option<DisabledBy>,
     pub is_stopping: bool,
     standing: Seen<ArmingStatus>,
     steady_from: Time,
@@ -52,8 +52,14 @@ impl Reporter {
     }
 
     /// Whether a Lease round should be brought forward. Each piece of news counts once.
-    pub fn has_news(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> bool {
-        let report = self.compose(node, host, witnesses, now);
+    pub fn has_news(
+        &mut self,
+        node: &Node,
+        executor: &Executor,
+        witnesses: &HeartbeatStats,
+        now: Time,
+    ) -> bool {
+        let report = self.compose(node, executor, witnesses, now);
         let knocks = self.standing.value() == Some(&ArmingStatus::AwaitingObserver)
             && now >= self.told_at + KNOCK
             && now < self.standing.since() + KNOCK_FOR;
@@ -64,8 +70,14 @@ impl Reporter {
         has_news
     }
 
-    pub fn send(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> Report {
-        let report = self.compose(node, host, witnesses, now);
+    pub fn send(
+        &mut self,
+        node: &Node,
+        executor: &Executor,
+        witnesses: &HeartbeatStats,
+        now: Time,
+    ) -> Report {
+        let report = self.compose(node, executor, witnesses, now);
         self.tell(report.clone(), now);
         Report { stalls: witnesses.stalls, ..report }
     }
@@ -82,11 +94,11 @@ impl Reporter {
         (self.told, self.told_at) = (report, now);
     }
 
-    fn compose(&mut self, node: &Node, host: &Host, witnesses: &Witnesses, now: Time) -> Report {
+    fn compose(&mut self, node: &Node, executor: &Executor, witnesses: &HeartbeatStats, now: Time) -> Report {
         let standing = node.status(now);
         self.standing.see(standing, now);
         let (device, device_problem) = witnesses.device(now >= node.device_late_at());
-        let (reason, message) = self.explain(standing, node, host, device_problem.as_deref());
+        let (reason, message) = self.explain(standing, node, executor, device_problem.as_deref());
         let shaky = match standing {
             ArmingStatus::Armed => now < self.steady_from.max(self.standing.since() + STEADY_AFTER_ARMING),
             ArmingStatus::AwaitingObserver | ArmingStatus::Arming | ArmingStatus::Resuming => true,
@@ -98,7 +110,7 @@ impl Reporter {
             message,
             device,
             device_problem,
-            watchdog: host.report.clone(),
+            watchdog: executor.report.clone(),
             crashes,
             ..Report::default()
         }
@@ -108,29 +120,29 @@ impl Reporter {
         &self,
         standing: ArmingStatus,
         node: &Node,
-        host: &Host,
+        executor: &Executor,
         device_problem: Option<&str>,
     ) -> (&'static str, String) {
-        let (reason, message) = match (standing, self.rest, &host.failure) {
+        let (reason, message) = match (standing, self.rest, &executor.failure) {
             // These may be its last words.
             (ArmingStatus::Idle | ArmingStatus::Disarming, ..) if self.is_stopping => {
                 (Report::STOPPED, "its agent was stopped")
             }
             (ArmingStatus::Idle, ..) => ("Idle", "its agent has no slot yet"),
-            (ArmingStatus::ArmingDisabled, Some(Rest::DetectOnly), Some(failure)) => {
+            (ArmingStatus::ArmingDisabled, Some(DisabledBy::DetectOnly), Some(failure)) => {
                 return (
                     "DetectOnly",
                     format!("detectOnlyMode is Enabled, and without it the agent {}", failure.message),
                 );
             }
-            (ArmingStatus::ArmingDisabled, Some(Rest::DetectOnly), None) => {
+            (ArmingStatus::ArmingDisabled, Some(DisabledBy::DetectOnly), None) => {
                 ("DetectOnly", "detectOnlyMode is Enabled")
             }
-            (ArmingStatus::ArmingDisabled, Some(Rest::CrashLoop), _) => (
+            (ArmingStatus::ArmingDisabled, Some(DisabledBy::CrashLoop), _) => (
                 "CrashLoop",
                 "several boots in a row ended just after the agent armed or restarted: read its log, then delete its pod to arm again",
             ),
-            (ArmingStatus::ArmingDisabled, Some(Rest::PowerOnly), _) => {
+            (ArmingStatus::ArmingDisabled, Some(DisabledBy::PowerOnly), _) => {
                 ("PowerOnly", "its SBDConfig uses no watchdog")
             }
             (ArmingStatus::ArmingDisabled, ..) => ("Maintenance", "it is in maintenance"),
@@ -144,7 +156,7 @@ impl Reporter {
             (ArmingStatus::ArmingFailed, _, Some(failure)) => (failure.reason, failure.message.as_str()),
             (ArmingStatus::ArmingFailed | ArmingStatus::Arming, ..) => ("Arming", "arming the watchdog"),
             (ArmingStatus::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
-            (ArmingStatus::Armed, ..) if host.is_rehearsal => {
+            (ArmingStatus::Armed, ..) if executor.is_rehearsal => {
                 ("Rehearsal", "feeding a plain file, which resets nothing, so the node is not armed")
             }
             (ArmingStatus::Armed, ..) => {

@@ -1,7 +1,7 @@
 //! Follows the SBDConfig and this node's Lease, and starts and stops what they ask for.
 
-use crate::keeper::{Input, Rest};
-use crate::{Agent, device, lease, observer};
+use crate::watchdog_loop::{DisabledBy, Input};
+use crate::{Agent, device, lease_heartbeat, observer};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use sbd_api::SBDConfig;
@@ -42,15 +42,15 @@ impl Duties {
         self.effective().and(self.assignment.as_ref()).filter(is_ours)
     }
 
-    fn goal(&self, agent: &Agent) -> (DesiredState, Option<Rest>) {
+    fn goal(&self, agent: &Agent) -> (DesiredState, Option<DisabledBy>) {
         match (&self.config, self.assignment(agent)) {
             (Config::Valid(config), Some(assignment)) => {
                 let (spec, effective) = &**config;
                 let rest = match () {
-                    () if spec.is_detect_only() => Some(Rest::DetectOnly),
-                    () if !spec.has_watchdog() => Some(Rest::PowerOnly),
-                    () if spec.maintenance || assignment.maintenance => Some(Rest::Maintenance),
-                    () => agent.crashes.is_too_many().then_some(Rest::CrashLoop),
+                    () if spec.is_detect_only() => Some(DisabledBy::DetectOnly),
+                    () if !spec.has_watchdog() => Some(DisabledBy::PowerOnly),
+                    () if spec.maintenance || assignment.maintenance => Some(DisabledBy::Maintenance),
+                    () => agent.crashes.is_too_many().then_some(DisabledBy::CrashLoop),
                 };
                 let seat = Seat { device: agent.options.device_uuid, slot: assignment.slot };
                 (DesiredState::Join { seat, settings: effective.settings.clone(), arm: rest.is_none() }, rest)
@@ -73,7 +73,7 @@ pub async fn follow(agent: &Agent) {
             let has_changed = *duties != before;
             if has_changed {
                 let (goal, rest) = duties.goal(agent);
-                agent.tell(Input::DesiredState(goal, rest));
+                agent.send(Input::DesiredState(goal, rest));
             }
             has_changed
         });
@@ -98,12 +98,12 @@ pub async fn follow(agent: &Agent) {
         agent.api.namespaced(&options.namespace),
         |change| {
             let Change::Set(_, Some(lease)) = change else { return };
-            let lease = lease::saw(agent, &lease);
+            let lease = lease_heartbeat::saw(agent, &lease);
             if lease.assignment.is_some() {
                 update(&|duties| duties.assignment.clone_from(&lease.assignment));
             }
             if let Some(boot) = lease.order {
-                agent.tell(Input::Order(boot));
+                agent.send(Input::Order(boot));
             }
         },
     );

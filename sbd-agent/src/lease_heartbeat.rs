@@ -1,7 +1,7 @@
 //! This node's Lease rounds (N1): a compare-and-swap, whose reply carries any order.
 
 use crate::Agent;
-use crate::keeper::Input;
+use crate::watchdog_loop::Input;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
@@ -24,11 +24,11 @@ pub struct Round {
 
 pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<Round>) {
     let (options, mut was_failing) = (&agent.options, false);
-    let retry_deadline = match options.is_by_hand() {
+    let retry_deadline = match options.is_standalone() {
         true => options
-            .by_hand
+            .standalone
             .api_timeout
-            .min(Duration::from_secs(options.by_hand.timeout_seconds.unsigned_abs().into()) / 6),
+            .min(Duration::from_secs(options.standalone.timeout_seconds.unsigned_abs().into()) / 6),
         false => LEASE_DEADLINE,
     };
     let mut latency = Duration::ZERO;
@@ -44,11 +44,11 @@ pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<Round>) {
         }
         match &result {
             Ok(_) => agent.is_armed.set(promise.promise.state == State::Armed),
-            Err(error) if error.is_overload() => agent.tell(Input::Overload),
+            Err(error) if error.is_overload() => agent.send(Input::Overload),
             Err(error) if error.is_not_found() => drop(agent.lease_version.take()),
             Err(_) => {}
         }
-        agent.tell(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
+        agent.send(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
     }
 }
 
@@ -88,7 +88,7 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
 /// would fill that queue when many nodes die. With no operator, the agent makes its own Lease.
 async fn find(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
     match leases.patch(name, &PatchParams::default(), &Patch::Merge(json!({}))).await {
-        Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_by_hand() => {
+        Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_standalone() => {
             let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
             leases.create(&PostParams::default(), &Lease { metadata, spec: None }).await
         }

@@ -13,9 +13,9 @@ use std::path::Path;
 
 /// Tells a file from one that took its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity(u64, u64);
+pub struct FileId(u64, u64);
 
-impl Identity {
+impl FileId {
     fn of(metadata: &Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
@@ -33,15 +33,15 @@ pub(super) fn open_direct(path: &Path, create: bool) -> io::Result<File> {
         .open(path)
 }
 
-pub(super) struct Raw {
+pub(super) struct DirectFile {
     pub file: File,
-    pub identity: Identity,
+    pub identity: FileId,
     pub is_block: bool,
     pub sector_bytes: usize,
     buffer: MmapMut,
 }
 
-impl Raw {
+impl DirectFile {
     pub fn open(path: &Path, create: bool) -> io::Result<Self> {
         revalidate(path)?;
         let file = open_direct(path, create)?;
@@ -53,7 +53,7 @@ impl Raw {
         };
         Ok(Self {
             file,
-            identity: Identity::of(&metadata),
+            identity: FileId::of(&metadata),
             is_block,
             sector_bytes,
             buffer: MmapMut::map_anon(sector_bytes)?,
@@ -71,7 +71,7 @@ impl Raw {
         }
         revalidate(path)?;
         let metadata = path.metadata()?;
-        Ok(Identity::of(&metadata) == self.identity && metadata.len() >= length as u64)
+        Ok(FileId::of(&metadata) == self.identity && metadata.len() >= length as u64)
     }
 
     /// Returns fewer bytes only at the end of the file.

@@ -2,17 +2,18 @@
 //!
 //! It waits only on its inbox. Its channels, metrics and log all take a message without blocking.
 
-mod host;
+mod executor;
+mod heartbeat_stats;
 mod report;
-mod witnesses;
 
-use crate::device::Problem;
+use crate::device::DeviceError;
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
-use crate::{Options, lease, sys};
-use host::Host;
+use crate::{Options, lease_heartbeat, sys};
+use executor::Executor;
+use heartbeat_stats::HeartbeatStats;
+pub use report::DisabledBy;
 use report::Reporter;
-pub use report::Rest;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{Action, ArmingStatus, DesiredState, Node, RoundFailed, Witness};
 use sbd_protocol::{BootId, Promise, State, Terms, Time};
@@ -21,51 +22,50 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
-use witnesses::Witnesses;
 
 pub enum Input {
     /// What the cluster wants, and why not to arm if that is so.
-    DesiredState(DesiredState, Option<Rest>),
+    DesiredState(DesiredState, Option<DisabledBy>),
     /// Seen on the Lease by the watch.
     Order(BootId),
-    DeviceRound(Result<Option<Mail>, Problem>),
+    DeviceRound(Result<Option<Mail>, DeviceError>),
     /// The order in the reply.
     LeaseRound(Result<Option<BootId>, RoundFailed>),
     /// The API server has too many requests.
     Overload,
     /// The observer's findings have changed.
-    News,
+    FindingsChanged,
     Stop,
 }
 
-pub struct Keeper {
+pub struct WatchdogLoop {
     node: Node,
-    host: Host,
-    witnesses: Witnesses,
+    executor: Executor,
+    witnesses: HeartbeatStats,
     reporter: Reporter,
     has_joined: bool,
     device_rounds: Sender<Promise>,
-    lease_rounds: UnboundedSender<lease::Round>,
+    lease_rounds: UnboundedSender<lease_heartbeat::Round>,
     metrics: Arc<Metrics>,
 }
 
-impl Keeper {
+impl WatchdogLoop {
     pub fn new(
         options: &Options,
         boot: BootId,
         lock: LockFile,
         terms: Option<Terms>,
         device_rounds: Sender<Promise>,
-        lease_rounds: UnboundedSender<lease::Round>,
+        lease_rounds: UnboundedSender<lease_heartbeat::Round>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let now = clock::now();
         Self {
             reporter: Reporter::new(terms.is_some(), now),
             node: Node::new(options.node_name.clone(), boot, terms, now),
-            host: Host::new(options, lock, metrics.clone()),
+            executor: Executor::new(options, lock, metrics.clone()),
             has_joined: false,
-            witnesses: Witnesses::new(options.device.is_some(), metrics.clone()),
+            witnesses: HeartbeatStats::new(options.device.is_some(), metrics.clone()),
             device_rounds,
             lease_rounds,
             metrics,
@@ -77,7 +77,7 @@ impl Keeper {
     }
 
     fn run(mut self, inbox: &Receiver<Input>) {
-        if let Err(error) = sys::hurry() {
+        if let Err(error) = sys::raise_priority() {
             tracing::warn!(%error, "real-time priority was refused, so the watchdog is fed at the best ordinary one");
         }
         loop {
@@ -85,7 +85,7 @@ impl Keeper {
             let now = clock::now();
             match self.node.poll(now) {
                 Action::Call(call) => {
-                    let reply = self.host.make(&call);
+                    let reply = self.executor.make(&call);
                     self.node.finish(&call, reply, clock::now());
                 }
                 Action::DeviceRound(promise) => {
@@ -93,13 +93,13 @@ impl Keeper {
                     self.device_rounds.send(promise).ok();
                 }
                 Action::LeaseRound(mut promise) => {
-                    if self.host.is_rehearsal {
+                    if self.executor.is_rehearsal {
                         (promise.promise.state, promise.promise.bound) = (State::Unarmed, Duration::ZERO);
                     }
                     self.witnesses.begin(Witness::Lease, now);
-                    let report = self.reporter.send(&self.node, &self.host, &self.witnesses, now);
+                    let report = self.reporter.send(&self.node, &self.executor, &self.witnesses, now);
                     let limit = self.node.lease_round_limit();
-                    self.lease_rounds.send(lease::Round { promise, report, limit }).ok();
+                    self.lease_rounds.send(lease_heartbeat::Round { promise, report, limit }).ok();
                 }
                 Action::Sleep(wake) => self.sleep(inbox, wake, now),
                 Action::Exit => return,
@@ -108,13 +108,13 @@ impl Keeper {
     }
 
     fn sleep(&mut self, inbox: &Receiver<Input>, wake: Time, now: Time) {
-        let is_real = !self.host.is_rehearsal;
+        let is_real = !self.executor.is_rehearsal;
         self.metrics.set_standing(
             if is_real { self.node.status(now) } else { ArmingStatus::ArmingDisabled },
             self.node.deadline().filter(|_| is_real),
             self.witnesses.has_device && now >= self.node.device_late_at(),
         );
-        if self.reporter.has_news(&self.node, &self.host, &self.witnesses, now) {
+        if self.reporter.has_news(&self.node, &self.executor, &self.witnesses, now) {
             self.node.announce();
         } else if let Ok(input) = inbox.recv_timeout(clock::until(wake)) {
             self.receive(input);
@@ -125,8 +125,8 @@ impl Keeper {
         let now = clock::now();
         match input {
             Input::DesiredState(goal, rest) => {
-                if let (DesiredState::Join { settings, .. }, Some(Rest::DetectOnly)) = (&goal, rest) {
-                    self.host.inspect(settings);
+                if let (DesiredState::Join { settings, .. }, Some(DisabledBy::DetectOnly)) = (&goal, rest) {
+                    self.executor.inspect(settings);
                 }
                 self.has_joined |= matches!(goal, DesiredState::Join { .. });
                 self.reporter.rest = rest;
@@ -142,7 +142,7 @@ impl Keeper {
                 self.round_ended(Witness::Lease, result.map(|it| it.map(Mail::Order)), now)
             }
             Input::Overload => self.node.note_overload(now),
-            Input::News => self.node.announce(),
+            Input::FindingsChanged => self.node.announce(),
             Input::Stop => {
                 self.reporter.is_stopping = true;
                 self.node.stop();
@@ -160,6 +160,7 @@ impl Keeper {
     /// An order that comes before the settings is read again in the first Lease round.
     fn obeys(&self) -> bool {
         self.node.terms().is_some()
-            || self.has_joined && !matches!(self.reporter.rest, Some(Rest::DetectOnly | Rest::PowerOnly))
+            || self.has_joined
+                && !matches!(self.reporter.rest, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly))
     }
 }

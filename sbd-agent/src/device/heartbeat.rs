@@ -1,7 +1,7 @@
 //! The thread that makes this node's device rounds (N1): one write, then one read.
 
-use super::{Device, Problem};
-use crate::keeper::Input;
+use super::{Device, DeviceError};
+use crate::watchdog_loop::Input;
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{Promise, Seat};
@@ -13,16 +13,21 @@ use std::sync::mpsc::{self, Sender};
 const ROUNDS_PER_CHECK: u32 = 60;
 
 /// `resumed` is the seat on which an earlier agent of this boot was armed.
-pub fn start(path: PathBuf, resumed: Option<Seat>, keeper: Sender<Input>) -> io::Result<Sender<Promise>> {
+pub fn start(
+    path: PathBuf,
+    resumed: Option<Seat>,
+    watchdog_loop: Sender<Input>,
+) -> io::Result<Sender<Promise>> {
     let (promises, inbox) = mpsc::channel::<Promise>();
     std::thread::Builder::new().name("device".into()).spawn(move || {
         // A node that cannot get the CPU to write is as silent as a dead one.
-        crate::sys::hurry().ok();
+        crate::sys::raise_priority().ok();
         let (mut kept, mut rounds) = (None, Rounds::new(resumed));
         for promise in inbox {
-            let result =
-                Device::with(&mut kept, &path, promise.seat.device, |device| rounds.make(device, &promise));
-            keeper.send(Input::DeviceRound(result)).ok();
+            let result = Device::with_cached(&mut kept, &path, promise.seat.device, |device| {
+                rounds.make(device, &promise)
+            });
+            watchdog_loop.send(Input::DeviceRound(result)).ok();
         }
     })?;
     Ok(promises)
@@ -40,7 +45,7 @@ impl Rounds {
         Self { mailbox: Vec::new(), since_check: 0, watched }
     }
 
-    pub fn make(&mut self, device: &mut Device, promise: &Promise) -> Result<Option<Mail>, Problem> {
+    pub fn make(&mut self, device: &mut Device, promise: &Promise) -> Result<Option<Mail>, DeviceError> {
         let seat = promise.seat;
         device.write_promise(seat.slot, &device::encode_promise(promise))?;
         let mailbox = device.read_mailbox(seat.slot)?;

@@ -2,8 +2,8 @@
 //! Node, and keeps the Node's label.
 
 use crate::Agent;
-use crate::keeper::{Input, Rest};
-use crate::options::ByHand;
+use crate::options::StandaloneOptions;
+use crate::watchdog_loop::{DisabledBy, Input};
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_secs(5);
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
 /// `None` unless the agent runs by hand.
-pub fn settings(options: &ByHand) -> anyhow::Result<Option<Settings>> {
+pub fn settings(options: &StandaloneOptions) -> anyhow::Result<Option<Settings>> {
     let Some(path) = &options.watchdog_device else { return Ok(None) };
     let spec = SBDConfigSpec {
         diskless: true,
@@ -55,7 +55,7 @@ pub async fn follow(agent: &Agent, settings: Settings, termination: impl Future<
         Watch::relaxed().named(&options.node_name).follow::<Node>(agent.api.all(), |change| match change {
             Change::Set(_, Some(node)) => sight.set(Some(Sight {
                 maintenance_until: names::maintenance_until(node.annotations()),
-                is_labelled: Some(node.labels().contains_key(&options.by_hand.armed_label)),
+                is_labelled: Some(node.labels().contains_key(&options.standalone.armed_label)),
             })),
             Change::Listed if sight.get().is_none() => {
                 tracing::warn!(node = options.node_name, "there is no such Node: check NODE_NAME");
@@ -85,18 +85,18 @@ async fn steer(agent: &Agent, settings: Settings, sight: &Cell<Option<Sight>>, i
             }
         }
         if stops {
-            agent.tell(Input::Stop);
+            agent.send(Input::Stop);
         } else if let Some(rests) = rests.filter(|&rests| told.replace(rests) != Some(rests)) {
             let seat = Seat { device: Seat::NO_DEVICE, slot: 0 };
             let goal = DesiredState::Join { seat, settings: settings.clone(), arm: !rests };
-            agent.tell(Input::DesiredState(goal, rests.then_some(Rest::Maintenance)));
+            agent.send(Input::DesiredState(goal, rests.then_some(DisabledBy::Maintenance)));
         }
         tokio::time::sleep(TICK).await;
     }
 }
 
 async fn label(agent: &Agent, is_armed: bool) -> bool {
-    let (name, key) = (&agent.options.node_name, &agent.options.by_hand.armed_label);
+    let (name, key) = (&agent.options.node_name, &agent.options.standalone.armed_label);
     let patch = json!({ "metadata": { "labels": { key: is_armed.then_some("true") } } });
     let result = agent.api.merge(agent.api.all::<Node>(), name, patch).await;
     result.inspect_err(|error| tracing::warn!(%error, key, "cannot change the Node's label")).is_ok()
