@@ -1,45 +1,51 @@
-//! Keeps an agent that crashes whenever it is armed from resetting its node for ever.
+//! Detects an agent that crashes whenever it is armed, so that it does not reset its node for ever.
 //!
-//! Nothing on the node outlives a reset, so the count is kept in the report on its Lease.
+//! The agent stores nothing on the node that survives a reset, so the count of such boots is kept in
+//! the report on the node's Lease.
 
 use sbd_api::lease::{Crashes, NodeLease};
 use sbd_protocol::{BootId, State};
 use std::cell::OnceCell;
 
-const MAX_BOOTS: u8 = 3;
+/// The agent stops arming after this many crashed boots in a row.
+const MAX_CRASHED_BOOTS: u8 = 3;
 
 pub struct CrashLoopDetector {
-    pod: String,
-    boots: OnceCell<u8>,
+    pod_uid: String,
+    /// How many boots in a row ended, without an order, soon after the agent armed or restarted.
+    crashed_boots: OnceCell<u8>,
 }
 
 impl CrashLoopDetector {
-    pub fn new(pod: String) -> Self {
-        Self { pod, boots: OnceCell::new() }
+    pub fn new(pod_uid: String) -> Self {
+        Self { pod_uid, crashed_boots: OnceCell::new() }
     }
 
-    /// Only the first Lease counts: it is the one that this process has not written.
-    pub fn learn(&self, lease: &NodeLease, boot: BootId) {
-        self.boots.get_or_init(|| {
-            match (&lease.promise, lease.report.as_ref().map(|report| &report.crashes)) {
-                (Some(last), Some(crashes)) if crashes.pod == self.pod => match last.promise.boot == boot {
-                    true => crashes.boots,
-                    false if crashes.shaky && last.promise.state != State::Dying => {
-                        crashes.boots.saturating_add(1)
-                    }
-                    false => 0,
-                },
-                _ => 0,
+    /// Takes the count from the node's Lease. Only the first call has an effect, because that is the
+    /// only version of the Lease that this process cannot have written.
+    pub fn init_from(&self, lease: &NodeLease, boot: BootId) {
+        self.crashed_boots.get_or_init(|| {
+            let (Some(last), Some(report)) = (&lease.promise, &lease.report) else { return 0 };
+            if report.crashes.pod != self.pod_uid {
+                return 0;
             }
+            if last.promise.boot == boot {
+                return report.crashes.boots;
+            }
+            let has_crashed = report.crashes.shaky && last.promise.state != State::Dying;
+            if has_crashed { report.crashes.boots.saturating_add(1) } else { 0 }
         });
     }
 
-    pub fn is_too_many(&self) -> bool {
-        self.boots.get().is_some_and(|&boots| boots >= MAX_BOOTS)
+    pub fn is_crash_looping(&self) -> bool {
+        self.crashed_boots.get().is_some_and(|&boots| boots >= MAX_CRASHED_BOOTS)
     }
 
-    pub fn report(&self, shaky: bool) -> Crashes {
-        Crashes { pod: self.pod.clone(), boots: self.boots.get().copied().unwrap_or(0), shaky }
+    /// Returns the count for the report. `on_probation` means that the agent has recently armed or
+    /// restarted, so a reset now would count as a crash. It is stored as `shaky`.
+    pub fn report(&self, on_probation: bool) -> Crashes {
+        let boots = self.crashed_boots.get().copied().unwrap_or(0);
+        Crashes { pod: self.pod_uid.clone(), boots, shaky: on_probation }
     }
 }
 
@@ -49,12 +55,12 @@ mod tests {
     use sbd_api::lease::Report;
     use sbd_protocol::{LeasePromise, Promise, Seat, Time};
 
-    /// Whether each of these boots may arm. Each is its pod, and whether it ends while shaky.
+    /// Returns whether each boot may arm. A boot is given as its pod's UID, and whether it ends on probation.
     fn may_arm(boots: &[(&str, bool)]) -> Vec<bool> {
         let mut lease = NodeLease::default();
-        let each = boots.iter().zip(1..).map(|(&(pod, shaky), number)| {
-            let (count, boot) = (CrashLoopDetector::new(pod.into()), BootId::from_u128(number));
-            count.learn(&lease, boot);
+        let results = boots.iter().zip(1..).map(|(&(pod, on_probation), number)| {
+            let (detector, boot) = (CrashLoopDetector::new(pod.into()), BootId::from_u128(number));
+            detector.init_from(&lease, boot);
             let seat = Seat { device: boot, slot: 0 };
             let promise = Promise {
                 node: "n".into(),
@@ -65,20 +71,20 @@ mod tests {
                 bound: Default::default(),
             };
             lease.promise = Some(LeasePromise { promise, device_stamp: None });
-            lease.report = Some(Report { crashes: count.report(shaky), ..Report::default() });
-            !count.is_too_many()
+            lease.report = Some(Report { crashes: detector.report(on_probation), ..Report::default() });
+            !detector.is_crash_looping()
         });
-        each.collect()
+        results.collect()
     }
 
     #[test]
-    fn after_three_shaky_boots_only_a_new_pod_arms() {
+    fn after_three_crashed_boots_only_a_new_pod_arms() {
         let boots = [("a", true), ("a", true), ("a", true), ("a", true), ("b", true)];
         assert_eq!(may_arm(&boots), [true, true, true, false, true]);
     }
 
     #[test]
-    fn one_steady_boot_clears_the_count() {
+    fn one_stable_boot_clears_the_count() {
         assert_eq!(may_arm(&[("a", true), ("a", true), ("a", false), ("a", true), ("a", true)]), [true; 5]);
     }
 }

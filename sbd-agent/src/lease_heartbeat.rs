@@ -1,7 +1,8 @@
-//! This node's Lease rounds (N1): a compare-and-swap, whose reply carries any order.
+//! Writes this node's heartbeats to its Lease (N1). Each one is a compare-and-swap, and the API
+//! server's reply shows any order for the node.
 
-use crate::Agent;
-use crate::watchdog_loop::Input;
+use crate::agent::Agent;
+use crate::watchdog_loop::{Input, LeaseHeartbeat};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
@@ -14,79 +15,75 @@ use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-/// One round, as the watchdog's thread asks for it.
-pub struct Round {
-    pub promise: LeasePromise,
-    pub report: Report,
-    /// How long it may take in all.
-    pub limit: Duration,
-}
-
-pub async fn make_rounds(agent: &Agent, mut inbox: UnboundedReceiver<Round>) {
-    let (options, mut was_failing) = (&agent.options, false);
-    let retry_deadline = match options.is_standalone() {
-        true => options
-            .standalone
-            .api_timeout
-            .min(Duration::from_secs(options.standalone.timeout_seconds.unsigned_abs().into()) / 6),
-        false => LEASE_DEADLINE,
+/// Writes each heartbeat that the watchdog loop asks for, and sends the result back. Returns when that
+/// loop has ended.
+pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
+    let standalone = &agent.options.standalone;
+    let retry_deadline = if agent.options.is_standalone() {
+        standalone.api_timeout.min(Duration::from_secs(standalone.timeout_seconds.unsigned_abs().into()) / 6)
+    } else {
+        LEASE_DEADLINE
     };
-    let mut latency = Duration::ZERO;
-    while let Some(Round { promise, report, limit }) = inbox.recv().await {
+    let (mut latency, mut was_failing) = (Duration::ZERO, false);
+    while let Some(LeaseHeartbeat { promise, report, limit }) = inbox.recv().await {
+        // A request without an answer is sent again over a new connection. That waits longer by the last
+        // latency, because while every write is slow, a second request would only add to the load.
         let (begun, hedge) = (clock::now(), Hedge { after: retry_deadline + latency, retry_deadline, limit });
         let result = agent.api.call_hedged(hedge, || write(agent, &promise, report.clone())).await;
-        // While every write is slow, a second request would only add to the load.
         latency = if result.is_ok() { clock::now().since(begun).min(limit / 2) } else { Duration::ZERO };
         match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
-            (Err(error), false) => tracing::warn!(%error, "cannot renew the Lease"),
-            (Ok(_), true) => tracing::info!("the Lease is renewed again"),
+            (Err(error), false) => tracing::warn!(%error, "cannot write a heartbeat to the node's Lease"),
+            (Ok(_), true) => tracing::info!("heartbeats to the node's Lease succeed again"),
             _ => {}
         }
         match &result {
             Ok(_) => agent.is_armed.set(promise.promise.state == State::Armed),
-            Err(error) if error.is_overload() => agent.send(Input::Overload),
+            Err(error) if error.is_overload() => agent.send(Input::ApiOverloaded),
             Err(error) if error.is_not_found() => drop(agent.lease_version.take()),
             Err(_) => {}
         }
-        agent.send(Input::LeaseRound(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
+        agent.send(Input::LeaseHeartbeat(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
     }
 }
 
-/// Takes note of our Lease, wherever it was read.
-pub fn saw(agent: &Agent, lease: &Lease) -> NodeLease {
+/// Decodes this node's Lease, and remembers its resourceVersion and its count of crashes. Call this
+/// for every copy of the Lease, whether it comes from a reply or from the watch.
+pub fn record_lease(agent: &Agent, lease: &Lease) -> NodeLease {
     let lease = NodeLease::from(lease);
-    agent.crashes.learn(&lease, agent.boot);
+    agent.crash_loop.init_from(&lease, agent.boot);
     agent.lease_version.replace(Some(lease.resource_version.clone()));
     lease
 }
 
-/// The resourceVersion keeps a round that was given up from landing over a later one.
+/// Patches the promise and the report into the Lease, and tries again after each conflict.
+///
+/// The patch names a resourceVersion, so a request that was abandoned cannot overwrite a later one.
 async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kube::Result<NodeLease> {
     let (leases, name) = (agent.api.namespaced::<Lease>(&agent.options.namespace), &agent.options.node_name);
     report.findings = agent.findings.borrow().clone();
     loop {
-        let known = agent.lease_version.borrow().clone();
-        let version = match known {
+        let known_version = agent.lease_version.borrow().clone();
+        let version = match known_version {
             Some(version) => version,
-            None => saw(agent, &find(agent, &leases, name).await?).resource_version,
+            None => record_lease(agent, &read_or_create(agent, &leases, name).await?).resource_version,
         };
-        report.crashes = agent.crashes.report(report.crashes.shaky);
-        match leases
-            .patch(name, &PatchParams::default(), &Patch::Merge(patch(&version, promise, &report)))
-            .await
-        {
-            // The watch may have brought the newer version already, which saves a write to find it.
+        report.crashes = agent.crash_loop.report(report.crashes.shaky);
+        let patch = Patch::Merge(heartbeat_patch(&version, promise, &report));
+        match leases.patch(name, &PatchParams::default(), &patch).await {
+            // If the watch has already brought a newer version, keep it: that saves a request.
             Err(kube::Error::Api(status)) if status.code == 409 => {
                 agent.lease_version.borrow_mut().take_if(|known| *known == version);
             }
-            result => return result.map(|lease| saw(agent, &lease)),
+            result => return result.map(|lease| record_lease(agent, &lease)),
         }
     }
 }
 
-/// Reads with an empty patch, which has a place in the agents' own queue. A GET has none, or observers
-/// would fill that queue when many nodes die. With no operator, the agent makes its own Lease.
-async fn find(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
+/// Reads the Lease. A standalone agent has no operator to create it, so it creates a missing one.
+///
+/// The read is an empty patch, because patches go through the agents' own queue in the API server.
+/// GETs are kept out of that queue, since observers would fill it when many nodes die.
+async fn read_or_create(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
     match leases.patch(name, &PatchParams::default(), &Patch::Merge(json!({}))).await {
         Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_standalone() => {
             let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
@@ -96,13 +93,13 @@ async fn find(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Le
     }
 }
 
-fn patch(version: &str, promise: &LeasePromise, report: &Report) -> Value {
+fn heartbeat_patch(version: &str, promise: &LeasePromise, report: &Report) -> Value {
     json!({
         "metadata": {
             "resourceVersion": version,
             "annotations": { LeasePromise::KEY: promise.encode(), Report::KEY: report.encode() },
         },
-        // For `kubectl get lease`. Nothing reads these.
+        // These fields are only for `kubectl get lease`. No program of ours reads them.
         "spec": { "holderIdentity": promise.promise.boot, "renewTime": MicroTime(jiff::Timestamp::now()) },
     })
 }

@@ -1,3 +1,5 @@
+//! The entry point of `sbd-agent`. The program itself is in the library.
+
 use clap::Parser;
 
 fn main() -> std::process::ExitCode {

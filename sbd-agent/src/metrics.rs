@@ -1,4 +1,6 @@
-//! The agent's metrics. The keeper thread touches only atomics here.
+//! The agent's Prometheus metrics and its readiness probe.
+//!
+//! The watchdog loop must never wait on a lock, so the methods that it calls touch only atomics.
 
 use prometheus::{Gauge, GaugeVec, Histogram, IntCounter};
 use sbd_protocol::Time;
@@ -8,134 +10,136 @@ use sbd_service::http::Probe;
 use sbd_service::metrics::Catalog;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const ROUND_BUCKETS: [f64; 8] = [0.005, 0.02, 0.1, 0.5, 1.0, 2.0, 5.0, 20.0];
+/// The histogram buckets for the duration of a heartbeat, in seconds.
+const BUCKETS: [f64; 8] = [0.005, 0.02, 0.1, 0.5, 1.0, 2.0, 5.0, 20.0];
 
+/// The metrics of the heartbeats to one witness.
 struct WitnessMetrics {
-    rounds: Histogram,
+    durations: Histogram,
     errors: IntCounter,
     age: Gauge,
-    /// When the last good round ended. Zero if there has been none.
-    heard: AtomicU64,
+    /// The [`Time`] at which the last successful heartbeat ended, or zero if there has been none.
+    last_success: AtomicU64,
+}
+
+impl WitnessMetrics {
+    /// Whether a heartbeat has succeeded within the Lease's usual interval, plus time for two tries.
+    fn has_recent_success(&self) -> bool {
+        let last_success = self.last_success.load(Relaxed);
+        last_success != 0 && clock::now() < Time(last_success) + LEASE_INTERVAL + 2 * LEASE_DEADLINE
+    }
+
+    /// Returns the time since the last successful heartbeat, or since `started` if there has been none.
+    fn age_ms(&self, started: Time, now: Time) -> u64 {
+        let last_success = Time(self.last_success.load(Relaxed));
+        now.since(last_success.max(started)).as_millis().try_into().unwrap_or(u64::MAX)
+    }
 }
 
 pub struct Metrics {
     catalog: Catalog,
     started: Time,
-    pub pets: IntCounter,
+    pub watchdog_pings: IntCounter,
     pub peers: GaugeVec,
     healthy: Gauge,
     armed: Gauge,
     self_fenced: IntCounter,
+    /// A vector without labels, so that the series can be absent while the node is not armed.
     time_left: GaugeVec,
-    /// Zero unless armed.
+    /// The [`Time`] by which this boot must end unless a heartbeat succeeds, or zero if it is not armed.
     deadline: AtomicU64,
-    device: WitnessMetrics,
-    lease: WitnessMetrics,
+    /// One entry for each witness, in the order that [`Self::witness`] gives.
+    witnesses: [WitnessMetrics; 2],
 }
 
 impl Metrics {
     pub fn new(has_device: bool) -> prometheus::Result<Self> {
         let catalog = Catalog::default();
-        let rounds = catalog.histograms(
-            "sbd_witness_round_seconds",
-            &["witness"],
-            &ROUND_BUCKETS,
-            "How long rounds took.",
-        )?;
-        let ages =
-            catalog.gauges("sbd_witness_age_seconds", &["witness"], "Time since the last good round.")?;
-        let witness = |label, errors, help| {
+        let help = "How long heartbeats took.";
+        let durations = catalog.histograms("sbd_witness_round_seconds", &["witness"], &BUCKETS, help)?;
+        let help = "Time since the last successful heartbeat.";
+        let ages = catalog.gauges("sbd_witness_age_seconds", &["witness"], help)?;
+        let witness = |label, errors_name, errors_help| {
             prometheus::Result::Ok(WitnessMetrics {
-                rounds: rounds.get_metric_with_label_values(&[label])?,
-                errors: catalog.counter(errors, help)?,
+                durations: durations.get_metric_with_label_values(&[label])?,
+                errors: catalog.counter(errors_name, errors_help)?,
                 age: ages.get_metric_with_label_values(&[label])?,
-                heard: 0.into(),
+                last_success: 0.into(),
             })
         };
-        let metrics = Self {
-            started: clock::now(),
-            pets: catalog.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
-            peers: catalog.gauges(
-                "sbd_peer_status",
-                &["peer"],
-                "From observers only: 1 while a node is heard, else 0.",
-            )?,
-            healthy: catalog.gauge(
-                "sbd_agent_status_healthy",
-                "1 if the node is armed, and reaches all its witnesses.",
-            )?,
-            armed: catalog.gauge("sbd_agent_armed", "1 if the node is armed.")?,
-            self_fenced: catalog.counter("sbd_self_fenced_total", "Orders that this agent has obeyed.")?,
-            time_left: catalog.gauges(
-                "sbd_time_left_seconds",
-                &[],
-                "While armed: how long the node may live without another good round.",
-            )?,
-            deadline: 0.into(),
-            device: witness("device", "sbd_device_io_errors_total", "Device rounds that failed.")?,
-            lease: witness("lease", "sbd_lease_errors_total", "Lease rounds that failed.")?,
-            catalog,
-        };
+        let witnesses = [
+            witness("device", "sbd_device_io_errors_total", "Heartbeats to the SBD device that failed.")?,
+            witness("lease", "sbd_lease_errors_total", "Heartbeats to the node's Lease that failed.")?,
+        ];
         if !has_device {
-            rounds.remove_label_values(&["device"])?;
+            durations.remove_label_values(&["device"])?;
             ages.remove_label_values(&["device"])?;
         }
-        Ok(metrics)
+        let peers_help = "From observers only: 1 while a node's heartbeats arrive, else 0.";
+        let healthy_help = "1 if the node is armed, and reaches the API and its SBD device, if it has one.";
+        let time_left_help = "While armed: how long the node may live without another successful heartbeat.";
+        Ok(Self {
+            started: clock::now(),
+            watchdog_pings: catalog.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
+            peers: catalog.gauges("sbd_peer_status", &["peer"], peers_help)?,
+            healthy: catalog.gauge("sbd_agent_status_healthy", healthy_help)?,
+            armed: catalog.gauge("sbd_agent_armed", "1 if the node is armed.")?,
+            self_fenced: catalog
+                .counter("sbd_self_fenced_total", "Orders to reset that this agent obeyed.")?,
+            time_left: catalog.gauges("sbd_time_left_seconds", &[], time_left_help)?,
+            deadline: 0.into(),
+            witnesses,
+            catalog,
+        })
     }
 
     fn witness(&self, witness: Witness) -> &WitnessMetrics {
+        let [device, lease] = &self.witnesses;
         match witness {
-            Witness::Device => &self.device,
-            Witness::Lease => &self.lease,
+            Witness::Device => device,
+            Witness::Lease => lease,
         }
     }
 
-    pub fn round_ended(&self, witness: Witness, succeeded: bool, begun: Time, now: Time) {
+    pub fn record_heartbeat(&self, witness: Witness, succeeded: bool, begun: Time, now: Time) {
         let witness = self.witness(witness);
-        witness.rounds.observe(now.since(begun).as_secs_f64());
-        match succeeded {
-            true => witness.heard.store(now.0, Relaxed),
-            false => witness.errors.inc(),
-        }
+        witness.durations.observe(now.since(begun).as_secs_f64());
+        if succeeded { witness.last_success.store(now.0, Relaxed) } else { witness.errors.inc() }
     }
 
+    /// Returns the time since the last successful heartbeat to `witness`, or since the agent started.
     pub fn witness_age_ms(&self, witness: Witness, now: Time) -> u64 {
-        let heard = Time(self.witness(witness).heard.load(Relaxed));
-        now.since(heard.max(self.started)).as_millis().try_into().unwrap_or(u64::MAX)
+        self.witness(witness).age_ms(self.started, now)
     }
 
-    pub fn set_standing(&self, standing: ArmingStatus, deadline: Option<Time>, is_device_late: bool) {
-        let is_armed = standing == ArmingStatus::Armed;
+    pub fn set_status(&self, status: ArmingStatus, deadline: Option<Time>, is_device_late: bool) {
+        // This pattern names every witness, so that a new one cannot be left out of `healthy`.
+        let [_device, lease] = &self.witnesses;
+        let is_armed = status == ArmingStatus::Armed;
         self.armed.set(is_armed.into());
-        self.healthy.set((is_armed && !is_device_late && self.is_heard(Witness::Lease)).into());
+        self.healthy.set((is_armed && !is_device_late && lease.has_recent_success()).into());
         self.deadline.store(deadline.unwrap_or_default().0, Relaxed);
-        if standing == ArmingStatus::Ending && self.self_fenced.get() == 0 {
+        if status == ArmingStatus::Ending && self.self_fenced.get() == 0 {
             self.self_fenced.inc();
         }
-    }
-
-    fn is_heard(&self, witness: Witness) -> bool {
-        let heard = self.witness(witness).heard.load(Relaxed);
-        heard != 0 && clock::now() < Time(heard) + LEASE_INTERVAL + 2 * LEASE_DEADLINE
     }
 }
 
 impl Probe for Metrics {
-    /// Not "armed": a node without a watchdog must not stop a rolling update of the others.
+    /// The agent is ready while it reaches any witness. It need not be armed, because a node without a
+    /// watchdog must not block a rolling update of the other agents.
     fn is_ready(&self) -> bool {
-        self.is_heard(Witness::Device) || self.is_heard(Witness::Lease)
+        self.witnesses.iter().any(WitnessMetrics::has_recent_success)
     }
 
     fn metrics(&self) -> String {
         let now = clock::now();
-        for witness in [Witness::Device, Witness::Lease] {
-            self.witness(witness).age.set(self.witness_age_ms(witness, now) as f64 / 1000.0);
+        for witness in &self.witnesses {
+            witness.age.set(witness.age_ms(self.started, now) as f64 / 1000.0);
         }
-        match self.deadline.load(Relaxed) {
-            0 => self.time_left.reset(),
-            deadline => {
-                self.time_left.with_label_values::<&str>(&[]).set(Time(deadline).since(now).as_secs_f64())
-            }
+        match Time(self.deadline.load(Relaxed)) {
+            Time(0) => self.time_left.reset(),
+            deadline => self.time_left.with_label_values::<&str>(&[]).set(deadline.since(now).as_secs_f64()),
         }
         self.catalog.render()
     }

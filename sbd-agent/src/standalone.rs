@@ -1,10 +1,13 @@
-//! In place of the operator: takes the settings from the environment and maintenance from the
-//! Node, and keeps the Node's label.
+//! Standalone mode, in which the agent runs with no operator and no SBD device.
+//!
+//! The settings come from flags or environment variables, and maintenance from the Node's
+//! annotations. The agent itself keeps the Node's "armed" label up to date.
 
-use crate::Agent;
+use crate::agent::Agent;
 use crate::options::StandaloneOptions;
 use crate::watchdog_loop::{DisabledBy, Input};
 use anyhow::Context;
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -17,11 +20,13 @@ use serde_json::json;
 use std::cell::Cell;
 use std::time::Duration;
 
-const TICK: Duration = Duration::from_millis(200);
-const RETRY: Duration = Duration::from_secs(5);
+const RECONCILE_INTERVAL: Duration = Duration::from_millis(200);
+/// How long to wait before a failed change of the label is tried again.
+const LABEL_RETRY: Duration = Duration::from_secs(5);
+/// The lower limit for `--feed-interval` and `--api-check-interval`.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
-/// `None` unless the agent runs by hand.
+/// Turns the options into the protocol's settings. Returns `None` unless the agent is standalone.
 pub fn settings(options: &StandaloneOptions) -> anyhow::Result<Option<Settings>> {
     let Some(path) = &options.watchdog_device else { return Ok(None) };
     let spec = SBDConfigSpec {
@@ -35,67 +40,73 @@ pub fn settings(options: &StandaloneOptions) -> anyhow::Result<Option<Settings>>
     settings.watchdog_path = path.context("WATCHDOG_DEVICE must be a path, such as /dev/watchdog")?;
     let pings = settings.long.as_millis().div_ceil(options.feed_interval.max(MIN_INTERVAL).as_millis());
     settings.pings_per_timeout = u8::try_from(pings).unwrap_or(u8::MAX).max(3);
-    // The lock file keeps whole milliseconds.
+    // The interval is rounded down, because the lock file stores whole milliseconds.
     let interval = options.api_check_interval.max(MIN_INTERVAL).min(settings.pace.lease_alone);
     settings.pace.lease_alone = Duration::from_millis(interval.as_millis().try_into()?);
     Ok(Some(settings))
 }
 
-/// What is known of our Node.
+/// What the agent knows about its own Node.
 #[derive(Clone, Copy, Default)]
-struct Sight {
+struct NodeState {
     maintenance_until: Option<Timestamp>,
-    is_labelled: Option<bool>,
+    /// Whether the Node has the "armed" label. `None` if the Node does not exist.
+    has_label: Option<bool>,
 }
 
-/// Never ends.
-pub async fn follow(agent: &Agent, settings: Settings, termination: impl Future<Output = ()>) {
-    let (options, sight, is_stopping) = (&agent.options, Cell::new(None::<Sight>), Cell::new(false));
-    let watch =
-        Watch::relaxed().named(&options.node_name).follow::<Node>(agent.api.all(), |change| match change {
-            Change::Set(_, Some(node)) => sight.set(Some(Sight {
-                maintenance_until: names::maintenance_until(node.annotations()),
-                is_labelled: Some(node.labels().contains_key(&options.standalone.armed_label)),
-            })),
-            Change::Listed if sight.get().is_none() => {
-                tracing::warn!(node = options.node_name, "there is no such Node: check NODE_NAME");
-                sight.set(Some(Sight::default()));
-            }
-            _ => {}
-        });
-    let stop = async {
-        termination.await;
-        is_stopping.set(true);
+/// Watches this agent's Node and acts on it, until the process exits.
+pub async fn run(agent: &Agent, settings: Settings, termination: impl Future<Output = ()>) {
+    let (options, state, is_stopping) = (&agent.options, Cell::new(None), Cell::new(false));
+    let on_change = |change: Change<Node>| match change {
+        Change::Set(_, Some(node)) => state.set(Some(NodeState {
+            maintenance_until: names::maintenance_until(node.annotations()),
+            has_label: Some(node.labels().contains_key(&options.standalone.armed_label)),
+        })),
+        Change::Listed if state.get().is_none() => {
+            tracing::warn!(node = options.node_name, "there is no Node with this name: check NODE_NAME");
+            state.set(Some(NodeState::default()));
+        }
+        Change::Set(_, None) | Change::Undecodable(_) | Change::Listed => {}
     };
-    tokio::join!(watch, stop, steer(agent, settings, &sight, &is_stopping));
+    let watch = Watch::relaxed().named(&options.node_name).follow(agent.api.all(), on_change);
+    let stop = termination.map(|()| is_stopping.set(true));
+    tokio::join!(watch, stop, reconcile(agent, settings, &state, &is_stopping));
 }
 
-/// The label comes after arming, and goes before disarming.
-async fn steer(agent: &Agent, settings: Settings, sight: &Cell<Option<Sight>>, is_stopping: &Cell<bool>) {
-    let (mut told, mut failed) = (None, None);
+/// Keeps the Node's label up to date, and tells the watchdog loop whether to arm.
+///
+/// The label is added after arming, and removed before disarming. `state` is `None` until the watch
+/// has read the Node, or has found that there is none.
+async fn reconcile(agent: &Agent, settings: Settings, state: &Cell<Option<NodeState>>, stop: &Cell<bool>) {
+    let (mut last_sent, mut failure) = (None, None);
     loop {
-        let (seen, stops) = (sight.get(), is_stopping.get());
-        let rests = seen.map(|it| it.maintenance_until.is_some_and(|until| Timestamp::now() < until));
-        let is_wanted = agent.is_armed.get() && rests == Some(false) && !stops;
-        let may_try = failed.is_none_or(|(tried, time)| tried != is_wanted || clock::now() > time + RETRY);
-        if seen.is_some_and(|it| it.is_labelled == Some(!is_wanted)) && may_try {
-            match label(agent, is_wanted).await {
-                true => sight.update(|it| it.map(|it| Sight { is_labelled: Some(is_wanted), ..it })),
-                false => failed = Some((is_wanted, clock::now())),
+        let (node, is_stopping) = (state.get(), stop.get());
+        let maintenance = node.map(|node| node.maintenance_until.is_some_and(|end| Timestamp::now() < end));
+        let wanted = agent.is_armed.get() && maintenance == Some(false) && !is_stopping;
+        let may_try =
+            failure.is_none_or(|(tried, time)| tried != wanted || clock::now() > time + LABEL_RETRY);
+        if node.is_some_and(|node| node.has_label == Some(!wanted)) && may_try {
+            if set_armed_label(agent, wanted).await {
+                state.set(state.get().map(|node| NodeState { has_label: Some(wanted), ..node }));
+            } else {
+                failure = Some((wanted, clock::now()));
             }
         }
-        if stops {
+        if is_stopping {
             agent.send(Input::Stop);
-        } else if let Some(rests) = rests.filter(|&rests| told.replace(rests) != Some(rests)) {
+        } else if let Some(in_maintenance) = maintenance
+            && last_sent.replace(in_maintenance) != maintenance
+        {
             let seat = Seat { device: Seat::NO_DEVICE, slot: 0 };
-            let goal = DesiredState::Join { seat, settings: settings.clone(), arm: !rests };
-            agent.send(Input::DesiredState(goal, rests.then_some(DisabledBy::Maintenance)));
+            let desired = DesiredState::Join { seat, settings: settings.clone(), arm: !in_maintenance };
+            agent.send(Input::DesiredState(desired, in_maintenance.then_some(DisabledBy::Maintenance)));
         }
-        tokio::time::sleep(TICK).await;
+        tokio::time::sleep(RECONCILE_INTERVAL).await;
     }
 }
 
-async fn label(agent: &Agent, is_armed: bool) -> bool {
+/// Adds or removes the Node's label, and returns whether that succeeded.
+async fn set_armed_label(agent: &Agent, is_armed: bool) -> bool {
     let (name, key) = (&agent.options.node_name, &agent.options.standalone.armed_label);
     let patch = json!({ "metadata": { "labels": { key: is_armed.then_some("true") } } });
     let result = agent.api.merge(agent.api.all::<Node>(), name, patch).await;

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use libc::{AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_MTIME};
 use nix::sys::mman::{MlockAllFlags, mlockall};
 use nix::{NixPath, ioctl_read, ioctl_read_bad, ioctl_readwrite};
 use std::ffi::c_int;
@@ -11,7 +12,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-/// `struct watchdog_info`
+/// The kernel's `struct watchdog_info`.
 #[derive(Default)]
 #[repr(C)]
 pub struct WatchdogInfo {
@@ -20,7 +21,8 @@ pub struct WatchdogInfo {
     pub identity: [u8; 32],
 }
 
-mod raw {
+/// The requests of `linux/watchdog.h`, and the one that reads a block device's sector size.
+mod requests {
     use super::{WatchdogInfo, c_int, ioctl_read, ioctl_read_bad, ioctl_readwrite};
 
     ioctl_read!(get_support, b'W', 0, WatchdogInfo);
@@ -31,40 +33,39 @@ mod raw {
     ioctl_read_bad!(sector_bytes, libc::BLKSSZGET, c_int);
 }
 
-fn ioctl<T>(
-    request: unsafe fn(c_int, *mut T) -> nix::Result<c_int>,
-    file: &File,
-    mut value: T,
-) -> io::Result<T> {
-    // SAFETY: each request in `raw` touches at most the `T` that it is declared with, and any bytes
+type Request<T> = unsafe fn(c_int, *mut T) -> nix::Result<c_int>;
+
+/// Makes a request with `value` as its argument, and returns the value as the kernel left it.
+fn ioctl<T>(request: Request<T>, file: &File, mut value: T) -> io::Result<T> {
+    // SAFETY: each request in `requests` touches at most the `T` that it is declared with, and any bytes
     // are a valid value of those types. The descriptor is open for as long as `file` is borrowed.
     unsafe { request(file.as_raw_fd(), &raw mut value) }?;
     Ok(value)
 }
 
 pub fn watchdog_info(watchdog: &File) -> io::Result<WatchdogInfo> {
-    ioctl(raw::get_support, watchdog, WatchdogInfo::default())
+    ioctl(requests::get_support, watchdog, WatchdogInfo::default())
 }
 
 pub fn watchdog_boot_status(watchdog: &File) -> io::Result<c_int> {
-    ioctl(raw::get_boot_status, watchdog, 0)
+    ioctl(requests::get_boot_status, watchdog, 0)
 }
 
 pub fn ping(watchdog: &File) -> io::Result<()> {
-    ioctl(raw::keep_alive, watchdog, 0).map(drop)
+    ioctl(requests::keep_alive, watchdog, 0).map(drop)
 }
 
-/// Returns the timeout that the driver chose.
+/// Asks for a timeout, and returns the one that the driver chose.
 pub fn set_timeout(watchdog: &File, seconds: c_int) -> io::Result<c_int> {
-    ioctl(raw::set_timeout, watchdog, seconds)
+    ioctl(requests::set_timeout, watchdog, seconds)
 }
 
 pub fn get_timeout(watchdog: &File) -> io::Result<c_int> {
-    ioctl(raw::get_timeout, watchdog, 0)
+    ioctl(requests::get_timeout, watchdog, 0)
 }
 
 pub fn sector_bytes(block_device: &File) -> io::Result<c_int> {
-    ioctl(raw::sector_bytes, block_device, 0)
+    ioctl(requests::sector_bytes, block_device, 0)
 }
 
 /// Makes a network file system ask its server whether the names in `directory` have changed.
@@ -73,37 +74,31 @@ pub fn revalidate(directory: &Path) -> io::Result<()> {
     let mut unused = MaybeUninit::<libc::statx>::uninit();
     let status = directory.with_nix_path(|path| {
         // SAFETY: `path` is a C string, and `unused` has room for the result.
-        unsafe {
-            libc::statx(
-                libc::AT_FDCWD,
-                path.as_ptr(),
-                libc::AT_STATX_FORCE_SYNC,
-                libc::STATX_MTIME,
-                unused.as_mut_ptr(),
-            )
-        }
+        unsafe { libc::statx(AT_FDCWD, path.as_ptr(), AT_STATX_FORCE_SYNC, STATX_MTIME, unused.as_mut_ptr()) }
     })?;
     Ok(nix::errno::Errno::result(status).map(drop)?)
 }
 
-/// Gives the calling thread real-time priority, or failing that the best ordinary one.
+/// Gives the calling thread real-time priority. If the kernel refuses, this asks for the highest
+/// normal priority instead, and returns the first error.
 pub fn raise_priority() -> io::Result<()> {
     let parameter = libc::sched_param { sched_priority: 50 };
     // SAFETY: `parameter` outlives the call. On Linux, 0 is the calling thread.
     if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &raw const parameter) } == 0 {
         return Ok(());
     }
-    let refusal = io::Error::last_os_error();
-    // SAFETY: it takes no pointer.
+    let error = io::Error::last_os_error();
+    // SAFETY: this call takes no pointer.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
-    Err(refusal)
+    Err(error)
 }
 
-/// Brings in and locks all of the program now, and later memory as it is touched.
+/// Pages in and locks the whole program now. Memory that is mapped later is locked when first touched.
 pub fn lock_memory() -> io::Result<()> {
     mlockall(MlockAllFlags::MCL_CURRENT)?;
     mlockall(MlockAllFlags::from_bits_retain(libc::MCL_FUTURE | libc::MCL_ONFAULT))?;
-    // Under a limit on locked memory, a later allocation would fail instead of going unlocked.
+    // Under a limit on locked memory, a later allocation would fail instead of staying unlocked. A large
+    // trial mapping detects such a limit, and then only the current memory is locked.
     if let Err(error) = memmap2::MmapOptions::new().len(1 << 30).no_reserve_swap().map_anon() {
         nix::sys::mman::munlockall()?;
         mlockall(MlockAllFlags::MCL_CURRENT)?;

@@ -147,7 +147,7 @@ fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()>
     let lab = Lab::start()?;
     lab.cut(Nodes::All, Witness::Storage)?;
     nobody_resets_for(&lab, 2 * DEFAULT_T)?;
-    ensure_table_shows(&lab, "sbdconfig", &["0/3", "the device does not answer"])?;
+    ensure_table_shows(&lab, "sbdconfig", &["0/3", "the SBD device does not answer"])?;
     lab.heal(Nodes::All, Witness::Storage)?;
     lab.api(ApiAction::Stop)?;
     nobody_resets_for(&lab, 2 * DEFAULT_T)?;

@@ -1,8 +1,8 @@
-//! The lock under which pills are written and the device is formatted.
+//! The lock on the shared volume that an agent takes to write poison pills or to format the SBD device.
 //!
-//! It only keeps writers in order: nothing is unsafe without it. A dead NFS client keeps its lock
-//! for 90 s, and losing a lock can fail I/O on that file. So it is on a file of its own, is taken
-//! on a thread that may hang, and is waited for only briefly.
+//! The lock only keeps writers in order, and safety does not depend on it. A dead NFS client keeps its
+//! lock for 90 s, and losing a lock can make I/O on the locked file fail. So the lock is on a separate
+//! file, a separate thread takes it and may hang, and the caller waits for it only briefly.
 
 use super::direct_io::open_direct;
 use fs2::FileExt;
@@ -13,16 +13,17 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_millis(10);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct FileLock {
     device: PathBuf,
+    /// The thread that last tried to take the lock. It may still hold it, or hang on the storage.
     holder: Option<JoinHandle<()>>,
 }
 
-/// Dropping it lets the lock go, without waiting.
-pub struct Held {
+/// Dropping the guard tells the holder thread to unlock, and does not wait for that.
+pub struct LockGuard {
     _release: Sender<()>,
 }
 
@@ -31,39 +32,41 @@ impl FileLock {
         Self { device: device.into(), holder: None }
     }
 
-    /// `None` if the lock was not to be had in time, or the device is a raw one, which has none.
-    pub fn lock_with_timeout(&mut self) -> Option<Held> {
-        let deadline = Instant::now() + PATIENCE;
-        // One hung thread is enough.
+    /// Returns `None` if the lock could not be taken in time, or for a block device, which has no lock.
+    pub fn lock_with_timeout(&mut self) -> Option<LockGuard> {
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        // Start no new thread while the last one runs, so that hung storage cannot pile up threads.
         while self.holder.as_ref().is_some_and(|holder| !holder.is_finished()) {
-            pause_before(deadline)?;
+            sleep_before(deadline)?;
         }
-        let ((granted, grant), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let ((report_locked, locked), (release, released)) = (mpsc::channel(), mpsc::channel());
         let device = self.device.clone();
         let holder = std::thread::Builder::new().name("file-lock".into()).spawn(move || {
-            if let Some(_file) = take(&device, deadline)
-                && granted.send(()).is_ok()
+            if let Some(_file) = lock_file(&device, deadline)
+                && report_locked.send(()).is_ok()
             {
                 released.recv().ok();
             }
         });
         self.holder = holder.ok();
-        grant.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()?;
-        Some(Held { _release: release })
+        locked.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()?;
+        Some(LockGuard { _release: release })
     }
 }
 
-fn take(device: &Path, deadline: Instant) -> Option<File> {
+/// Locks the file `<device>.lock`. The lock lasts until the returned file is closed.
+fn lock_file(device: &Path, deadline: Instant) -> Option<File> {
     if device.metadata().is_ok_and(|metadata| metadata.file_type().is_block_device()) {
         return None;
     }
     let file = open_direct(&device.with_added_extension("lock"), true).ok()?;
     while file.try_lock_exclusive().is_err() {
-        pause_before(deadline)?;
+        sleep_before(deadline)?;
     }
     Some(file)
 }
 
-fn pause_before(deadline: Instant) -> Option<()> {
-    (Instant::now() + RETRY < deadline).then(|| std::thread::sleep(RETRY))
+/// Sleeps for one poll interval, or returns `None` if that would pass the deadline.
+fn sleep_before(deadline: Instant) -> Option<()> {
+    (Instant::now() + POLL_INTERVAL < deadline).then(|| std::thread::sleep(POLL_INTERVAL))
 }

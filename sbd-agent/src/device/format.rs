@@ -1,22 +1,24 @@
-//! Tells a blank device from one that holds anything, and formats only the first.
+//! Formats the SBD device, and tells a blank device from one that holds data. Only a blank device is
+//! ever formatted.
 
 use super::direct_io::{DirectFile, FileId};
-use super::{DeviceError, FileLock};
+use super::{error::DeviceError, file_lock::FileLock};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{self, Error, Header, SLOTS};
 use std::cell::Cell;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+/// The size of each read in a scan for data.
 const CHUNK_BYTES: usize = 256 * 1024;
 
-/// RAID and partition tables also live this close to the end of a disk.
+/// A scan also covers this much of the end of a disk, where RAID and partition tables keep data.
 const TAIL_BYTES: usize = 1024 * 1024;
 
-/// How long a thread that only reports goes by its last scan of a disk.
-const RESCAN: Duration = Duration::from_secs(30);
+/// How long [`is_blank_cached`] reuses the result of a scan.
+const CACHE_TIME: Duration = Duration::from_secs(30);
 
-/// Signatures, by offset, that let a refusal say what it found.
+/// The offset, magic bytes and name of common formats, so that an error can say what the device holds.
 const SIGNATURES: [(usize, &[u8], &str); 9] = [
     (0, b"XFSB", "an XFS file system"),
     (0, b"LUKS\xba\xbe", "a LUKS volume"),
@@ -29,94 +31,92 @@ const SIGNATURES: [(usize, &[u8], &str); 9] = [
     (510, b"\x55\xaa", "a partition table or a boot sector"),
 ];
 
-/// Writes the header, unless the device has it already. Nothing is ever erased, and every agent
-/// would write the same bytes, so two at once do no harm.
+/// Writes the header to a blank device, and does nothing if the device already has it. Nothing is ever
+/// erased, and every agent would write the same bytes, so two agents may safely do this at once.
 pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), DeviceError> {
     let _lock = FileLock::new(path).lock_with_timeout();
-    let mut raw = DirectFile::open(path, true)?;
-    if examine_with(&mut raw, id, is_blank)?.is_some() {
+    let mut file = DirectFile::open(path, true)?;
+    if read_header(&mut file, id, is_blank)?.is_some() {
         return Ok(());
     }
-    let header = layout(&mut raw, id)?;
-    if !raw.is_block && raw.len()? < header.device_bytes() {
-        raw.file.set_len(header.device_bytes() as u64)?;
+    let header = new_header(&mut file, id)?;
+    if !file.is_block && file.len()? < header.device_bytes() {
+        file.inner.set_len(header.device_bytes() as u64)?;
     }
-    raw.write(0, &header.encode(timeout))?;
-    tracing::info!(device = %id, slots = header.slots, sector_bytes = header.sector_bytes, "formatted the device");
+    file.write_sector(0, &header.encode(timeout))?;
+    tracing::info!(device = %id, slots = header.slots, sector_bytes = header.sector_bytes, "formatted the SBD device");
     Ok(())
 }
 
-/// The device's header, or `None` if it seems blank. Nothing may be written on the word of that.
-pub(super) fn examine(raw: &mut DirectFile, id: DeviceId) -> Result<Option<Header>, DeviceError> {
-    examine_with(raw, id, was_blank_lately)
-}
-
-fn examine_with(
-    raw: &mut DirectFile,
+/// Returns the device's header, or an error if the device holds anything else. Returns `None` if the
+/// device needs formatting: `is_blank` says that it is blank, or it is shorter than its header says.
+pub(super) fn read_header(
+    file: &mut DirectFile,
     id: DeviceId,
     is_blank: fn(&mut DirectFile, DeviceId) -> Result<bool, DeviceError>,
 ) -> Result<Option<Header>, DeviceError> {
-    let (length, sector_bytes) = (raw.len()?, raw.sector_bytes);
-    match Header::decode(raw.read(0, sector_bytes)?) {
-        Ok(header) if header.device != id => Err(DeviceError::OtherDevice(header.device)),
-        Ok(header) if usize::from(header.sector_bytes) != sector_bytes => Err(DeviceError::Occupied(
-            format!("was formatted with {}-byte sectors, not {sector_bytes}", header.sector_bytes),
-        )),
-        Ok(header) => Ok(Some(header).filter(|header| length >= header.device_bytes())),
-        Err(error @ (Error::ClusterLabs | Error::Version(_))) => {
-            Err(DeviceError::Occupied(error.to_string()))
+    let (length, sector_bytes) = (file.len()?, file.sector_bytes);
+    let why_unusable = match Header::decode(file.read(0, sector_bytes)?) {
+        Ok(header) if header.device != id => return Err(DeviceError::WrongUuid(header.device)),
+        Ok(header) if usize::from(header.sector_bytes) != sector_bytes => {
+            format!("was formatted with {}-byte sectors, not {sector_bytes}", header.sector_bytes)
         }
-        Err(_) if is_blank(raw, id)? => Ok(None),
-        Err(_) => Err(DeviceError::Occupied(format!(
-            "holds {}",
-            name_contents(raw.read(0, CHUNK_BYTES.min(length).next_multiple_of(sector_bytes))?)
-        ))),
-    }
+        Ok(header) => return Ok((length >= header.device_bytes()).then_some(header)),
+        Err(error @ (Error::ClusterLabs | Error::Version(_))) => error.to_string(),
+        Err(_) if is_blank(file, id)? => return Ok(None),
+        Err(_) => describe_contents(file.read(0, CHUNK_BYTES.min(length).next_multiple_of(sector_bytes))?),
+    };
+    Err(DeviceError::Unusable(why_unusable))
 }
 
-fn layout(raw: &mut DirectFile, id: DeviceId) -> Result<Header, DeviceError> {
-    let sector_bytes = u16::try_from(raw.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
-    let sector_bytes = sector_bytes.ok_or(DeviceError::Occupied("has sectors of over 4096 bytes".into()))?;
-    let room = if raw.is_block { (raw.len()? / raw.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
+/// Returns the header that formatting would write. A block device gets as many slots as fit on it, at
+/// two sectors each, up to [`SLOTS`]. A file can grow, so it always gets that many.
+fn new_header(file: &mut DirectFile, id: DeviceId) -> Result<Header, DeviceError> {
+    let sector_bytes = u16::try_from(file.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
+    let sector_bytes = sector_bytes.ok_or(DeviceError::Unusable("has sectors of over 4096 bytes".into()))?;
+    let room =
+        if file.is_block { (file.len()? / file.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
     match u16::try_from(room).unwrap_or(SLOTS).min(SLOTS) {
         0 => Err(DeviceError::Full(0)),
         slots => Ok(Header { device: id, sector_bytes, slots }),
     }
 }
 
-/// A scan reads up to 33 MiB. Made in every round, at real-time priority, it would load the storage
-/// from every node, and could keep the thread that formats from the CPU.
-fn was_blank_lately(raw: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
+/// Like [`is_blank`], but reuses this thread's recent result for a block device. The answer may be out
+/// of date, so use it only for reports, and never to decide on a write.
+///
+/// A scan reads up to 33 MiB. If every heartbeat made one, at real-time priority, all nodes would load
+/// the storage, and the thread that formats might get no CPU.
+pub(super) fn is_blank_cached(file: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
     thread_local! {
-        static LAST: Cell<Option<(FileId, Instant, bool)>> = const { Cell::new(None) };
+        static LAST_SCAN: Cell<Option<(FileId, Instant, bool)>> = const { Cell::new(None) };
     }
-    match LAST.get() {
-        Some((disk, when, blank)) if raw.is_block && disk == raw.identity && when.elapsed() < RESCAN => {
+    match LAST_SCAN.get() {
+        Some((disk, when, blank)) if file.is_block && disk == file.id && when.elapsed() < CACHE_TIME => {
             Ok(blank)
         }
-        _ => is_blank(raw, id).inspect(|&blank| LAST.set(Some((raw.identity, Instant::now(), blank)))),
+        _ => is_blank(file, id).inspect(|&blank| LAST_SCAN.set(Some((file.id, Instant::now(), blank)))),
     }
 }
 
-/// Looks at all that we would ever write, and at the end of the device.
-fn is_blank(raw: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
-    let length = raw.len()?;
-    let ours = layout(raw, id)?.device_bytes().min(length);
-    let tail = length.saturating_sub(TAIL_BYTES) / raw.sector_bytes * raw.sector_bytes;
-    for offset in (0..ours).step_by(CHUNK_BYTES).chain((tail..length).step_by(CHUNK_BYTES)) {
-        // Comparing whole pages first is many times faster.
-        let is_blank = |page: &[u8]| page == [0; 4096] || device::is_blank(page, id);
-        if !raw.read(offset, CHUNK_BYTES)?.chunks(4096).all(is_blank) {
+/// Scans for data in the whole area that the agents would ever write, and at the end of the device.
+fn is_blank(file: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
+    let length = file.len()?;
+    let slots_end = new_header(file, id)?.device_bytes().min(length);
+    let tail_start = length.saturating_sub(TAIL_BYTES) / file.sector_bytes * file.sector_bytes;
+    for offset in (0..slots_end).step_by(CHUNK_BYTES).chain((tail_start..length).step_by(CHUNK_BYTES)) {
+        // Comparing a whole page with zeros first makes the scan many times faster.
+        let is_blank_page = |page: &[u8]| page == [0; 4096] || device::is_blank(page, id);
+        if !file.read(offset, CHUNK_BYTES)?.chunks(4096).all(is_blank_page) {
             return Ok(false);
         }
     }
     Ok(true)
 }
 
-fn name_contents(start: &[u8]) -> &'static str {
-    let is_there = |offset: usize, signature| start.get(offset..).is_some_and(|it| it.starts_with(signature));
-    SIGNATURES
-        .iter()
-        .find(|(offset, signature, _)| is_there(*offset, signature))
-        .map_or("other data", |it| it.2)
+/// Says what a device with these first bytes holds, such as "holds an XFS file system".
+fn describe_contents(start: &[u8]) -> String {
+    let is_at = |offset: usize, magic| start.get(offset..).is_some_and(|bytes| bytes.starts_with(magic));
+    let found = SIGNATURES.iter().find(|(offset, magic, _)| is_at(*offset, magic));
+    format!("holds {}", found.map_or("other data", |(_, _, name)| name))
 }

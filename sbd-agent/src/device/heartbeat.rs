@@ -1,67 +1,72 @@
-//! The thread that makes this node's device rounds (N1): one write, then one read.
+//! The thread that writes this node's heartbeats to the SBD device (N1). Each heartbeat writes the
+//! promise to the node's slot, and then reads the node's mailbox.
 
 use super::{Device, DeviceError};
-use crate::watchdog_loop::Input;
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{Promise, Seat};
-use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 
-/// The header is read again after this many rounds, and whenever the mailbox changes.
-const ROUNDS_PER_CHECK: u32 = 60;
+/// The header is read again after this many heartbeats, and whenever the mailbox changes.
+const HEARTBEATS_PER_HEADER_CHECK: u32 = 60;
 
-/// `resumed` is the seat on which an earlier agent of this boot was armed.
+/// Starts the thread. It writes each promise that is sent to the returned channel, and then calls
+/// `on_result`. `resumed_seat` is the seat on which an earlier agent of this boot was armed.
 pub fn start(
     path: PathBuf,
-    resumed: Option<Seat>,
-    watchdog_loop: Sender<Input>,
-) -> io::Result<Sender<Promise>> {
+    resumed_seat: Option<Seat>,
+    on_result: impl Fn(Result<Option<Mail>, DeviceError>) + Send + 'static,
+) -> std::io::Result<Sender<Promise>> {
     let (promises, inbox) = mpsc::channel::<Promise>();
     std::thread::Builder::new().name("device".into()).spawn(move || {
-        // A node that cannot get the CPU to write is as silent as a dead one.
+        // A node that cannot get the CPU to write its heartbeat looks the same as a dead one.
         crate::sys::raise_priority().ok();
-        let (mut kept, mut rounds) = (None, Rounds::new(resumed));
+        let (mut cache, mut writer) = (None, HeartbeatWriter::new(resumed_seat));
         for promise in inbox {
-            let result = Device::with_cached(&mut kept, &path, promise.seat.device, |device| {
-                rounds.make(device, &promise)
-            });
-            watchdog_loop.send(Input::DeviceRound(result)).ok();
+            let heartbeat = |device: &mut Device| writer.write(device, &promise);
+            on_result(Device::with_cached(&mut cache, &path, promise.seat.device, heartbeat));
         }
     })?;
     Ok(promises)
 }
 
-pub(super) struct Rounds {
+/// What the thread remembers from one heartbeat to the next.
+pub(super) struct HeartbeatWriter {
+    /// The bytes of the mailbox at the last read.
     mailbox: Vec<u8>,
-    since_check: u32,
-    /// This boot has read this seat's mailbox before, so a command that is there now is new.
-    watched: Option<Seat>,
+    since_header_check: u32,
+    /// The seat whose mailbox this boot has read before. A command that is there now must be new.
+    last_seat: Option<Seat>,
 }
 
-impl Rounds {
-    pub fn new(watched: Option<Seat>) -> Self {
-        Self { mailbox: Vec::new(), since_check: 0, watched }
+impl HeartbeatWriter {
+    pub fn new(last_seat: Option<Seat>) -> Self {
+        Self { mailbox: Vec::new(), since_header_check: 0, last_seat }
     }
 
-    pub fn make(&mut self, device: &mut Device, promise: &Promise) -> Result<Option<Mail>, DeviceError> {
+    /// Writes one heartbeat, and returns the order or greeting that the mailbox holds.
+    pub fn write(&mut self, device: &mut Device, promise: &Promise) -> Result<Option<Mail>, DeviceError> {
         let seat = promise.seat;
         device.write_promise(seat.slot, &device::encode_promise(promise))?;
         let mailbox = device.read_mailbox(seat.slot)?;
-        self.since_check += 1;
-        if mailbox != self.mailbox || self.since_check >= ROUNDS_PER_CHECK {
+        self.since_header_check += 1;
+        if mailbox != self.mailbox || self.since_header_check >= HEARTBEATS_PER_HEADER_CHECK {
             let mailbox = mailbox.into();
+            // A read of zero slots checks only the header.
             device.read_slots(0)?;
-            (self.mailbox, self.since_check) = (mailbox, 0);
+            (self.mailbox, self.since_header_check) = (mailbox, 0);
         }
+        // A command in the format of ClusterLabs `sbd` names no boot.
         match device::decode_command(&self.mailbox) {
-            Some(Command::Reset) if self.watched == Some(seat) => return Ok(Some(Mail::Order(promise.boot))),
-            // That answers a test, and voids a reset that was meant for an earlier boot.
-            Some(_) => device.write_mailbox(seat.slot, &[0; RECORD_BYTES])?,
+            Some(Command::Reset) if self.last_seat == Some(seat) => {
+                return Ok(Some(Mail::Order(promise.boot)));
+            }
+            // Clearing the mailbox answers a test, and cancels a reset that was meant for an earlier boot.
+            Some(Command::Test | Command::Reset) => device.write_mailbox(seat.slot, &[0; RECORD_BYTES])?,
             None => {}
         }
-        self.watched = Some(seat);
+        self.last_seat = Some(seat);
         Ok(device::decode_mail(&self.mailbox, seat.device))
     }
 }

@@ -1,5 +1,9 @@
-use super::heartbeat::Rounds;
+//! Tests of formatting, heartbeats and locking, on a real file with direct I/O.
+
+use super::heartbeat::HeartbeatWriter;
 use super::*;
+use sbd_api::lease::DeviceState;
+use sbd_protocol::device;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, Promise, Seat, State, Time};
 use std::os::unix::fs::FileExt;
@@ -9,24 +13,25 @@ use std::time::Duration;
 const ID: DeviceId = DeviceId::from_u128(1);
 const BOOT: BootId = BootId::from_u128(2);
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// The offset of the mailbox of slot 3, which the tests use.
 const MAILBOX: u64 = 512 * 8;
 
 struct Volume {
     _directory: tempfile::TempDir,
     path: PathBuf,
-    kept: Option<Device>,
-    rounds: Rounds,
+    cache: Option<Device>,
+    writer: HeartbeatWriter,
 }
 
 impl Volume {
     fn empty() -> Self {
-        // Beside the test binary, since /tmp may be a tmpfs without direct I/O.
+        // The file goes beside the test binary, because /tmp may be a tmpfs without direct I/O.
         let directory = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
         Self {
             path: directory.path().join("sbd-device"),
             _directory: directory,
-            kept: None,
-            rounds: Rounds::new(None),
+            cache: None,
+            writer: HeartbeatWriter::new(None),
         }
     }
 
@@ -36,7 +41,7 @@ impl Volume {
         volume
     }
 
-    fn round_on(&mut self, slot: u16) -> Result<Option<Mail>, DeviceError> {
+    fn heartbeat_on(&mut self, slot: u16) -> Result<Option<Mail>, DeviceError> {
         let seat = Seat { device: ID, slot };
         let promise = Promise {
             node: "n1".into(),
@@ -46,14 +51,14 @@ impl Volume {
             state: State::Armed,
             bound: TIMEOUT,
         };
-        Device::with_cached(&mut self.kept, &self.path, ID, |device| self.rounds.make(device, &promise))
+        Device::with_cached(&mut self.cache, &self.path, ID, |device| self.writer.write(device, &promise))
     }
 
-    fn round(&mut self) -> Result<Option<Mail>, DeviceError> {
-        self.round_on(3)
+    fn heartbeat(&mut self) -> Result<Option<Mail>, DeviceError> {
+        self.heartbeat_on(3)
     }
 
-    fn poke(&self, offset: u64, bytes: &[u8]) {
+    fn write_at(&self, offset: u64, bytes: &[u8]) {
         let file =
             std::fs::File::options().write(true).create(true).truncate(false).open(&self.path).unwrap();
         file.write_all_at(bytes, offset).unwrap();
@@ -67,9 +72,9 @@ impl Volume {
 #[test]
 fn a_blank_device_is_formatted_once() {
     let mut volume = Volume::empty();
-    assert!(matches!(volume.round(), Err(DeviceError::Blank)));
+    assert!(matches!(volume.heartbeat(), Err(DeviceError::Blank)));
     format(&volume.path, ID, TIMEOUT).unwrap();
-    assert_eq!(volume.round().unwrap(), None);
+    assert_eq!(volume.heartbeat().unwrap(), None);
     let used = volume.bytes();
     assert_eq!(device::decode_promise(&used[512 * 7..]).unwrap().boot, BOOT);
     format(&volume.path, ID, 2 * TIMEOUT).unwrap();
@@ -88,19 +93,19 @@ fn a_device_that_holds_anything_else_is_named_and_left_alone() {
         (0, &other, "another claim"),
     ] {
         let mut volume = Volume::empty();
-        volume.poke(offset, bytes);
+        volume.write_at(offset, bytes);
         let before = volume.bytes();
-        for problem in [format(&volume.path, ID, TIMEOUT).unwrap_err(), volume.round().unwrap_err()] {
-            assert_eq!(problem.state(), DeviceState::Refused);
-            assert!(problem.to_string().contains(named), "{problem}");
+        for error in [format(&volume.path, ID, TIMEOUT).unwrap_err(), volume.heartbeat().unwrap_err()] {
+            assert_eq!(error.state(), DeviceState::Refused);
+            assert!(error.to_string().contains(named), "{error}");
         }
         assert!(volume.bytes() == before);
     }
 }
 
 #[test]
-fn a_round_on_a_file_that_was_deleted_replaced_or_cut_short_is_not_clean() {
-    let harms: [fn(&Path); 4] = [
+fn a_heartbeat_on_a_file_that_was_deleted_replaced_or_truncated_fails() {
+    let damages: [fn(&Path); 4] = [
         |path| std::fs::remove_file(path).unwrap(),
         |path| {
             std::fs::copy(path, path.with_extension("copy")).unwrap();
@@ -109,13 +114,13 @@ fn a_round_on_a_file_that_was_deleted_replaced_or_cut_short_is_not_clean() {
         |path| std::fs::File::options().write(true).open(path).unwrap().set_len(0).unwrap(),
         |path| std::fs::File::options().write(true).open(path).unwrap().set_len(100_000).unwrap(),
     ];
-    for harm in harms {
+    for damage in damages {
         let mut volume = Volume::formatted();
-        volume.round().unwrap();
-        harm(&volume.path);
-        assert!(volume.round().is_err());
+        volume.heartbeat().unwrap();
+        damage(&volume.path);
+        assert!(volume.heartbeat().is_err());
         format(&volume.path, ID, TIMEOUT).unwrap();
-        volume.round().unwrap();
+        volume.heartbeat().unwrap();
     }
 }
 
@@ -123,24 +128,24 @@ fn a_round_on_a_file_that_was_deleted_replaced_or_cut_short_is_not_clean() {
 fn a_slot_past_the_end_is_reported_and_not_written() {
     let mut volume = Volume::formatted();
     let before = volume.bytes();
-    assert!(matches!(volume.round_on(device::SLOTS), Err(DeviceError::Full(device::SLOTS))));
+    assert!(matches!(volume.heartbeat_on(device::SLOTS), Err(DeviceError::Full(device::SLOTS))));
     assert!(volume.bytes() == before);
 }
 
 #[test]
 fn a_reset_that_names_no_boot_is_for_the_boot_under_which_it_appears() {
     let mut volume = Volume::formatted();
-    volume.poke(MAILBOX, b"\x02admin");
-    assert_eq!((volume.round().unwrap(), volume.round().unwrap()), (None, None));
-    volume.poke(MAILBOX, b"\x02admin");
-    assert_eq!(volume.round().unwrap(), Some(Mail::Order(BOOT)));
+    volume.write_at(MAILBOX, b"\x02admin");
+    assert_eq!((volume.heartbeat().unwrap(), volume.heartbeat().unwrap()), (None, None));
+    volume.write_at(MAILBOX, b"\x02admin");
+    assert_eq!(volume.heartbeat().unwrap(), Some(Mail::Order(BOOT)));
 }
 
 #[test]
 fn a_test_is_answered_by_clearing_the_mailbox() {
     let mut volume = Volume::formatted();
-    volume.poke(MAILBOX, &device::encode_test("n2"));
-    assert_eq!(volume.round().unwrap(), None);
+    volume.write_at(MAILBOX, &device::encode_test("n2"));
+    assert_eq!(volume.heartbeat().unwrap(), None);
     assert_eq!(volume.bytes()[MAILBOX as usize], 0);
 }
 

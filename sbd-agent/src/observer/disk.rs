@@ -1,7 +1,7 @@
 //! The device, for a task that must not block. One call is in flight at a time.
 
-use crate::Options;
 use crate::device::{Device, DeviceError, FileLock};
+use crate::options::Options;
 use sbd_protocol::DeviceId;
 use std::path::PathBuf;
 

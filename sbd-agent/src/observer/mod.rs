@@ -11,8 +11,7 @@ mod peer;
 mod post;
 mod scan;
 
-use crate::Agent;
-use crate::desired_state::Duties;
+use crate::agent::Agent;
 use crate::watchdog_loop::Input;
 use k8s_openapi::api::coordination::v1::Lease;
 
@@ -35,7 +34,7 @@ const CONCURRENCY: usize = 16;
 
 struct Observer<'a> {
     agent: &'a Agent,
-    duties: Receiver<Duties>,
+    config: Receiver<Option<EffectiveConfig>>,
     peers: RefCell<BTreeMap<String, Peer>>,
     has_all_peers: Cell<bool>,
     /// `None` until they have been listed.
@@ -50,10 +49,10 @@ struct Observer<'a> {
 }
 
 /// Never ends.
-pub async fn observe(agent: &Agent, duties: Receiver<Duties>) {
+pub async fn observe(agent: &Agent, config: Receiver<Option<EffectiveConfig>>) {
     let observer = Observer {
         agent,
-        duties,
+        config,
         peers: RefCell::default(),
         has_all_peers: false.into(),
         cases: None.into(),
@@ -85,7 +84,7 @@ pub fn publish(agent: &Agent, findings: Option<BTreeMap<u16, Finding>>) {
 
 impl Observer<'_> {
     fn effective(&self) -> Option<EffectiveConfig> {
-        self.duties.borrow().effective().cloned()
+        self.config.borrow().clone()
     }
 
     fn with_peer<T>(&self, name: &str, work: impl FnOnce(&mut Peer) -> T) -> Option<T> {

@@ -75,7 +75,7 @@ async fn read(
 }
 
 fn decode(device: &mut Device, count: u16) -> Result<Scan, DeviceError> {
-    let (header, identity) = (device.header, device.identity());
+    let (header, identity) = (device.header, device.file_id());
     let sector_bytes = usize::from(header.sector_bytes);
     let slots =
         device.read_slots(count)?.get(sector_bytes..).unwrap_or_default().chunks_exact(2 * sector_bytes);

@@ -1,10 +1,12 @@
-//! The Linux watchdog. Opening it starts it, and only [`Watchdog::disarm`] stops it.
+//! Checks, arms, feeds and disarms a Linux watchdog device.
+//!
+//! Opening the device starts its timer, and only [`Watchdog::disarm`] stops it.
 
 mod softdog;
 mod sysfs;
 
 use crate::sys;
-use sbd_api::lease::WatchdogReport;
+use sbd_api::{AgentReason, lease::WatchdogReport};
 use sbd_protocol::driver::{Driver, TimeoutControl, UnusableWatchdog};
 use sbd_protocol::{Settings, Timeouts};
 use std::fs::File;
@@ -12,9 +14,10 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use sysfs::Sysfs;
 
-/// `WDIOF_CARDRESET`
-const ENDED_LAST_BOOT: i32 = 0x20;
+/// The bit in a watchdog's boot status which says that the watchdog caused the last reset.
+const WDIOF_CARDRESET: i32 = 0x20;
 
+/// Why a watchdog cannot be armed. Each message follows the words "cannot arm /dev/watchdog: ".
 #[derive(Debug, thiserror::Error)]
 pub enum WatchdogError {
     #[error("it does not exist: load the watchdog's driver, or set sbdWatchdogPath")]
@@ -23,23 +26,25 @@ pub enum WatchdogError {
     Busy,
     #[error("it is not a watchdog: set sbdWatchdogPath")]
     NotAWatchdog,
-    #[error("it is softdog with soft_noboot, which never resets: load it without that option")]
-    NeverResets,
-    #[error("its action is none, so it never resets: load ipmi_watchdog with action=reset")]
-    NoAction,
+    #[error("it is softdog with soft_noboot, which never resets the node: load it without that option")]
+    SoftdogNoBoot,
+    #[error("its IPMI action is none, so it never resets the node: load ipmi_watchdog with action=reset")]
+    IpmiActionNone,
     #[error(transparent)]
-    Unfit(#[from] UnusableWatchdog),
+    Unusable(#[from] UnusableWatchdog),
     #[error("it cannot be opened: {0}")]
     Io(io::Error),
 }
 
 impl WatchdogError {
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> AgentReason {
         match self {
-            Self::Missing => "WatchdogMissing",
-            Self::Busy => "WatchdogBusy",
-            Self::NotAWatchdog | Self::NeverResets | Self::NoAction | Self::Unfit(_) => "WatchdogUnfit",
-            Self::Io(_) => "WatchdogFailed",
+            Self::Missing => AgentReason::WatchdogMissing,
+            Self::Busy => AgentReason::WatchdogBusy,
+            Self::NotAWatchdog | Self::SoftdogNoBoot | Self::IpmiActionNone | Self::Unusable(_) => {
+                AgentReason::WatchdogUnfit
+            }
+            Self::Io(_) => AgentReason::WatchdogFailed,
         }
     }
 }
@@ -54,59 +59,61 @@ impl From<io::Error> for WatchdogError {
     }
 }
 
+/// An open watchdog, or a plain file that stands in for one.
 pub struct Watchdog {
     file: File,
+    /// The `WDIOF_*` flags that the driver supports.
     options: u32,
-    /// The timeout that a plain file pretends to have.
-    pretence: Option<u16>,
+    /// The simulated timeout of a plain file, in seconds. `None` for a real watchdog.
+    fake_timeout: Option<u16>,
     pub report: WatchdogReport,
 }
 
 impl Watchdog {
-    /// Refuses what it can without starting it. Detect-only mode gets no further than this.
+    /// Makes the checks that are possible without starting the watchdog. Detect-only mode does only this.
     pub fn inspect(dev_dir: &Path, settings: &Settings) -> Result<WatchdogReport, WatchdogError> {
-        let sysfs = Sysfs::of(&locate(dev_dir, settings))?;
+        let sysfs = Sysfs::of(&device_path(dev_dir, settings))?;
         let driver = sysfs.driver();
         driver.check(settings.allow_softdog)?;
-        let never_resets = if driver.is_softdog() { softdog::never_resets(dev_dir) } else { Some(false) };
-        if never_resets == Some(true) {
-            return Err(WatchdogError::NeverResets);
+        let soft_noboot = if driver.is_softdog() { softdog::soft_noboot(dev_dir) } else { Some(false) };
+        if soft_noboot == Some(true) {
+            return Err(WatchdogError::SoftdogNoBoot);
         }
-        if driver.is_ipmi() && sysfs::ipmi_never_resets() {
-            return Err(WatchdogError::NoAction);
+        if driver.is_ipmi() && sysfs::ipmi_action_is_none() {
+            return Err(WatchdogError::IpmiActionNone);
         }
-        let warning = match (never_resets, driver.nowayout) {
-            (None, _) => Some(
-                "the kernel's log does not show soft_noboot: if that is set, softdog never resets the node",
-            ),
-            (_, None) => Some("sysfs does not show nowayout: if that is set, disarming resets the node"),
+        // With soft_noboot, softdog never resets the node. With nowayout, disarming resets the node.
+        let warning = match (soft_noboot, driver.nowayout) {
+            (None, _) => {
+                Some("Warning: could not check softdog's soft_noboot option; make sure that it is 0")
+            }
+            (_, None) => {
+                Some("Warning: could not check the driver's nowayout option; make sure that it is 0")
+            }
             _ => None,
         };
         Ok(WatchdogReport {
             identity: driver.identity.into(),
-            ended_last_boot: sysfs.boot_status.is_some_and(|status| status & ENDED_LAST_BOOT != 0),
+            ended_last_boot: sysfs.boot_status.is_some_and(|status| status & WDIOF_CARDRESET != 0),
             warning: warning.map(Into::into),
         })
     }
 
-    /// N3. After a refusal the watchdog is stopped.
+    /// Starts the watchdog and finds its timeouts (N3). A watchdog that turns out to be unusable is
+    /// stopped again.
     pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
         Self::inspect(dev_dir, settings)?;
         let mut watchdog = Self::open(dev_dir, settings)?;
-        match watchdog.calibrate(settings) {
-            Ok(timeouts) => {
-                if watchdog.report.ended_last_boot {
-                    tracing::warn!("the watchdog ended this node's last boot");
-                }
-                Ok((watchdog, timeouts))
-            }
-            Err(refusal) => {
-                watchdog.disarm()?;
-                Err(refusal)
-            }
+        let timeouts = watchdog.calibrate(settings);
+        if timeouts.is_err() {
+            watchdog.disarm()?;
+        } else if watchdog.report.ended_last_boot {
+            tracing::warn!("this node's last reboot was caused by its watchdog");
         }
+        Ok((watchdog, timeouts?))
     }
 
+    /// Checks the open driver, finds the timeouts that it supports, and leaves it running on the long one.
     fn calibrate(&mut self, settings: &Settings) -> Result<Timeouts, WatchdogError> {
         let identity = self.report.identity.clone();
         let driver = Driver { identity: &identity, options: Some(self.options), nowayout: None };
@@ -117,46 +124,43 @@ impl Watchdog {
         Ok(timeouts)
     }
 
-    /// N4. Nothing here pings.
+    /// Opens the watchdog without pinging it, so that a restarted agent can take over a running one (N4).
     pub fn open(dev_dir: &Path, settings: &Settings) -> Result<Self, WatchdogError> {
         let warning = Self::inspect(dev_dir, settings).ok().and_then(|report| report.warning);
-        let file = File::options().write(true).open(locate(dev_dir, settings))?;
-        // Nothing is ever written to a file that has not answered this.
+        let file = File::options().write(true).open(device_path(dev_dir, settings))?;
+        // Only a watchdog answers this request, so the agent never writes to some other file by mistake.
         let info = sys::watchdog_info(&file).map_err(|_| WatchdogError::NotAWatchdog)?;
         let identity = info.identity.split(|&byte| byte == 0).next().unwrap_or_default();
-        let report = WatchdogReport {
-            identity: String::from_utf8_lossy(identity).into(),
-            ended_last_boot: sys::watchdog_boot_status(&file)
-                .is_ok_and(|status| status & ENDED_LAST_BOOT != 0),
-            warning,
-        };
-        Ok(Self { file, options: info.options, pretence: None, report })
+        let identity = String::from_utf8_lossy(identity).into();
+        let boot_status = sys::watchdog_boot_status(&file).unwrap_or(0);
+        let report =
+            WatchdogReport { identity, ended_last_boot: boot_status & WDIOF_CARDRESET != 0, warning };
+        Ok(Self { file, options: info.options, fake_timeout: None, report })
     }
 
-    /// For trying the agent out: each ping appends a byte.
-    pub fn plain_file(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
-        let file = File::options().append(true).open(locate(dev_dir, settings))?;
+    /// Uses a plain file in place of a watchdog, to try the agent out. Each ping appends a byte to it.
+    pub fn arm_plain_file(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
+        let file = File::options().append(true).open(device_path(dev_dir, settings))?;
         if !file.metadata()?.is_file() {
             return Err(WatchdogError::NotAWatchdog);
         }
-        let (timeouts, report) = (
-            Timeouts::ideal(settings),
-            WatchdogReport { identity: "plain file".into(), ..Default::default() },
-        );
-        let watchdog = Self { file, options: 0, pretence: Some(timeouts.long_seconds), report };
+        let timeouts = Timeouts::ideal(settings);
+        let report = WatchdogReport { identity: "plain file".into(), ..Default::default() };
+        let watchdog = Self { file, options: 0, fake_timeout: Some(timeouts.long_seconds), report };
         watchdog.ping()?;
         Ok((watchdog, timeouts))
     }
 
     pub fn is_plain_file(&self) -> bool {
-        self.pretence.is_some()
+        self.fake_timeout.is_some()
     }
 
     pub fn ping(&self) -> io::Result<()> {
         if self.is_plain_file() { (&self.file).write_all(b"1") } else { sys::ping(&self.file) }
     }
 
-    /// After this, dropping the watchdog stops it. Otherwise that pings it once more.
+    /// Writes the magic character, so that closing the file stops the watchdog. Without it, closing the
+    /// file pings the watchdog once more and leaves it running.
     pub fn disarm(&mut self) -> io::Result<()> {
         self.file.write_all(b"V")
     }
@@ -165,18 +169,19 @@ impl Watchdog {
 impl TimeoutControl for Watchdog {
     fn set(&mut self, seconds: u16) -> Option<u16> {
         if self.is_plain_file() {
-            self.pretence = Some(seconds);
-            return self.ping().ok().and(self.pretence);
+            self.fake_timeout = Some(seconds);
+            return self.ping().ok().and(self.fake_timeout);
         }
         sys::set_timeout(&self.file, seconds.into()).ok()?.try_into().ok()
     }
 
     fn get(&mut self) -> Option<u16> {
-        self.pretence.or_else(|| sys::get_timeout(&self.file).ok()?.try_into().ok())
+        self.fake_timeout.or_else(|| sys::get_timeout(&self.file).ok()?.try_into().ok())
     }
 }
 
-fn locate(dev_dir: &Path, settings: &Settings) -> std::path::PathBuf {
+/// Returns the watchdog's path as this process sees it, with the node's `/dev` mounted at `dev_dir`.
+fn device_path(dev_dir: &Path, settings: &Settings) -> std::path::PathBuf {
     let path = Path::new(&settings.watchdog_path);
     path.strip_prefix("/dev").map_or(path.into(), |name| dev_dir.join(name))
 }

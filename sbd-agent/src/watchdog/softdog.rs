@@ -1,17 +1,20 @@
-//! softdog keeps `soft_noboot` out of sysfs, and tells it only to the kernel's log.
+//! Finds softdog's `soft_noboot` option, with which softdog never resets the node. sysfs does not show
+//! the option, so it is read from the kernel's log.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-const ANNOUNCEMENT: &str = "softdog: initialized. soft_noboot=";
+/// The start of the line that softdog logs when it is loaded.
+const LOG_PREFIX: &str = "softdog: initialized. soft_noboot=";
 
-/// A kernel that floods its log must not hold the agent up.
+/// The most log records to read, so that a kernel that floods its log cannot delay the agent.
 const MAX_RECORDS: usize = 100_000;
 
-/// `None` if the log cannot be read, or no longer goes back to when softdog was loaded.
-pub fn never_resets(dev_dir: &Path) -> Option<bool> {
+/// Returns whether `soft_noboot` is set. Returns `None` if the log cannot be read, or no longer goes
+/// back to when softdog was loaded.
+pub fn soft_noboot(dev_dir: &Path) -> Option<bool> {
     let mut log =
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(dev_dir.join("kmsg")).ok()?;
     let (mut buffer, mut latest) = ([0; 8192], None);
@@ -20,15 +23,16 @@ pub fn never_resets(dev_dir: &Path) -> Option<bool> {
             // Some records were overwritten before they were read.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
             Ok(0) | Err(_) => break,
-            Ok(length) => latest = announced(buffer.get(..length)?).or(latest),
+            Ok(length) => latest = parse_record(buffer.get(..length)?).or(latest),
         }
     }
     latest
 }
 
-fn announced(record: &[u8]) -> Option<bool> {
+/// Returns whether the record says that `soft_noboot` is set, or `None` if it is about something else.
+fn parse_record(record: &[u8]) -> Option<bool> {
     let (_, message) = str::from_utf8(record).ok()?.split_once(';')?;
-    Some(!message.strip_prefix(ANNOUNCEMENT)?.starts_with("0 "))
+    Some(!message.strip_prefix(LOG_PREFIX)?.starts_with("0 "))
 }
 
 #[cfg(test)]
@@ -36,12 +40,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_softdogs_own_line_tells() {
+    fn only_softdogs_own_log_line_is_believed() {
         let line =
             |value| format!("6,512,9000,-;softdog: initialized. soft_noboot={value} soft_margin=60 sec\n");
-        assert_eq!(announced(line(0).as_bytes()), Some(false));
-        assert_eq!(announced(line(1).as_bytes()), Some(true));
-        assert_eq!(announced(b"6,1,0,-;Command line: softdog.soft_noboot=1\n"), None);
-        assert_eq!(announced(b"\xff"), None);
+        assert_eq!(parse_record(line(0).as_bytes()), Some(false));
+        assert_eq!(parse_record(line(1).as_bytes()), Some(true));
+        assert_eq!(parse_record(b"6,1,0,-;Command line: softdog.soft_noboot=1\n"), None);
+        assert_eq!(parse_record(b"\xff"), None);
     }
 }

@@ -1,4 +1,5 @@
-//! What can be learned of a watchdog without starting it. A kernel may show any part of it, or none.
+//! Reads a watchdog's attributes from sysfs, which does not start the watchdog. Depending on the kernel
+//! and the driver, any of them may be missing.
 
 use nix::sys::stat::{major, minor};
 use sbd_protocol::driver::{Driver, IPMI};
@@ -6,10 +7,11 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-/// `/dev/watchdog`: another name for `watchdog0`, or if there is none, a driver outside the common core.
+/// The major and minor number of `/dev/watchdog`. It is another name for `watchdog0` if that exists, and
+/// otherwise belongs to a driver that does not use the kernel's watchdog core.
 const LEGACY_DEVICE: (u64, u64) = (10, 130);
 
-const FIRST: &str = "/sys/class/watchdog/watchdog0";
+const WATCHDOG0: &str = "/sys/class/watchdog/watchdog0";
 
 #[derive(Default)]
 pub struct Sysfs {
@@ -20,25 +22,28 @@ pub struct Sysfs {
 }
 
 impl Sysfs {
+    /// Reads the attributes of the watchdog at `device`. They are all empty unless it is a character device.
     pub fn of(device: &Path) -> io::Result<Self> {
         let metadata = device.metadata()?;
+        if !metadata.file_type().is_char_device() {
+            return Ok(Self::default());
+        }
         let directory = match (major(metadata.rdev()), minor(metadata.rdev())) {
-            _ if !metadata.file_type().is_char_device() => return Ok(Self::default()),
-            LEGACY_DEVICE if Path::new(FIRST).exists() => FIRST.into(),
+            LEGACY_DEVICE if Path::new(WATCHDOG0).exists() => WATCHDOG0.into(),
             LEGACY_DEVICE => return Ok(Self::of_ipmi().unwrap_or_default()),
             (major, minor) => format!("/sys/dev/char/{major}:{minor}"),
         };
-        let attribute = |name| read(&format!("{directory}/{name}"));
+        let attribute = |name| read_trimmed(&format!("{directory}/{name}"));
         Ok(Self {
             identity: attribute("identity").unwrap_or_default(),
             options: attribute("options")
-                .and_then(|it| u32::from_str_radix(it.trim_start_matches("0x"), 16).ok()),
-            nowayout: attribute("nowayout").map(|it| it != "0"),
-            boot_status: attribute("bootstatus").and_then(|it| it.parse().ok()),
+                .and_then(|hex| u32::from_str_radix(hex.trim_start_matches("0x"), 16).ok()),
+            nowayout: attribute("nowayout").map(|flag| flag != "0"),
+            boot_status: attribute("bootstatus").and_then(|number| number.parse().ok()),
         })
     }
 
-    /// That driver shows only its module's parameters.
+    /// Describes the IPMI driver, which shows only its module's parameters. `None` if it is not loaded.
     fn of_ipmi() -> Option<Self> {
         let nowayout = ipmi_parameter("nowayout")? != "N";
         Some(Self { identity: IPMI.into(), nowayout: Some(nowayout), ..Self::default() })
@@ -49,14 +54,15 @@ impl Sysfs {
     }
 }
 
-pub fn ipmi_never_resets() -> bool {
-    ipmi_parameter("action").is_some_and(|it| it == "none")
+/// Whether `ipmi_watchdog` was loaded with `action=none`, with which it never resets the node.
+pub fn ipmi_action_is_none() -> bool {
+    ipmi_parameter("action").is_some_and(|action| action == "none")
 }
 
 fn ipmi_parameter(name: &str) -> Option<String> {
-    read(&format!("/sys/module/ipmi_watchdog/parameters/{name}"))
+    read_trimmed(&format!("/sys/module/ipmi_watchdog/parameters/{name}"))
 }
 
-fn read(path: &str) -> Option<String> {
+fn read_trimmed(path: &str) -> Option<String> {
     Some(std::fs::read_to_string(path).ok()?.trim().into())
 }

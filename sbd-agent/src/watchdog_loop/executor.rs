@@ -1,148 +1,142 @@
-//! Carries out [`Call`]s on the node's watchdog, lock file and `sysrq-trigger`.
+//! Carries out the state machine's [`Call`]s on the node's watchdog, lock file and `sysrq-trigger`.
 
-use crate::Options;
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
+use crate::options::Options;
 use crate::watchdog::{Watchdog, WatchdogError};
+use sbd_api::AgentReason::{self, LockFileFailed, ResetFailed, WatchdogFailed};
 use sbd_api::lease::WatchdogReport;
 use sbd_protocol::Settings;
 use sbd_protocol::driver::TimeoutControl;
 use sbd_protocol::node::{Call, Reply};
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 
+/// Why a call failed, in the form that the agent's report needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    pub reason: &'static str,
+    pub reason: AgentReason,
     pub message: String,
 }
 
+impl Failure {
+    fn io(reason: AgentReason, context: &str, error: io::Error) -> Self {
+        Self { reason, message: format!("{context}: {error}") }
+    }
+
+    fn cannot_arm(settings: &Settings, error: &WatchdogError) -> Self {
+        Self { reason: error.reason(), message: format!("cannot arm {}: {error}", settings.watchdog_path) }
+    }
+}
+
 pub struct Executor {
-    dev_dir: PathBuf,
-    sysrq_path: Option<PathBuf>,
+    options: Options,
     lock: LockFile,
-    watchdog: Option<Watchdog>,
     metrics: Arc<Metrics>,
-    may_rehearse: bool,
-    /// The last arming found a plain file. Nothing may then be promised, or kept for a successor.
-    pub is_rehearsal: bool,
-    /// The watchdog, as it was when it was last looked at.
+    watchdog: Option<Watchdog>,
+    /// Whether the last arming found a plain file in place of a watchdog, which standalone mode allows
+    /// for trials. The agent then promises nothing, stores no terms, and never resets the node.
+    pub uses_plain_file: bool,
+    /// The description of the watchdog from when it was last opened or inspected.
     pub report: Option<WatchdogReport>,
     /// The last call that failed, unless the node has armed since.
     pub failure: Option<Failure>,
 }
 
 impl Executor {
-    pub fn new(options: &Options, lock: LockFile, metrics: Arc<Metrics>) -> Self {
-        let (dev_dir, sysrq_path) = (options.dev_dir.clone(), options.sysrq_path.clone());
-        Self {
-            dev_dir,
-            sysrq_path,
-            lock,
-            watchdog: None,
-            metrics,
-            may_rehearse: options.is_standalone(),
-            is_rehearsal: false,
-            report: None,
-            failure: None,
-        }
+    pub fn new(options: Options, lock: LockFile, metrics: Arc<Metrics>) -> Self {
+        Self { options, lock, metrics, watchdog: None, uses_plain_file: false, report: None, failure: None }
     }
 
-    pub fn inspect(&mut self, settings: &Settings) {
-        let result = Watchdog::inspect(&self.dev_dir, settings);
-        self.failure = result.as_ref().err().map(|refusal| refused(settings, refusal));
+    /// Checks the watchdog without starting it, so that detect-only mode can report whether it is usable.
+    pub fn inspect_watchdog(&mut self, settings: &Settings) {
+        let result = Watchdog::inspect(&self.options.dev_dir, settings);
+        self.failure = result.as_ref().err().map(|error| Failure::cannot_arm(settings, error));
         self.report = result.ok();
     }
 
-    pub fn make(&mut self, call: &Call) -> Reply {
-        self.try_make(call).unwrap_or_else(|failure| {
+    /// Makes the call. A failure is kept for the report, and is logged unless it repeats the last one.
+    pub fn execute(&mut self, call: &Call) -> Reply {
+        self.try_execute(call).unwrap_or_else(|failure| {
             if self.failure.as_ref() != Some(&failure) {
-                tracing::error!(reason = failure.reason, "{}", failure.message);
+                tracing::error!(reason = failure.reason.as_str(), "{}", failure.message);
             }
             self.failure = Some(failure);
             Reply::Failed
         })
     }
 
-    fn try_make(&mut self, call: &Call) -> Result<Reply, Failure> {
-        let lock_failed = |error| failed("LockFileFailed", "the lock file cannot be written", error);
+    fn try_execute(&mut self, call: &Call) -> Result<Reply, Failure> {
+        let dev_dir = &self.options.dev_dir;
+        let lock_failed = |error| Failure::io(LockFileFailed, "cannot write the lock file", error);
+        let reset_failed = |error| Failure::io(ResetFailed, "only the watchdog can reset this node", error);
+        let bad_timeout = || io::Error::other("its driver no longer accepts the timeout");
         match call {
             Call::Arm(settings) => {
-                let armed = match Watchdog::arm(&self.dev_dir, settings) {
-                    Err(WatchdogError::NotAWatchdog) if self.may_rehearse => {
-                        Watchdog::plain_file(&self.dev_dir, settings)
-                    }
-                    armed => armed,
-                };
-                let (watchdog, timeouts) = armed.map_err(|it| refused(settings, &it))?;
-                self.is_rehearsal = watchdog.is_plain_file();
-                self.keep(watchdog);
+                let mut armed = Watchdog::arm(dev_dir, settings);
+                if matches!(armed, Err(WatchdogError::NotAWatchdog)) && self.options.is_standalone() {
+                    armed = Watchdog::arm_plain_file(dev_dir, settings);
+                }
+                let (watchdog, timeouts) = armed.map_err(|error| Failure::cannot_arm(settings, &error))?;
+                self.uses_plain_file = watchdog.is_plain_file();
+                self.set_watchdog(watchdog);
                 return Ok(Reply::Armed(timeouts));
             }
             Call::Reopen(settings) => {
-                self.keep(Watchdog::open(&self.dev_dir, settings).map_err(|it| refused(settings, &it))?)
+                let reopened = Watchdog::open(dev_dir, settings);
+                self.set_watchdog(reopened.map_err(|error| Failure::cannot_arm(settings, &error))?);
             }
             &Call::Ping { seconds, set } => {
-                self.on_watchdog("fed", |watchdog| match set {
-                    true => watchdog
-                        .set(seconds)
-                        .filter(|&granted| granted == seconds)
-                        .map(drop)
-                        .ok_or_else(unusable),
-                    false => watchdog.ping(),
+                self.with_watchdog("cannot feed the watchdog", |watchdog| {
+                    if !set {
+                        return watchdog.ping();
+                    }
+                    // Setting the timeout also pings the watchdog.
+                    if watchdog.set(seconds) == Some(seconds) { Ok(()) } else { Err(bad_timeout()) }
                 })?;
-                self.metrics.pets.inc();
+                self.metrics.watchdog_pings.inc();
             }
             Call::ReadTimeout => {
-                return self.on_watchdog("read", |it| it.get().map(Reply::Seconds).ok_or_else(unusable));
+                let read = |watchdog: &mut Watchdog| watchdog.get().ok_or_else(bad_timeout);
+                return self.with_watchdog("cannot read the watchdog's timeout", read).map(Reply::Seconds);
             }
             Call::Disarm => {
-                self.on_watchdog("stopped", Watchdog::disarm)?;
+                self.with_watchdog("cannot stop the watchdog", Watchdog::disarm)?;
                 self.watchdog = None;
             }
             Call::Close => self.watchdog = None,
-            Call::WriteTerms(_) | Call::Reset if self.is_rehearsal => {}
-            Call::WriteTerms(terms) => self.lock.write(terms).map_err(lock_failed)?,
-            Call::EraseTerms => self.lock.erase().map_err(lock_failed)?,
-            Call::Reset => self
-                .reset()
-                .map_err(|error| failed("ResetFailed", "only the watchdog can reset this node", error))?,
+            Call::WriteTerms(_) | Call::Reset if self.uses_plain_file => {}
+            Call::WriteTerms(terms) => self.lock.write_terms(terms).map_err(lock_failed)?,
+            Call::EraseTerms => self.lock.erase_terms().map_err(lock_failed)?,
+            Call::Reset => self.reset_node().map_err(reset_failed)?,
         }
         Ok(Reply::Done)
     }
 
-    fn keep(&mut self, watchdog: Watchdog) {
+    /// Stores a watchdog that has just been opened, and clears the last failure.
+    fn set_watchdog(&mut self, watchdog: Watchdog) {
         self.report = Some(watchdog.report.clone());
         self.watchdog = Some(watchdog);
         self.failure = None;
     }
 
-    fn on_watchdog<T>(
+    /// Runs `call` on the open watchdog. If that fails, the failure's message starts with `context`.
+    fn with_watchdog<T>(
         &mut self,
-        verb: &str,
+        context: &str,
         call: impl FnOnce(&mut Watchdog) -> io::Result<T>,
     ) -> Result<T, Failure> {
         let result = self.watchdog.as_mut().ok_or_else(|| io::Error::other("it is not open")).and_then(call);
-        result.map_err(|error| failed("WatchdogFailed", &format!("the watchdog cannot be {verb}"), error))
+        result.map_err(|error| Failure::io(WatchdogFailed, context, error))
     }
 
-    /// Never reboot(2): that stops the watchdog first, and can then hang.
-    fn reset(&self) -> io::Result<()> {
-        let path = self.sysrq_path.as_ref().ok_or_else(|| io::Error::other("there is no --sysrq-path"))?;
+    /// Resets the node at once, through `sysrq-trigger`. This never calls reboot(2), which stops the
+    /// watchdog first and can then hang.
+    fn reset_node(&self) -> io::Result<()> {
+        let Some(path) = &self.options.sysrq_path else {
+            return Err(io::Error::other("--sysrq-path is not set"));
+        };
         File::options().write(true).open(path)?.write_all(b"b")
     }
-}
-
-fn unusable() -> io::Error {
-    io::Error::other("its driver no longer grants the timeout")
-}
-
-fn failed(reason: &'static str, what: &str, error: io::Error) -> Failure {
-    Failure { reason, message: format!("{what}: {error}") }
-}
-
-fn refused(settings: &Settings, refusal: &WatchdogError) -> Failure {
-    Failure { reason: refusal.reason(), message: format!("cannot arm {}: {refusal}", settings.watchdog_path) }
 }

@@ -1,96 +1,94 @@
-//! How the witnesses have been doing, for people. Nothing is decided from this.
+//! Statistics of the heartbeats to each witness, for the agent's report and metrics. No decision about
+//! the watchdog depends on them.
 
 use crate::device::DeviceError;
 use crate::metrics::Metrics;
 use sbd_api::lease::{DeviceState, Stalls};
 use sbd_protocol::Time;
-use sbd_protocol::node::{RoundFailed, Witness};
-use std::sync::Arc;
+use sbd_protocol::node::Witness;
 
+/// The recent heartbeats to one witness.
 #[derive(Clone, Copy, Default)]
-struct Tries {
-    /// When the round in flight began.
-    begun: Option<Time>,
-    /// When the first round since the last good one began.
+struct Attempts {
+    /// When the heartbeat in flight began.
+    in_flight_since: Option<Time>,
+    /// When the first heartbeat after the last successful one began.
     trying_since: Option<Time>,
-    has_worked: bool,
+    has_ever_succeeded: bool,
 }
 
-impl Tries {
-    /// The wait for a device that is yet to be formatted is no stall.
+impl Attempts {
+    /// Returns how long heartbeats have been tried without success. This is zero before the first
+    /// success, because the wait for a device to be formatted is not a stall.
     fn stall_ms(self, now: Time) -> u64 {
-        let since = self.trying_since.filter(|_| self.has_worked);
+        let since = self.trying_since.filter(|_| self.has_ever_succeeded);
         since.map_or(0, |since| now.since(since).as_millis().try_into().unwrap_or(u64::MAX))
     }
 }
 
+#[derive(Default)]
 pub struct HeartbeatStats {
     pub has_device: bool,
-    device: Tries,
-    lease: Tries,
-    /// Of the last device round that ended.
-    problem: Option<(DeviceState, String)>,
+    /// The longest stalls since the agent started.
     pub stalls: Stalls,
-    metrics: Arc<Metrics>,
+    device: Attempts,
+    lease: Attempts,
+    /// The state and the message of the last finished heartbeat to the device, if it failed.
+    device_error: Option<(DeviceState, String)>,
 }
 
 impl HeartbeatStats {
-    pub fn new(has_device: bool, metrics: Arc<Metrics>) -> Self {
-        Self {
-            has_device,
-            device: Tries::default(),
-            lease: Tries::default(),
-            problem: None,
-            stalls: Stalls::default(),
-            metrics,
-        }
+    pub fn new(has_device: bool) -> Self {
+        Self { has_device, ..Self::default() }
     }
 
-    fn tries(&mut self, witness: Witness) -> &mut Tries {
+    fn attempts(&mut self, witness: Witness) -> &mut Attempts {
         match witness {
             Witness::Device => &mut self.device,
             Witness::Lease => &mut self.lease,
         }
     }
 
-    pub fn begin(&mut self, witness: Witness, now: Time) {
-        let tries = self.tries(witness);
-        tries.begun = Some(now);
-        tries.trying_since.get_or_insert(now);
+    pub fn record_start(&mut self, witness: Witness, now: Time) {
+        let attempts = self.attempts(witness);
+        attempts.in_flight_since = Some(now);
+        attempts.trying_since.get_or_insert(now);
     }
 
-    pub fn note_problem<T>(&mut self, result: Result<T, DeviceError>) -> Result<T, RoundFailed> {
-        self.problem = result.as_ref().err().map(|problem| (problem.state(), problem.to_string()));
-        result.map_err(|_| RoundFailed)
+    pub fn set_device_error(&mut self, error: Option<&DeviceError>) {
+        self.device_error = error.map(|error| (error.state(), error.to_string()));
     }
 
-    pub fn end(&mut self, witness: Witness, succeeded: bool, now: Time) {
+    /// Updates the longest stalls and the metrics when a heartbeat ends.
+    pub fn record_end(&mut self, witness: Witness, succeeded: bool, metrics: &Metrics, now: Time) {
         let (device_ms, api_ms) = (self.device.stall_ms(now), self.lease.stall_ms(now));
-        // The API is tried only once the device is late, so count from the device's stall.
-        let both_ms = device_ms.min(self.metrics.witness_age_ms(Witness::Lease, now));
+        // The agent turns to the API only once the device is late, so `api_ms` starts too late to
+        // measure a stall of both. Count from the device's stall instead.
+        let both_ms = device_ms.min(metrics.witness_age_ms(Witness::Lease, now));
         self.stalls = Stalls {
             device_ms: self.stalls.device_ms.max(device_ms),
             api_ms: self.stalls.api_ms.max(api_ms),
             both_ms: self.stalls.both_ms.max(if self.has_device { both_ms } else { api_ms }),
         };
-        let tries = self.tries(witness);
-        let begun = tries.begun.take().unwrap_or(now);
+        let attempts = self.attempts(witness);
+        let begun = attempts.in_flight_since.take().unwrap_or(now);
         if succeeded {
-            *tries = Tries { has_worked: true, ..Tries::default() };
+            *attempts = Attempts { has_ever_succeeded: true, ..Attempts::default() };
         }
-        self.metrics.round_ended(witness, succeeded, begun, now);
+        metrics.record_heartbeat(witness, succeeded, begun, now);
     }
 
-    /// A round that is merely slow, or one failure between good rounds, is not worth a report.
-    pub fn device(&self, is_late: bool) -> (DeviceState, Option<String>) {
-        match &self.problem {
-            _ if !self.has_device => (DeviceState::Unused, None),
-            _ if self.device.has_worked && !is_late => (DeviceState::Ok, None),
-            Some((state, problem)) => (*state, Some(problem.clone())),
-            None if self.device.has_worked => {
-                (DeviceState::Failing, Some("the device does not answer".into()))
-            }
-            None => (DeviceState::Unknown, None),
+    /// Returns the device's state for the report, and what is wrong with it. A device that has worked is
+    /// `Ok` until it is late, so one slow or failed heartbeat between good ones is not reported.
+    pub fn device_state(&self, is_late: bool) -> (DeviceState, Option<String>) {
+        if !self.has_device {
+            return (DeviceState::Unused, None);
+        }
+        match (&self.device_error, self.device.has_ever_succeeded) {
+            (_, true) if !is_late => (DeviceState::Ok, None),
+            (Some((state, message)), _) => (*state, Some(message.clone())),
+            (None, true) => (DeviceState::Failing, Some("the SBD device does not answer".into())),
+            (None, false) => (DeviceState::Unknown, None),
         }
     }
 }

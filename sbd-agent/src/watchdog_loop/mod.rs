@@ -1,19 +1,23 @@
-//! The thread that keeps this node's promise: it runs [`Node`], and does what that says.
+//! The thread that keeps this node's promise. It runs the protocol's [`Node`] state machine and carries
+//! out its actions: feed the watchdog, ask for a heartbeat, or reset the node.
 //!
-//! It waits only on its inbox. Its channels, metrics and log all take a message without blocking.
+//! This thread must never wait on storage, the network, the log or a lock. It waits only on its inbox.
+//! Its channels, metrics and log all accept a message without blocking.
 
 mod executor;
 mod heartbeat_stats;
+mod messages;
 mod report;
 
-use crate::device::DeviceError;
+pub use messages::{DisabledBy, Input, LeaseHeartbeat};
+
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
-use crate::{Options, lease_heartbeat, sys};
+use crate::{options::Options, sys};
 use executor::Executor;
 use heartbeat_stats::HeartbeatStats;
-pub use report::DisabledBy;
 use report::Reporter;
+use sbd_api::lease::Report;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{Action, ArmingStatus, DesiredState, Node, RoundFailed, Witness};
 use sbd_protocol::{BootId, Promise, State, Terms, Time};
@@ -23,125 +27,123 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub enum Input {
-    /// What the cluster wants, and why not to arm if that is so.
-    DesiredState(DesiredState, Option<DisabledBy>),
-    /// Seen on the Lease by the watch.
-    Order(BootId),
-    DeviceRound(Result<Option<Mail>, DeviceError>),
-    /// The order in the reply.
-    LeaseRound(Result<Option<BootId>, RoundFailed>),
-    /// The API server has too many requests.
-    Overload,
-    /// The observer's findings have changed.
-    FindingsChanged,
-    Stop,
-}
-
 pub struct WatchdogLoop {
     node: Node,
     executor: Executor,
-    witnesses: HeartbeatStats,
+    stats: HeartbeatStats,
     reporter: Reporter,
+    /// Whether this process has ever received a seat and settings.
     has_joined: bool,
-    device_rounds: Sender<Promise>,
-    lease_rounds: UnboundedSender<lease_heartbeat::Round>,
+    to_device: Sender<Promise>,
+    to_lease: UnboundedSender<LeaseHeartbeat>,
     metrics: Arc<Metrics>,
 }
 
 impl WatchdogLoop {
+    /// `terms` are those that an earlier agent of this boot left in the lock file, if any.
     pub fn new(
         options: &Options,
         boot: BootId,
         lock: LockFile,
         terms: Option<Terms>,
-        device_rounds: Sender<Promise>,
-        lease_rounds: UnboundedSender<lease_heartbeat::Round>,
+        to_device: Sender<Promise>,
+        to_lease: UnboundedSender<LeaseHeartbeat>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let now = clock::now();
         Self {
             reporter: Reporter::new(terms.is_some(), now),
             node: Node::new(options.node_name.clone(), boot, terms, now),
-            executor: Executor::new(options, lock, metrics.clone()),
+            executor: Executor::new(options.clone(), lock, metrics.clone()),
+            stats: HeartbeatStats::new(options.device.is_some()),
             has_joined: false,
-            witnesses: HeartbeatStats::new(options.device.is_some(), metrics.clone()),
-            device_rounds,
-            lease_rounds,
+            to_device,
+            to_lease,
             metrics,
         }
     }
 
+    /// Runs the loop on a new thread, which ends when the agent may exit.
     pub fn start(self, inbox: Receiver<Input>) -> std::io::Result<()> {
-        std::thread::Builder::new().name("keeper".into()).spawn(move || self.run(&inbox)).map(drop)
+        std::thread::Builder::new().name("watchdog-loop".into()).spawn(move || self.run(&inbox)).map(drop)
     }
 
     fn run(mut self, inbox: &Receiver<Input>) {
         if let Err(error) = sys::raise_priority() {
-            tracing::warn!(%error, "real-time priority was refused, so the watchdog is fed at the best ordinary one");
+            tracing::warn!(%error, "cannot get real-time priority, so the watchdog is fed at the highest normal priority");
         }
         loop {
-            inbox.try_iter().for_each(|input| self.receive(input));
+            inbox.try_iter().for_each(|input| self.handle(input));
             let now = clock::now();
             match self.node.poll(now) {
                 Action::Call(call) => {
-                    let reply = self.executor.make(&call);
+                    let reply = self.executor.execute(&call);
                     self.node.finish(&call, reply, clock::now());
                 }
                 Action::DeviceRound(promise) => {
-                    self.witnesses.begin(Witness::Device, now);
-                    self.device_rounds.send(promise).ok();
+                    self.stats.record_start(Witness::Device, now);
+                    self.to_device.send(promise).ok();
                 }
                 Action::LeaseRound(mut promise) => {
-                    if self.executor.is_rehearsal {
+                    // A plain file resets nothing, so the node must not promise that it will reset.
+                    if self.executor.uses_plain_file {
                         (promise.promise.state, promise.promise.bound) = (State::Unarmed, Duration::ZERO);
                     }
-                    self.witnesses.begin(Witness::Lease, now);
-                    let report = self.reporter.send(&self.node, &self.executor, &self.witnesses, now);
+                    self.stats.record_start(Witness::Lease, now);
+                    let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
+                    self.reporter.record(report.clone(), now);
+                    // The stalls are added last, so that a change in them alone causes no early heartbeat.
+                    let report = Report { stalls: self.stats.stalls, ..report };
                     let limit = self.node.lease_round_limit();
-                    self.lease_rounds.send(lease_heartbeat::Round { promise, report, limit }).ok();
+                    self.to_lease.send(LeaseHeartbeat { promise, report, limit }).ok();
                 }
-                Action::Sleep(wake) => self.sleep(inbox, wake, now),
+                Action::Sleep(until) => self.idle(inbox, until, now),
                 Action::Exit => return,
             }
         }
     }
 
-    fn sleep(&mut self, inbox: &Receiver<Input>, wake: Time, now: Time) {
-        let is_real = !self.executor.is_rehearsal;
-        self.metrics.set_standing(
-            if is_real { self.node.status(now) } else { ArmingStatus::ArmingDisabled },
-            self.node.deadline().filter(|_| is_real),
-            self.witnesses.has_device && now >= self.node.device_late_at(),
+    /// Updates the metrics. Then it asks for an early Lease heartbeat if there is something to report,
+    /// and otherwise waits for an input or for the time `until`.
+    fn idle(&mut self, inbox: &Receiver<Input>, until: Time, now: Time) {
+        let has_real_watchdog = !self.executor.uses_plain_file;
+        self.metrics.set_status(
+            if has_real_watchdog { self.node.status(now) } else { ArmingStatus::ArmingDisabled },
+            self.node.deadline().filter(|_| has_real_watchdog),
+            self.stats.has_device && now >= self.node.device_late_at(),
         );
-        if self.reporter.has_news(&self.node, &self.executor, &self.witnesses, now) {
+        let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
+        if self.reporter.needs_early_heartbeat(&report, now) {
+            self.reporter.record(report, now);
             self.node.announce();
-        } else if let Ok(input) = inbox.recv_timeout(clock::until(wake)) {
-            self.receive(input);
+        } else if let Ok(input) = inbox.recv_timeout(clock::until(until)) {
+            self.handle(input);
         }
     }
 
-    fn receive(&mut self, input: Input) {
+    fn handle(&mut self, input: Input) {
         let now = clock::now();
         match input {
-            Input::DesiredState(goal, rest) => {
-                if let (DesiredState::Join { settings, .. }, Some(DisabledBy::DetectOnly)) = (&goal, rest) {
-                    self.executor.inspect(settings);
+            Input::DesiredState(desired, disabled_by) => {
+                if let DesiredState::Join { settings, .. } = &desired {
+                    self.has_joined = true;
+                    if disabled_by == Some(DisabledBy::DetectOnly) {
+                        self.executor.inspect_watchdog(settings);
+                    }
                 }
-                self.has_joined |= matches!(goal, DesiredState::Join { .. });
-                self.reporter.rest = rest;
-                self.node.set_desired_state(goal);
+                self.reporter.disabled_by = disabled_by;
+                self.node.set_desired_state(desired);
             }
-            Input::Order(boot) if self.obeys() => self.node.read_order(boot),
+            Input::Order(boot) if self.obeys_orders() => self.node.read_order(boot),
             Input::Order(_) => {}
-            Input::DeviceRound(result) => {
-                let result = self.witnesses.note_problem(result);
-                self.round_ended(Witness::Device, result, now);
+            Input::DeviceHeartbeat(result) => {
+                self.stats.set_device_error(result.as_ref().err());
+                self.finish_heartbeat(Witness::Device, result.map_err(|_| RoundFailed), now);
             }
-            Input::LeaseRound(result) => {
-                self.round_ended(Witness::Lease, result.map(|it| it.map(Mail::Order)), now)
+            Input::LeaseHeartbeat(result) => {
+                self.finish_heartbeat(Witness::Lease, result.map(|order| order.map(Mail::Order)), now)
             }
-            Input::Overload => self.node.note_overload(now),
+            Input::ApiOverloaded => self.node.note_overload(now),
             Input::FindingsChanged => self.node.announce(),
             Input::Stop => {
                 self.reporter.is_stopping = true;
@@ -150,17 +152,21 @@ impl WatchdogLoop {
         }
     }
 
-    fn round_ended(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>, now: Time) {
-        self.witnesses.end(witness, result.is_ok(), now);
-        let obeys = self.obeys();
-        let result = result.map(|mail| mail.filter(|mail| obeys || !matches!(mail, Mail::Order(_))));
+    /// Passes a heartbeat's result to the state machine, without any order that must not be obeyed.
+    fn finish_heartbeat(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>, now: Time) {
+        self.stats.record_end(witness, result.is_ok(), &self.metrics, now);
+        let obeys_orders = self.obeys_orders();
+        let result = result.map(|mail| mail.filter(|mail| obeys_orders || !matches!(mail, Mail::Order(_))));
         self.node.round_ended(witness, result, now);
     }
 
-    /// An order that comes before the settings is read again in the first Lease round.
-    fn obeys(&self) -> bool {
-        self.node.terms().is_some()
-            || self.has_joined
-                && !matches!(self.reporter.rest, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly))
+    /// An armed node always obeys. An unarmed one obeys once it has its settings, unless they say that
+    /// the agent never resets the node.
+    ///
+    /// An order that arrives before the settings is not lost: the first Lease heartbeat reads it again.
+    fn obeys_orders(&self) -> bool {
+        let never_resets =
+            matches!(self.reporter.disabled_by, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly));
+        self.node.terms().is_some() || (self.has_joined && !never_resets)
     }
 }

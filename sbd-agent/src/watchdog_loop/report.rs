@@ -1,180 +1,151 @@
-//! What the agent says of itself, on its Lease and in its log.
+//! Composes the report that the agent writes on its Lease: whether it is armed or why not, and the
+//! state of its SBD device and watchdog. Changes in the report are also logged.
 
-use super::executor::Executor;
+use super::executor::{Executor, Failure};
 use super::heartbeat_stats::HeartbeatStats;
-use sbd_api::format_duration;
+use super::messages::DisabledBy;
 use sbd_api::lease::{Crashes, Report};
-use sbd_protocol::node::{ArmingStatus, Node};
+use sbd_api::{AgentReason as Reason, format_duration};
+use sbd_protocol::node::{ArmingStatus as Status, Node};
 use sbd_protocol::{Seen, Time};
 use std::time::Duration;
 
-/// An agent that has stayed up this long after arming did not crash of it.
-const STEADY_AFTER_ARMING: Duration = Duration::from_secs(5);
-/// The kubelet forgets a container's crashes after as long.
-const STEADY_AFTER_RESTART: Duration = Duration::from_secs(600);
+/// A boot that ends this soon after arming counts as a crash, for [`crate::crash_loop`].
+const PROBATION_AFTER_ARMING: Duration = Duration::from_secs(5);
+/// The same, after the agent has restarted. The kubelet forgets a container's crashes after this long.
+const PROBATION_AFTER_RESTART: Duration = Duration::from_secs(600);
 
-/// An observer greets a node only once it has seen the slot keep up with a new promise on the
-/// Lease, so a node that has just begun to wait makes one that often.
-const KNOCK: Duration = Duration::from_secs(1);
-const KNOCK_FOR: Duration = Duration::from_secs(15);
+/// An observer greets a node only after it has seen the slot keep up with a new promise on the Lease.
+/// So a node that waits for its greeting writes the Lease this often.
+const FAST_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+/// The node goes back to the usual interval when it has waited this long for its greeting.
+const FAST_HEARTBEATS_FOR: Duration = Duration::from_secs(15);
 
-/// Why a node that could arm does not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DisabledBy {
-    Maintenance,
-    DetectOnly,
-    /// The config uses no watchdog. The agent only shows that the node was not shut down.
-    PowerOnly,
-    CrashLoop,
-}
-
+#[derive(Default)]
 pub struct Reporter {
-    pub rest: Option<DisabledBy>,
+    pub disabled_by: Option<DisabledBy>,
     pub is_stopping: bool,
-    standing: Seen<ArmingStatus>,
-    steady_from: Time,
-    /// The last report that was sent, or that a round has been asked for.
-    told: Report,
-    told_at: Time,
+    /// The current status, and since when the node has had it.
+    status: Seen<Status>,
+    restart_probation_until: Time,
+    /// The last report that was sent, or for which an early heartbeat was requested.
+    last: Report,
+    last_at: Time,
 }
 
 impl Reporter {
+    /// `is_resumed` means that this agent takes over the watchdog from an earlier one of the same boot.
     pub fn new(is_resumed: bool, now: Time) -> Self {
-        let steady_from = if is_resumed { now + STEADY_AFTER_RESTART } else { now };
-        Self {
-            rest: None,
-            is_stopping: false,
-            standing: Seen::default(),
-            steady_from,
-            told: Report::default(),
-            told_at: now,
-        }
+        let restart_probation_until = if is_resumed { now + PROBATION_AFTER_RESTART } else { now };
+        Self { restart_probation_until, last_at: now, ..Self::default() }
     }
 
-    /// Whether a Lease round should be brought forward. Each piece of news counts once.
-    pub fn has_news(
-        &mut self,
-        node: &Node,
-        executor: &Executor,
-        witnesses: &HeartbeatStats,
-        now: Time,
-    ) -> bool {
-        let report = self.compose(node, executor, witnesses, now);
-        let knocks = self.standing.value() == Some(&ArmingStatus::AwaitingObserver)
-            && now >= self.told_at + KNOCK
-            && now < self.standing.since() + KNOCK_FOR;
-        let has_news = knocks || report != self.told;
-        if has_news {
-            self.tell(report, now);
-        }
-        has_news
+    /// Whether the next Lease heartbeat should be brought forward, because `report` differs from the
+    /// last recorded one or because the node has just begun to wait for its greeting.
+    pub fn needs_early_heartbeat(&self, report: &Report, now: Time) -> bool {
+        let wants_greeting = self.status.value() == Some(&Status::AwaitingObserver)
+            && now >= self.last_at + FAST_HEARTBEAT_INTERVAL
+            && now < self.status.since() + FAST_HEARTBEATS_FOR;
+        wants_greeting || *report != self.last
     }
 
-    pub fn send(
-        &mut self,
-        node: &Node,
-        executor: &Executor,
-        witnesses: &HeartbeatStats,
-        now: Time,
-    ) -> Report {
-        let report = self.compose(node, executor, witnesses, now);
-        self.tell(report.clone(), now);
-        Report { stalls: witnesses.stalls, ..report }
-    }
-
-    fn tell(&mut self, report: Report, now: Time) {
-        if (&report.reason, &report.message) != (&self.told.reason, &self.told.message) {
+    /// Logs what has changed, and remembers the report so that each change is acted on only once.
+    pub fn record(&mut self, report: Report, now: Time) {
+        if (&report.reason, &report.message) != (&self.last.reason, &self.last.message) {
             tracing::info!(reason = report.reason, "{}", report.message);
         }
-        match (&report.device_problem, &self.told.device_problem) {
+        match (&report.device_problem, &self.last.device_problem) {
             (Some(problem), old) if old.as_ref() != Some(problem) => tracing::warn!("{problem}"),
-            (None, Some(_)) => tracing::info!("the device works"),
+            (None, Some(_)) => tracing::info!("the SBD device is working"),
             _ => {}
         }
-        (self.told, self.told_at) = (report, now);
+        (self.last, self.last_at) = (report, now);
     }
 
-    fn compose(&mut self, node: &Node, executor: &Executor, witnesses: &HeartbeatStats, now: Time) -> Report {
-        let standing = node.status(now);
-        self.standing.see(standing, now);
-        let (device, device_problem) = witnesses.device(now >= node.device_late_at());
-        let (reason, message) = self.explain(standing, node, executor, device_problem.as_deref());
-        let shaky = match standing {
-            ArmingStatus::Armed => now < self.steady_from.max(self.standing.since() + STEADY_AFTER_ARMING),
-            ArmingStatus::AwaitingObserver | ArmingStatus::Arming | ArmingStatus::Resuming => true,
-            _ => false,
+    /// Returns the current report. The stalls, the findings and the count of crashes are added later.
+    pub fn compose(&mut self, node: &Node, executor: &Executor, stats: &HeartbeatStats, now: Time) -> Report {
+        let status = node.status(now);
+        self.status.see(status, now);
+        let (device, device_problem) = stats.device_state(now >= node.device_late_at());
+        let (reason, message) = self.explain(status, node, executor, device_problem.as_deref());
+        let probation_until = self.restart_probation_until.max(self.status.since() + PROBATION_AFTER_ARMING);
+        let on_probation = match status {
+            Status::Armed => now < probation_until,
+            Status::AwaitingObserver | Status::Arming | Status::Resuming => true,
+            Status::Idle | Status::ArmingDisabled | Status::AwaitingLease | Status::AwaitingDevice => false,
+            Status::ArmingFailed | Status::Disarming | Status::Ending => false,
         };
-        let crashes = Crashes { shaky, ..Crashes::default() };
         Report {
-            reason: reason.into(),
+            reason: reason.as_str().into(),
             message,
             device,
             device_problem,
             watchdog: executor.report.clone(),
-            crashes,
+            crashes: Crashes { shaky: on_probation, ..Crashes::default() },
             ..Report::default()
         }
     }
 
+    /// Returns the reason and the message for a status. Users read the message after the node's name.
     fn explain(
         &self,
-        standing: ArmingStatus,
+        status: Status,
         node: &Node,
         executor: &Executor,
         device_problem: Option<&str>,
-    ) -> (&'static str, String) {
-        let (reason, message) = match (standing, self.rest, &executor.failure) {
-            // These may be its last words.
-            (ArmingStatus::Idle | ArmingStatus::Disarming, ..) if self.is_stopping => {
-                (Report::STOPPED, "its agent was stopped")
+    ) -> (Reason, String) {
+        let (reason, message) = match status {
+            // Any report of a stopping agent may be its last, so it already says that it has stopped.
+            Status::Idle | Status::Disarming if self.is_stopping => {
+                (Reason::Stopped, "its agent was stopped")
             }
-            (ArmingStatus::Idle, ..) => ("Idle", "its agent has no slot yet"),
-            (ArmingStatus::ArmingDisabled, Some(DisabledBy::DetectOnly), Some(failure)) => {
-                return (
-                    "DetectOnly",
-                    format!("detectOnlyMode is Enabled, and without it the agent {}", failure.message),
-                );
+            Status::Idle => (Reason::Idle, "the operator has not assigned it a slot yet"),
+            Status::ArmingDisabled => return explain_disabled(self.disabled_by, executor.failure.as_ref()),
+            Status::AwaitingLease => (Reason::AwaitingLease, "waiting for a heartbeat to reach the API"),
+            Status::AwaitingDevice => {
+                (Reason::AwaitingDevice, device_problem.unwrap_or("waiting for the SBD device"))
             }
-            (ArmingStatus::ArmingDisabled, Some(DisabledBy::DetectOnly), None) => {
-                ("DetectOnly", "detectOnlyMode is Enabled")
+            Status::AwaitingObserver => {
+                (Reason::AwaitingObserver, "waiting for another node to see its heartbeats on the SBD device")
             }
-            (ArmingStatus::ArmingDisabled, Some(DisabledBy::CrashLoop), _) => (
-                "CrashLoop",
-                "several boots in a row ended just after the agent armed or restarted: read its log, then delete its pod to arm again",
-            ),
-            (ArmingStatus::ArmingDisabled, Some(DisabledBy::PowerOnly), _) => {
-                ("PowerOnly", "its SBDConfig uses no watchdog")
+            Status::ArmingFailed if let Some(failure) = &executor.failure => {
+                (failure.reason, &*failure.message)
             }
-            (ArmingStatus::ArmingDisabled, ..) => ("Maintenance", "it is in maintenance"),
-            (ArmingStatus::AwaitingLease, ..) => ("AwaitingLease", "waiting for the API"),
-            (ArmingStatus::AwaitingDevice, ..) => {
-                ("AwaitingDevice", device_problem.unwrap_or("waiting for the device"))
+            Status::ArmingFailed | Status::Arming => (Reason::Arming, "arming the watchdog"),
+            Status::Resuming => (Reason::Resuming, "taking over the watchdog from the previous agent"),
+            Status::Armed if executor.uses_plain_file => {
+                (Reason::Rehearsal, "not armed: the watchdog is a plain file, which cannot reset the node")
             }
-            (ArmingStatus::AwaitingObserver, ..) => {
-                ("AwaitingObserver", "waiting for an agent on another node to see its writes on the device")
-            }
-            (ArmingStatus::ArmingFailed, _, Some(failure)) => (failure.reason, failure.message.as_str()),
-            (ArmingStatus::ArmingFailed | ArmingStatus::Arming, ..) => ("Arming", "arming the watchdog"),
-            (ArmingStatus::Resuming, ..) => ("Resuming", "taking over the watchdog from the last agent"),
-            (ArmingStatus::Armed, ..) if executor.is_rehearsal => {
-                ("Rehearsal", "feeding a plain file, which resets nothing, so the node is not armed")
-            }
-            (ArmingStatus::Armed, ..) => {
-                let (timeout, bound) =
-                    node.terms().map(|it| (it.timeouts.long(), it.bound())).unwrap_or_default();
-                let (timeout, bound) = (format_duration(timeout), format_duration(bound));
-                let has_device = node.terms().is_some_and(|it| it.seat.has_device());
-                let witnesses = if has_device { "both witnesses" } else { "the API" };
-                return (
-                    "Armed",
-                    format!(
-                        "armed, with a watchdog timeout of {timeout}; it ends within {bound} of losing {witnesses}"
-                    ),
-                );
-            }
-            (ArmingStatus::Disarming, ..) => ("Disarming", "disarming, once a witness has heard that"),
-            (ArmingStatus::Ending, ..) => ("Resetting", "obeying an order to reset"),
+            Status::Armed => return (Reason::Armed, explain_armed(node)),
+            Status::Disarming => (Reason::Disarming, "disarming, as soon as a heartbeat has announced it"),
+            Status::Ending => (Reason::Resetting, "obeying an order to reset"),
         };
         (reason, message.into())
     }
+}
+
+fn explain_disabled(disabled_by: Option<DisabledBy>, failure: Option<&Failure>) -> (Reason, String) {
+    let (reason, message) = match (disabled_by, failure) {
+        // `sbdctl preflight` shows the text after "without it the agent ", so keep those words.
+        (Some(DisabledBy::DetectOnly), Some(Failure { message, .. })) => {
+            (Reason::DetectOnly, &*format!("detectOnlyMode is Enabled, and without it the agent {message}"))
+        }
+        (Some(DisabledBy::DetectOnly), None) => (Reason::DetectOnly, "detectOnlyMode is Enabled"),
+        (Some(DisabledBy::CrashLoop), _) => (
+            Reason::CrashLoop,
+            "the node went down several times in a row just after its agent armed or restarted: read the agent's log, then delete its pod to arm again",
+        ),
+        (Some(DisabledBy::PowerOnly), _) => (Reason::PowerOnly, "its SBDConfig uses no watchdog"),
+        (Some(DisabledBy::Maintenance) | None, _) => (Reason::Maintenance, "it is in maintenance"),
+    };
+    (reason, message.into())
+}
+
+fn explain_armed(node: &Node) -> String {
+    let (timeout, bound) =
+        node.terms().map(|terms| (terms.timeouts.long(), terms.bound())).unwrap_or_default();
+    let (timeout, bound) = (format_duration(timeout), format_duration(bound));
+    let has_device = node.terms().is_some_and(|terms| terms.seat.has_device());
+    let lost = if has_device { "both the SBD device and the API" } else { "the API" };
+    format!("armed, with a watchdog timeout of {timeout}; the node resets within {bound} of losing {lost}")
 }

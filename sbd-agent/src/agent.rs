@@ -1,0 +1,36 @@
+//! The state that the main thread's tasks share.
+
+use crate::crash_loop::CrashLoopDetector;
+use crate::metrics::Metrics;
+use crate::options::Options;
+use crate::watchdog_loop::Input;
+use sbd_api::lease::Finding;
+use sbd_protocol::BootId;
+use sbd_service::Connection;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc::Sender};
+
+/// All of the tasks run on one thread, so the fields that change are cells and need no lock.
+pub struct Agent {
+    pub options: Options,
+    pub boot: BootId,
+    pub api: Connection,
+    pub metrics: Arc<Metrics>,
+    pub crash_loop: CrashLoopDetector,
+    /// The resourceVersion of this node's Lease, as it was last seen.
+    pub lease_version: RefCell<Option<String>>,
+    /// Whether the last successful heartbeat to the Lease promised `Armed`.
+    pub is_armed: Cell<bool>,
+    /// The observer's findings by slot, for the next report. `None` unless this agent can observe.
+    pub findings: RefCell<Option<BTreeMap<u16, Finding>>>,
+    pub watchdog_loop: Sender<Input>,
+}
+
+impl Agent {
+    /// Sends an input to the watchdog loop, without blocking.
+    pub fn send(&self, input: Input) {
+        // This fails only if the loop has ended, and then the process is about to exit.
+        self.watchdog_loop.send(input).ok();
+    }
+}

@@ -1,0 +1,42 @@
+//! What can be wrong with the SBD device. Users read these messages in the status of the SBDConfig.
+
+use sbd_api::lease::DeviceState;
+use sbd_protocol::DeviceId;
+use std::io::{self, ErrorKind};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("the SBD device is not formatted")]
+    Blank,
+    /// The device holds other data, or has a layout that the agent cannot use. The text says which.
+    #[error("the SBD device {0}, so it is not used: give the SBDConfig an empty volume, or wipe this one")]
+    Unusable(String),
+    #[error(
+        "the SBD device has the UUID {0}, so it belongs to another claim: give the SBDConfig an empty volume, or wipe this one"
+    )]
+    WrongUuid(DeviceId),
+    #[error("the SBD device has room for only {0} nodes: give the SBDConfig a larger volume")]
+    Full(u16),
+    #[error("the SBD device's file was replaced or truncated")]
+    Replaced,
+    #[error("I/O on the SBD device failed: {0}")]
+    Io(io::Error),
+}
+
+impl DeviceError {
+    /// Returns the state that the agent reports on its Lease for this error.
+    pub fn state(&self) -> DeviceState {
+        match self {
+            Self::Blank => DeviceState::Blank,
+            Self::Unusable(_) | Self::WrongUuid(_) | Self::Full(_) => DeviceState::Refused,
+            Self::Replaced | Self::Io(_) => DeviceState::Failing,
+        }
+    }
+}
+
+impl From<io::Error> for DeviceError {
+    /// A missing file counts as a blank device, because formatting creates the file.
+    fn from(error: io::Error) -> Self {
+        if error.kind() == ErrorKind::NotFound { Self::Blank } else { Self::Io(error) }
+    }
+}

@@ -1,0 +1,44 @@
+//! The messages between the watchdog loop and the other threads.
+
+use crate::device::DeviceError;
+use sbd_api::lease::Report;
+use sbd_protocol::mailbox::Mail;
+use sbd_protocol::node::{DesiredState, RoundFailed};
+use sbd_protocol::{BootId, LeasePromise};
+use std::time::Duration;
+
+/// A message to the watchdog loop.
+pub enum Input {
+    /// What the cluster wants of this node, and the cause if that is to stay unarmed.
+    DesiredState(DesiredState, Option<DisabledBy>),
+    /// The watch of the Lease has seen an order for the given boot.
+    Order(BootId),
+    /// A heartbeat to the SBD device has ended. If it succeeded, this is what the mailbox held.
+    DeviceHeartbeat(Result<Option<Mail>, DeviceError>),
+    /// A heartbeat to the Lease has ended. If it succeeded, this is the order in the reply.
+    LeaseHeartbeat(Result<Option<BootId>, RoundFailed>),
+    /// The API server has refused a heartbeat because it has too many requests.
+    ApiOverloaded,
+    /// The observer has new findings, so the Lease should be written soon.
+    FindingsChanged,
+    /// The agent should disarm and then exit.
+    Stop,
+}
+
+/// What disables arming on a node that is otherwise able to arm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DisabledBy {
+    Maintenance,
+    DetectOnly,
+    /// The SBDConfig uses no watchdog. The agent runs only to show that the node was not shut down.
+    PowerOnly,
+    CrashLoop,
+}
+
+/// A request from the watchdog loop to write one heartbeat to the Lease.
+pub struct LeaseHeartbeat {
+    pub promise: LeasePromise,
+    pub report: Report,
+    /// How long the heartbeat may take, including retries.
+    pub limit: Duration,
+}
