@@ -1,0 +1,142 @@
+//! Carries out the state machine's [`Call`]s on the node's watchdog, lock file and `sysrq-trigger`.
+
+use crate::lock_file::LockFile;
+use crate::metrics::Metrics;
+use crate::options::Options;
+use crate::watchdog::{Watchdog, WatchdogError};
+use sbd_api::AgentReason::{self, LockFileFailed, ResetFailed, WatchdogFailed};
+use sbd_api::lease::WatchdogReport;
+use sbd_protocol::Settings;
+use sbd_protocol::driver::TimeoutControl;
+use sbd_protocol::node::{Call, Reply};
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+/// Why a call failed, in the form that the agent's report needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: AgentReason,
+    pub message: String,
+}
+
+impl Failure {
+    fn io(reason: AgentReason, context: &str, error: io::Error) -> Self {
+        Self { reason, message: format!("{context}: {error}") }
+    }
+
+    fn cannot_arm(settings: &Settings, error: &WatchdogError) -> Self {
+        Self { reason: error.reason(), message: format!("cannot arm {}: {error}", settings.watchdog_path) }
+    }
+}
+
+pub struct Executor {
+    options: Options,
+    lock: LockFile,
+    metrics: Arc<Metrics>,
+    watchdog: Option<Watchdog>,
+    /// Whether the last arming found a plain file in place of a watchdog, which standalone mode allows
+    /// for trials. The agent then promises nothing, stores no terms, and never resets the node.
+    pub uses_plain_file: bool,
+    /// The description of the watchdog from when it was last opened or inspected.
+    pub report: Option<WatchdogReport>,
+    /// The last call that failed, unless the node has armed since.
+    pub failure: Option<Failure>,
+}
+
+impl Executor {
+    pub fn new(options: Options, lock: LockFile, metrics: Arc<Metrics>) -> Self {
+        Self { options, lock, metrics, watchdog: None, uses_plain_file: false, report: None, failure: None }
+    }
+
+    /// Checks the watchdog without starting it, so that detect-only mode can report whether it is usable.
+    pub fn inspect_watchdog(&mut self, settings: &Settings) {
+        let result = Watchdog::inspect(&self.options.dev_dir, settings);
+        self.failure = result.as_ref().err().map(|error| Failure::cannot_arm(settings, error));
+        self.report = result.ok();
+    }
+
+    /// Makes the call. A failure is kept for the report, and is logged unless it repeats the last one.
+    pub fn execute(&mut self, call: &Call) -> Reply {
+        self.try_execute(call).unwrap_or_else(|failure| {
+            if self.failure.as_ref() != Some(&failure) {
+                tracing::error!(reason = failure.reason.as_str(), "{}", failure.message);
+            }
+            self.failure = Some(failure);
+            Reply::Failed
+        })
+    }
+
+    fn try_execute(&mut self, call: &Call) -> Result<Reply, Failure> {
+        let dev_dir = &self.options.dev_dir;
+        let lock_failed = |error| Failure::io(LockFileFailed, "cannot write the lock file", error);
+        let reset_failed = |error| Failure::io(ResetFailed, "only the watchdog can reset this node", error);
+        let bad_timeout = || io::Error::other("its driver no longer accepts the timeout");
+        match call {
+            Call::Arm(settings) => {
+                let mut armed = Watchdog::arm(dev_dir, settings);
+                if matches!(armed, Err(WatchdogError::NotAWatchdog)) && self.options.is_standalone() {
+                    armed = Watchdog::arm_plain_file(dev_dir, settings);
+                }
+                let (watchdog, timeouts) = armed.map_err(|error| Failure::cannot_arm(settings, &error))?;
+                self.uses_plain_file = watchdog.is_plain_file();
+                self.set_watchdog(watchdog);
+                return Ok(Reply::Armed(timeouts));
+            }
+            Call::Reopen(settings) => {
+                let reopened = Watchdog::open(dev_dir, settings);
+                self.set_watchdog(reopened.map_err(|error| Failure::cannot_arm(settings, &error))?);
+            }
+            &Call::Ping { seconds, set } => {
+                self.with_watchdog("cannot feed the watchdog", |watchdog| {
+                    if !set {
+                        return watchdog.ping();
+                    }
+                    // Setting the timeout also pings the watchdog.
+                    if watchdog.set(seconds) == Some(seconds) { Ok(()) } else { Err(bad_timeout()) }
+                })?;
+                self.metrics.watchdog_pings.inc();
+            }
+            Call::ReadTimeout => {
+                let read = |watchdog: &mut Watchdog| watchdog.get().ok_or_else(bad_timeout);
+                return self.with_watchdog("cannot read the watchdog's timeout", read).map(Reply::Seconds);
+            }
+            Call::Disarm => {
+                self.with_watchdog("cannot stop the watchdog", Watchdog::disarm)?;
+                self.watchdog = None;
+            }
+            Call::Close => self.watchdog = None,
+            Call::WriteTerms(_) | Call::Reset if self.uses_plain_file => {}
+            Call::WriteTerms(terms) => self.lock.write_terms(terms).map_err(lock_failed)?,
+            Call::EraseTerms => self.lock.erase_terms().map_err(lock_failed)?,
+            Call::Reset => self.reset_node().map_err(reset_failed)?,
+        }
+        Ok(Reply::Done)
+    }
+
+    /// Stores a watchdog that has just been opened, and clears the last failure.
+    fn set_watchdog(&mut self, watchdog: Watchdog) {
+        self.report = Some(watchdog.report.clone());
+        self.watchdog = Some(watchdog);
+        self.failure = None;
+    }
+
+    /// Runs `call` on the open watchdog. If that fails, the failure's message starts with `context`.
+    fn with_watchdog<T>(
+        &mut self,
+        context: &str,
+        call: impl FnOnce(&mut Watchdog) -> io::Result<T>,
+    ) -> Result<T, Failure> {
+        let result = self.watchdog.as_mut().ok_or_else(|| io::Error::other("it is not open")).and_then(call);
+        result.map_err(|error| Failure::io(WatchdogFailed, context, error))
+    }
+
+    /// Resets the node at once, through `sysrq-trigger`. This never calls reboot(2), which stops the
+    /// watchdog first and can then hang.
+    fn reset_node(&self) -> io::Result<()> {
+        let Some(path) = &self.options.sysrq_path else {
+            return Err(io::Error::other("--sysrq-path is not set"));
+        };
+        File::options().write(true).open(path)?.write_all(b"b")
+    }
+}
