@@ -1,26 +1,31 @@
-//! The types of our conditions, and the one way to set them.
+//! The condition types of our resources, and functions that read and set conditions.
 
+#[allow(deprecated)]
+pub use crate::deprecated::Verdict;
 use crate::{MAX_MESSAGE_CHARS, shorten};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 pub const READY: &str = "Ready";
 
+// The other conditions of an SBDConfig.
 pub const DAEMON_SET_READY: &str = "DaemonSetReady";
 pub const SHARED_STORAGE_READY: &str = "SharedStorageReady";
 pub const POWER_FENCING_READY: &str = "PowerFencingReady";
 pub const SELECTOR_OVERLAP: &str = "SelectorOverlap";
 pub const STORM: &str = "Storm";
 
+// The other conditions of a remediation.
 pub const PROCESSING: &str = "Processing";
 pub const FENCING_IN_PROGRESS: &str = "FencingInProgress";
 pub const FENCING_SUCCEEDED: &str = "FencingSucceeded";
 pub const SUCCEEDED: &str = "Succeeded";
 pub const OUTLIVED_PROOF: &str = "OutlivedProof";
 
-/// What a condition says. `holds` is `None` for Unknown.
+/// The new status, reason and message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConditionUpdate {
+    /// The status: `True`, `False`, or `None` for `Unknown`.
     pub holds: Option<bool>,
     pub reason: String,
     pub message: String,
@@ -36,21 +41,21 @@ impl ConditionUpdate {
     }
 }
 
-/// Keeps the transition time unless the status changes.
+/// Adds or replaces the condition of type `kind`. Its transition time changes only if its status does.
 pub fn set(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    verdict: ConditionUpdate,
+    update: ConditionUpdate,
     generation: Option<i64>,
     now: Timestamp,
 ) {
-    let status = verdict.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let status = update.holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
     let unchanged = find(conditions, kind).filter(|old| old.status == status);
     let new = Condition {
         type_: kind.into(),
         status: status.into(),
-        reason: verdict.reason,
-        message: shorten(&verdict.message, MAX_MESSAGE_CHARS),
+        reason: update.reason,
+        message: shorten(&update.message, MAX_MESSAGE_CHARS),
         observed_generation: generation,
         last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
     };

@@ -1,7 +1,8 @@
-//! What a node's Lease holds. It has the node's name, in the operator's namespace.
+//! The records that are stored as annotations on a node's Lease. That Lease has the node's name, and is in
+//! the operator's namespace.
 //!
-//! Each annotation is one [`record`], with one writer. A reader takes a record that it cannot
-//! decode for a missing one.
+//! Each annotation holds one [`record`], and has one writer. A reader treats a record that it cannot decode
+//! as missing.
 
 use crate::AgentReason;
 use crate::names::ours;
@@ -14,15 +15,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The most findings that one observer reports, so that its report fits in a record.
+/// The maximum number of findings in an observer's report, so that the report fits in a record.
 pub const MAX_FINDINGS: usize = 128;
 
-/// The most slots that one drill tests, for the same reason.
+/// The maximum number of slots that a drill tests, so that its result fits in a record.
 pub const MAX_DRILLED: usize = 2048;
 
+/// A record that is stored in the Lease annotation `KEY`.
 pub trait Annotation: Serialize + DeserializeOwned {
     const KEY: &'static str;
 
+    /// Returns `None` if the annotation is missing or cannot be decoded.
     fn read(lease: &Lease) -> Option<Self> {
         record::decode(lease.annotations().get(Self::KEY)?).ok()
     }
@@ -32,49 +35,36 @@ pub trait Annotation: Serialize + DeserializeOwned {
     }
 }
 
-impl Annotation for Assignment {
-    const KEY: &'static str = ours!("assignment");
+macro_rules! annotation_keys {
+    ($($record:ty => $key:expr,)+) => {
+        $(impl Annotation for $record {
+            const KEY: &'static str = $key;
+        })+
+    };
 }
 
-impl Annotation for Order {
-    const KEY: &'static str = ours!("order");
+annotation_keys! {
+    Assignment => ours!("assignment"),
+    Order => ours!("order"),
+    Strikes => ours!("strikes"),
+    LeasePromise => ours!("promise"),
+    Report => ours!("report"),
+    Drill => ours!("drill"),
+    DrillResult => ours!("drill-result"),
+    PowerCheck => ours!("power-check"),
+    Admission => ours!("admission"),
 }
 
-impl Annotation for Strikes {
-    const KEY: &'static str = ours!("strikes");
-}
-
-impl Annotation for LeasePromise {
-    const KEY: &'static str = ours!("promise");
-}
-
-impl Annotation for Report {
-    const KEY: &'static str = ours!("report");
-}
-
-impl Annotation for Drill {
-    const KEY: &'static str = ours!("drill");
-}
-
-impl Annotation for DrillResult {
-    const KEY: &'static str = ours!("drill-result");
-}
-
-impl Annotation for PowerCheck {
-    const KEY: &'static str = ours!("power-check");
-}
-
-impl Annotation for Admission {
-    const KEY: &'static str = ours!("admission");
-}
-
-/// What the operator and the agents need of one Lease.
+/// The decoded records of one node's Lease.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeLease {
     pub resource_version: String,
     pub assignment: Option<Assignment>,
+    /// The boot that has been ordered to end.
     pub order: Option<BootId>,
+    /// How many orders the node has had recently.
     pub strikes: Strikes,
+    /// The agent's latest promise. One that names another node is ignored.
     pub promise: Option<LeasePromise>,
     pub report: Option<Report>,
     pub power_check: Option<PowerCheck>,
@@ -88,18 +78,19 @@ impl From<&Lease> for NodeLease {
             order: Order::read(lease).map(|order| order.boot),
             strikes: Strikes::read(lease).unwrap_or_default(),
             promise: LeasePromise::read(lease)
-                .filter(|it| Some(&it.promise.node) == lease.metadata.name.as_ref()),
+                .filter(|written| Some(&written.promise.node) == lease.metadata.name.as_ref()),
             report: Report::read(lease),
             power_check: PowerCheck::read(lease),
         }
     }
 }
 
-/// From the operator: the node's place and duties.
+/// The node's config, slot and roles. The operator writes this record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
-    /// `None` tells the node to disarm and go quiet. Its slot is still kept for it.
+    /// The name of the node's SBDConfig. `None` tells the agent to disarm and stop its heartbeats. The slot
+    /// stays reserved for the node.
     pub config: Option<String>,
     pub slot: u16,
     #[serde(default)]
@@ -110,26 +101,28 @@ pub struct Assignment {
     pub format: Option<DeviceId>,
 }
 
-/// From the operator: this boot must end.
+/// The instruction that `boot` must end. The operator writes this record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub boot: BootId,
 }
 
-/// From the operator: what came of last asking the node's fence agent for the power state.
+/// The result of the last time that the node's fence agent was asked for the power state. The operator
+/// writes this record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PowerCheck {
-    /// A digest of the agent and parameters that were tried.
+    /// A digest of the fence agent and the parameters that were checked.
     pub tried: String,
     pub unix_seconds: i64,
     pub problem: Option<String>,
-    /// The power was found off while the node ran. It stays set for as long as `tried` is the same.
+    /// The power was reported off while the node was running, so the parameters name another machine. This
+    /// stays set until `tried` changes.
     pub is_miswired: bool,
 }
 
-/// From the operator, on a Lease of its own: the version of a remediation that it is about to let
-/// past the brakes.
+/// The version of a remediation that the operator is about to let past the brakes. The operator writes this
+/// record on a separate Lease, which belongs to no node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Admission {
@@ -138,43 +131,45 @@ pub struct Admission {
     pub resource_version: String,
 }
 
-/// From a person, on an observer's Lease: send a harmless test to every node of its config.
+/// A request that an observer send a harmless test message to every node of its config. `sbdctl` writes
+/// this record on the observer's Lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Drill {
     pub id: String,
 }
 
-/// From that observer.
+/// An observer's answer to the [`Drill`] with the same `id`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DrillResult {
     pub id: String,
-    /// By slot: the milliseconds until the node had answered, or 0 if it did not. Slots from
+    /// For each slot, the milliseconds until its node answered, or 0 if it did not. Slots from
     /// [`MAX_DRILLED`] on are not tested.
     pub round_trip_ms: Vec<u32>,
     /// Why the drill could not be run.
     pub problem: Option<String>,
 }
 
-/// From the agent, with each promise: how it is. No proof rests on any of this.
+/// The agent's own status, which it writes with each promise. No proof depends on it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
-    /// Armed, or why not, as one word.
+    /// Whether the agent is armed, or why it is not, as the string of an [`AgentReason`].
     pub reason: String,
     pub message: String,
     pub device: DeviceState,
     /// What is wrong with the device, as a sentence.
     pub device_problem: Option<String>,
     pub watchdog: Option<WatchdogReport>,
-    /// `None` unless the agent is an observer that can read the device. The keys are slots.
+    /// What this observer found about other nodes, by slot. It is `None` unless the agent is an observer
+    /// that can read the device.
     pub findings: Option<BTreeMap<u16, Finding>>,
     pub stalls: Stalls,
     pub crashes: Crashes,
 }
 
 impl Report {
-    /// The reason in an agent's last report, when it was told to stop.
+    /// The reason in the last report of an agent that was told to stop.
     pub const STOPPED: &str = AgentReason::Stopped.as_str();
 
     pub fn has_reason(&self, reason: AgentReason) -> bool {
@@ -182,44 +177,52 @@ impl Report {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DeviceState {
-    Ok,
-    /// It is missing or empty, and could be formatted.
-    Blank,
-    /// It holds something else, and is left alone.
-    Refused,
-    /// I/O fails, or hangs.
-    Failing,
-    /// The config has none.
-    Unused,
-    #[default]
-    #[serde(other)]
-    Unknown,
+crate::string_enum! {
+    /// The state of the SBD device, as one agent sees it.
+    #[derive(Default, Serialize, Deserialize)]
+    pub enum DeviceState {
+        Ok = "Ok",
+        /// The device is missing or empty, and could be formatted.
+        Blank = "Blank",
+        /// The device holds other data, so the agent does not write to it.
+        Refused = "Refused",
+        /// Reads or writes fail or hang.
+        Failing = "Failing",
+        /// The config has no SBD device.
+        Unused = "Unused",
+        #[default]
+        #[serde(other)]
+        Unknown = "Unknown",
+    }
 }
 
+/// What the agent knows about its node's watchdog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WatchdogReport {
+    /// The name that the driver gives itself, such as `iTCO_wdt`.
     pub identity: String,
-    /// Whether the driver says that it ended the last boot. Many cannot tell.
+    /// Whether the driver says that the watchdog caused the last reset. Many drivers cannot tell.
     pub ended_last_boot: bool,
     pub warning: Option<String>,
 }
 
-/// What an observer has to say of a node that is not simply alive.
+/// What an observer reports about a node. A node that is alive and well has no finding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finding {
+    /// This boot is proven dead.
     Dead(BootId),
-    /// Unarmed, and silent on both witnesses for as long as would prove an armed boot dead.
+    /// This boot is unarmed, and has been silent on both witnesses for long enough to prove an armed boot
+    /// dead.
     Silent(BootId),
-    /// The slot does not agree with the Lease.
+    /// The node's slot does not agree with its Lease, so its death could not be proven.
     Unprovable(NoProofReason),
+    /// A later release wrote a finding that this one does not know.
     #[serde(other)]
     Unknown,
 }
 
-/// The worst since the agent started.
+/// The longest times that the agent could not reach the device, the API, or both, since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Stalls {
@@ -228,15 +231,16 @@ pub struct Stalls {
     pub both_ms: u64,
 }
 
-/// Lets an agent that keeps crashing with the watchdog armed find that out after the reset.
+/// Crash-loop detection. An agent that crashes while armed resets its node, so the count is kept on the
+/// Lease, where the agent finds it after the reset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Crashes {
-    /// The UID of the agent's pod. A new pod starts from nothing.
+    /// The UID of the agent's pod. A new pod starts the count again from 0.
     pub pod: String,
-    /// How many boots in a row have ended while `shaky`.
+    /// How many boots in a row have ended while `shaky` was set.
     pub boots: u8,
-    /// The agent has only just armed, or was restarted not long ago.
+    /// The agent armed or restarted a short time ago, so a reset now counts as a crash.
     pub shaky: bool,
 }
 

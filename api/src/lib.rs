@@ -1,10 +1,12 @@
-//! The Kubernetes resources of sbd-operator, and what it keeps on Leases and Nodes. No client.
+//! The Kubernetes resources of sbd-operator, and the records that it stores on Leases and Nodes. This crate
+//! has only types and names: it makes no API calls.
 
 #![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
 
 pub mod conditions;
 pub mod config;
 pub mod crd;
+mod deprecated;
 mod duration;
 pub mod etcd;
 pub mod lease;
@@ -12,8 +14,11 @@ pub mod names;
 mod reasons;
 pub mod remediation;
 mod text;
+mod validation;
 
 pub use config::SBDConfig;
+#[allow(deprecated)]
+pub use deprecated::show;
 pub use duration::{GoDuration, format_duration};
 pub use etcd::EtcdMembership;
 pub use reasons::AgentReason;

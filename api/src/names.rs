@@ -1,8 +1,11 @@
-//! Labels, annotations and other names that people and other programs rely on.
+//! The labels, annotations and other names that users and other programs depend on.
 
+#[allow(deprecated)]
+pub use crate::deprecated::ERRAND;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
+/// Puts this project's API group in front of the name of a label or an annotation.
 macro_rules! ours {
     ($name:literal) => {
         concat!("storage-based-remediation.medik8s.io/", $name)
@@ -12,58 +15,66 @@ pub(crate) use ours;
 
 pub const DEFAULT_NAMESPACE: &str = "sbd-system";
 
-/// Label on Nodes, Leases and agent pods: the SBDConfig that they belong to.
+/// Label on Nodes, Leases and agent pods. It names the SBDConfig that they belong to.
 pub const CONFIG: &str = ours!("config");
-/// Label on a Node, `true` while its watchdog is armed.
+/// Label on a Node. It is `true` while the node's watchdog is armed.
 pub const ARMED: &str = ours!("armed");
-/// Label on the remediations that we open ourselves.
+/// Label on the remediations that our own programs create. Its value says why one was created.
 pub const TRIGGER: &str = ours!("trigger");
+/// An observer proved the node dead.
 pub const TRIGGER_PROOF: &str = "proof";
+/// The operator saw the node stay unhealthy for too long.
 pub const TRIGGER_UNHEALTHY: &str = "unhealthy";
+/// Pacemaker asked for the remediation through `fence_sbd_k8s`.
 pub const TRIGGER_PACEMAKER: &str = "pacemaker";
-/// Label on a Node, `true` from a Degrade remediation until an administrator removes it.
+/// Label on a Node. A Degrade remediation sets it to `true`, and an administrator removes it.
 pub const DEGRADED: &str = ours!("degraded");
-/// Label on our Jobs: `off`, `on`, `hook` or `check`.
+/// Label on power Jobs. It says what the Job does: `off`, `on`, `hook` or `check`.
 pub const POWER_ACTION: &str = ours!("errand");
-/// Label on our Jobs: the UID of the remediation that they serve.
+/// Label on power Jobs. It holds the UID of the remediation that the Job belongs to.
 pub const REMEDIATION: &str = ours!("remediation");
 
-/// Annotation that a person puts on a Node: `true`, or the RFC 3339 time at which it expires.
+/// Annotation by which an administrator puts a Node in maintenance. Its value is `true`, or the RFC 3339
+/// time at which maintenance ends.
 pub const MAINTENANCE: &str = ours!("maintenance");
-/// Annotation on a Node: the boot whose workloads are released.
+/// Annotation on a Node. It holds the ID of the boot whose workloads are released.
 pub const FENCED_BOOT: &str = ours!("fenced-boot");
-/// Annotation on a Node whose cordon is ours.
+/// Annotation on a Node that the operator cordoned, and so may uncordon.
 pub const CORDONED: &str = ours!("cordoned");
-/// Annotation on a released Node: `true` if the taint is ours, `false` if it was there already.
+/// Annotation on a released Node. It is `true` if the operator added the out-of-service taint, and `false`
+/// if the taint was there already.
 pub const TAINTED: &str = ours!("tainted");
-/// Annotation on a Node: the key of the config's `armedLabel`, while the Node has that label from us.
+/// Annotation on a Node. It holds the key of the config's `armedLabel` while the Node has that label from
+/// us.
 pub const ARMED_LABEL: &str = ours!("armed-label");
-/// Annotation on a Node whose `fencing/enabled` is ours.
+/// Annotation on a Node whose `fencing/enabled` annotation was set by the operator.
 pub const SWITCHED_ON: &str = ours!("switched-on");
-/// Annotation on a remediation: the only boot that it may still act on, or `none`. Unlike the status,
-/// it survives a backup, so a remediation that is restored does not reset a later boot.
+/// Annotation on a remediation. It holds the only boot that the remediation may still act on, or `none`.
+/// Unlike the status, it survives a backup, so a restored remediation does not reset a later boot.
 pub const ACCEPTED_BOOT: &str = ours!("accepted-boot");
 
-/// Condition on a Node that has lost the device while others have it.
+/// Condition on a Node that cannot reach the SBD device while other nodes can.
 pub const STORAGE_UNHEALTHY: &str = "SBRStorageUnhealthy";
+/// The taint that makes Kubernetes evict a node's pods and detach its volumes.
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// The namespace of the Leases that kubelets renew.
 pub const KUBELET_LEASES: &str = "kube-node-lease";
 
-/// Label that excludes a Node when it is exactly `true`.
+/// Label that excludes a Node from remediation. Its value must be exactly `true`.
 pub const EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
-/// Annotation by which Node Health Check names a remediation's target.
+/// Annotation by which Node Health Check names the node of a remediation.
 pub const NODE_NAME: &str = "remediation.medik8s.io/node-name";
 /// Annotation by which Node Health Check gives up on a remediation.
 pub const NHC_TIMED_OUT: &str = "remediation.medik8s.io/nhc-timed-out";
 
-/// Deckhouse's annotations on a Node. Each means maintenance, whatever its value.
+/// The annotations by which Deckhouse puts a Node in maintenance. Their values do not matter.
 pub const DECKHOUSE_MAINTENANCE: [&str; 3] = [
     "node-manager.deckhouse.io/fencing-disable",
     "update.node.deckhouse.io/approved",
     "update.node.deckhouse.io/disruption-approved",
 ];
 
-/// kube-fencing's annotations.
+/// The annotations of kube-fencing, which `powerFencing.kubeFencing` supports.
 pub mod kube_fencing {
     pub const PREFIX: &str = "fencing/";
     pub const ENABLED: &str = "fencing/enabled";
@@ -76,17 +87,20 @@ pub mod kube_fencing {
     pub const STATE: &str = "fencing/state";
 }
 
-/// Until when a Node with these annotations is in maintenance. An expiry that cannot be read must
-/// not end a hold that someone relies on.
+/// Returns when maintenance ends for a Node with these annotations, or `None` if they ask for none.
+///
+/// A time that cannot be parsed means "never", so that a typo cannot end maintenance that someone relies
+/// on.
 pub fn maintenance_until(annotations: &BTreeMap<String, String>) -> Option<Timestamp> {
     if DECKHOUSE_MAINTENANCE.iter().any(|key| annotations.contains_key(*key)) {
         return Some(Timestamp::MAX);
     }
-    annotations.get(MAINTENANCE).filter(|it| *it != "false").map(|it| it.parse().unwrap_or(Timestamp::MAX))
+    let value = annotations.get(MAINTENANCE)?;
+    (value != "false").then(|| value.parse().unwrap_or(Timestamp::MAX))
 }
 
-/// Whether an object could have this name. Only a name may go into a URL.
+/// Whether `text` could be the name of a Kubernetes object. Check this before `text` goes into a URL.
 pub fn is_name(text: &str) -> bool {
     let is_legal = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b".-".contains(&byte);
-    text.len() <= 253 && text.bytes().all(is_legal) && text.starts_with(|it: char| it.is_ascii_alphanumeric())
+    text.len() <= 253 && text.bytes().all(is_legal) && !text.is_empty() && !text.starts_with(['.', '-'])
 }

@@ -3,7 +3,7 @@
 /// The longest message in a status or a condition, not counting the ellipsis.
 pub const MAX_MESSAGE_CHARS: usize = 1024;
 
-/// The first `max_chars` characters of `text`, and an ellipsis if there were more.
+/// Returns the first `max_chars` characters of `text`, with an ellipsis if there were more.
 pub fn shorten(text: &str, max_chars: usize) -> String {
     let mut chars = text.chars();
     let kept: String = chars.by_ref().take(max_chars).collect();

@@ -1,3 +1,5 @@
+//! Checks that the CRDs and the field reference in the repository match the types.
+
 mod generated;
 
 #[test]

@@ -35,18 +35,20 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Removes the etcd members of retired machines. It is honoured only in the
+          Removes the etcd members of retired machines. It has no effect outside the
           operator's namespace.
         properties:
           spec:
-            description: The etcd to look after, and who says that a machine is retired.
+            description: Which etcd cluster to manage, and how to learn that a machine is retired.
             properties:
               dryRun:
                 default: false
-                description: Remove nothing, and show what would be removed.
+                description: If true, no member is removed, and the status shows which would be.
                 type: boolean
               endpoints:
-                description: "Client URLs, such as https://10.0.0.1:2379. Name several: the other members are found through any that answers."
+                description: >-
+                  Client URLs of etcd, such as https://10.0.0.1:2379. List several. The other
+                  members are found through any one that answers.
                 items:
                   maxLength: 512
                   pattern: ^https://[^/\s]+/?$
@@ -56,7 +58,9 @@ spec:
                 type: array
               gracePeriod:
                 default: 10m
-                description: How long a member must have been unreachable, on the operator's own clock.
+                description: >-
+                  How long a member must be unreachable before it is removed, by the operator's
+                  own clock.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -67,55 +71,57 @@ spec:
                     self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
                     && duration(self) > duration('0s')
               inventory:
-                description: Ask an HTTP inventory which machines are retired, in place of that list.
+                description: >-
+                  An HTTP inventory that says which machines are retired, to use instead of
+                  retired.
                 nullable: true
                 properties:
                   absentMeansRetired:
                     default: false
                     description: >-
-                      Take a machine that is not listed for retired, as with a cloud that forgets
-                      deleted ones.
+                      Whether a machine that is not listed counts as retired. Set it for a cloud that
+                      does not list deleted machines.
                     type: boolean
                   itemsPath:
                     default: ""
                     description: >-
-                      A JSON pointer to the list of machines, such as /droplets. The whole answer if
-                      empty.
+                      A JSON pointer to the list of machines, such as /droplets. If it is empty, the
+                      whole response is the list.
                     maxLength: 253
                     pattern: ^(/.*)?$
                     type: string
                   namePath:
                     default: /name
-                    description: A JSON pointer, within a machine, to its name or address.
+                    description: A JSON pointer to the name or address within a machine's entry.
                     maxLength: 253
                     pattern: ^(/.*)?$
                     type: string
                   retiredStates:
                     default:
                     - retired
-                    description: The states of a machine that is gone for good.
+                    description: The states which mean that a machine is permanently gone.
                     items:
                       type: string
                     maxItems: 16
                     type: array
                   secretName:
                     description: >-
-                      A Secret in this namespace with a bearer token in token, the server's CA in
-                      ca.crt, or both.
+                      The name of a Secret in this namespace. It may have a bearer token in token,
+                      the server's CA certificate in ca.crt, or both.
                     maxLength: 253
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   statePath:
                     default: /state
-                    description: A JSON pointer, within a machine, to its state.
+                    description: A JSON pointer to the state within a machine's entry.
                     maxLength: 253
                     pattern: ^(/.*)?$
                     type: string
                   url:
                     description: >-
-                      A GET of it must return JSON that lists every machine of etcd, in one page of
-                      up to 4 MiB.
+                      The URL to GET. It must return JSON that lists every etcd machine, in one page
+                      of up to 4 MiB.
                     maxLength: 2048
                     pattern: ^https?://\S+$
                     type: string
@@ -124,15 +130,15 @@ spec:
                 type: object
               minimumMembers:
                 default: 3
-                description: The fewest voting members that a removal may leave.
+                description: The minimum number of voting members that must remain after a removal.
                 format: uint8
                 maximum: 15.0
                 minimum: 2.0
                 type: integer
               nodeLabel:
                 description: >-
-                  A Node label that holds its member's name or id. Members also match Nodes by
-                  name and by peer address.
+                  The key of a Node label that holds the name or ID of the Node's etcd member.
+                  Members are also matched to Nodes by name and by peer address.
                 maxLength: 317
                 nullable: true
                 pattern: >-
@@ -140,7 +146,9 @@ spec:
                 type: string
               retired:
                 default: []
-                description: "The machines that are gone for good: each a member's id, name or peer address."
+                description: >-
+                  The machines that are permanently gone. Each entry is a member's ID, name or
+                  peer address.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -149,7 +157,9 @@ spec:
                 type: array
               secretName:
                 default: sbd-etcd
-                description: A Secret in this namespace with ca.crt, tls.crt and tls.key.
+                description: >-
+                  The name of a Secret in this namespace that has etcd client credentials in
+                  ca.crt, tls.crt and tls.key.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -160,12 +170,12 @@ spec:
             - message: set only one of retired and inventory
               rule: "!(has(self.inventory) && size(self.retired) > 0)"
           status:
-            description: Each member, and why it is kept.
+            description: The members of etcd, and why each one is kept.
             nullable: true
             properties:
               conditions:
                 default: []
-                description: "Ready: etcd has a quorum, the source of truth answers, and no member is stale."
+                description: "The only condition is Ready: etcd has a quorum, the list of retired machines can be read, and no member is stale."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -216,34 +226,34 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               healthy:
-                description: Healthy members/all members.
+                description: The number of healthy members and of all members, such as 2/3.
                 nullable: true
                 type: string
               members:
-                description: Empty while etcd cannot be read.
+                description: The members of etcd. The list is empty while etcd cannot be read.
                 items:
                   properties:
                     healthy:
-                      description: It has served a read that needed a quorum.
+                      description: Whether the member has served a read that needs a quorum.
                       type: boolean
                     id:
-                      description: In hexadecimal, as etcdctl shows it.
+                      description: The member's ID in hexadecimal, as etcdctl shows it.
                       type: string
                     message:
-                      description: The same, with the way out.
+                      description: Why the member is kept, and what to do about it.
                       type: string
                     name:
-                      description: Empty until it has started.
+                      description: The member's name. It is empty until the member has started.
                       type: string
                     node:
-                      description: The Node that it matches.
+                      description: The Node that the member runs on, if one matches.
                       nullable: true
                       type: string
                     reason:
-                      description: Why it is kept, as one word.
+                      description: Why the member is kept, as one word.
                       type: string
                     stale:
-                      description: It has no Node, and cannot be reached.
+                      description: Whether the member has no Node and cannot be reached.
                       type: boolean
                   required:
                   - healthy
@@ -261,22 +271,24 @@ spec:
                 type: integer
               removed:
                 description: >-
-                  The last 20 members that were removed, and earlier ones that spec.retired still
-                  names.
+                  The last 20 members that were removed, and any earlier ones that spec.retired
+                  still names.
                 items:
                   properties:
                     at:
-                      description: When it was removed, or when its removal began.
+                      description: When the member was removed, or when its removal began.
                       format: date-time
                       type: string
                     id:
-                      description: The member's id.
+                      description: The member's ID.
                       type: string
                     name:
-                      description: Its name.
+                      description: The member's name.
                       type: string
                     spent:
-                      description: The entries of spec.retired that named it. They retire no later member.
+                      description: >-
+                        The entries of spec.retired that named this member. They cannot retire a later
+                        member.
                       items:
                         type: string
                       type: array
@@ -288,22 +300,24 @@ spec:
                 type: array
               removing:
                 description: >-
-                  The members whose removal has begun. Their entries of spec.retired retire no
-                  other member.
+                  The members whose removal has begun. The entries of spec.retired that name them
+                  cannot retire another member.
                 items:
                   properties:
                     at:
-                      description: When it was removed, or when its removal began.
+                      description: When the member was removed, or when its removal began.
                       format: date-time
                       type: string
                     id:
-                      description: The member's id.
+                      description: The member's ID.
                       type: string
                     name:
-                      description: Its name.
+                      description: The member's name.
                       type: string
                     spent:
-                      description: The entries of spec.retired that named it. They retire no later member.
+                      description: >-
+                        The entries of spec.retired that named this member. They cannot retire a later
+                        member.
                       items:
                         type: string
                       type: array

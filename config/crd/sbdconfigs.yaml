@@ -41,20 +41,20 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Runs a fencing agent on each selected node. It is honoured only in the
+          Runs a fencing agent on each selected node. It has no effect outside the
           operator's namespace.
         properties:
           spec:
-            description: Which nodes are protected, by what means, and how fast.
+            description: Which nodes to protect, by which method, and with which timeouts.
             properties:
               allowSoftdog:
                 default: false
                 description: >-
-                  Accept softdog as the watchdog. It does not fire if the kernel hangs, so a node
-                  that was called dead may run on.
+                  Whether to accept softdog as the watchdog. softdog does not fire if the kernel
+                  hangs, so a node that was declared dead may keep running.
                 type: boolean
               armedLabel:
-                description: The key of a further label that a Node has while it is armed.
+                description: The key of an extra label to put on each Node while it is armed.
                 maxLength: 317
                 nullable: true
                 pattern: >-
@@ -71,17 +71,17 @@ spec:
                   - duration: 60s
                     status: Unknown
                     type: Ready
-                description: When remediations are opened without anyone asking.
+                description: When to create remediations automatically.
                 properties:
                   enabled:
                     default: true
                     description: >-
-                      Release the workloads of nodes that are proven dead, and fence nodes that stay
-                      unhealthy. Set it to false to leave both to another tool.
+                      Whether to release the workloads of nodes that are proven dead, and to fence
+                      nodes that stay unhealthy. Set it to false if another tool does both.
                     type: boolean
                   historyLimit:
                     default: 50
-                    description: How many finished automatic remediations are kept.
+                    description: How many finished automatic remediations to keep.
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
@@ -95,12 +95,14 @@ spec:
                       status: Unknown
                       type: Ready
                     description: >-
-                      A node that has any of these for its duration is fenced. With [], only dead
-                      nodes are remediated.
+                      A node is fenced once it has had one of these conditions for that condition's
+                      duration. If the list is empty, only dead nodes are remediated.
                     items:
                       properties:
                         duration:
-                          description: How long it is tolerated, on the operator's own clock.
+                          description: >-
+                            How long the condition must last before the node is fenced, by the operator's
+                            own clock.
                           maxLength: 32
                           type: string
                           x-kubernetes-validations:
@@ -111,14 +113,14 @@ spec:
                               self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
                               && duration(self) > duration('0s')
                         status:
-                          description: The status that is unhealthy.
+                          description: The status of that condition that counts as unhealthy.
                           enum:
                           - "True"
                           - "False"
                           - Unknown
                           type: string
                         type:
-                          description: The type of a Node condition.
+                          description: The type of the Node condition, such as Ready.
                           maxLength: 316
                           minLength: 1
                           type: string
@@ -137,14 +139,14 @@ spec:
                   maxOrdersPerHour: 3
                   protectControlPlane: true
                 description: >-
-                  What holds back an order to a node that may be alive. Nothing holds back the
-                  release of a dead one.
+                  Limits on resetting nodes that may still be alive. They never delay the release
+                  of a node that is proven dead.
                 properties:
                   backoff:
                     default: 1m
                     description: >-
-                      The wait between a node's first order and its second. It doubles with each
-                      further one.
+                      The minimum time between the first and the second order to reset a node. It
+                      doubles with each further order.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -157,8 +159,8 @@ spec:
                   cooldown:
                     default: 5m
                     description: >-
-                      How long orders stay held after more than maxUnhealthy nodes were unhealthy at
-                      once.
+                      How long resets stay blocked after a mass failure, which is when more than
+                      maxUnhealthy nodes were unhealthy at once.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -171,14 +173,17 @@ spec:
                   maxOrdersPerHour:
                     default: 3
                     description: >-
-                      After this many orders a node gets no more, and stays cordoned, until an hour
-                      has passed without one.
+                      How many times a node may be ordered to reset. After that it gets no more
+                      orders and stays cordoned, until an hour has passed without one.
                     format: int32
                     maximum: 100.0
                     minimum: 1.0
                     type: integer
                   maxUnhealthy:
-                    description: "How many of the nodes may be unhealthy or in remediation at once, counting the one to be fenced: a count, or a percentage such as 25%. If unset: a third, and at least one."
+                    description: >-
+                      How many nodes may be unhealthy or in remediation at once, including the node
+                      to be fenced. It is a count, or a percentage such as 25%. The default is a third
+                      of the nodes, and at least one.
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -186,41 +191,47 @@ spec:
                       rule: "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')"
                   protectControlPlane:
                     default: true
-                    description: Fence one control-plane node at a time, and never one of fewer than three.
+                    description: >-
+                      Whether to fence only one control-plane node at a time, and none if there are
+                      fewer than three.
                     type: boolean
                 type: object
               degradeMarks:
-                description: The fields that a remediation with the action Degrade sets.
+                description: Fields of other resources to set when a remediation has the action Degrade.
                 items:
                   properties:
                     field:
-                      description: The field, such as spec.state or status.fenced.
+                      description: The field to set, such as spec.state or status.fenced.
                       maxLength: 253
                       pattern: ^(spec|status)(\.[A-Za-z0-9_-]+)+$
                       type: string
                     group:
-                      description: The resource's API group. The version is whichever the API server prefers.
+                      description: >-
+                        The API group of the resource to change. The API server's preferred version is
+                        used.
                       maxLength: 253
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     kind:
-                      description: The resource's kind.
+                      description: The kind of the resource.
                       maxLength: 63
                       minLength: 1
                       type: string
                     name:
-                      description: Its name. {node} stands for the node's name.
+                      description: The name of the resource. {node} is replaced by the node's name.
                       maxLength: 253
                       minLength: 1
                       type: string
                     namespace:
-                      description: Its namespace, if it has one. {node} stands for the node's name.
+                      description: >-
+                        The namespace of the resource, if it has one. {node} is replaced by the node's
+                        name.
                       maxLength: 253
                       minLength: 1
                       nullable: true
                       type: string
                     value:
-                      description: "What to set it to: any JSON value."
+                      description: The value to set. It can be any JSON value.
                       x-kubernetes-preserve-unknown-fields: true
                   required:
                   - field
@@ -233,13 +244,15 @@ spec:
                 type: array
               deleteNodeAfterRelease:
                 default: false
-                description: Delete the Node once its workloads are released and its volumes detached.
+                description: >-
+                  Whether to delete the Node once its workloads are released and its volumes are
+                  detached.
                 type: boolean
               detectOnlyMode:
                 default: Disabled
                 description: >-
-                  Enabled arms nothing and fences nothing. The status shows what would have been
-                  fenced, and the worst stalls.
+                  If Enabled, no watchdog is armed and no node is fenced. status.detection shows
+                  what would have been fenced, and the longest stalls.
                 enum:
                 - Enabled
                 - Disabled
@@ -247,11 +260,11 @@ spec:
               diskless:
                 default: false
                 description: >-
-                  Use the watchdog without shared storage. The API is then the only witness, so
-                  an outage of it that lasts sbdTimeoutSeconds resets every node.
+                  Use the watchdog without shared storage. Heartbeats then go only to the API, so
+                  an API outage that lasts sbdTimeoutSeconds resets every node.
                 type: boolean
               image:
-                description: The agent's image. The operator's own if unset.
+                description: The container image of the agent. The default is the operator's own image.
                 maxLength: 1024
                 nullable: true
                 pattern: ^\S+$
@@ -259,8 +272,8 @@ spec:
               imagePullPolicy:
                 default: IfNotPresent
                 description: >-
-                  With Always, a restarted agent needs the registry, and its node resets if that
-                  is slow.
+                  The pull policy for the agent's image. With Always, an agent needs the registry
+                  to restart, and a slow registry can reset its node.
                 enum:
                 - Always
                 - IfNotPresent
@@ -269,8 +282,8 @@ spec:
               iotimeout:
                 default: 2s
                 description: >-
-                  How long a write to the device may take before the node turns to the API. Kept
-                  between 100ms and a sixth of sbdTimeoutSeconds.
+                  How long a write to the SBD device may take before the node relies on
+                  heartbeats to the API. The value is clamped between 100ms and a sixth of sbdTimeoutSeconds.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -282,7 +295,7 @@ spec:
                     && duration(self) > duration('0s')
               logLevel:
                 default: info
-                description: How much the agents log.
+                description: The log level of the agents.
                 enum:
                 - debug
                 - info
@@ -291,19 +304,22 @@ spec:
                 type: string
               maintenance:
                 default: false
-                description: Disarms every node of this config, and fences none, until it is false again.
+                description: While this is true, every node of this config is disarmed, and none is fenced.
                 type: boolean
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: "The labels that a node must have; {} is every Linux node. If unset: nodes with the worker role, or without the control-plane role."
+                description: >-
+                  The labels that a node must have to be protected. {} selects every Linux node.
+                  The default selects nodes that have the worker role, or do not have the
+                  control-plane role.
                 nullable: true
                 type: object
               peerCheckInterval:
                 default: 500ms
                 description: >-
-                  How often an observer reads the slots. Kept between 100ms and a sixth of
-                  sbdTimeoutSeconds.
+                  How often an observer reads the heartbeats on the SBD device. The value is
+                  clamped between 100ms and a sixth of sbdTimeoutSeconds.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -315,26 +331,27 @@ spec:
                     && duration(self) > duration('0s')
               petIntervalMultiple:
                 default: 4
-                description: Pings per watchdog timeout.
+                description: How many times the agent feeds the watchdog in each watchdog timeout.
                 format: int32
                 maximum: 20.0
                 minimum: 3.0
                 type: integer
               powerFencing:
                 description: >-
-                  Cut a node's power when its watchdog can give no proof. Without storage or
-                  diskless, this is the only method, and no watchdog is used.
+                  Turn off a node's power when its watchdog cannot prove it dead. If neither
+                  shared storage nor diskless is set, this is the only fencing method, and no watchdog
+                  is used.
                 nullable: true
                 properties:
                   agent:
-                    description: A ClusterLabs fence agent, such as fence_ipmilan.
+                    description: The name of a ClusterLabs fence agent, such as fence_ipmilan.
                     maxLength: 63
                     nullable: true
                     pattern: ^fence_[A-Za-z0-9_]+$
                     type: string
                   attempts:
                     default: 3
-                    description: How many tries a power cut gets.
+                    description: How many times to try to turn the power off.
                     format: int32
                     maximum: 10.0
                     minimum: 1.0
@@ -342,8 +359,8 @@ spec:
                   checkInterval:
                     default: 1h
                     description: >-
-                      How often the agent is asked for each node's power state. A check that failed
-                      is repeated each minute.
+                      How often to test the fence agent by asking it for each node's power state. A
+                      failed check is repeated every minute.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -354,19 +371,19 @@ spec:
                         self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
                         && duration(self) > duration('0s')
                   image:
-                    description: An image that has the agent on its PATH or in /usr/sbin.
+                    description: A container image that has the fence agent on its PATH or in /usr/sbin.
                     maxLength: 1024
                     nullable: true
                     pattern: ^\S+$
                     type: string
                   kubeFencing:
-                    description: >-
-                      Run kube-fencing's PodTemplates, and honour its annotations, in place of an
-                      agent.
+                    description: Use the PodTemplates and annotations of kube-fencing instead of a fence agent.
                     nullable: true
                     properties:
                       namespace:
-                        description: Where the PodTemplates are, and where their Jobs run. This namespace if unset.
+                        description: >-
+                          The namespace that holds the PodTemplates, and in which their Jobs run. The
+                          default is this namespace.
                         maxLength: 63
                         nullable: true
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -374,8 +391,8 @@ spec:
                     type: object
                   nodeNameParameter:
                     description: >-
-                      The parameter that is given the node's name, such as plug. With it, a node need
-                      not be in nodes.
+                      The parameter that is set to the node's name, such as plug. If this is set, a
+                      node does not need an entry in nodes.
                     maxLength: 63
                     minLength: 1
                     nullable: true
@@ -388,17 +405,19 @@ spec:
                             maxLength: 1024
                             pattern: ^[^\r\n\x00]*$
                             type: string
-                          description: Its own parameters, such as ip.
+                          description: The fence agent's parameters for this node only, such as ip.
                           maxProperties: 64
                           type: object
                         secretName:
-                          description: A Secret with more of them.
+                          description: The name of a Secret with more parameters for this node only.
                           maxLength: 253
                           nullable: true
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                       type: object
-                    description: "By node name: what tells its machine from the others. It overrides the above."
+                    description: >-
+                      The parameters that identify each node's machine, by node name. They override
+                      the parameters for all nodes.
                     maxProperties: 4096
                     type: object
                   parameters:
@@ -407,23 +426,27 @@ spec:
                       pattern: ^[^\r\n\x00]*$
                       type: string
                     description: >-
-                      The agent's parameters for every node, as it reads them on standard input. Put
-                      no credential here.
+                      The fence agent's parameters for all nodes, by the names that it reads on
+                      standard input. Put credentials in a Secret, not here.
                     maxProperties: 64
                     type: object
                   powerOn:
                     default: false
-                    description: Have the agent turn the power on again after the release.
+                    description: >-
+                      Whether the fence agent turns the power on again after the workloads are
+                      released.
                     type: boolean
                   secretName:
-                    description: A Secret in this namespace, whose keys are further parameters for every node.
+                    description: >-
+                      The name of a Secret in this namespace. Each of its keys is one more parameter
+                      for all nodes.
                     maxLength: 253
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   timeout:
                     default: 2m
-                    description: How long one try may take.
+                    description: How long one attempt may take.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -444,15 +467,18 @@ spec:
               rebootMethod:
                 default: panic
                 description: >-
-                  How a node obeys an order. panic and systemctl-reboot both reset it at once;
-                  none leaves that to the watchdog.
+                  How a node resets when it is ordered to. With panic or systemctl-reboot, it
+                  resets at once. With none, it waits for the watchdog to fire.
                 enum:
                 - panic
                 - systemctl-reboot
                 - none
                 type: string
               sbdTimeoutSeconds:
-                description: "How long a node lives when it reaches neither the storage nor the API. Failover takes a few seconds longer. If unset: 30, or 60 when diskless."
+                description: >-
+                  How long a node keeps running when it can reach neither the SBD device nor the
+                  API. Failover takes a few seconds longer than this. The default is 30, or 60 if
+                  diskless is set.
                 format: int32
                 maximum: 600.0
                 minimum: 5.0
@@ -461,8 +487,8 @@ spec:
               sbdUpdateInterval:
                 default: 1s
                 description: >-
-                  How often a node writes its slot. Kept between 100ms and a sixth of
-                  sbdTimeoutSeconds.
+                  How often a node writes a heartbeat to the SBD device. The value is clamped
+                  between 100ms and a sixth of sbdTimeoutSeconds.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -474,7 +500,7 @@ spec:
                     && duration(self) > duration('0s')
               sbdWatchdogPath:
                 default: /dev/watchdog
-                description: The watchdog device on each node.
+                description: The path of the watchdog device on each node.
                 maxLength: 255
                 type: string
                 x-kubernetes-validations:
@@ -482,15 +508,15 @@ spec:
                   rule: self.startsWith('/dev/') && !self.contains('..')
               sharedStorageClass:
                 description: >-
-                  A storage class that offers ReadWriteMany volumes. The operator makes a claim
-                  of it.
+                  A storage class that offers ReadWriteMany volumes. The operator creates a claim
+                  of this class for the SBD device.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               sharedStoragePVC:
                 description: >-
-                  An existing ReadWriteMany claim in this namespace, in place of
+                  An existing ReadWriteMany claim in this namespace, to use instead of
                   sharedStorageClass.
                 maxLength: 253
                 nullable: true
@@ -499,15 +525,15 @@ spec:
               sharedStorageVolumeMode:
                 default: Filesystem
                 description: >-
-                  Filesystem keeps the SBD device in a file named sbd-device. Block uses the
-                  whole volume.
+                  With Filesystem, the SBD device is a file named sbd-device on the volume. With
+                  Block, it is the whole volume.
                 enum:
                 - Filesystem
                 - Block
                 type: string
               staleNodeTimeout:
                 default: 1h
-                description: How long the slot of a deleted Node is kept.
+                description: How long a deleted Node's slot on the SBD device stays reserved.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -519,8 +545,9 @@ spec:
                     && duration(self) > duration('0s')
               watchdogTimeout:
                 description: >-
-                  A cap on the everyday watchdog timeout, which is otherwise a quarter of
-                  sbdTimeoutSeconds. A killed agent has that long to return.
+                  An upper limit for the watchdog's normal timeout, which is otherwise a quarter
+                  of sbdTimeoutSeconds. An agent that is killed must restart within that timeout,
+                  or its node resets.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -542,24 +569,25 @@ spec:
             - message: set only one of sharedStorageClass and sharedStoragePVC
               rule: "!(has(self.sharedStorageClass) && has(self.sharedStoragePVC))"
           status:
-            description: What is protected, and why the rest is not.
+            description: How many nodes are protected, and why the others are not.
             nullable: true
             properties:
               armedNodes:
                 default: 0
-                description: The nodes whose watchdogs are armed.
+                description: The number of nodes whose watchdog is armed.
                 format: uint
                 minimum: 0.0
                 type: integer
               claimName:
-                description: The claim that holds the SBD device.
+                description: The name of the claim that holds the SBD device.
                 nullable: true
                 type: string
               conditions:
                 default: []
                 description: >-
-                  Ready (every selected node is protected), DaemonSetReady, SharedStorageReady,
-                  PowerFencingReady, SelectorOverlap and Storm.
+                  The conditions are Ready (every selected node is protected), DaemonSetReady,
+                  SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm (a mass failure
+                  blocks resets).
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -610,22 +638,22 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               detection:
-                description: What detect-only mode has seen.
+                description: The findings of detect-only mode.
                 nullable: true
                 properties:
                   worstApiStall:
                     default: ""
-                    description: The longest that a node tried in vain to reach the API.
+                    description: The longest time that any node tried and failed to reach the API.
                     type: string
                   worstStallOfBoth:
                     default: ""
                     description: >-
-                      The longest that a node reached neither. Choose sbdTimeoutSeconds well above
-                      this.
+                      The longest time that any node could reach neither the SBD device nor the API.
+                      Set sbdTimeoutSeconds well above this.
                     type: string
                   worstStorageStall:
                     default: ""
-                    description: The longest that a node went without reaching the device.
+                    description: The longest time that any node could not reach the SBD device.
                     type: string
                   wouldHaveFenced:
                     default: []
@@ -635,29 +663,31 @@ spec:
                     type: array
                 type: object
               deviceUUID:
-                description: The UUID in the device's header. Agents refuse any other device.
+                description: The UUID in the SBD device's header. Agents refuse a device with any other UUID.
                 nullable: true
                 type: string
               effective:
-                description: The timings in effect, after defaults and clamping.
+                description: The timings in effect, after defaults and limits are applied.
                 nullable: true
                 properties:
                   iotimeout:
-                    description: When a write to the device counts as late.
+                    description: How long a write to the SBD device may take before it counts as late.
                     type: string
                   peerCheckInterval:
-                    description: How often an observer reads the slots.
+                    description: How often an observer reads the heartbeats on the SBD device.
                     type: string
                   sbdTimeoutSeconds:
-                    description: How long a node lives without a witness, if its watchdog counts single seconds.
+                    description: >-
+                      How long a node keeps running when it can reach neither the SBD device nor the
+                      API, if its watchdog can be set to any whole number of seconds.
                     format: uint64
                     minimum: 0.0
                     type: integer
                   sbdUpdateInterval:
-                    description: How often a node writes its slot.
+                    description: How often a node writes a heartbeat to the SBD device.
                     type: string
                   watchdogTimeout:
-                    description: The everyday watchdog timeout that agents ask for.
+                    description: The normal watchdog timeout that agents ask the driver for.
                     type: string
                 required:
                 - iotimeout
@@ -668,8 +698,8 @@ spec:
                 type: object
               failoverTime:
                 description: >-
-                  From a node's death to the release of its workloads, for the slowest watchdog
-                  in use.
+                  The time from a node's death to the release of its workloads, for the slowest
+                  watchdog in use.
                 nullable: true
                 type: string
               observedGeneration:
@@ -678,23 +708,25 @@ spec:
                 nullable: true
                 type: integer
               observers:
-                description: The nodes whose agents watch the others.
+                description: >-
+                  The nodes whose agents are observers. An observer reads the heartbeats of the
+                  other nodes, and proves them dead.
                 items:
                   type: string
                 type: array
               protected:
-                description: readyNodes/totalNodes.
+                description: readyNodes and totalNodes as text, such as 2/3.
                 nullable: true
                 type: string
               readyNodes:
                 default: 0
-                description: The nodes whose death could be proven.
+                description: The number of protected nodes. A node is protected if its death could be proven.
                 format: uint
                 minimum: 0.0
                 type: integer
               totalNodes:
                 default: 0
-                description: The nodes that belong to this config.
+                description: The number of nodes that belong to this config.
                 format: uint
                 minimum: 0.0
                 type: integer
@@ -703,13 +735,13 @@ spec:
                 items:
                   properties:
                     message:
-                      description: The cause, and the way out.
+                      description: Why the node is not protected, and how to fix that.
                       type: string
                     node:
                       description: The node's name.
                       type: string
                     reason:
-                      description: The cause, as one word.
+                      description: Why the node is not protected, as one word.
                       type: string
                   required:
                   - message

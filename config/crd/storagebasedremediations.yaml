@@ -44,34 +44,44 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Ends one boot of one node, proves that it has ended, and releases its workloads.
+        description: "Fences one boot of one node: resets the node, proves that it is down, and releases its workloads."
         properties:
           spec:
             default: {}
-            description: What to fence. It may be empty, or absent.
+            description: >-
+              Which node to fence, and how. Every field is optional, and so is the spec
+              itself.
             properties:
               action:
                 default: Fence
-                description: "Fence ends the boot. Degrade cordons and marks the Node, and Report only emits an Event: neither isolates anything. It cannot change."
+                description: "What to do. Fence ends the node's current boot. Degrade cordons and marks the Node, and Report only emits an Event: neither of those two isolates the node. It cannot be changed."
                 enum:
                 - Fence
                 - Degrade
                 - Report
                 type: string
               bootID:
-                description: Fence only if the Node's status.nodeInfo.bootID is this. It cannot change.
+                description: >-
+                  If set, the node is fenced only if its status.nodeInfo.bootID has this value.
+                  It cannot be changed.
                 maxLength: 36
                 nullable: true
                 pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                 type: string
               confirmPoweredOff:
-                description: "Your word that the machine is off, for when no proof can be had: the boot id from status.bootID. If the machine still runs, its workloads will run twice. A kubelet that still renews its Lease vetoes it."
+                description: >-
+                  Declares that the machine is powered off, for when its death cannot be proven.
+                  Set it to the value of status.bootID. If the machine is still running, its
+                  workloads will run twice. The declaration is rejected if the kubelet still renews its
+                  Lease.
                 maxLength: 36
                 nullable: true
                 pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                 type: string
               nodeName:
-                description: "The node to fence. If unset: the annotation remediation.medik8s.io/node-name, else this resource's name. It cannot change."
+                description: >-
+                  The node to fence. The default is the annotation
+                  remediation.medik8s.io/node-name, or else the name of this resource. It cannot be changed.
                 maxLength: 253
                 nullable: true
                 pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
@@ -79,12 +89,12 @@ spec:
               passive:
                 default: false
                 description: >-
-                  Release the node if it is proven dead, but never reset it to get that proof. It
-                  cannot change.
+                  If true, the workloads are released if the node is proven dead, but the node is
+                  never reset to get that proof. It cannot be changed.
                 type: boolean
               reason:
                 default: NodeUnresponsive
-                description: Why, for the record.
+                description: Why the remediation was requested. It is only for information.
                 enum:
                 - HeartbeatTimeout
                 - NodeUnresponsive
@@ -93,8 +103,8 @@ spec:
               timeoutSeconds:
                 default: 60
                 description: >-
-                  How long past the time that a proof was due before failure is reported. A
-                  timeout is never a proof.
+                  How long to wait after a proof of death was due, before reporting failure. A
+                  timeout never counts as a proof.
                 format: int32
                 maximum: 86400.0
                 minimum: 1.0
@@ -114,28 +124,29 @@ spec:
                 self.?action.orValue('Fence') == 'Fence' || !self.passive &&
                 !has(self.confirmPoweredOff)
           status:
-            description: "What has happened, and what is awaited. The times are for people: nothing is decided by them."
+            description: "What has happened so far, and what the remediation is waiting for. The times are only for information: no decision uses them."
             nullable: true
             properties:
               acceptedAt:
-                description: When the target boot was recorded.
+                description: When the operator accepted the request and recorded bootID.
                 format: date-time
                 nullable: true
                 type: string
               beliedAt:
-                description: When the kubelet was found running after the power was said to be off.
+                description: When the kubelet was found running after the power was reported off.
                 format: date-time
                 nullable: true
                 type: string
               bootID:
-                description: The boot that must end. No later boot is ever harmed for it.
+                description: The boot that must end. This remediation never affects a later boot.
                 nullable: true
                 type: string
               conditions:
                 default: []
                 description: >-
-                  Processing, FencingInProgress, FencingSucceeded (the boot has ended), Ready and
-                  Succeeded (its workloads are released), and OutlivedProof.
+                  The conditions are Processing, FencingInProgress, FencingSucceeded (the boot
+                  has ended), Ready and Succeeded (the workloads are released), and OutlivedProof
+                  (the node kept running after it was proven dead).
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -186,22 +197,22 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               escalatedAt:
-                description: When it turned to the power, since the watchdog could give no proof.
+                description: When power fencing began, because the watchdog could not prove the node dead.
                 format: date-time
                 nullable: true
                 type: string
               evidence:
-                description: How we know that the boot has ended.
+                description: The evidence that the boot has ended.
                 nullable: true
                 properties:
                   bootID:
                     description: The boot that has ended.
                     type: string
                   detail:
-                    description: What was seen.
+                    description: The evidence, as a sentence.
                     type: string
                   kind:
-                    description: "Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word. PowerOff: a fence agent cut the power, and then found it off. FenceJob: the Job of your PodTemplate exited with 0."
+                    description: "The kind of evidence. Silence: the node sent no heartbeat for so long that its watchdog has reset it. LastWords: the node said that it had stopped feeding its watchdog, and the watchdog's timeout has passed. NewBoot: the Node reports another boot. Confirmation: a person declared the machine powered off. PowerOff: a fence agent turned the power off, and then found it off. FenceJob: the Job from your PodTemplate exited with 0."
                     enum:
                     - Silence
                     - LastWords
@@ -211,15 +222,15 @@ spec:
                     - FenceJob
                     type: string
                   observer:
-                    description: The node whose agent saw it.
+                    description: The node whose agent made the proof.
                     nullable: true
                     type: string
                   provenAt:
-                    description: When it was recorded.
+                    description: When the evidence was recorded.
                     format: date-time
                     type: string
                   silentSince:
-                    description: When the observer last saw the node's promise change.
+                    description: When the observer last saw a new heartbeat from the node.
                     format: date-time
                     nullable: true
                     type: string
@@ -230,11 +241,11 @@ spec:
                 - provenAt
                 type: object
               message:
-                description: What is awaited, or what went wrong and the way out.
+                description: What the remediation is waiting for, or what went wrong and how to fix it.
                 nullable: true
                 type: string
               nodeName:
-                description: The target.
+                description: The node that is being remediated.
                 nullable: true
                 type: string
               nodeUID:
@@ -247,17 +258,19 @@ spec:
                 nullable: true
                 type: integer
               orderedAt:
-                description: When it passed the brakes. The cordon and the order follow at once.
+                description: >-
+                  When the brakes allowed the reset. The node is cordoned and ordered to reset
+                  right after that.
                 format: date-time
                 nullable: true
                 type: string
               outlivedAt:
-                description: When the kubelet was found running after the proof.
+                description: When the kubelet was found running after the node was proven dead.
                 format: date-time
                 nullable: true
                 type: string
               phase:
-                description: A summary of reason. Failed turns to Succeeded if a proof comes late.
+                description: A summary of reason. Failed changes to Succeeded if a proof arrives late.
                 enum:
                 - Pending
                 - Held
@@ -269,12 +282,12 @@ spec:
                 nullable: true
                 type: string
               pillWrittenAt:
-                description: When an observer had written the poison pill to the device.
+                description: When an observer wrote the poison pill to the SBD device.
                 format: date-time
                 nullable: true
                 type: string
               power:
-                description: How cutting the power has gone.
+                description: The progress of power fencing.
                 nullable: true
                 properties:
                   agent:
@@ -283,7 +296,7 @@ spec:
                     type: string
                   attempts:
                     default: 0
-                    description: The tries so far.
+                    description: The number of attempts so far.
                     format: int32
                     type: integer
                   config:
@@ -296,15 +309,19 @@ spec:
                     nullable: true
                     type: string
                   id:
-                    description: The machine's fencing/id, if a PodTemplate is used.
+                    description: The machine's fencing/id annotation, if a PodTemplate is used.
                     nullable: true
                     type: string
                   job:
-                    description: The last try's Job, as namespace/name. It keeps its log for a week.
+                    description: >-
+                      The Job of the last attempt, as namespace/name. It is kept for a week, with its
+                      log.
                     nullable: true
                     type: string
                   outcome:
-                    description: Unset while a try is under way or to come.
+                    description: >-
+                      Whether the power was turned off. It is unset while an attempt is running or
+                      still to come.
                     enum:
                     - Succeeded
                     - Failed
@@ -312,11 +329,11 @@ spec:
                     nullable: true
                     type: string
                   problem:
-                    description: What held up or failed the last try.
+                    description: Why the last attempt was delayed or failed.
                     nullable: true
                     type: string
                   sequel:
-                    description: What runs last, if the power went off.
+                    description: The follow-up Job, which runs last if the power was turned off.
                     nullable: true
                     properties:
                       endedAt:
@@ -326,12 +343,12 @@ spec:
                         type: string
                       hook:
                         description: >-
-                          The PodTemplate of fencing/after-hook. If unset, the fence agent turns the
-                          power on.
+                          The PodTemplate that fencing/after-hook names. If it is unset, the follow-up
+                          Job has the fence agent turn the power on.
                         nullable: true
                         type: string
                       outcome:
-                        description: Unset until it has run.
+                        description: Whether the follow-up Job succeeded. It is unset until the Job has run.
                         enum:
                         - Succeeded
                         - Failed
@@ -339,13 +356,13 @@ spec:
                         nullable: true
                         type: string
                       problem:
-                        description: Why it failed.
+                        description: Why the follow-up Job failed.
                         nullable: true
                         type: string
                     type: object
                 type: object
               reason:
-                description: Exactly where it stands, as one word.
+                description: The exact state of the remediation, as one word.
                 nullable: true
                 type: string
               rebootedAt:
@@ -359,22 +376,22 @@ spec:
                 nullable: true
                 type: string
               releasedAt:
-                description: When the pods had been force-deleted and the Node tainted.
+                description: When the pods had been force-deleted and the Node had been tainted.
                 format: date-time
                 nullable: true
                 type: string
               remaining:
-                description: The first 20 pods and volumes that the released node still holds.
+                description: The first 20 pods and volumes that are still on the node after the release.
                 items:
                   type: string
                 type: array
               timedOutAt:
-                description: When it reported failure for want of a proof.
+                description: When the remediation reported failure because no proof had arrived.
                 format: date-time
                 nullable: true
                 type: string
               vetoedAt:
-                description: When the kubelet was found running after confirmPoweredOff.
+                description: When the kubelet was found running after confirmPoweredOff was set.
                 format: date-time
                 nullable: true
                 type: string

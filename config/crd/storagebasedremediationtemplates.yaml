@@ -28,11 +28,13 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: What Node Health Check copies into each StorageBasedRemediation that it creates.
+        description: >-
+          The template from which Node Health Check creates a StorageBasedRemediation for
+          an unhealthy node.
         properties:
           spec:
             default: {}
-            description: What each remediation is made from.
+            description: The template for each remediation.
             properties:
               template:
                 default:
@@ -41,7 +43,7 @@ spec:
                     passive: false
                     reason: NodeUnresponsive
                     timeoutSeconds: 60
-                description: The remediation to make.
+                description: The remediation to create.
                 properties:
                   spec:
                     default:
@@ -53,26 +55,34 @@ spec:
                     properties:
                       action:
                         default: Fence
-                        description: "Fence ends the boot. Degrade cordons and marks the Node, and Report only emits an Event: neither isolates anything. It cannot change."
+                        description: "What to do. Fence ends the node's current boot. Degrade cordons and marks the Node, and Report only emits an Event: neither of those two isolates the node. It cannot be changed."
                         enum:
                         - Fence
                         - Degrade
                         - Report
                         type: string
                       bootID:
-                        description: Fence only if the Node's status.nodeInfo.bootID is this. It cannot change.
+                        description: >-
+                          If set, the node is fenced only if its status.nodeInfo.bootID has this value.
+                          It cannot be changed.
                         maxLength: 36
                         nullable: true
                         pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                         type: string
                       confirmPoweredOff:
-                        description: "Your word that the machine is off, for when no proof can be had: the boot id from status.bootID. If the machine still runs, its workloads will run twice. A kubelet that still renews its Lease vetoes it."
+                        description: >-
+                          Declares that the machine is powered off, for when its death cannot be proven.
+                          Set it to the value of status.bootID. If the machine is still running, its
+                          workloads will run twice. The declaration is rejected if the kubelet still renews its
+                          Lease.
                         maxLength: 36
                         nullable: true
                         pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
                         type: string
                       nodeName:
-                        description: "The node to fence. If unset: the annotation remediation.medik8s.io/node-name, else this resource's name. It cannot change."
+                        description: >-
+                          The node to fence. The default is the annotation
+                          remediation.medik8s.io/node-name, or else the name of this resource. It cannot be changed.
                         maxLength: 253
                         nullable: true
                         pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
@@ -80,12 +90,12 @@ spec:
                       passive:
                         default: false
                         description: >-
-                          Release the node if it is proven dead, but never reset it to get that proof. It
-                          cannot change.
+                          If true, the workloads are released if the node is proven dead, but the node is
+                          never reset to get that proof. It cannot be changed.
                         type: boolean
                       reason:
                         default: NodeUnresponsive
-                        description: Why, for the record.
+                        description: Why the remediation was requested. It is only for information.
                         enum:
                         - HeartbeatTimeout
                         - NodeUnresponsive
@@ -94,8 +104,8 @@ spec:
                       timeoutSeconds:
                         default: 60
                         description: >-
-                          How long past the time that a proof was due before failure is reported. A
-                          timeout is never a proof.
+                          How long to wait after a proof of death was due, before reporting failure. A
+                          timeout never counts as a proof.
                         format: int32
                         maximum: 86400.0
                         minimum: 1.0
@@ -109,7 +119,7 @@ spec:
                   rule: "!has(self.spec.bootID) && self.spec.?nodeName.orValue('') == ''"
             type: object
           status:
-            description: Nothing acts on a template, so this stays empty.
+            description: No controller acts on a template, so its status stays empty.
             nullable: true
             properties:
               observedGeneration:

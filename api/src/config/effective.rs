@@ -1,6 +1,8 @@
-//! From a spec to the values in effect. It repeats the CRD's checks, which may be from another release.
+//! Validates an SBDConfig's spec, and computes the values in effect after defaults and limits.
+//!
+//! It repeats the CRD's checks, because the installed CRD may be from another release.
 
-use super::{PowerFencing, RebootMethod, SBDConfigSpec, Timings};
+use super::{PowerFencing, RebootMethod, SBDConfigSpec, Timings, UnhealthyCondition};
 use crate::{GoDuration, format_duration};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use sbd_protocol::remediation::{Brakes, Budget};
@@ -12,6 +14,7 @@ const DEFAULT_TIMEOUT_SECONDS: i32 = 30;
 const DISKLESS_TIMEOUT_SECONDS: i32 = 60;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The first field of a spec that is not valid, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec.{field} {problem}")]
 pub struct InvalidConfig {
@@ -19,12 +22,16 @@ pub struct InvalidConfig {
     pub problem: String,
 }
 
+/// Where the SBD device is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Storage {
+    /// The operator creates a claim of this storage class.
     Class(String),
+    /// The user created this claim.
     Claim(String),
 }
 
+/// The parsed limits and intervals of `powerFencing`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Power {
     pub attempts: i32,
@@ -32,7 +39,7 @@ pub struct Power {
     pub check_interval: Duration,
 }
 
-/// A Node condition that is tolerated only for so long.
+/// A node is unhealthy once its condition of type `kind` has had `status` for `tolerated`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnhealthyRule {
     pub kind: String,
@@ -40,48 +47,55 @@ pub struct UnhealthyRule {
     pub tolerated: Duration,
 }
 
+/// A valid spec, with its defaults applied, its durations parsed and its intervals clamped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EffectiveConfig {
     pub storage: Option<Storage>,
     pub power: Option<Power>,
+    /// The settings that each agent arms its watchdog with.
     pub settings: Settings,
+    /// How often an observer reads the slots.
     pub scan_interval: Duration,
     pub stale_node_timeout: Duration,
-    /// Maintenance and detect-only switch it off too.
+    /// Whether automatic remediation is on. Maintenance and detect-only mode also turn it off.
     pub is_automatic: bool,
+    /// The parsed `automaticRemediation.unhealthyConditions`.
     pub symptoms: Vec<UnhealthyRule>,
     pub history_limit: usize,
     pub brakes: Brakes,
 }
 
 impl SBDConfigSpec {
+    /// Validates the spec, and returns the values in effect.
     pub fn effective(&self) -> Result<EffectiveConfig, InvalidConfig> {
         let settings = self.settings()?;
         let automatic = &self.automatic_remediation;
-        let symptoms = automatic.unhealthy_conditions.iter().map(|condition| {
-            let tolerated =
-                duration("automaticRemediation.unhealthyConditions.duration", &condition.duration)?;
-            Ok(UnhealthyRule { kind: condition.type_.clone(), status: condition.status.clone(), tolerated })
-        });
+        let rules = automatic.unhealthy_conditions.iter().map(unhealthy_rule);
         Ok(EffectiveConfig {
             storage: self.storage()?,
-            power: self.power_fencing.as_ref().map(power).transpose()?,
-            scan_interval: interval("peerCheckInterval", &self.peer_check_interval, settings.timeout)?,
-            stale_node_timeout: duration("staleNodeTimeout", &self.stale_node_timeout)?,
+            power: self.power_fencing.as_ref().map(effective_power).transpose()?,
+            scan_interval: clamped_interval(
+                "peerCheckInterval",
+                &self.peer_check_interval,
+                settings.timeout,
+            )?,
+            stale_node_timeout: parse_duration("staleNodeTimeout", &self.stale_node_timeout)?,
             is_automatic: automatic.enabled && !self.maintenance && !self.is_detect_only(),
-            symptoms: symptoms.collect::<Result<_, _>>()?,
-            history_limit: within("automaticRemediation.historyLimit", automatic.history_limit, 1..=1000)?,
+            symptoms: rules.collect::<Result<_, _>>()?,
+            history_limit: in_range("automaticRemediation.historyLimit", automatic.history_limit, 1..=1000)?,
             brakes: self.effective_brakes()?,
             settings,
         })
     }
 
     fn storage(&self) -> Result<Option<Storage>, InvalidConfig> {
+        if self.diskless && self.has_storage() {
+            return Err(invalid("diskless", "cannot be set together with shared storage"));
+        }
         match (self.shared_storage_class.clone(), self.shared_storage_pvc.clone()) {
-            (None, None) if self.diskless || self.power_fencing.is_some() => Ok(None),
-            _ if self.diskless => Err(invalid("diskless", "cannot be set together with shared storage")),
             (Some(class), None) => Ok(Some(Storage::Class(class))),
             (None, Some(claim)) => Ok(Some(Storage::Claim(claim))),
+            (None, None) if self.diskless || self.power_fencing.is_some() => Ok(None),
             (None, None) => Err(invalid("sharedStorageClass", "or spec.sharedStoragePVC must be set")),
             (Some(_), Some(_)) => {
                 Err(invalid("sharedStoragePVC", "cannot be set together with sharedStorageClass"))
@@ -92,9 +106,11 @@ impl SBDConfigSpec {
     fn settings(&self) -> Result<Settings, InvalidConfig> {
         let default = if self.has_storage() { DEFAULT_TIMEOUT_SECONDS } else { DISKLESS_TIMEOUT_SECONDS };
         let seconds = self.sbd_timeout_seconds.unwrap_or(default);
-        let timeout = Duration::from_secs(within("sbdTimeoutSeconds", seconds, 5..=600)?);
-        let cap =
-            self.watchdog_timeout.as_ref().map_or(Ok(timeout), |cap| duration("watchdogTimeout", cap))?;
+        let timeout = Duration::from_secs(in_range("sbdTimeoutSeconds", seconds, 5..=600)?);
+        let cap = self
+            .watchdog_timeout
+            .as_ref()
+            .map_or(Ok(timeout), |cap| parse_duration("watchdogTimeout", cap))?;
         if !self.sbd_watchdog_path.starts_with("/dev/") || self.sbd_watchdog_path.contains("..") {
             return Err(invalid(
                 "sbdWatchdogPath",
@@ -104,10 +120,10 @@ impl SBDConfigSpec {
         Ok(Settings {
             timeout,
             long: Duration::from_secs(cap.min(timeout / 4).as_secs().max(1)),
-            pings_per_timeout: within("petIntervalMultiple", self.pet_interval_multiple, 3..=20)?,
+            pings_per_timeout: in_range("petIntervalMultiple", self.pet_interval_multiple, 3..=20)?,
             pace: Intervals {
-                device: interval("sbdUpdateInterval", &self.sbd_update_interval, timeout)?,
-                late: interval("iotimeout", &self.iotimeout, timeout)?,
+                device: clamped_interval("sbdUpdateInterval", &self.sbd_update_interval, timeout)?,
+                late: clamped_interval("iotimeout", &self.iotimeout, timeout)?,
                 lease_alone: whole_millis(timeout / 6),
             },
             watchdog_path: self.sbd_watchdog_path.clone(),
@@ -123,29 +139,26 @@ impl SBDConfigSpec {
         let budget = match &brakes.max_unhealthy {
             None => Some(Budget::Third),
             Some(IntOrString::Int(count)) => usize::try_from(*count).ok().map(Budget::Count),
-            Some(IntOrString::String(text)) => text
-                .strip_suffix('%')
-                .and_then(|it| it.parse().ok())
-                .filter(|&it| it <= 100)
-                .map(Budget::Percent),
+            Some(IntOrString::String(text)) => parse_percent(text).map(Budget::Percent),
         };
         Ok(Brakes {
             budget: budget
                 .ok_or(invalid("brakes.maxUnhealthy", "must be a count, or a percentage up to 100%"))?,
-            cooldown: duration("brakes.cooldown", &brakes.cooldown)?,
+            cooldown: parse_duration("brakes.cooldown", &brakes.cooldown)?,
             protects_control_plane: brakes.protect_control_plane,
-            backoff: duration("brakes.backoff", &brakes.backoff)?,
-            max_orders: within("brakes.maxOrdersPerHour", brakes.max_orders_per_hour, 1..=100)?,
+            backoff: parse_duration("brakes.backoff", &brakes.backoff)?,
+            max_orders: in_range("brakes.maxOrdersPerHour", brakes.max_orders_per_hour, 1..=100)?,
         })
     }
 }
 
 impl EffectiveConfig {
-    /// The bound that a node promises if its watchdog counts single seconds.
+    /// Returns the bound that a node promises if its watchdog can be set to any whole number of seconds.
     pub fn ideal_bound(&self) -> Duration {
         Timeouts::ideal(&self.settings).bound(self.settings.timeout)
     }
 
+    /// Returns the timings as `status.effective` shows them.
     pub fn timings(&self) -> Timings {
         let Settings { long, pace, .. } = self.settings;
         Timings {
@@ -158,14 +171,23 @@ impl EffectiveConfig {
     }
 }
 
-fn power(fencing: &PowerFencing) -> Result<Power, InvalidConfig> {
+fn unhealthy_rule(condition: &UnhealthyCondition) -> Result<UnhealthyRule, InvalidConfig> {
+    let tolerated = parse_duration("automaticRemediation.unhealthyConditions.duration", &condition.duration)?;
+    Ok(UnhealthyRule { kind: condition.type_.clone(), status: condition.status.clone(), tolerated })
+}
+
+fn parse_percent(text: &str) -> Option<u8> {
+    text.strip_suffix('%')?.parse().ok().filter(|&percent| percent <= 100)
+}
+
+fn effective_power(fencing: &PowerFencing) -> Result<Power, InvalidConfig> {
     if let Some((one, other)) = fencing.nodes_with_same_machine() {
         return Err(invalid("powerFencing.nodes", format!("gives {one} and {other} the same machine")));
     }
     Ok(Power {
-        attempts: within("powerFencing.attempts", fencing.attempts, 1..=10)?,
-        timeout: duration("powerFencing.timeout", &fencing.timeout)?,
-        check_interval: duration("powerFencing.checkInterval", &fencing.check_interval)?,
+        attempts: in_range("powerFencing.attempts", fencing.attempts, 1..=10)?,
+        timeout: parse_duration("powerFencing.timeout", &fencing.timeout)?,
+        check_interval: parse_duration("powerFencing.checkInterval", &fencing.check_interval)?,
     })
 }
 
@@ -173,7 +195,8 @@ fn invalid(field: &'static str, problem: impl Into<String>) -> InvalidConfig {
     InvalidConfig { field, problem: problem.into() }
 }
 
-fn within<T: TryFrom<i32>>(
+/// Checks that `value` is in `range`, and converts it to the type that the caller needs.
+fn in_range<T: TryFrom<i32>>(
     field: &'static str,
     value: i32,
     range: RangeInclusive<i32>,
@@ -182,16 +205,21 @@ fn within<T: TryFrom<i32>>(
     converted.ok_or_else(|| invalid(field, format!("must be from {} to {}", range.start(), range.end())))
 }
 
-fn duration(field: &'static str, value: &GoDuration) -> Result<Duration, InvalidConfig> {
+fn parse_duration(field: &'static str, value: &GoDuration) -> Result<Duration, InvalidConfig> {
     value.parse().map_err(|hint| invalid(field, hint))
 }
 
-/// An interval that leaves room for several tries within `timeout`.
-fn interval(field: &'static str, value: &GoDuration, timeout: Duration) -> Result<Duration, InvalidConfig> {
-    Ok(whole_millis(duration(field, value)?.min(timeout / 6).max(MIN_INTERVAL)))
+/// Parses an interval, and clamps it so that several tries fit within `timeout`.
+fn clamped_interval(
+    field: &'static str,
+    value: &GoDuration,
+    timeout: Duration,
+) -> Result<Duration, InvalidConfig> {
+    Ok(whole_millis(parse_duration(field, value)?.min(timeout / 6).max(MIN_INTERVAL)))
 }
 
-/// The lock file keeps milliseconds, and a restarted agent must find its settings unchanged.
+/// Rounds down to milliseconds. The agent's lock file stores only those, and a restarted agent must read
+/// back exactly the settings that it wrote.
 fn whole_millis(duration: Duration) -> Duration {
     Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)
 }

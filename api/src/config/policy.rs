@@ -1,7 +1,8 @@
-//! The parts of an `SBDConfig` that say when a live node may be reset.
+//! The `automaticRemediation` and `brakes` sections of an SBDConfig, which say when a live node may be
+//! reset.
 
 use crate::GoDuration;
-use crate::crd::rule;
+use crate::validation::rule;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,14 +10,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AutomaticRemediation {
-    /// Release the workloads of nodes that are proven dead, and fence nodes that stay unhealthy. Set it to false to leave both to another tool.
+    /// Whether to release the workloads of nodes that are proven dead, and to fence nodes that stay unhealthy. Set it to false if another tool does both.
     pub enabled: bool,
 
-    /// A node that has any of these for its duration is fenced. With [], only dead nodes are remediated.
+    /// A node is fenced once it has had one of these conditions for that condition's duration. If the list is empty, only dead nodes are remediated.
     #[schemars(length(max = 32))]
     pub unhealthy_conditions: Vec<UnhealthyCondition>,
 
-    /// How many finished automatic remediations are kept.
+    /// How many finished automatic remediations to keep.
     #[schemars(range(min = 1, max = 1000))]
     pub history_limit: i32,
 }
@@ -38,23 +39,23 @@ impl Default for AutomaticRemediation {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnhealthyCondition {
-    /// The type of a Node condition.
+    /// The type of the Node condition, such as Ready.
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 316))]
     pub type_: String,
 
-    /// The status that is unhealthy.
+    /// The status of that condition that counts as unhealthy.
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: String,
 
-    /// How long it is tolerated, on the operator's own clock.
+    /// How long the condition must last before the node is fenced, by the operator's own clock.
     pub duration: GoDuration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Brakes {
-    /// How many of the nodes may be unhealthy or in remediation at once, counting the one to be fenced: a count, or a percentage such as 25%. If unset: a third, and at least one.
+    /// How many nodes may be unhealthy or in remediation at once, including the node to be fenced. It is a count, or a percentage such as 25%. The default is a third of the nodes, and at least one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [
         rule(
@@ -64,16 +65,16 @@ pub struct Brakes {
     ]))]
     pub max_unhealthy: Option<IntOrString>,
 
-    /// How long orders stay held after more than maxUnhealthy nodes were unhealthy at once.
+    /// How long resets stay blocked after a mass failure, which is when more than maxUnhealthy nodes were unhealthy at once.
     pub cooldown: GoDuration,
 
-    /// Fence one control-plane node at a time, and never one of fewer than three.
+    /// Whether to fence only one control-plane node at a time, and none if there are fewer than three.
     pub protect_control_plane: bool,
 
-    /// The wait between a node's first order and its second. It doubles with each further one.
+    /// The minimum time between the first and the second order to reset a node. It doubles with each further order.
     pub backoff: GoDuration,
 
-    /// After this many orders a node gets no more, and stays cordoned, until an hour has passed without one.
+    /// How many times a node may be ordered to reset. After that it gets no more orders and stays cordoned, until an hour has passed without one.
     #[schemars(range(min = 1, max = 100))]
     pub max_orders_per_hour: i32,
 }

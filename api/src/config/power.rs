@@ -1,7 +1,7 @@
-//! The part of an `SBDConfig` that says how a node's power is cut.
+//! The `powerFencing` section of an SBDConfig, which says how to turn off a node's power.
 
 use crate::GoDuration;
-use crate::crd::{DNS_SUBDOMAIN, rule};
+use crate::validation::{DNS_SUBDOMAIN, rule};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -17,51 +17,51 @@ use std::collections::BTreeMap;
 ]))]
 #[serde(default, rename_all = "camelCase")]
 pub struct PowerFencing {
-    /// A ClusterLabs fence agent, such as fence_ipmilan.
+    /// The name of a ClusterLabs fence agent, such as fence_ipmilan.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern("^fence_[A-Za-z0-9_]+$"))]
     pub agent: Option<String>,
 
-    /// An image that has the agent on its PATH or in /usr/sbin.
+    /// A container image that has the fence agent on its PATH or in /usr/sbin.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(r"^\S+$"))]
     pub image: Option<String>,
 
-    /// The agent's parameters for every node, as it reads them on standard input. Put no credential here.
+    /// The fence agent's parameters for all nodes, by the names that it reads on standard input. Put credentials in a Secret, not here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "parameters")]
+    #[schemars(schema_with = "parameters_schema")]
     pub parameters: BTreeMap<String, String>,
 
-    /// A Secret in this namespace, whose keys are further parameters for every node.
+    /// The name of a Secret in this namespace. Each of its keys is one more parameter for all nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub secret_name: Option<String>,
 
-    /// The parameter that is given the node's name, such as plug. With it, a node need not be in nodes.
+    /// The parameter that is set to the node's name, such as plug. If this is set, a node does not need an entry in nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub node_name_parameter: Option<String>,
 
-    /// By node name: what tells its machine from the others. It overrides the above.
+    /// The parameters that identify each node's machine, by node name. They override the parameters for all nodes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 4096))]
     pub nodes: BTreeMap<String, Machine>,
 
-    /// Have the agent turn the power on again after the release.
+    /// Whether the fence agent turns the power on again after the workloads are released.
     pub power_on: bool,
 
-    /// Run kube-fencing's PodTemplates, and honour its annotations, in place of an agent.
+    /// Use the PodTemplates and annotations of kube-fencing instead of a fence agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kube_fencing: Option<KubeFencing>,
 
-    /// How many tries a power cut gets.
+    /// How many times to try to turn the power off.
     #[schemars(range(min = 1, max = 10))]
     pub attempts: i32,
 
-    /// How long one try may take.
+    /// How long one attempt may take.
     pub timeout: GoDuration,
 
-    /// How often the agent is asked for each node's power state. A check that failed is repeated each minute.
+    /// How often to test the fence agent by asking it for each node's power state. A failed check is repeated every minute.
     pub check_interval: GoDuration,
 }
 
@@ -86,12 +86,12 @@ impl Default for PowerFencing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
-    /// Its own parameters, such as ip.
+    /// The fence agent's parameters for this node only, such as ip.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "parameters")]
+    #[schemars(schema_with = "parameters_schema")]
     pub parameters: BTreeMap<String, String>,
 
-    /// A Secret with more of them.
+    /// The name of a Secret with more parameters for this node only.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub secret_name: Option<String>,
@@ -99,14 +99,15 @@ pub struct Machine {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KubeFencing {
-    /// Where the PodTemplates are, and where their Jobs run. This namespace if unset.
+    /// The namespace that holds the PodTemplates, and in which their Jobs run. The default is this namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(DNS_SUBDOMAIN))]
     pub namespace: Option<String>,
 }
 
-/// A line break would add a parameter of its own.
-fn parameters(_: &mut SchemaGenerator) -> Schema {
+/// Returns the schema of a parameter map. It forbids line breaks, because a fence agent would read the text
+/// after one as another parameter.
+fn parameters_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
         "maxProperties": 64,
@@ -115,15 +116,15 @@ fn parameters(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl PowerFencing {
-    /// What is the node's own, or `None` if nothing says which machine it is.
+    /// Returns the parameters that identify this node's machine, or `None` if the config has none for it.
     pub fn machine(&self, node: &str) -> Option<Machine> {
-        let listed = self.nodes.get(node).filter(|it| **it != Machine::default());
-        // A listed node's machine may go by this node's name.
-        let is_free = |key: &&String| {
-            let by_name = BTreeMap::from([((*key).clone(), node.to_owned())]);
-            self.nodes.values().all(|it| it.parameters != by_name || it.secret_name.is_some())
+        let listed = self.nodes.get(node).filter(|machine| **machine != Machine::default());
+        // The entry of another node may already use this node's name to identify its machine.
+        let is_unclaimed = |key: &String| {
+            let by_name = BTreeMap::from([(key.clone(), node.to_owned())]);
+            self.nodes.values().all(|other| other.parameters != by_name || other.secret_name.is_some())
         };
-        let by_name = || self.node_name_parameter.as_ref().filter(is_free).map(|_| Machine::default());
+        let by_name = || self.node_name_parameter.as_ref().is_some_and(is_unclaimed).then(Machine::default);
         let mut machine = listed.cloned().or_else(by_name)?;
         if let Some(key) = &self.node_name_parameter {
             machine.parameters.entry(key.clone()).or_insert(node.into());
@@ -131,12 +132,14 @@ impl PowerFencing {
         Some(machine)
     }
 
-    /// Two nodes that are given the same machine. Fencing one would leave it running.
+    /// Finds two nodes that are given the same machine. Fencing one of them could turn off the other's
+    /// machine, and leave its own running.
     pub fn nodes_with_same_machine(&self) -> Option<(&str, &str)> {
         let mut seen = BTreeMap::new();
-        self.nodes
-            .keys()
-            .find_map(|node| Some((seen.insert(self.machine(node)?, node.as_str())?, node.as_str())))
+        self.nodes.keys().map(String::as_str).find_map(|node| {
+            let earlier_node = seen.insert(self.machine(node)?, node)?;
+            Some((earlier_node, node))
+        })
     }
 }
 
@@ -149,7 +152,8 @@ mod tests {
         let spec =
             serde_json::json!({"nodeNameParameter": "plug", "nodes": {"a": {"parameters": {"plug": "b"}}}});
         let fencing: PowerFencing = serde_json::from_value(spec).unwrap();
-        let plugs = ["a", "b", "c"].map(|node| fencing.machine(node).map(|it| it.parameters["plug"].clone()));
+        let plugs = ["a", "b", "c"]
+            .map(|node| fencing.machine(node).map(|machine| machine.parameters["plug"].clone()));
         assert_eq!(plugs, [Some("b".into()), None, Some("c".into())]);
     }
 }

@@ -1,10 +1,10 @@
-//! What the operator says of an `SBDConfig`.
+//! The status of an SBDConfig. The doc comments on its fields become the CRD's descriptions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What is protected, and why the rest is not.
+/// How many nodes are protected, and why the others are not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SBDConfigStatus {
@@ -12,24 +12,24 @@ pub struct SBDConfigStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm.
+    /// The conditions are Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm (a mass failure blocks resets).
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 
-    /// The nodes whose death could be proven.
+    /// The number of protected nodes. A node is protected if its death could be proven.
     #[serde(default)]
     pub ready_nodes: usize,
 
-    /// The nodes whose watchdogs are armed.
+    /// The number of nodes whose watchdog is armed.
     #[serde(default)]
     pub armed_nodes: usize,
 
-    /// The nodes that belong to this config.
+    /// The number of nodes that belong to this config.
     #[serde(default)]
     pub total_nodes: usize,
 
-    /// readyNodes/totalNodes.
+    /// readyNodes and totalNodes as text, such as 2/3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected: Option<String>,
 
@@ -37,27 +37,27 @@ pub struct SBDConfigStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unprotected: Vec<Unprotected>,
 
-    /// From a node's death to the release of its workloads, for the slowest watchdog in use.
+    /// The time from a node's death to the release of its workloads, for the slowest watchdog in use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failover_time: Option<String>,
 
-    /// The timings in effect, after defaults and clamping.
+    /// The timings in effect, after defaults and limits are applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effective: Option<Timings>,
 
-    /// The claim that holds the SBD device.
+    /// The name of the claim that holds the SBD device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_name: Option<String>,
 
-    /// The UUID in the device's header. Agents refuse any other device.
+    /// The UUID in the SBD device's header. Agents refuse a device with any other UUID.
     #[serde(rename = "deviceUUID", skip_serializing_if = "Option::is_none")]
     pub device_uuid: Option<String>,
 
-    /// The nodes whose agents watch the others.
+    /// The nodes whose agents are observers. An observer reads the heartbeats of the other nodes, and proves them dead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub observers: Vec<String>,
 
-    /// What detect-only mode has seen.
+    /// The findings of detect-only mode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detection: Option<Detection>,
 }
@@ -66,24 +66,24 @@ pub struct SBDConfigStatus {
 pub struct Unprotected {
     /// The node's name.
     pub node: String,
-    /// The cause, as one word.
+    /// Why the node is not protected, as one word.
     pub reason: String,
-    /// The cause, and the way out.
+    /// Why the node is not protected, and how to fix that.
     pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timings {
-    /// How long a node lives without a witness, if its watchdog counts single seconds.
+    /// How long a node keeps running when it can reach neither the SBD device nor the API, if its watchdog can be set to any whole number of seconds.
     pub sbd_timeout_seconds: u64,
-    /// The everyday watchdog timeout that agents ask for.
+    /// The normal watchdog timeout that agents ask the driver for.
     pub watchdog_timeout: String,
-    /// How often a node writes its slot.
+    /// How often a node writes a heartbeat to the SBD device.
     pub sbd_update_interval: String,
-    /// How often an observer reads the slots.
+    /// How often an observer reads the heartbeats on the SBD device.
     pub peer_check_interval: String,
-    /// When a write to the device counts as late.
+    /// How long a write to the SBD device may take before it counts as late.
     pub iotimeout: String,
 }
 
@@ -92,10 +92,10 @@ pub struct Timings {
 pub struct Detection {
     /// The last 20 boots that would have been fenced, each with the cause.
     pub would_have_fenced: Vec<String>,
-    /// The longest that a node went without reaching the device.
+    /// The longest time that any node could not reach the SBD device.
     pub worst_storage_stall: String,
-    /// The longest that a node tried in vain to reach the API.
+    /// The longest time that any node tried and failed to reach the API.
     pub worst_api_stall: String,
-    /// The longest that a node reached neither. Choose sbdTimeoutSeconds well above this.
+    /// The longest time that any node could reach neither the SBD device nor the API. Set sbdTimeoutSeconds well above this.
     pub worst_stall_of_both: String,
 }

@@ -1,11 +1,12 @@
-//! The record of one remediation. Observers write a proof and the pill's time; the operator owns the rest.
+//! The status of a remediation. Observers write the proof and `pillWrittenAt`, and the operator writes the
+//! rest. The doc comments on its fields become the CRD's descriptions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
 use sbd_protocol::BootId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What has happened, and what is awaited. The times are for people: nothing is decided by them.
+/// What has happened so far, and what the remediation is waiting for. The times are only for information: no decision uses them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RemediationStatus {
@@ -13,24 +14,24 @@ pub struct RemediationStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
-    /// Processing, FencingInProgress, FencingSucceeded (the boot has ended), Ready and Succeeded (its workloads are released), and OutlivedProof.
+    /// The conditions are Processing, FencingInProgress, FencingSucceeded (the boot has ended), Ready and Succeeded (the workloads are released), and OutlivedProof (the node kept running after it was proven dead).
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 
-    /// A summary of reason. Failed turns to Succeeded if a proof comes late.
+    /// A summary of reason. Failed changes to Succeeded if a proof arrives late.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
 
-    /// Exactly where it stands, as one word.
+    /// The exact state of the remediation, as one word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 
-    /// What is awaited, or what went wrong and the way out.
+    /// What the remediation is waiting for, or what went wrong and how to fix it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
-    /// The target.
+    /// The node that is being remediated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
 
@@ -38,55 +39,55 @@ pub struct RemediationStatus {
     #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<String>,
 
-    /// The boot that must end. No later boot is ever harmed for it.
+    /// The boot that must end. This remediation never affects a later boot.
     #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
 
-    /// How we know that the boot has ended.
+    /// The evidence that the boot has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
 
-    /// How cutting the power has gone.
+    /// The progress of power fencing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<PowerStatus>,
 
-    /// The first 20 pods and volumes that the released node still holds.
+    /// The first 20 pods and volumes that are still on the node after the release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remaining: Vec<String>,
 
-    /// When the target boot was recorded.
+    /// When the operator accepted the request and recorded bootID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted_at: Option<MicroTime>,
 
-    /// When it passed the brakes. The cordon and the order follow at once.
+    /// When the brakes allowed the reset. The node is cordoned and ordered to reset right after that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ordered_at: Option<MicroTime>,
 
-    /// When an observer had written the poison pill to the device.
+    /// When an observer wrote the poison pill to the SBD device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pill_written_at: Option<MicroTime>,
 
-    /// When it turned to the power, since the watchdog could give no proof.
+    /// When power fencing began, because the watchdog could not prove the node dead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub escalated_at: Option<MicroTime>,
 
-    /// When the kubelet was found running after the power was said to be off.
+    /// When the kubelet was found running after the power was reported off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub belied_at: Option<MicroTime>,
 
-    /// When it reported failure for want of a proof.
+    /// When the remediation reported failure because no proof had arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timed_out_at: Option<MicroTime>,
 
-    /// When the kubelet was found running after the proof.
+    /// When the kubelet was found running after the node was proven dead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outlived_at: Option<MicroTime>,
 
-    /// When the kubelet was found running after confirmPoweredOff.
+    /// When the kubelet was found running after confirmPoweredOff was set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vetoed_at: Option<MicroTime>,
 
-    /// When the pods had been force-deleted and the Node tainted.
+    /// When the pods had been force-deleted and the Node had been tainted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<MicroTime>,
 
@@ -99,76 +100,52 @@ pub struct RemediationStatus {
     pub recovered_at: Option<MicroTime>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    Pending,
-    Held,
-    Fencing,
-    Releasing,
-    Succeeded,
-    Failed,
-}
-
-impl Phase {
-    /// The phase as a status and a metric label spell it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "Pending",
-            Self::Held => "Held",
-            Self::Fencing => "Fencing",
-            Self::Releasing => "Releasing",
-            Self::Succeeded => "Succeeded",
-            Self::Failed => "Failed",
-        }
+crate::string_enum! {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    pub enum Phase {
+        Pending = "Pending",
+        Held = "Held",
+        Fencing = "Fencing",
+        Releasing = "Releasing",
+        Succeeded = "Succeeded",
+        Failed = "Failed",
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
-    /// Silence: both witnesses stood still past the node's promise. LastWords: the node said that it had let go of its watchdog, and that has run out. NewBoot: the Node reports another boot. Confirmation: a person's word. PowerOff: a fence agent cut the power, and then found it off. FenceJob: the Job of your PodTemplate exited with 0.
+    /// The kind of evidence. Silence: the node sent no heartbeat for so long that its watchdog has reset it. LastWords: the node said that it had stopped feeding its watchdog, and the watchdog's timeout has passed. NewBoot: the Node reports another boot. Confirmation: a person declared the machine powered off. PowerOff: a fence agent turned the power off, and then found it off. FenceJob: the Job from your PodTemplate exited with 0.
     pub kind: EvidenceKind,
 
     /// The boot that has ended.
     #[serde(rename = "bootID")]
     pub boot_id: String,
 
-    /// The node whose agent saw it.
+    /// The node whose agent made the proof.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observer: Option<String>,
 
-    /// What was seen.
+    /// The evidence, as a sentence.
     pub detail: String,
 
-    /// When the observer last saw the node's promise change.
+    /// When the observer last saw a new heartbeat from the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub silent_since: Option<MicroTime>,
 
-    /// When it was recorded.
+    /// When the evidence was recorded.
     pub proven_at: MicroTime,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum EvidenceKind {
-    Silence,
-    LastWords,
-    NewBoot,
-    Confirmation,
-    PowerOff,
-    FenceJob,
-}
-
-impl EvidenceKind {
-    /// The kind as a status and the reason of `FencingSucceeded` spell it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Silence => "Silence",
-            Self::LastWords => "LastWords",
-            Self::NewBoot => "NewBoot",
-            Self::Confirmation => "Confirmation",
-            Self::PowerOff => "PowerOff",
-            Self::FenceJob => "FenceJob",
-        }
+crate::string_enum! {
+    #[derive(Serialize, Deserialize, JsonSchema)]
+    pub enum EvidenceKind {
+        Silence = "Silence",
+        LastWords = "LastWords",
+        NewBoot = "NewBoot",
+        Confirmation = "Confirmation",
+        PowerOff = "PowerOff",
+        FenceJob = "FenceJob",
     }
 }
 
@@ -182,18 +159,18 @@ pub struct PowerStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
 
-    /// The machine's fencing/id, if a PodTemplate is used.
+    /// The machine's fencing/id annotation, if a PodTemplate is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 
-    /// The tries so far.
+    /// The number of attempts so far.
     pub attempts: i32,
 
-    /// The last try's Job, as namespace/name. It keeps its log for a week.
+    /// The Job of the last attempt, as namespace/name. It is kept for a week, with its log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
 
-    /// Unset while a try is under way or to come.
+    /// Whether the power was turned off. It is unset while an attempt is running or still to come.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 
@@ -201,11 +178,11 @@ pub struct PowerStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<MicroTime>,
 
-    /// What held up or failed the last try.
+    /// Why the last attempt was delayed or failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 
-    /// What runs last, if the power went off.
+    /// The follow-up Job, which runs last if the power was turned off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequel: Option<FollowUpJob>,
 }
@@ -213,11 +190,11 @@ pub struct PowerStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FollowUpJob {
-    /// The PodTemplate of fencing/after-hook. If unset, the fence agent turns the power on.
+    /// The PodTemplate that fencing/after-hook names. If it is unset, the follow-up Job has the fence agent turn the power on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,
 
-    /// Unset until it has run.
+    /// Whether the follow-up Job succeeded. It is unset until the Job has run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 
@@ -225,7 +202,7 @@ pub struct FollowUpJob {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<MicroTime>,
 
-    /// Why it failed.
+    /// Why the follow-up Job failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
@@ -237,11 +214,12 @@ pub enum Outcome {
 }
 
 impl Evidence {
-    /// The boot that an observer has proven dead.
+    /// Returns the dead boot, if this evidence is an observer's proof.
     pub fn proof(&self) -> Option<BootId> {
-        self.boot_id
-            .parse()
-            .ok()
-            .filter(|_| matches!(self.kind, EvidenceKind::Silence | EvidenceKind::LastWords))
+        use EvidenceKind::{Confirmation, FenceJob, LastWords, NewBoot, PowerOff, Silence};
+        match self.kind {
+            Silence | LastWords => self.boot_id.parse().ok(),
+            NewBoot | Confirmation | PowerOff | FenceJob => None,
+        }
     }
 }

@@ -1,12 +1,12 @@
-//! `StorageBasedRemediationTemplate`, from which Node Health Check makes remediations.
+//! The `StorageBasedRemediationTemplate` resource, from which Node Health Check creates remediations.
 
 use super::RemediationSpec;
-use crate::crd::rule;
+use crate::validation::rule;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What each remediation is made from.
+/// The template for each remediation.
 #[derive(CustomResource, JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "storage-based-remediation.medik8s.io",
@@ -16,14 +16,14 @@ use serde::{Deserialize, Serialize};
     status = "TemplateStatus",
     category = "sbd",
     shortname = "sbrt",
-    doc = "What Node Health Check copies into each StorageBasedRemediation that it creates.",
+    doc = "The template from which Node Health Check creates a StorageBasedRemediation for an unhealthy node.",
     printcolumn(name = "Reason", type_ = "string", json_path = ".spec.template.spec.reason"),
     printcolumn(name = "Timeout", type_ = "integer", json_path = ".spec.template.spec.timeoutSeconds"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(default)]
 pub struct TemplateSpec {
-    /// The remediation to make.
+    /// The remediation to create.
     pub template: Template,
 }
 
@@ -44,7 +44,7 @@ pub struct Template {
     pub spec: RemediationSpec,
 }
 
-/// Nothing acts on a template, so this stays empty.
+/// No controller acts on a template, so its status stays empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateStatus {

@@ -1,4 +1,4 @@
-//! Every file that is generated from the types.
+//! Generates the CRDs and the field reference from the types. The drift test and `make crds` share this.
 
 mod reference;
 
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 const NOTICE: &str = "Generated from the types in api/ by `make crds`. Do not edit.";
 
-/// Each file's path, and what it should hold.
+/// Returns the path of each generated file, and the text that it should hold.
 pub fn files() -> Result<Vec<(PathBuf, String)>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let crds = sbd_api::crd::all();

@@ -1,22 +1,26 @@
-//! What must hold for any text on a Lease. The property test and the fuzz target share this.
+//! The properties that the Lease decoders must have for any input. The seeded test and the fuzz target
+//! share this file.
 
 use sbd_api::lease::{Annotation, Assignment, Drill, DrillResult, Order, PowerCheck, Report};
 use sbd_protocol::record;
 use std::fmt::Debug;
 
-/// Whether each decoder accepts `text`. None panics, and what one reads survives a second trip.
+/// Returns whether each decoder accepts `text`. It checks that none panics, and that each decoded value can
+/// be encoded and decoded again unchanged.
 pub fn text(text: &str) -> [bool; 6] {
     [
-        survives::<Assignment>,
-        survives::<Drill>,
-        survives::<DrillResult>,
-        survives::<Order>,
-        survives::<PowerCheck>,
-        survives::<Report>,
+        round_trips::<Assignment>,
+        round_trips::<Drill>,
+        round_trips::<DrillResult>,
+        round_trips::<Order>,
+        round_trips::<PowerCheck>,
+        round_trips::<Report>,
     ]
-    .map(|law| law(text))
+    .map(|check| check(text))
 }
 
-fn survives<T: Annotation + PartialEq + Debug>(text: &str) -> bool {
-    record::decode::<T>(text).inspect(|it| assert_eq!(record::decode(&it.encode()).as_ref(), Ok(it))).is_ok()
+fn round_trips<T: Annotation + PartialEq + Debug>(text: &str) -> bool {
+    record::decode::<T>(text)
+        .inspect(|value| assert_eq!(record::decode(&value.encode()).as_ref(), Ok(value)))
+        .is_ok()
 }

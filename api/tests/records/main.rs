@@ -1,4 +1,4 @@
-//! Seeded tests of the Lease's decoders that `protocol` does not own.
+//! Feeds randomly damaged records to the decoders of the Lease annotations that this crate defines.
 
 #![cfg(test)]
 
@@ -9,7 +9,7 @@ mod seeded;
 use std::fs;
 
 #[test]
-fn mangled_records_keep_the_laws() {
+fn damaged_records_are_refused_or_survive_a_round_trip() {
     let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../protocol/fuzz/seeds/record")).unwrap();
     let mut samples: Vec<_> = seeds.map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect();
     samples.sort();
@@ -17,8 +17,8 @@ fn mangled_records_keep_the_laws() {
     seeded::for_each_seed(|random| {
         let sample = &samples[random.usize(..samples.len())];
         let bytes = seeded::mangle(random, sample, b"0199-.e\"{}[],:\\", true);
-        let verdicts = laws::text(&String::from_utf8_lossy(&bytes));
-        accepted.iter_mut().zip(verdicts).for_each(|(count, is_accepted)| *count += u64::from(is_accepted));
+        let results = laws::text(&String::from_utf8_lossy(&bytes));
+        accepted.iter_mut().zip(results).for_each(|(count, is_accepted)| *count += u64::from(is_accepted));
     });
     assert!(accepted.iter().all(|count| (1..seeded::SEEDS).contains(count)), "{accepted:?}");
 }
