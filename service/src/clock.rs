@@ -1,26 +1,28 @@
-//! The one clock that decisions are made by. Neither a step nor a slew of the wall clock moves it.
+//! The monotonic clock that every decision uses. Changes to the wall clock, sudden or gradual, do not
+//! affect it.
 
 use nix::time::ClockId;
 use sbd_protocol::Time;
 use std::time::Duration;
 use tokio::sync::Notify;
 
-/// Longer waits are cut to this. Every caller looks at the clock again when it wakes.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// The upper limit of one sleep. Waking early is harmless, because every caller then reads the clock again.
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
 
 pub fn now() -> Time {
     match ClockId::CLOCK_MONOTONIC_RAW.now() {
         Ok(reading) => Time::default() + Duration::from(reading),
-        // Linux has always had this clock, and no made-up reading would be safe.
+        // Linux always has this clock. If it fails, no substitute value would be safe.
         Err(_) => std::process::abort(),
     }
 }
 
+/// Returns how long to sleep to reach `time`, up to `MAX_SLEEP`.
 pub fn until(time: Time) -> Duration {
-    time.since(now()).min(LONGEST_WAIT)
+    time.since(now()).min(MAX_SLEEP)
 }
 
-/// Waits until `time`, or until someone rings `bell`.
-pub async fn sleep_until_or_woken(bell: &Notify, time: Time) {
-    tokio::time::timeout(until(time), bell.notified()).await.ok();
+/// Sleeps until `time`, or until `wakeup` is notified.
+pub async fn sleep_until_or_woken(wakeup: &Notify, time: Time) {
+    tokio::time::timeout(until(time), wakeup.notified()).await.ok();
 }

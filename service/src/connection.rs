@@ -1,4 +1,5 @@
-//! Calls to the API server, each with a deadline, and none repeated unless the caller asks for that.
+//! The client for the API server. Every call has a deadline, and is retried only if the caller asks for
+//! that.
 
 use crate::deadline::Deadline;
 use crate::{Lenient, clock};
@@ -12,25 +13,31 @@ use serde_json::Value;
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-/// Short, so that the next try can pick another API server when one is dead.
-const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+/// The timeout for opening a connection. It is short, so that the next try can reach another API server
+/// when one is dead.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("the API server did not answer within {0:?}")]
+    /// No answer came before the deadline.
+    #[error("the API server did not answer within {:.1}s", .0.as_secs_f64())]
     Late(Duration),
+    /// The API server answered with an error status.
     #[error("{}", .0.message)]
     Refused(Box<kube::core::Status>),
+    /// The request could not be sent, or its reply could not be read.
     #[error(transparent)]
     Failed(Box<kube::Error>),
 }
 
 impl ApiError {
-    /// Someone else wrote first: read again.
+    /// Whether another client changed the object first. The caller should read it again.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 409)
     }
 
+    /// Whether the API server answered "too many requests".
     pub fn is_overload(&self) -> bool {
         matches!(self, Self::Refused(status) if status.code == 429)
     }
@@ -40,10 +47,10 @@ impl ApiError {
     }
 }
 
-/// When [`Connection::call_hedged`] sends its request again.
+/// The timing of [`Connection::call_hedged`].
 #[derive(Clone, Copy, Debug)]
 pub struct Hedge {
-    /// How long the first request has to itself.
+    /// How long to wait for the first request before sending another.
     pub after: Duration,
     /// How long each further request may take.
     pub retry_deadline: Duration,
@@ -51,6 +58,7 @@ pub struct Hedge {
     pub limit: Duration,
 }
 
+/// A client that replaces its connections after a failure, and adapts its deadline to a slow API server.
 pub struct Connection {
     config: Config,
     client: RefCell<Client>,
@@ -61,15 +69,15 @@ impl Connection {
     /// Reads the pod's credentials or a kubeconfig. It does not need the API server to be up.
     pub async fn infer() -> anyhow::Result<Self> {
         let mut config =
-            Config::infer().await.context("found no cluster: run in a pod, or set KUBECONFIG")?;
+            Config::infer().await.context("found no cluster credentials: run in a pod, or set KUBECONFIG")?;
         config.default_retry = false;
-        config.connect_timeout = Some(CONNECT_DEADLINE);
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
         let client = RefCell::new(Client::try_from(config.clone())?);
         Ok(Self { config, client, deadline: Cell::default() })
     }
 
-    /// With a pool of its own, for one watch. In a shared pool, each idle connection to a server that
-    /// has died would cost that watch a whole timeout.
+    /// Returns a client with a connection pool of its own, for one watch. In a shared pool, each idle
+    /// connection to a dead server would cost that watch a whole timeout.
     pub fn separate(&self) -> Self {
         let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
         Self { config: self.config.clone(), client: client.into(), deadline: Cell::default() }
@@ -90,17 +98,19 @@ impl Connection {
         Api::namespaced(self.client(), namespace)
     }
 
-    /// Its deadline grows while the API server is slow.
+    /// Awaits `request` with the adaptive deadline, which grows while the API server is slow.
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-        let begun = clock::now();
-        let result = self.call_within(self.deadline.get().at(begun), request).await;
+        let started = clock::now();
+        let result = self.call_within(self.deadline.get().at(started), request).await;
         let now = clock::now();
-        self.deadline.update(|deadline| deadline.after_call(now.since(begun), now));
+        self.deadline.update(|deadline| deadline.after_call(now.since(started), now));
         result
     }
 
-    /// For a request that is safe to repeat. A slow server and a dead one look alike, so this goes on
-    /// waiting for the first request while it repeats the request over new connections.
+    /// Sends a request, and sends it again over new connections if the answer is late. The request must be
+    /// safe to repeat.
+    ///
+    /// A slow server and a dead one look the same, so this also keeps waiting for the first request.
     pub async fn call_hedged<T, F: Future<Output = kube::Result<T>>>(
         &self,
         hedge: Hedge,
@@ -114,7 +124,7 @@ impl Connection {
                 let next = clock::now() + hedge.retry_deadline;
                 match self.call_within(hedge.retry_deadline, request()).await {
                     Ok(value) => return value,
-                    // The first request may wait in the server's queue, which more would only lengthen.
+                    // The first request may be in the server's queue. More requests would only lengthen that.
                     Err(error) if error.is_overload() => {
                         overload.set(Some(error));
                         tokio::time::sleep(2 * hedge.retry_deadline).await;
@@ -130,6 +140,7 @@ impl Connection {
         }
     }
 
+    /// Awaits `request` for up to `deadline`. After any failure other than a 4xx status, it reconnects.
     pub async fn call_within<T>(
         &self,
         deadline: Duration,
@@ -153,7 +164,7 @@ impl Connection {
         }
     }
 
-    /// A quorum read.
+    /// Reads one object with a quorum read, and returns `None` if it does not exist.
     pub async fn get<K: Resource + DeserializeOwned>(
         &self,
         api: Api<K>,
@@ -166,7 +177,7 @@ impl Connection {
         }
     }
 
-    /// A JSON merge patch. With `metadata.resourceVersion` in it, it is a compare-and-swap.
+    /// Applies a JSON merge patch. If the patch has `metadata.resourceVersion`, this is a compare-and-swap.
     pub async fn merge<K: Resource + DeserializeOwned>(
         &self,
         api: Api<K>,
@@ -177,7 +188,8 @@ impl Connection {
             .await
     }
 
-    /// Reads the reply as a watch would, so that what the mirror holds can also be read afresh.
+    /// Sends a request, and decodes the reply as [`Lenient`], as a watch does. So any object that a watch
+    /// can cache can also be read directly.
     async fn send<K: DeserializeOwned>(
         &self,
         request: Result<hyper::Request<Vec<u8>>, request::Error>,

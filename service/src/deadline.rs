@@ -1,14 +1,14 @@
-//! How long to wait for the API server. A webhook that is down can make every write succeed late, and
-//! a fixed deadline would then fail them all.
+//! The adaptive deadline for API calls. An admission webhook that is down can make every write succeed
+//! late, and a fixed deadline would then fail them all.
 
 use sbd_protocol::Time;
 use sbd_protocol::node::LONGEST_WRITE;
 use std::time::Duration;
 
-const USUAL: Duration = Duration::from_secs(5);
+const NORMAL_DEADLINE: Duration = Duration::from_secs(5);
 
-/// How long after the last slow call the deadline is the usual one again.
-const MEMORY: Duration = Duration::from_secs(120);
+/// How long the deadline stays raised after the last slow call.
+const RAISED_FOR: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Deadline {
@@ -17,14 +17,16 @@ pub struct Deadline {
 }
 
 impl Deadline {
+    /// Returns the deadline for a call that starts at `now`.
     pub fn at(self, now: Time) -> Duration {
-        if now < self.raised_until { self.raised_to } else { USUAL }
+        if now < self.raised_until { self.raised_to } else { NORMAL_DEADLINE }
     }
 
-    /// Allows three times as long as the slowest recent call, whether that was answered or timed out.
+    /// Records a call that took `elapsed`. The deadline becomes three times the duration of the slowest
+    /// recent call, whether that call was answered or timed out.
     pub fn after_call(self, elapsed: Duration, now: Time) -> Self {
         let wanted = elapsed.saturating_mul(3).min(LONGEST_WRITE);
-        if wanted < self.at(now) { self } else { Self { raised_to: wanted, raised_until: now + MEMORY } }
+        if wanted < self.at(now) { self } else { Self { raised_to: wanted, raised_until: now + RAISED_FOR } }
     }
 }
 
@@ -41,6 +43,6 @@ mod tests {
             wait.as_secs()
         });
         assert_eq!(waits, [5, 15, 35, 35]);
-        assert_eq!(deadline.at(now + MEMORY), USUAL);
+        assert_eq!(deadline.at(now + RAISED_FOR), NORMAL_DEADLINE);
     }
 }

@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! The HTTP server for `/healthz`, `/readyz` and `/metrics`.
 
 use anyhow::Context;
 use futures::StreamExt;
@@ -14,17 +14,18 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 
-/// Callers can take neither all our file descriptors nor much memory.
+/// This limit and the next two keep clients from using up our file descriptors or memory.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 
+/// The source of the answers to `/readyz` and `/metrics`.
 pub trait Probe {
     fn is_ready(&self) -> bool;
     fn metrics(&self) -> String;
 }
 
-/// `[::]` stands for every address, also on a kernel without IPv6.
+/// Binds the server's socket. On a kernel without IPv6, `[::]` falls back to `0.0.0.0`.
 pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     let listener = match TcpListener::bind(address).await {
         Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => {
@@ -38,22 +39,22 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-/// Never ends.
+/// Answers requests until the process exits.
 pub async fn serve(listener: TcpListener, probe: &impl Probe) {
     let connections =
         futures::stream::unfold(listener, |listener| async { Some((listener.accept().await, listener)) });
     let served = connections.for_each_concurrent(MAX_CONNECTIONS, |connection| async {
         match connection {
-            Ok((stream, _)) => converse(stream, probe).await,
+            Ok((stream, _)) => serve_connection(stream, probe).await,
             Err(_) => tokio::time::sleep(CONNECTION_DEADLINE).await,
         }
     });
     served.await;
 }
 
-async fn converse(stream: TcpStream, probe: &impl Probe) {
+async fn serve_connection(stream: TcpStream, probe: &impl Probe) {
     let service =
-        service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), probe))));
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), probe))));
     let mut http = http1::Builder::new();
     let connection = http
         .keep_alive(false)
@@ -62,7 +63,7 @@ async fn converse(stream: TcpStream, probe: &impl Probe) {
     tokio::time::timeout(CONNECTION_DEADLINE, connection).await.ok();
 }
 
-fn answer(path: &str, probe: &impl Probe) -> Response<Full<Bytes>> {
+fn respond(path: &str, probe: &impl Probe) -> Response<Full<Bytes>> {
     let (status, body) = match path {
         "/readyz" if !probe.is_ready() => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n".into()),
         "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".into()),

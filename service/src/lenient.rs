@@ -1,7 +1,7 @@
-//! Decodes each object of a list by itself, so that one bad object does not hide the rest.
+//! Decodes each object of a list separately, so that one bad object does not hide the others.
 //!
-//! kube's `DeserializeGuard` still fails on bad metadata, and any client can put a date in
-//! `managedFields` that the API server takes and we cannot.
+//! kube's `DeserializeGuard` is not enough, because it still fails on bad metadata. Any client can put a
+//! date in `managedFields` that the API server accepts and we cannot decode.
 
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -10,17 +10,18 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 
+/// An object of kind `K`, or the reason why it could not be decoded.
 #[derive(Clone, Debug)]
 pub struct Lenient<K> {
-    /// Only what a watch needs.
+    /// The name, namespace and resource version, which a watch needs even for a bad object.
     metadata: ObjectMeta,
-    /// Without `managedFields`.
+    /// The object without its `managedFields`, or the decoding error.
     pub object: Result<K, String>,
 }
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let value = Pruned::Object.deserialize(from)?;
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = WithoutManagedFields::Object.deserialize(deserializer)?;
         let field = |name: &str| Some(value.get("metadata")?.get(name)?.as_str()?.to_owned());
         let metadata = ObjectMeta {
             name: field("name"),
@@ -32,22 +33,23 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
     }
 }
 
-/// Reads a map, and skips `managedFields` unbuilt: they are most of the work in a Lease.
+/// Deserializes an object or its metadata as JSON, and skips `managedFields`, which would be most of the
+/// work for a Lease.
 #[derive(Clone, Copy)]
-enum Pruned {
+enum WithoutManagedFields {
     Object,
     Metadata,
 }
 
-impl<'de> DeserializeSeed<'de> for Pruned {
+impl<'de> DeserializeSeed<'de> for WithoutManagedFields {
     type Value = Value;
 
-    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<Value, D::Error> {
-        from.deserialize_map(self)
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_map(self)
     }
 }
 
-impl<'de> Visitor<'de> for Pruned {
+impl<'de> Visitor<'de> for WithoutManagedFields {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -106,13 +108,13 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn a_date_past_our_range_spoils_at_most_its_own_object() {
+    fn a_date_that_is_out_of_range_breaks_at_most_its_own_object() {
         let leases = json!([
             {"metadata": {"name": "a"}, "spec": {"renewTime": "9999-12-31T23:59:59.000000Z"}},
             {"metadata": {"name": "b", "managedFields": [{"time": "9999-12-31T23:59:59Z"}]}},
         ]);
-        let [a, b]: [Lenient<Lease>; 2] = serde_json::from_value(leases).unwrap();
-        assert_eq!((a.meta().name.as_deref(), a.object.is_ok()), (Some("a"), false));
-        assert!(b.object.is_ok());
+        let [bad_spec, bad_managed_fields]: [Lenient<Lease>; 2] = serde_json::from_value(leases).unwrap();
+        assert_eq!((bad_spec.meta().name.as_deref(), bad_spec.object.is_ok()), (Some("a"), false));
+        assert!(bad_managed_fields.object.is_ok());
     }
 }

@@ -1,4 +1,5 @@
-//! What the operator and the agent both need to run in a cluster.
+//! The parts that the operator and the agent share: API calls, watches, the clock, probes, metrics and
+//! logs.
 
 pub mod clock;
 mod connection;
@@ -15,7 +16,7 @@ pub use watch::{Change, Key, Watch};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Starts to catch SIGTERM and SIGINT. The future ends at the first of them.
+/// Installs handlers for SIGTERM and SIGINT, and returns a future that completes when either arrives.
 pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

@@ -1,4 +1,4 @@
-//! Makes and registers Prometheus metrics in one step.
+//! A Prometheus registry with methods that create and register a metric in one step.
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -11,19 +11,19 @@ pub struct Catalog(Registry);
 
 impl Catalog {
     pub fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
-        self.add(IntCounter::new(name, help)?)
+        self.register(IntCounter::new(name, help)?)
     }
 
     pub fn counters(&self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
-        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+        self.register(IntCounterVec::new(Opts::new(name, help), labels)?)
     }
 
     pub fn gauge(&self, name: &str, help: &str) -> Result<Gauge> {
-        self.add(Gauge::new(name, help)?)
+        self.register(Gauge::new(name, help)?)
     }
 
     pub fn gauges(&self, name: &str, labels: &[&str], help: &str) -> Result<GaugeVec> {
-        self.add(GaugeVec::new(Opts::new(name, help), labels)?)
+        self.register(GaugeVec::new(Opts::new(name, help), labels)?)
     }
 
     pub fn histograms(
@@ -33,14 +33,15 @@ impl Catalog {
         buckets: &[f64],
         help: &str,
     ) -> Result<HistogramVec> {
-        self.add(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels)?)
+        self.register(HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels)?)
     }
 
+    /// Returns all metrics in Prometheus' text format.
     pub fn render(&self) -> String {
         TextEncoder::new().encode_to_string(&self.0.gather()).unwrap_or_default()
     }
 
-    fn add<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
+    fn register<M: Collector + Clone + 'static>(&self, metric: M) -> Result<M> {
         self.0.register(Box::new(metric.clone()))?;
         Ok(metric)
     }

@@ -1,6 +1,8 @@
-//! Watches that end in a plain sequence of changes, whatever happens to the connection.
+//! Turns a Kubernetes watch into a plain sequence of changes. It retries with back-off after a failure, and
+//! reports the deletions that it missed meanwhile.
 
 use crate::Lenient;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::watcher::{self, Error, Event};
@@ -9,15 +11,17 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
-/// Bounds the memory that a list takes.
+/// The number of objects in each page of a list. It limits the memory that a list takes.
 const PAGE_SIZE: u32 = 100;
 
-/// kube gives a watch a deadline, but waits for ever for a page of a list from a server that died.
+/// How long to wait for one page of a list. kube has a deadline for watches, but would wait forever for a
+/// page from a server that has died.
 const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
+/// The namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    /// Empty for an object without one.
+    /// The namespace, which is empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
 }
@@ -28,57 +32,63 @@ impl Key {
     }
 }
 
+/// One change that [`Watch::follow`] reports.
 pub enum Change<K> {
-    /// The object as it is now, or `None` if it is gone.
+    /// The object was created or updated, or was deleted if this holds `None`.
     Set(Key, Option<K>),
-    /// It exists, and that has been logged.
+    /// The object exists but cannot be decoded. The error has been logged.
     Undecodable(Key),
-    /// Everything that existed when the list was made has been reported.
+    /// A list is complete: every object that existed when it was made has been reported.
     Listed,
 }
 
+/// Which objects to watch, and how quickly to recover from a failure.
 #[derive(Clone)]
 pub struct Watch {
     config: watcher::Config,
-    longest_pause: Duration,
+    backoff: ExponentialBuilder,
 }
 
 impl Watch {
-    /// For the few watches that a failover waits on. A watch whose server has died says nothing,
-    /// and is replaced only when its time is up.
+    /// Returns the settings for the few watches that a failover waits on. They are renewed often, because a
+    /// watch whose server has died reports no error, and is replaced only when it times out.
     pub fn urgent() -> Self {
-        Self::renewed_every(10, Duration::from_secs(1))
+        Self::new(10, jittered_backoff(Duration::from_millis(250), Duration::from_secs(1)))
     }
 
-    /// For watches that every node has, or that nothing urgent waits on.
+    /// Returns the settings for watches that run on every node, or that nothing urgent waits on.
     pub fn relaxed() -> Self {
-        Self::renewed_every(60, Duration::from_secs(8))
+        Self::new(60, jittered_backoff(Duration::from_secs(1), Duration::from_secs(8)))
     }
 
-    fn renewed_every(seconds: u32, longest_pause: Duration) -> Self {
-        Self { config: watcher::Config::default().timeout(seconds).page_size(PAGE_SIZE), longest_pause }
+    fn new(renew_seconds: u32, backoff: ExponentialBuilder) -> Self {
+        Self { config: watcher::Config::default().timeout(renew_seconds).page_size(PAGE_SIZE), backoff }
     }
 
+    /// Limits the watch to the object with this name.
     pub fn named(self, name: &str) -> Self {
         Self { config: self.config.fields(&format!("metadata.name={name}")), ..self }
     }
 
+    /// Limits the watch to the objects that match a label selector.
     pub fn labelled(self, selector: &str) -> Self {
         Self { config: self.config.labels(selector), ..self }
     }
 
-    /// Never ends.
+    /// Calls `report` for each change, until the future is dropped.
     pub async fn follow<K>(self, api: Api<Lenient<K>>, mut report: impl FnMut(Change<K>))
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
         let start = || watcher::watcher(api.clone(), self.config.clone()).boxed();
         let (mut events, mut deadline) = (start(), Duration::MAX);
+        // During a list, `unlisted` holds the known objects that the list has not shown yet.
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
-        let mut pause = Duration::ZERO;
+        // This is `Some` from a failure until the next object arrives.
+        let mut retry_delays = None;
         loop {
             let Ok(Some(event)) = tokio::time::timeout(deadline, events.next()).await else {
-                tracing::warn!(kind = %K::kind(&()), "a list was not answered, and is made again");
+                tracing::warn!(kind = %K::kind(&()), "the API server did not answer a list; retrying");
                 events = start();
                 continue;
             };
@@ -92,8 +102,8 @@ impl Watch {
                     let key = Key::of(&object);
                     unlisted.remove(&key);
                     known.insert(key.clone());
-                    report(decoded(key, object));
-                    pause = Duration::ZERO;
+                    report(to_change(key, object));
+                    retry_delays = None;
                     false
                 }
                 Ok(Event::Delete(object)) => {
@@ -103,12 +113,12 @@ impl Watch {
                 }
                 Ok(Event::InitDone) => true,
                 Err(error) => {
-                    if pause.is_zero() {
-                        tracing::warn!(kind = %K::kind(&()), %error, "a watch failed, and is tried again");
-                    }
-                    pause = (pause * 2).clamp(Duration::from_millis(250), self.longest_pause);
-                    tokio::time::sleep(pause).await;
-                    // Without its CRD, a kind has no objects.
+                    let delays = retry_delays.get_or_insert_with(|| {
+                        tracing::warn!(kind = %K::kind(&()), %error, "a watch failed; retrying");
+                        self.backoff.build()
+                    });
+                    tokio::time::sleep(delays.next().unwrap_or_default()).await;
+                    // A 404 means that the CRD is not installed, which counts as an empty list.
                     matches!(error, Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
                 }
             };
@@ -124,12 +134,82 @@ impl Watch {
     }
 }
 
-fn decoded<K: Resource<DynamicType = ()>>(key: Key, object: Lenient<K>) -> Change<K> {
+/// Returns delays that double from `first` up to `max`. Each is shortened at random by up to half, so that
+/// agents which lose the API server together do not all return together.
+fn jittered_backoff(first: Duration, max: Duration) -> ExponentialBuilder {
+    // backon adds up to 100% of jitter after it has applied the maximum, so both limits are halved.
+    let backoff = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(max / 2);
+    backoff.with_jitter().without_max_times()
+}
+
+fn to_change<K: Resource<DynamicType = ()>>(key: Key, object: Lenient<K>) -> Change<K> {
     match object.object {
         Ok(object) => Change::Set(key, Some(object)),
         Err(error) => {
-            tracing::error!(kind = %K::kind(&()), key.namespace, key.name, error, "cannot decode it");
+            tracing::error!(kind = %K::kind(&()), key.namespace, key.name, error, "cannot decode an object");
             Change::Undecodable(key)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use k8s_openapi::api::core::v1::Node;
+    use std::time::Instant;
+    use tokio::net::TcpListener;
+
+    /// Checks the delays after 100 failures in a row. The last of `limits` holds for all later delays.
+    fn assert_delays_are_in_the_upper_half_of(watch: &Watch, limits: &[u128]) {
+        let delays: Vec<_> = watch.backoff.build().take(100).map(|delay| delay.as_millis()).collect();
+        assert_eq!(delays.len(), 100, "the watch must never stop backing off");
+        for (index, delay) in delays.iter().enumerate() {
+            let limit = limits[index.min(limits.len() - 1)];
+            assert!((limit / 2..=limit).contains(delay), "{delays:?}");
+        }
+    }
+
+    #[test]
+    fn an_urgent_watch_retries_within_250ms_at_first_and_always_within_a_second() {
+        for _ in 0..1000 {
+            assert_delays_are_in_the_upper_half_of(&Watch::urgent(), &[250, 500, 1000]);
+        }
+    }
+
+    #[test]
+    fn a_relaxed_watch_backs_off_to_eight_seconds() {
+        for _ in 0..1000 {
+            assert_delays_are_in_the_upper_half_of(&Watch::relaxed(), &[1000, 2000, 4000, 8000]);
+        }
+    }
+
+    #[test]
+    fn a_thousand_watches_that_fail_together_retry_at_different_times() {
+        for (watch, failures) in [(Watch::urgent(), 0), (Watch::relaxed(), 0), (Watch::relaxed(), 10)] {
+            let delay = |_| watch.backoff.build().nth(failures).unwrap().as_millis();
+            let distinct_millis: BTreeSet<_> = (0..1000).map(delay).collect();
+            assert!(distinct_millis.len() > 100, "{distinct_millis:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_watch_waits_longer_each_time_that_the_server_hangs_up() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let mut config = kube::Config::new(url.parse().unwrap());
+        config.default_retry = false;
+        let api = Api::<Lenient<Node>>::all(kube::Client::try_from(config).unwrap());
+        let hang_up = async {
+            listener.accept().await.unwrap();
+            for least in [125, 250, 500] {
+                let failed_at = Instant::now();
+                listener.accept().await.unwrap();
+                assert!(failed_at.elapsed() >= Duration::from_millis(least), "{:?}", failed_at.elapsed());
+            }
+        };
+        tokio::select! {
+            () = Watch::urgent().follow(api, |_| panic!("nothing was listed")) => panic!("the watch ended"),
+            result = tokio::time::timeout(Duration::from_secs(30), hang_up) => result.unwrap(),
         }
     }
 }
