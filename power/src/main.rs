@@ -1,51 +1,53 @@
-//! What a power Job runs. An init container copies it into the user's image, beside the fence agent.
+//! `sbd-power`, the program that a power Job runs. It calls a fence agent, and verifies the power state
+//! afterwards. An init container copies it into the container that has the user's fence agent.
 
-mod agent;
+mod fence_agent;
 mod parameters;
 
-use agent::Agent;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
+use fence_agent::FenceAgent;
 use parameters::{Parameters, Sources};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// The exit status for [`FoundOff`], which the operator tells from other failures.
+/// The exit status for [`FoundOff`]. The operator uses it to tell that failure from others.
 const FOUND_OFF: u8 = 3;
 
+/// `check` found the power off. Checks are made on running nodes, so the parameters must be wrong.
 #[derive(Debug, thiserror::Error)]
-#[error("the power is reported off while the node runs: its parameters name another machine")]
+#[error("the power is reported off while the node is running: its parameters name another machine")]
 struct FoundOff;
 
-/// Runs a ClusterLabs fence agent, and checks what it did
+/// Run a ClusterLabs fence agent, and verify the power state afterwards
 #[derive(Parser)]
 #[command(name = "sbd-power", version)]
 enum Command {
-    /// Copy this program to a file
+    /// Copy this program to PATH
     Install { path: PathBuf },
     /// Turn the power off, and succeed only if it is then off
-    Off(Errand),
+    Off(Options),
     /// Turn the power on, and succeed only if it is then on
-    On(Errand),
-    /// Change nothing, and succeed if the power is on
-    Check(Errand),
+    On(Options),
+    /// Read the power state without changing it, and succeed only if the power is on
+    Check(Options),
 }
 
 #[derive(clap::Args)]
-struct Errand {
-    /// The fence agent's name
+struct Options {
+    /// The name of the fence agent, such as fence_ipmilan
     #[arg(long)]
     agent: String,
 
     #[command(flatten)]
     sources: Sources,
 
-    /// How long it all may take
+    /// The time limit for all calls of the fence agent together
     #[arg(long, default_value = "120")]
     timeout_seconds: u64,
 
-    /// A file for the cause of a failure
+    /// On failure, write the cause to this file
     #[arg(long)]
     report: Option<PathBuf>,
 }
@@ -53,9 +55,9 @@ struct Errand {
 fn main() -> ExitCode {
     let (result, report) = match Command::parse() {
         Command::Install { path } => (install(&path), None),
-        Command::Off(errand) => (errand.run(Some("off")), errand.report),
-        Command::On(errand) => (errand.run(Some("on")), errand.report),
-        Command::Check(errand) => (errand.run(None), errand.report),
+        Command::Off(options) => (options.run(Some("off")), options.report),
+        Command::On(options) => (options.run(Some("on")), options.report),
+        Command::Check(options) => (options.run(None), options.report),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
@@ -66,26 +68,25 @@ fn main() -> ExitCode {
 }
 
 fn install(path: &PathBuf) -> Result<()> {
-    std::fs::copy(std::env::current_exe()?, path)
-        .map(drop)
-        .with_context(|| format!("cannot write {}", path.display()))
+    let program = std::env::current_exe()?;
+    std::fs::copy(program, path).map(drop).with_context(|| format!("cannot write {}", path.display()))
 }
 
-impl Errand {
+impl Options {
     fn run(&self, action: Option<&str>) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (agent, seconds) = (&self.agent, self.timeout_seconds);
         let late = |_| {
             anyhow!("{agent} did not finish within {seconds}s: check the BMC, or raise powerFencing.timeout")
         };
-        runtime
-            .block_on(async { tokio::time::timeout(Duration::from_secs(seconds), self.act(action)).await })
-            .map_err(late)?
+        let (limit, work) = (Duration::from_secs(seconds), self.switch_and_verify(action));
+        runtime.block_on(async { tokio::time::timeout(limit, work).await }).map_err(late)?
     }
 
-    /// Never `reboot`, and never the word of `off` alone: either can exit 0 while the machine runs on.
-    async fn act(&self, action: Option<&str>) -> Result<()> {
-        let agent = Agent::prepare(&self.agent, Parameters::read(&self.sources)?).await?;
+    /// Turns the power `off` or `on` if `action` says so, and then reads the power state. It never uses
+    /// `reboot`, and never trusts `off` alone: either can exit with 0 while the machine keeps running.
+    async fn switch_and_verify(&self, action: Option<&str>) -> Result<()> {
+        let agent = FenceAgent::prepare(&self.agent, Parameters::read(&self.sources)?).await?;
         if let Some(action) = action {
             agent.switch(action).await?;
         }

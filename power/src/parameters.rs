@@ -1,4 +1,4 @@
-//! A fence agent's parameters, from the SBDConfig and from Secrets.
+//! Collects and validates a fence agent's parameters, from the SBDConfig and from mounted Secrets.
 
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
@@ -7,33 +7,35 @@ use std::path::{Path, PathBuf};
 
 const MAX_VALUE_BYTES: usize = 4096;
 
-/// We give the action ourselves. The others make an agent print its credentials, also encoded.
+/// Parameters that users may not set. We choose the action ourselves, and the others make an agent print
+/// its credentials, sometimes in an encoding that redaction would miss.
 const FORBIDDEN: [&str; 6] = ["action", "option", "verbose", "verbose_level", "debug", "debug_file"];
 
-/// Each overrides those above it.
+/// The flags that supply parameters. Each overrides those above it.
 #[derive(clap::Args)]
 pub struct Sources {
-    /// The parameters of every node, as a JSON object
+    /// The parameters for all nodes, as a JSON object
     #[arg(long, env = "SBD_SHARED_PARAMETERS", default_value = "{}")]
     shared: String,
 
-    /// A mounted Secret with more of those
+    /// The directory of a mounted Secret with more parameters for all nodes
     #[arg(long)]
     shared_secret: Option<PathBuf>,
 
-    /// The node's own parameters, as a JSON object
+    /// The parameters for this node only, as a JSON object
     #[arg(long, env = "SBD_OWN_PARAMETERS", default_value = "{}")]
     own: String,
 
-    /// A mounted Secret with more of those
+    /// The directory of a mounted Secret with more parameters for this node only
     #[arg(long)]
     own_secret: Option<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Parameters {
-    /// Agents take `-` and `_` in a name alike, so it always has `_` here.
+    /// The values by name. Agents treat `-` and `_` in a name alike, so names here always have `_`.
     pub values: BTreeMap<String, String>,
+    /// The values that came from Secrets, which must not appear in logs.
     secrets: Vec<String>,
 }
 
@@ -50,37 +52,40 @@ impl Parameters {
                 parameters.set(&key, value)?;
             }
         }
-        // One that holds another must go first.
-        parameters.secrets.sort_by_key(|it| std::cmp::Reverse(it.len()));
+        // Redact the longest first, in case one secret contains another.
+        parameters.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         Ok(parameters)
     }
 
     fn set(&mut self, key: &str, value: String) -> Result<()> {
         let name = key.trim_start_matches('-').replace('-', "_");
-        let is_word = !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-        ensure!(is_word, "{key:?} is not a parameter's name: use letters, digits and _");
+        let is_valid =
+            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        ensure!(is_valid, "\"{}\" is not a parameter's name: use letters, digits and _", key.escape_debug());
         ensure!(!FORBIDDEN.contains(&&*name), "the parameter {name} may not be set: remove it");
         ensure!(
-            !value.contains(|it: char| it.is_control() && it != '\t'),
+            !value.contains(|character: char| character.is_control() && character != '\t'),
             "the parameter {name} holds a newline or another control character: remove that"
         );
         self.values.insert(name, value);
         Ok(())
     }
 
+    /// Replaces each value that came from a Secret with `***`.
     pub fn redact(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().filter(|it| !it.is_empty());
+        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
         secrets.fold(text.into(), |text: String, secret| text.replace(secret, "***"))
     }
 }
 
-/// A missing Secret is mounted empty. The directory has the Secret's name.
+/// Reads the keys of a mounted Secret. The directory has the Secret's name, and is empty if the Secret does
+/// not exist.
 fn read_secret(directory: &Path) -> Result<BTreeMap<String, String>> {
     let name = directory.file_name().unwrap_or_default().display();
     let mut found = BTreeMap::new();
     for entry in directory.read_dir().with_context(|| format!("the Secret {name} is not mounted"))? {
         let key = entry?.file_name().to_string_lossy().into_owned();
-        // The kubelet's own files.
+        // The kubelet keeps its own files under names that start with two dots.
         if key.starts_with("..") {
             continue;
         }
@@ -88,11 +93,11 @@ fn read_secret(directory: &Path) -> Result<BTreeMap<String, String>> {
         std::fs::File::open(directory.join(&key))
             .and_then(|file| file.take(MAX_VALUE_BYTES as u64 + 1).read_to_end(&mut bytes))
             .with_context(|| format!("cannot read {key} of the Secret {name}"))?;
-        let value = String::from_utf8(bytes).ok().filter(|it| it.len() <= MAX_VALUE_BYTES);
+        let value = String::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_VALUE_BYTES);
         let Some(value) = value else {
             bail!("{key} of the Secret {name} must be UTF-8 text of up to {MAX_VALUE_BYTES} bytes")
         };
-        // As `echo` and most editors leave it.
+        // Drop the byte order mark and the final line break that `echo` and editors may add.
         found.insert(key, value.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into());
     }
     ensure!(

@@ -1,4 +1,4 @@
-//! The program, against agents that misbehave. The lab's scenarios run it against real ones.
+//! Tests `sbd-power` against scripted fence agents that misbehave. The lab's scenarios use real ones.
 
 #![allow(clippy::unwrap_used, reason = "a test")]
 
@@ -13,18 +13,19 @@ const METADATA: &str = r#"<resource-agent><parameters>
 </parameters><actions><action name="status"/></actions></resource-agent>"#;
 
 struct Run {
-    /// `None` on success.
+    /// The cause of the failure, or `None` on success.
     report: Option<String>,
     log: String,
-    /// All that the agent was given.
+    /// Everything that the fence agent was given on standard input.
     input: String,
 }
 
-/// `behaviour` is a shell script that has `$action`.
-fn run(errand: &str, behaviour: &str, own: &str, secret: &[(&str, &str)]) -> Run {
+/// Runs `sbd-power COMMAND`. The fence agent runs the shell script `behaviour`, which can read `$action`.
+fn run(command: &str, behaviour: &str, own: &str, secret: &[(&str, &str)]) -> Run {
     let dir = tempfile::tempdir().unwrap();
     let at = |name: &str| dir.path().join(name);
-    // A script that was just written may be busy in another test's fork, so it is only ever read.
+    // The script is linked, not copied: executing a file that was just written can fail with ETXTBSY
+    // when another test forks.
     symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fence_script.sh"), at("fence_script")).unwrap();
     fs::create_dir(at("bmc")).unwrap();
     for (file, text) in [("metadata", METADATA), ("behaviour", behaviour), ("input", "")] {
@@ -32,7 +33,7 @@ fn run(errand: &str, behaviour: &str, own: &str, secret: &[(&str, &str)]) -> Run
     }
     secret.iter().for_each(|(key, value)| fs::write(at("bmc").join(key), value).unwrap());
     let output = Command::new(env!("CARGO_BIN_EXE_sbd-power"))
-        .args([errand, "--agent=fence_script", "--shared-secret=bmc", "--report=report", "--own", own])
+        .args([command, "--agent=fence_script", "--shared-secret=bmc", "--report=report", "--own", own])
         .arg(if behaviour.contains("sleep") { "--timeout-seconds=1" } else { "--timeout-seconds=100" })
         .env("PATH", format!("{}:/usr/bin:/bin", dir.path().display()))
         .current_dir(&dir)
@@ -57,14 +58,14 @@ fn off_is_followed_by_status_and_a_false_flag_is_left_out() {
 
 #[test]
 fn an_agent_that_fails_lies_or_hangs_is_a_failure() {
-    for (errand, behaviour, words) in [
+    for (command, behaviour, words) in [
         ("off", "true", "the power is still on"),
         ("off", "exit 2", "could not turn the power off"),
         ("off", "[ $action = off ]", "could not read the power state"),
         ("off", "exec sleep 100", "did not finish within 1s"),
         ("check", "exit 2", "name another machine"),
     ] {
-        let report = run(errand, behaviour, "{}", PASSWORD).report.unwrap();
+        let report = run(command, behaviour, "{}", PASSWORD).report.unwrap();
         assert!(report.contains(words), "{behaviour}: {report}");
     }
 }
