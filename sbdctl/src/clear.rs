@@ -1,6 +1,6 @@
-//! `clear`: removes a Node's degraded mark and its cordon, and lifts its hourly cap and back-off.
+//! `sbdctl clear`: returns a degraded node to service, and forgets its recent resets, which lifts its
+//! hourly limit and its back-off.
 
-use crate::arguments;
 use crate::cluster::Cluster;
 use crate::fleet::Member;
 use crate::output::{self, Output};
@@ -15,7 +15,8 @@ use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(value_parser = arguments::node)]
+    /// The node to return to service
+    #[arg(value_parser = crate::parse::node)]
     node: String,
 }
 
@@ -23,39 +24,39 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node: name }: Opt
     let member = Member::read(cluster, &name).await?;
     let was_degraded = member.node.labels().contains_key(names::DEGRADED);
     let is_being_fenced = member.node.annotations().contains_key(names::CORDONED);
-    let (mut marks, mut done) = (Vec::new(), Vec::new());
+    let (mut marks, mut lines) = (Vec::new(), Vec::new());
     if was_degraded {
-        marks =
-            member.read_config(cluster).await?.map(|config| config.spec.degrade_marks).unwrap_or_default();
-        let metadata =
-            json!({ "resourceVersion": member.node.resource_version(), "labels": { names::DEGRADED: null } });
-        let patch =
-            json!({ "metadata": metadata, "spec": { "unschedulable": is_being_fenced.then_some(true) } });
+        let config = member.read_config(cluster).await?;
+        marks = config.map(|config| config.spec.degrade_marks).unwrap_or_default();
+        let patch = json!({
+            "metadata": { "resourceVersion": member.node.resource_version(), "labels": { names::DEGRADED: null } },
+            "spec": { "unschedulable": is_being_fenced.then_some(true) },
+        });
         cluster.merge(cluster.all::<Node>(), &name, patch).await?;
-        let cordon =
-            if is_being_fenced { "stays cordoned until its fencing is over" } else { "is uncordoned" };
-        done.push(format!("{name} is no longer degraded, and {cordon}"));
+        let cordon = if is_being_fenced { "stays cordoned until fencing ends" } else { "is uncordoned" };
+        lines.push(format!("{name} is no longer degraded, and {cordon}"));
     }
     let strikes = member.lease.strikes.count;
     if strikes > 0 {
         let patch = json!({ "metadata": { "annotations": { Strikes::KEY: null } } });
         cluster.merge(cluster.ours::<Lease>(), &name, patch).await.with_context(|| {
-            let before: String = done.iter().map(|line| format!("{line}, but ")).collect();
-            format!("{before}the hourly cap and the back-off of {name} could not be lifted")
+            let done: String = lines.iter().map(|line| format!("{line}, but ")).collect();
+            format!("{done}the hourly limit and the back-off of {name} could not be lifted")
         })?;
-        done.push(format!(
-            "The count of recent resets of {name} is back from {strikes} to 0, which lifts the hourly cap and the back-off. A remediation that they held may now reset it"
+        lines.push(format!(
+            "The count of recent resets of {name} went from {strikes} to 0. A remediation that the hourly limit or the back-off blocked may now reset the node"
         ));
     }
-    if done.is_empty() {
-        done.push(format!("{name} is not degraded and has no recent resets, so nothing was done"));
+    if lines.is_empty() {
+        lines.push(format!("{name} is not degraded and has no recent resets, so nothing was done"));
     }
+    lines.extend(
+        marks.iter().map(|mark| {
+            format!("Not changed, so reset it by hand: {} of the node's {}", mark.field, mark.kind)
+        }),
+    );
     let result =
         json!({ "node": name, "cleared": was_degraded, "marksLeft": marks, "strikesCleared": strikes });
-    output.result(&result, || {
-        let left =
-            marks.iter().map(|mark| format!("Left for you to reset: {} of its {}", mark.field, mark.kind));
-        output::lines(done.into_iter().chain(left))
-    })?;
+    output.result(&result, &output::lines(lines))?;
     Ok(true)
 }

@@ -1,13 +1,12 @@
-//! Calls to the API server, each with a deadline and an error that names the way out.
+//! sbdctl's client for the API server. Every call has a deadline, and every error says what to check.
 //!
-//! Every object is read as [`Lenient`], because the API server stores dates that we cannot decode.
+//! Objects are read as [`Lenient`], because the API server can store dates that we cannot decode.
 
-use crate::arguments::Access;
-use crate::output;
+use crate::{output, parse};
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use sbd_service::Lenient;
@@ -17,13 +16,35 @@ use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-const POLL: Duration = Duration::from_millis(400);
-const PAGE: u32 = 500;
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+const PAGE_SIZE: u32 = 500;
 
+/// The bounds that a Kubernetes resource needs to be read through [`Cluster`].
 pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object for K {}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct ConnectionOptions {
+    /// The kubeconfig file to use instead of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+
+    /// The namespace that the operator runs in
+    #[arg(short, long, global = true, default_value = sbd_api::names::DEFAULT_NAMESPACE, value_parser = parse::name)]
+    pub namespace: String,
+
+    /// How long to wait for each answer from the API server
+    #[arg(long, global = true, default_value = "15s", value_parser = parse::duration, value_name = "DURATION")]
+    pub request_timeout: Duration,
+}
 
 pub struct Cluster {
     pub namespace: String,
@@ -35,20 +56,20 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(access: &Access) -> Result<Self> {
-        let config = load(access).await.map_err(|error| {
+    pub async fn connect(options: &ConnectionOptions) -> Result<Self> {
+        let config = load_config(options).await.map_err(|error| {
             anyhow!("cannot use the kubeconfig ({error}): check --kubeconfig, $KUBECONFIG and --context")
         })?;
-        Self::with(config, access)
+        Self::with_config(config, options)
     }
 
-    pub fn with(mut config: Config, access: &Access) -> Result<Self> {
+    pub fn with_config(mut config: Config, options: &ConnectionOptions) -> Result<Self> {
         config.default_retry = false;
         Ok(Self {
-            namespace: access.namespace.clone(),
+            namespace: options.namespace.clone(),
             server: config.cluster_url.to_string(),
             client: Client::try_from(config).context("cannot use the kubeconfig's credentials")?,
-            deadline: access.request_timeout,
+            deadline: options.request_timeout,
             warned: RefCell::default(),
         })
     }
@@ -57,7 +78,7 @@ impl Cluster {
         Api::all(self.client.clone())
     }
 
-    /// In the operator's namespace.
+    /// Returns the API for `K` in the operator's namespace.
     pub fn ours<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<Lenient<K>> {
         self.within(&self.namespace)
     }
@@ -66,41 +87,45 @@ impl Cluster {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let (server, deadline) = (&self.server, sbd_api::format_duration(self.deadline));
-        match tokio::time::timeout(self.deadline, request).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(kube::Error::Api(status))) if status.code == 404 && status.reason != "NotFound" => {
-                bail!("sbd-operator is not installed at {server}: install it, or check --context")
-            }
-            Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
-                bail!("{server} does not accept your credentials: log in again")
-            }
-            Ok(Err(kube::Error::Api(status))) => bail!("{}", status.message),
-            Ok(Err(error)) => {
-                bail!("cannot reach {server} ({}): check --context", anyhow!(error).root_cause())
-            }
-            Err(_) => {
-                bail!("{server} did not answer within {deadline}: check it, or raise --request-timeout")
-            }
-        }
+    /// Returns the API for the kind and namespace of `object`.
+    pub fn api_for<K: Object<Scope = NamespaceResourceScope>>(&self, object: &K) -> Api<Lenient<K>> {
+        self.within(&object.namespace().unwrap_or_default())
     }
 
-    /// Leaves out what cannot be decoded, with a warning, so that one such object does not hide the rest.
+    /// Awaits `request` within `--request-timeout`, and turns a failure into a message for the user.
+    async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let (server, deadline) = (&self.server, sbd_api::format_duration(self.deadline));
+        let Ok(result) = tokio::time::timeout(self.deadline, request).await else {
+            bail!("{server} did not answer within {deadline}: check it, or raise --request-timeout")
+        };
+        result.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 404 && status.reason != "NotFound" => {
+                anyhow!("sbd-operator is not installed at {server}: install it, or check --context")
+            }
+            kube::Error::Api(status) if status.code == 401 => {
+                anyhow!("{server} does not accept your credentials: log in again")
+            }
+            kube::Error::Api(status) => anyhow!("{}", status.message),
+            error => anyhow!("cannot reach {server} ({}): check --context", anyhow!(error).root_cause()),
+        })
+    }
+
+    /// Lists objects. One that cannot be decoded is left out with a warning, so that it does not hide the
+    /// rest.
     pub async fn list<K: Object>(&self, api: Api<Lenient<K>>) -> Result<Vec<K>> {
         let mut found = Vec::new();
         for entry in self.list_entries(api).await? {
-            match decoded(entry) {
+            match into_object(entry) {
                 Ok(object) => found.push(object),
-                Err(error) => self.warn_once(format!("warning: {error}. It is left out here")),
+                Err(error) => self.warn_once(format!("{error}. It is left out of this output")),
             }
         }
         Ok(found)
     }
 
-    /// Includes the objects that cannot be decoded. Only their names are known.
+    /// Lists objects, including those that cannot be decoded. Only the names of those are known.
     pub async fn list_entries<K: Object>(&self, api: Api<Lenient<K>>) -> Result<Vec<Lenient<K>>> {
-        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        let (mut found, mut params) = (Vec::new(), ListParams::default().limit(PAGE_SIZE));
         loop {
             let page = self.call(api.list(&params)).await?;
             found.extend(page.items);
@@ -113,12 +138,12 @@ impl Cluster {
 
     fn warn_once(&self, warning: String) {
         if self.warned.borrow_mut().insert(warning.clone()) {
-            output::note(&warning);
+            output::warn(&warning);
         }
     }
 
     pub async fn get<K: Object>(&self, api: Api<Lenient<K>>, name: &str) -> Result<Option<K>> {
-        self.call(api.get_opt(name)).await?.map(decoded).transpose()
+        self.call(api.get_opt(name)).await?.map(into_object).transpose()
     }
 
     pub async fn node(&self, name: &str) -> Result<Node> {
@@ -134,12 +159,17 @@ impl Cluster {
         self.call(Api::namespaced(self.client.clone(), &self.namespace).create(params, object)).await
     }
 
+    /// Applies a JSON merge patch.
     pub async fn merge<K: Object>(&self, api: Api<Lenient<K>>, name: &str, patch: Value) -> Result<K> {
-        decoded(self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?)
+        into_object(self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?)
+    }
+
+    pub async fn delete<K: Object>(&self, api: Api<Lenient<K>>, name: &str, how: DeleteParams) -> Result<()> {
+        self.call(api.delete(name, &how)).await.map(drop)
     }
 }
 
-fn decoded<K: Object>(entry: Lenient<K>) -> Result<K> {
+fn into_object<K: Object>(entry: Lenient<K>) -> Result<K> {
     let namespace = entry.namespace().map(|namespace| namespace + "/").unwrap_or_default();
     let (kind, name) = (K::kind(&()), entry.name_any());
     entry.object.map_err(|error| {
@@ -147,31 +177,31 @@ fn decoded<K: Object>(entry: Lenient<K>) -> Result<K> {
     })
 }
 
-async fn load(access: &Access) -> Result<Config> {
-    let options = KubeConfigOptions { context: access.context.clone(), ..KubeConfigOptions::default() };
-    let names_one = access.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-    Ok(match &access.kubeconfig {
-        Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-        None if !names_one && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
-            Config::infer().await?
-        }
-        None => Config::from_kubeconfig(&options).await?,
+/// Loads the kubeconfig. In a pod, it falls back to the pod's credentials unless the user chose a cluster.
+async fn load_config(options: &ConnectionOptions) -> Result<Config> {
+    let context = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+    let is_chosen = options.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    Ok(match &options.kubeconfig {
+        Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &context).await?,
+        None if is_in_pod && !is_chosen => Config::infer().await?,
+        None => Config::from_kubeconfig(&context).await?,
     })
 }
 
-/// Asks until `probe` finds something, or the time is up. The API may fail meanwhile, as it does
-/// while a control-plane node is fenced, so only the last error counts.
+/// Calls `probe` until it returns a value or `timeout` passes. Only an error from the last call is
+/// returned, because the API may fail for a while, as it does when a control-plane node is fenced.
 pub async fn poll<T>(
     timeout: Duration,
     mut probe: impl AsyncFnMut() -> Result<Option<T>>,
 ) -> Result<Option<T>> {
     let start = Instant::now();
     loop {
-        let asked = Instant::now();
+        let probe_start = Instant::now();
         let result = probe().await;
         if matches!(result, Ok(Some(_))) || start.elapsed() >= timeout {
             return result;
         }
-        tokio::time::sleep(asked.elapsed().clamp(POLL, 10 * POLL)).await;
+        tokio::time::sleep(probe_start.elapsed().clamp(POLL_INTERVAL, 10 * POLL_INTERVAL)).await;
     }
 }

@@ -1,9 +1,9 @@
-//! `confirm`: a person's word that a machine is off, in place of a proof.
+//! `sbdctl confirm`: a person declares a node powered off, and that takes the place of a proof.
 
 use crate::cluster::Cluster;
 use crate::fleet::Member;
 use crate::output::{self, Output};
-use crate::{arguments, incident};
+use crate::{parse, remediations};
 use anyhow::{Context, Result, bail};
 use kube::ResourceExt;
 use kube::api::DeleteParams;
@@ -15,80 +15,73 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(value_parser = arguments::node)]
+    /// The node that you know is powered off. If it is still running, its pods will run twice
+    #[arg(value_parser = parse::node)]
     node: String,
 
-    /// Do not ask
+    /// Do not ask before acting
     #[arg(short, long)]
     yes: bool,
 
-    /// How long to follow the release
-    #[arg(long, default_value = "2m", value_parser = arguments::duration, value_name = "DURATION")]
+    /// How long to wait for the pods to be released
+    #[arg(long, default_value = "2m", value_parser = parse::duration, value_name = "DURATION")]
     timeout: Duration,
 }
 
-pub async fn run(
-    cluster: &Cluster,
-    output: &Output,
-    Options { node, yes, timeout }: Options,
-) -> Result<bool> {
+pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
+    let Options { node, yes, timeout } = options;
     let member = Member::read(cluster, &node).await?;
-    let boot =
-        member.boot().with_context(|| format!("{node} reports no boot id, so it has no boot to confirm"))?;
-    let can_take_it = |it: &Remediation| {
-        let status = it.status.as_ref().filter(|it| it.vetoed_at.is_none() && !is_refused(it));
-        status.is_some_and(|it| it.boot_id == Some(boot.to_string()))
+    let boot = member.boot().with_context(|| format!("cannot confirm {node}: its Node has no boot ID"))?;
+    let can_be_confirmed = |remediation: &Remediation| {
+        let status = remediation.status.as_ref().filter(|status| !is_rejected(status));
+        status.is_some_and(|status| status.vetoed_at.is_none() && status.boot_id == Some(boot.to_string()))
     };
-    let waiting = incident::history(cluster, &node).await?.into_iter().rfind(can_take_it);
+    let existing = remediations::of_node(cluster, &node).await?.into_iter().rfind(can_be_confirmed);
     let question =
-        format!("If {node} still runs, its workloads will run twice. Have you seen that it is powered off?");
-    let remediation = match &waiting {
-        Some(done) if incident::has_succeeded(done) => done.clone(),
-        Some(waiting) => {
-            output::ask(&question, yes)?;
-            give_word(cluster, waiting, Some(boot)).await?
+        format!("If {node} is still running, its pods will run twice. Have you checked that it is off?");
+    let remediation = match &existing {
+        Some(existing) if remediations::has_succeeded(existing) => existing.clone(),
+        Some(existing) => {
+            output::confirm(&question, yes)?;
+            set_confirmation(cluster, existing, Some(boot)).await?
         }
         None => {
-            output::ask(&question, yes)?;
-            let word = Some(boot.to_string());
-            let spec =
-                RemediationSpec { passive: true, confirm_powered_off: word, ..RemediationSpec::default() };
-            incident::open(cluster, &node, boot, spec).await?
+            output::confirm(&question, yes)?;
+            let confirm_powered_off = Some(boot.to_string());
+            let spec = RemediationSpec { passive: true, confirm_powered_off, ..RemediationSpec::default() };
+            remediations::create_manual(cluster, &node, boot, spec).await?
         }
     };
-    let is_over = |it: &RemediationStatus| {
-        it.phase == Some(Phase::Succeeded) || it.vetoed_at.is_some() || is_refused(it)
+    let is_finished = |status: &RemediationStatus| {
+        status.phase == Some(Phase::Succeeded) || status.vetoed_at.is_some() || is_rejected(status)
     };
-    let end = incident::follow(cluster, output, &remediation, timeout, is_over).await?;
-    if incident::has_succeeded(&end) || end.status.as_ref().is_some_and(is_refused) {
-        return Ok(incident::has_succeeded(&end));
+    let finished = remediations::watch(cluster, output, &remediation, timeout, is_finished).await?;
+    if remediations::has_succeeded(&finished) || finished.status.as_ref().is_some_and(is_rejected) {
+        return Ok(remediations::has_succeeded(&finished));
     }
-    match waiting {
-        Some(_) => drop(give_word(cluster, &end, None).await?),
-        None => drop(
-            cluster
-                .call(cluster.ours::<Remediation>().delete(&end.name_any(), &DeleteParams::default()))
-                .await?,
-        ),
+    // The kubelet is still running, so undo what this command did.
+    if existing.is_some() {
+        set_confirmation(cluster, &finished, None).await?;
+    } else {
+        cluster.delete(cluster.ours::<Remediation>(), &finished.name_any(), DeleteParams::default()).await?;
     }
     bail!(
-        "{node} is not off, since its kubelet still runs. Your word is taken back: power it off, then confirm again"
+        "{node} is not off: its kubelet still runs. Your confirmation is withdrawn. Power the node off, then confirm again"
     )
 }
 
-/// Nothing can move it on any more.
-fn is_refused(status: &RemediationStatus) -> bool {
-    matches!(
-        status.reason.as_deref(),
-        Some("UnknownNode" | "NoBootId" | "WrongBoot" | "NodeGone" | "TooManyRemediations")
-    )
+/// Whether the operator has rejected the remediation for good, so that a confirmation would have no effect.
+fn is_rejected(status: &RemediationStatus) -> bool {
+    let reason = status.reason.as_deref().unwrap_or_default();
+    ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone", "TooManyRemediations"].contains(&reason)
 }
 
-async fn give_word(
+/// Sets `spec.confirmPoweredOff` to `boot`, or removes it.
+async fn set_confirmation(
     cluster: &Cluster,
     remediation: &Remediation,
     boot: Option<BootId>,
 ) -> Result<Remediation> {
-    let api = cluster.within(&remediation.namespace().unwrap_or_default());
-    cluster.merge(api, &remediation.name_any(), json!({ "spec": { "confirmPoweredOff": boot } })).await
+    let patch = json!({ "spec": { "confirmPoweredOff": boot } });
+    cluster.merge(cluster.api_for(remediation), &remediation.name_any(), patch).await
 }

@@ -1,4 +1,5 @@
-//! `drill`: observers put a test in every mailbox, and each node answers by clearing it.
+//! `sbdctl drill`: tests the path that a poison pill would take. An observer puts a test message in each
+//! node's mailbox on the SBD device, and the node answers by clearing it.
 
 use crate::cluster::{Cluster, poll};
 use crate::fleet::{Fleet, Member};
@@ -12,9 +13,10 @@ use serde::Serialize;
 use serde_json::json;
 use std::time::Duration;
 
-/// What an observer may take on top of its wait for the answers.
+/// The extra time that an observer gets to report, after its own wait for the answers.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// The result of the drill for one node.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
@@ -29,98 +31,100 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
     ensure!(!fleet.configs.is_empty(), Fleet::no_config(cluster));
     ensure!(fleet.selected().next().is_some(), "no node is selected: see `sbdctl status`");
-    let answers = hold(cluster, &fleet).await?;
+    let answers = test_all(cluster, &fleet).await?;
     ensure!(
         !answers.is_empty(),
-        "no node uses an SBD device, so there is no pill to test: see `sbdctl preflight`"
+        "no node uses an SBD device, so there is nothing to test: see `sbdctl preflight`"
     );
-    let rows = answers.iter().map(|it| {
+    let rows = answers.iter().map(|answer| {
+        let round_trip = answer.round_trip_ms.map(|millis| Duration::from_millis(millis.into()));
         [
-            Cell::of(&it.node),
-            Cell::maybe(it.from.as_ref()),
-            Cell::maybe(it.round_trip_ms.map(|millis| format_duration(Duration::from_millis(millis.into())))),
-            Cell::verdict(it.problem.is_none(), it.problem.as_deref().unwrap_or("answered")),
+            Cell::of(&answer.node),
+            Cell::or_dash(answer.from.as_ref()),
+            Cell::or_dash(round_trip.map(format_duration)),
+            Cell::coloured(answer.problem.is_none(), answer.problem.as_deref().unwrap_or("answered")),
         ]
     });
-    output.result(&json!({ "nodes": answers }), || {
-        output.table(["NODE", "FROM", "ROUND-TRIP", "RESULT"], rows)
-    })?;
-    Ok(answers.iter().all(|it| it.problem.is_none()))
+    let table = output.table(["NODE", "FROM", "ROUND-TRIP", "RESULT"], rows);
+    output.result(&json!({ "nodes": answers }), &table)?;
+    Ok(answers.iter().all(|answer| answer.problem.is_none()))
 }
 
-/// An answer for each node whose config has a device.
-pub async fn hold(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Answer>> {
+/// Runs a drill, and returns an answer for each node whose config has an SBD device.
+pub async fn test_all(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
-    for config in fleet.configs.iter().filter(|it| it.spec.has_storage()) {
-        let members: Vec<_> = fleet.selected().filter(|it| it.config() == Some(&config.name_any())).collect();
-        answers.extend(hold_among(cluster, config, &members).await?);
+    for config in fleet.configs.iter().filter(|config| config.spec.has_storage()) {
+        let name = config.name_any();
+        let members: Vec<_> = fleet.selected().filter(|member| member.config() == Some(&name)).collect();
+        answers.extend(test_config(cluster, config, &members).await?);
     }
     Ok(answers)
 }
 
-/// A node that answers itself shows nothing of the sharing, so it takes two observers at least.
-async fn hold_among(cluster: &Cluster, config: &SBDConfig, members: &[&Member]) -> Result<Vec<Answer>> {
-    let mut answers: Vec<_> = members.iter().map(|member| untested(member)).collect();
-    let can_observe = |it: &&&Member| it.is_observer() && it.report().is_some_and(|it| it.findings.is_some());
-    for observer in members.iter().filter(can_observe).filter(|it| !it.is_fenced()) {
-        let mut open: Vec<_> = (members.iter().zip(&mut answers))
-            .filter(|(it, answer)| {
-                it.name != observer.name && excuse(it).is_none() && answer.problem.is_some()
-            })
-            .collect();
-        if open.is_empty() {
+/// Asks one observer after another, until every node of the config has answered. At least two are needed,
+/// because a node that answers its own test does not show that the device is shared.
+async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member]) -> Result<Vec<Answer>> {
+    let mut answers: Vec<_> = members.iter().map(|member| not_sent(member)).collect();
+    for observer in members.iter().filter(|member| can_send(member)) {
+        let can_test = |member: &Member| member.name != observer.name && why_untestable(member).is_none();
+        let mut pending: Vec<_> = members.iter().zip(&mut answers).collect();
+        pending.retain(|(member, answer)| can_test(member) && answer.problem.is_some());
+        if pending.is_empty() {
             continue;
         }
-        let result = ask(cluster, config, &observer.name).await?;
-        for (member, answer) in &mut open {
+        let result = request_drill(cluster, config, &observer.name).await?;
+        for (member, answer) in pending {
+            // Keep an earlier observer's result if this one could not send at all.
             if result.problem.is_some() && answer.from.is_some() {
                 continue;
             }
             let millis = member.slot().and_then(|slot| result.round_trip_ms.get(usize::from(slot)));
             answer.from = Some(observer.name.clone());
-            answer.round_trip_ms = millis.copied().filter(|&it| it > 0);
-            let silence = "no answer: it is down, or does not reach the device that the observer uses";
-            let problem = result.problem.as_ref().map_or(silence.into(), |it| format!("not sent: {it}"));
-            answer.problem = answer.round_trip_ms.is_none().then_some(problem);
+            answer.round_trip_ms = millis.copied().filter(|&millis| millis > 0);
+            let silence = "no answer: the node is down, or cannot reach the observer's SBD device";
+            let not_sent = result.problem.as_ref().map(|cause| format!("not sent: {cause}"));
+            answer.problem = answer.round_trip_ms.is_none().then(|| not_sent.unwrap_or(silence.into()));
         }
     }
     Ok(answers)
 }
 
-fn untested(member: &Member) -> Answer {
-    let cause = excuse(member).unwrap_or("no observer on another node reaches the device");
-    Answer {
-        node: member.name.clone(),
-        from: None,
-        round_trip_ms: None,
-        problem: Some(format!("not sent: {cause}")),
+/// Whether the node is a live observer that can read the SBD device.
+fn can_send(member: &Member) -> bool {
+    let reads_device = member.report().is_some_and(|report| report.findings.is_some());
+    member.is_observer() && reads_device && !member.is_fenced()
+}
+
+/// Returns the answer that a node has until an observer tests it.
+fn not_sent(member: &Member) -> Answer {
+    let cause = why_untestable(member).unwrap_or("no observer on another node can reach the SBD device");
+    let problem = Some(format!("not sent: {cause}"));
+    Answer { node: member.name.clone(), from: None, round_trip_ms: None, problem }
+}
+
+fn why_untestable(member: &Member) -> Option<&'static str> {
+    if member.is_fenced() {
+        Some("the node is dead")
+    } else if member.lease.order.is_some() {
+        Some("the node is being fenced")
+    } else if member.promise().is_none() {
+        Some("the node's agent is not running")
+    } else {
+        (usize::from(member.slot()?) >= MAX_DRILLED)
+            .then_some("the node's slot is past the last one that a drill tests")
     }
 }
 
-fn excuse(member: &Member) -> Option<&'static str> {
-    match member.slot() {
-        _ if member.is_fenced() => Some("it is dead"),
-        _ if member.lease.order.is_some() => Some("it is being fenced"),
-        _ if member.promise().is_none() => Some("its agent is not running"),
-        Some(slot) if usize::from(slot) >= MAX_DRILLED => {
-            Some("its slot is past the last that a drill tests")
-        }
-        _ => None,
-    }
-}
-
-async fn ask(cluster: &Cluster, config: &SBDConfig, observer: &str) -> Result<DrillResult> {
+/// Writes a request on the observer's Lease and waits for the result. If none comes, it removes the request.
+async fn request_drill(cluster: &Cluster, config: &SBDConfig, observer: &str) -> Result<DrillResult> {
     let drill = Drill { id: format!("{}-{}", jiff::Timestamp::now().as_microsecond(), std::process::id()) };
     let annotate = |value: Option<String>| {
-        cluster.merge(
-            cluster.ours::<Lease>(),
-            observer,
-            json!({ "metadata": { "annotations": { Drill::KEY: value } } }),
-        )
+        let patch = json!({ "metadata": { "annotations": { Drill::KEY: value } } });
+        cluster.merge(cluster.ours::<Lease>(), observer, patch)
     };
     annotate(Some(drill.encode())).await?;
-    let pace = config.spec.effective()?.settings.pace;
-    let result = poll(2 * (pace.device + pace.late) + GRACE, async || {
+    let intervals = config.spec.effective()?.settings.pace;
+    let result = poll(2 * (intervals.device + intervals.late) + GRACE, async || {
         let lease = cluster.get(cluster.ours::<Lease>(), observer).await?;
         Ok(lease.as_ref().and_then(DrillResult::read).filter(|result| result.id == drill.id))
     });
@@ -128,8 +132,6 @@ async fn ask(cluster: &Cluster, config: &SBDConfig, observer: &str) -> Result<Dr
         return Ok(result);
     }
     annotate(None).await?;
-    Ok(DrillResult {
-        problem: Some(format!("the observer {observer} did not report")),
-        ..DrillResult::default()
-    })
+    let problem = Some(format!("the observer {observer} did not report a result"));
+    Ok(DrillResult { problem, ..DrillResult::default() })
 }

@@ -1,70 +1,74 @@
-//! `explain`: how a node stands, and its incidents as timelines.
+//! `sbdctl explain`: shows whether a node is protected, and its remediations as timelines.
 
-use crate::arguments;
 use crate::cluster::Cluster;
-use crate::fleet::Fleet;
-use crate::incident::{self, Incident};
+use crate::fleet::{Fleet, Member};
+use crate::incident::Incident;
 use crate::output::{self, Output};
+use crate::{parse, remediations};
 use anyhow::{Result, ensure};
 use sbd_api::remediation::Phase;
 use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Options {
-    #[arg(value_parser = arguments::node)]
+    /// The node to explain. Its Node may have been deleted
+    #[arg(value_parser = parse::node)]
     node: String,
 
-    /// Every incident on record, and not only the latest
+    /// Show all of the node's remediations, not only those of the latest incident
     #[arg(long)]
     all: bool,
 }
 
 pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Options) -> Result<bool> {
-    let (fleet, history) = tokio::try_join!(Fleet::read(cluster), incident::history(cluster, &node))?;
-    let member = fleet.members.iter().find(|it| it.name == node);
+    let (fleet, history) = tokio::try_join!(Fleet::read(cluster), remediations::of_node(cluster, &node))?;
+    let member = fleet.members.iter().find(|member| member.name == node);
     ensure!(
         member.is_some() || !history.is_empty(),
         "there is no Node named {node}, and no record of one: `kubectl get nodes` lists them"
     );
-    let standing = match member.map(|member| (member, fleet.gap(member))) {
-        None => "without a Node".into(),
-        Some((_, Some((_, cause)))) => format!("not protected: {cause}"),
-        Some((member, None)) if !member.is_heard() => {
-            "protected, but silent on its Lease: it is cut off from the API, or its proof is not due yet"
-                .into()
-        }
-        Some((member, None)) => match member.report().and_then(|it| it.device_problem.as_ref()) {
-            Some(problem) => format!("protected, but living on its Lease alone: {problem}"),
-            None => "protected".into(),
-        },
-    };
+    let standing = member.map_or("no longer in the cluster".into(), |member| protection(&fleet, member));
     // Several remediations of one boot are one incident.
-    let latest = history.iter().rev().find_map(|it| it.boot());
-    let shown = history.iter().filter(|it| all || it.boot() == latest);
+    let latest_boot = history.iter().rev().find_map(|remediation| remediation.boot());
+    let shown = history.iter().filter(|remediation| all || remediation.boot() == latest_boot);
     let incidents: Vec<_> = shown.map(Incident::of).collect();
     let hidden = history.len() - incidents.len();
-    output.result(&json!({ "node": node, "standing": standing, "incidents": incidents }), || {
-        let last = match hidden {
-            _ if history.is_empty() => Some("No incident is on record.".into()),
-            0 => None,
-            _ => Some(format!("Older remediations on record: {hidden}. To see them, pass --all.")),
-        };
-        let first = format!("{node} is {standing}");
-        output::lines([first].into_iter().chain(incidents.iter().flat_map(tell)).chain(last))
-    })?;
+    let mut lines = vec![format!("{node} is {standing}")];
+    lines.extend(incidents.iter().flat_map(incident_lines));
+    lines.extend(history.is_empty().then(|| "It has no remediations.".into()));
+    lines.extend((hidden > 0).then(|| format!("Older remediations: {hidden}. To see them, pass --all.")));
+    let result = json!({ "node": node, "standing": standing, "incidents": incidents });
+    output.result(&result, &output::lines(lines))?;
     Ok(true)
 }
 
-fn tell(incident: &Incident) -> Vec<String> {
+/// Says whether the node is protected, in words that follow "NODE is".
+fn protection(fleet: &Fleet, member: &Member) -> String {
+    if let Some((_, cause)) = fleet.gap(member) {
+        format!("not protected: {cause}")
+    } else if !member.is_heard() {
+        "protected, but sends no heartbeat to the API: it is cut off, or not yet proven dead".into()
+    } else if let Some(problem) = member.report().and_then(|report| report.device_problem.as_ref()) {
+        format!("protected, but its heartbeats reach only the API: {problem}")
+    } else {
+        "protected".into()
+    }
+}
+
+fn incident_lines(incident: &Incident) -> Vec<String> {
     let Incident { namespace, name, phase, message, .. } = incident;
     let boot = incident.boot_id.map(|boot| format!(", for boot {boot}")).unwrap_or_default();
     let mut lines = vec![String::new(), format!("Remediation {namespace}/{name}{boot}")];
-    lines.extend(incident.lines().map(|line| format!("  {line}")));
+    lines.extend(
+        incident.timeline.iter().map(|step| format!("  {}", incident.line(step.time.0, &step.event))),
+    );
     let evidence = incident.evidence.as_ref().map_or("none", |evidence| evidence.kind.as_str());
     lines.push(format!("Evidence: {evidence}"));
     lines.push(match phase {
         Phase::Succeeded | Phase::Failed => format!("{}: {message}", phase.as_str()),
-        _ => format!("Waiting ({}): {message}", phase.as_str()),
+        Phase::Pending | Phase::Held | Phase::Fencing | Phase::Releasing => {
+            format!("Waiting ({}): {message}", phase.as_str())
+        }
     });
     lines.extend(incident.remaining.iter().map(|entry| format!("Still on the node: {entry}")));
     lines

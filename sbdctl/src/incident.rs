@@ -1,22 +1,16 @@
-//! A remediation as a person reads it, and following one live.
+//! Turns a remediation's status into a timeline that a person can read.
 
-use crate::cluster::{Cluster, poll};
-use crate::output::Output;
-use crate::spelling;
-use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
-use kube::api::PostParams;
 use sbd_api::remediation::{
-    Evidence, EvidenceKind, Outcome, Phase, Reason, RemediationSpec, RemediationStatus,
+    Evidence, EvidenceKind, FollowUpJob, Outcome, Phase, PowerStatus, RemediationStatus,
 };
-use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names};
-use sbd_protocol::{BootId, device};
+use sbd_api::{StorageBasedRemediation as Remediation, names};
+use sbd_protocol::BootId;
 use serde::Serialize;
-use std::collections::BTreeSet;
-use std::time::Duration;
 
+/// One remediation, as `explain`, `fence` and `confirm` print it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Incident {
@@ -34,8 +28,8 @@ pub struct Incident {
 
 #[derive(Serialize)]
 pub struct Step {
-    time: MicroTime,
-    event: String,
+    pub time: MicroTime,
+    pub event: String,
 }
 
 impl Incident {
@@ -54,145 +48,77 @@ impl Incident {
         }
     }
 
-    /// Each step, with its time since the first.
-    pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.timeline.iter().map(|step| self.line(step.time.0, &step.event))
-    }
-
-    fn line(&self, time: Timestamp, text: &str) -> String {
+    /// Formats one line of the timeline, with the time since the first step.
+    pub fn line(&self, time: Timestamp, text: &str) -> String {
         let start = self.timeline.first().map_or(time, |first| first.time.0);
         let offset = format!("+{:.1}s", time.duration_since(start).as_secs_f64().max(0.0));
         format!("{} {offset:>8}  {text}", time.strftime("%Y-%m-%dT%H:%M:%SZ"))
     }
 }
 
+/// Returns a step for each time that the status records, earliest first.
 fn timeline(remediation: &Remediation, status: &RemediationStatus) -> Vec<Step> {
-    let evidence = status.evidence.as_ref();
-    let created = remediation.creation_timestamp().map(|it| MicroTime(it.0));
-    let proof = evidence.map(|it| match (it.kind, &it.observer) {
-        (EvidenceKind::Confirmation | EvidenceKind::FenceJob, _) => format!("taken for dead: {}", it.detail),
-        (_, Some(observer)) => format!("proven dead by {observer}: {}", it.detail),
-        (_, None) => format!("proven over: {}", it.detail),
-    });
-    let power = status.power.as_ref();
-    let sequel = power.and_then(|it| it.sequel.as_ref());
-    let errand = |what: &str, outcome, problem: &Option<String>| match outcome {
-        Some(Outcome::Succeeded) => format!("{what} succeeded"),
-        _ => format!("{what} failed: {}", problem.as_deref().unwrap_or_default()),
-    };
-    let cut = power.map(|it| {
-        errand(
-            &format!("the power cut by the Job {}", it.job.as_deref().unwrap_or_default()),
-            it.outcome,
-            &it.problem,
-        )
-    });
-    let last = sequel.map(|it| {
-        errand(
-            if it.hook.is_some() { "the after-hook" } else { "turning the power on" },
-            it.outcome,
-            &it.problem,
-        )
-    });
+    let created = remediation.creation_timestamp().map(|time| MicroTime(time.0));
+    let (evidence, power) = (status.evidence.as_ref(), status.power.as_ref());
+    let follow_up = power.and_then(|power| power.sequel.as_ref());
+    let step = |time: &Option<MicroTime>, text: &str| Some(Step { time: time.clone()?, event: text.into() });
+    let requested_at = status.accepted_at.clone().or(created.filter(|_| status.phase.is_some()));
     let steps = [
-        (evidence.and_then(|it| it.silent_since.as_ref()), "last heard from"),
-        (
-            status.accepted_at.as_ref().or(created.as_ref().filter(|_| status.phase.is_some())),
-            &opening(remediation),
-        ),
-        (status.ordered_at.as_ref(), "passed the brakes: cordoned, and ordered to reset"),
-        (status.pill_written_at.as_ref(), "poison pill written to the device"),
-        (status.escalated_at.as_ref(), "no watchdog gives a proof: cutting the power"),
-        (power.and_then(|it| it.ended_at.as_ref()), &cut.unwrap_or_default()),
-        (status.belied_at.as_ref(), "its kubelet was found running after the power cut"),
-        (sequel.and_then(|it| it.ended_at.as_ref()), &last.unwrap_or_default()),
-        (status.timed_out_at.as_ref(), "reported failure, for want of a proof"),
-        (evidence.map(|it| &it.proven_at), &proof.unwrap_or_default()),
-        (status.outlived_at.as_ref(), "its kubelet was found running after the proof"),
-        (status.vetoed_at.as_ref(), "its kubelet was found running after the confirmation"),
-        (status.released_at.as_ref(), "workloads released: pods force-deleted, Node tainted out of service"),
-        (status.rebooted_at.as_ref(), "booted again"),
-        (status.recovered_at.as_ref(), "back in service"),
+        evidence.and_then(|evidence| step(&evidence.silent_since, "last heartbeat seen")),
+        step(&requested_at, &describe_request(remediation)),
+        step(&status.ordered_at, "allowed by the brakes: node cordoned and ordered to reset"),
+        step(&status.pill_written_at, "poison pill written to the SBD device"),
+        step(&status.escalated_at, "the watchdog cannot prove the node dead: turning its power off"),
+        power.and_then(|power| step(&power.ended_at, &describe_power_off(power))),
+        step(&status.belied_at, "the kubelet was still running after the power was reported off"),
+        follow_up.and_then(|job| step(&job.ended_at, &describe_follow_up(job))),
+        step(&status.timed_out_at, "timed out without a proof that the node is dead"),
+        evidence.and_then(|evidence| step(&Some(evidence.proven_at.clone()), &describe_evidence(evidence))),
+        step(&status.outlived_at, "the kubelet was still running after the node was proven dead"),
+        step(&status.vetoed_at, "the kubelet was still running after the node was declared off"),
+        step(&status.released_at, "workloads released: pods force-deleted, Node tainted out of service"),
+        step(&status.rebooted_at, "node booted again"),
+        step(&status.recovered_at, "node back in service"),
     ];
-    let step =
-        |(time, event): (Option<&MicroTime>, &str)| Some(Step { time: time?.clone(), event: event.into() });
-    let mut steps: Vec<_> = steps.into_iter().filter_map(step).collect();
+    let mut steps: Vec<_> = steps.into_iter().flatten().collect();
     steps.sort_by_key(|step| step.time.0);
     steps
 }
 
-fn opening(remediation: &Remediation) -> String {
+/// Says who created the remediation, and why.
+fn describe_request(remediation: &Remediation) -> String {
+    let (action, reason) = (remediation.spec.action.as_str(), remediation.spec.reason.as_str());
     match (remediation.labels().get(names::TRIGGER).map(String::as_str), remediation.owner_references()) {
-        (Some(names::TRIGGER_PROOF), _) => "opened by an observer, for its silence".into(),
-        (Some(names::TRIGGER_PACEMAKER), _) => {
-            format!("requested by Pacemaker ({})", spelling::action(remediation.spec.action))
-        }
-        (Some(_), _) => "opened by the operator, since the node stayed unhealthy".into(),
+        (Some(names::TRIGGER_PROOF), _) => "created by an observer, because the heartbeats stopped".into(),
+        (Some(names::TRIGGER_PACEMAKER), _) => format!("requested by Pacemaker ({action})"),
+        (Some(_), _) => "created by the operator, because the node stayed unhealthy".into(),
         (None, [owner, ..]) => format!("requested by {} {}", owner.kind, owner.name),
-        (None, []) => format!("requested ({})", spelling::reason(remediation.spec.reason)),
+        (None, []) => format!("requested ({reason})"),
     }
 }
 
-/// A node's remediations in every namespace, oldest first.
-pub async fn history(cluster: &Cluster, node: &str) -> Result<Vec<Remediation>> {
-    let mut found = cluster.list::<Remediation>(cluster.all()).await?;
-    found.retain(|it| it.node_name() == node);
-    found.sort_by_key(|it| {
-        (it.creation_timestamp(), it.status.as_ref().and_then(|it| it.accepted_at.clone()))
-    });
-    Ok(found)
+fn describe_evidence(Evidence { kind, observer, detail, .. }: &Evidence) -> String {
+    use EvidenceKind::{Confirmation, FenceJob, LastWords, NewBoot, PowerOff, Silence};
+    match (kind, observer) {
+        (Confirmation | FenceJob, _) => format!("declared dead: {detail}"),
+        (Silence | LastWords | NewBoot | PowerOff, Some(node)) => format!("proven dead by {node}: {detail}"),
+        (Silence | LastWords | NewBoot | PowerOff, None) => format!("the boot has ended: {detail}"),
+    }
 }
 
-/// It names the boot, so that a node which reboots meanwhile is left alone.
-pub async fn open(cluster: &Cluster, node: &str, boot: BootId, spec: RemediationSpec) -> Result<Remediation> {
-    let remediation = manifest(node, Some(boot), RemediationSpec { reason: Reason::ManualFencing, ..spec });
-    cluster.create(&PostParams::default(), &remediation).await
+fn describe_power_off(power: &PowerStatus) -> String {
+    let task = format!("turning the power off with the Job {}", power.job.as_deref().unwrap_or_default());
+    describe_outcome(&task, power.outcome, power.problem.as_deref())
 }
 
-pub fn manifest(node: &str, boot: Option<BootId>, spec: RemediationSpec) -> Remediation {
-    let (node_name, boot_id) = (Some(node.into()), boot.map(|it| it.to_string()));
-    let mut remediation = Remediation::new("", RemediationSpec { node_name, boot_id, ..spec });
-    remediation.metadata.name = None;
-    remediation.metadata.generate_name = Some(format!("{}-", device::short_name(node)));
-    remediation
+fn describe_follow_up(job: &FollowUpJob) -> String {
+    let task = if job.hook.is_some() { "the after-hook" } else { "turning the power on" };
+    describe_outcome(task, job.outcome, job.problem.as_deref())
 }
 
-/// Prints each step as it happens, until `is_over`.
-pub async fn follow(
-    cluster: &Cluster,
-    output: &Output,
-    remediation: &Remediation,
-    timeout: Duration,
-    is_over: impl Fn(&RemediationStatus) -> bool,
-) -> Result<Remediation> {
-    let (namespace, name) = (remediation.namespace().unwrap_or_default(), remediation.name_any());
-    output.progress(&format!("Following {namespace}/{name}. Ctrl-C stops only the following."));
-    let (api, mut told) = (cluster.within::<Remediation>(&namespace), BTreeSet::new());
-    let end = poll(timeout, async || {
-        let Some(latest) = cluster.get(api.clone(), &name).await? else { return Ok(Some(None)) };
-        let Some(status) = &latest.status else { return Ok(None) };
-        let incident = Incident::of(&latest);
-        let state = Step {
-            time: MicroTime(Timestamp::now()),
-            event: format!("{}: {}", incident.phase.as_str(), incident.message),
-        };
-        for step in incident.timeline.iter().chain([&state]).filter(|step| told.insert(step.event.clone())) {
-            output.progress(&incident.line(step.time.0, &step.event));
-        }
-        Ok(is_over(status).then_some(Some(latest)))
-    });
-    let Some(end) = end.await? else {
-        let node = remediation.node_name();
-        bail!(
-            "it is not over after {}, and goes on: see `sbdctl explain {node}`, or withdraw it with `kubectl delete sbr {name} -n {namespace}`",
-            format_duration(timeout)
-        )
-    };
-    let end = end.with_context(|| format!("someone deleted {namespace}/{name}"))?;
-    output.result(&Incident::of(&end), String::new)?;
-    Ok(end)
-}
-
-pub fn has_succeeded(remediation: &Remediation) -> bool {
-    remediation.status.as_ref().is_some_and(|it| it.phase == Some(Phase::Succeeded))
+fn describe_outcome(task: &str, outcome: Option<Outcome>, problem: Option<&str>) -> String {
+    match outcome {
+        Some(Outcome::Succeeded) => format!("{task} succeeded"),
+        Some(Outcome::Failed) | None => format!("{task} failed: {}", problem.unwrap_or_default()),
+    }
 }

@@ -1,4 +1,5 @@
-//! Whether an operator is at work. Ready pods do not show that: one of them must also lead.
+//! Checks that an operator is working. Ready pods are not enough: one of them must also hold the leader
+//! Lease.
 
 use crate::cluster::{Cluster, poll};
 use crate::output;
@@ -11,14 +12,15 @@ use std::time::Duration;
 pub const LEASE: &str = "sbd-operator-leader";
 
 /// The duration to assume for a Lease that states none.
-const USUAL_DURATION: Duration = Duration::from_secs(12);
+const DEFAULT_DURATION: Duration = Duration::from_secs(12);
 /// How far past its duration a renewal may be, by this machine's clock, and still count as recent.
 const CLOCK_SLACK: Duration = Duration::from_secs(15);
-/// How much longer than the Lease's duration another replica may take to become the leader.
+/// How long after the Lease expires another replica may take to become the leader.
 const HANDOVER: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// What keeps the operator from working, as a clause. What the user may not read is not judged.
+/// Returns why no operator is working, or `None` if one is. A check that the user has no permission for is
+/// skipped.
 pub async fn problem(cluster: &Cluster) -> Option<String> {
     let namespace = &cluster.namespace;
     if let Ok(deployment) = cluster.get(cluster.ours::<Deployment>(), "sbd-operator").await
@@ -26,50 +28,48 @@ pub async fn problem(cluster: &Cluster) -> Option<String> {
     {
         return Some(format!("no operator is ready in {namespace}: see `kubectl get pods -n {namespace}`"));
     }
-    let cause = why_nobody_leads(cluster).await?;
+    let cause = why_no_leader(cluster).await?;
     Some(format!(
-        "no operator leads in {namespace}: the Lease {LEASE} {cause}. See `kubectl logs -n {namespace} deployment/sbd-operator`, and look for a slow or failing admission webhook"
+        "no operator is the leader in {namespace}: the Lease {LEASE} {cause}. See `kubectl logs -n {namespace} deployment/sbd-operator`, and look for a slow or failing admission webhook"
     ))
 }
 
-/// A Lease that looks stale is watched before we say so, because the leader's clock may differ from
-/// ours, or another replica may be about to take over.
-async fn why_nobody_leads(cluster: &Cluster) -> Option<String> {
+/// Returns what is wrong with the leader Lease, if anything. A Lease that looks stale is watched for a
+/// while first, because the leader's clock may differ from ours, or another replica may be taking over.
+async fn why_no_leader(cluster: &Cluster) -> Option<String> {
     let read = async || {
         let lease = cluster.get(cluster.ours::<Lease>(), LEASE).await?;
         anyhow::Ok(lease.map(|lease| lease.spec.unwrap_or_default()))
     };
     let first = read().await.ok()?;
     let stated = first.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
-    let duration = stated.map_or(USUAL_DURATION, Duration::from_secs);
+    let duration = stated.map_or(DEFAULT_DURATION, Duration::from_secs);
     let is_recent = |time| Timestamp::now().duration_since(time).unsigned_abs() < duration + CLOCK_SLACK;
-    let before = first.as_ref().and_then(renewal);
+    let before = first.as_ref().and_then(renewed_at);
     if before.is_some_and(is_recent) {
         return None;
     }
-    let wait = (duration + HANDOVER).min(LONGEST_WAIT);
-    output::note(&format!(
-        "Waiting up to {} for an operator to renew the Lease {LEASE}",
-        format_duration(wait)
-    ));
+    let wait = (duration + HANDOVER).min(MAX_WAIT);
+    let shown = format_duration(wait);
+    output::stderr(&format!("Waiting up to {shown} for an operator to renew the Lease {LEASE}"));
     let mut latest = first;
     let renewed = poll(wait, async || {
         latest = read().await?;
-        Ok(latest.as_ref().and_then(renewal).filter(|&time| Some(time) != before))
+        Ok(latest.as_ref().and_then(renewed_at).filter(|&time| Some(time) != before))
     });
     match (renewed.await, latest) {
         (Ok(Some(_)), _) => None,
         (Err(error), _) => Some(format!("showed no recent renewal, and then could not be read ({error})")),
         (Ok(None), None) => Some("does not exist".into()),
-        (Ok(None), Some(spec)) => Some(match renewal(&spec) {
+        (Ok(None), Some(spec)) => Some(match renewed_at(&spec) {
             Some(time) => format!("was last renewed at {time:.0}"),
             None => "has no holder".into(),
         }),
     }
 }
 
-/// When the holder last renewed the Lease, on its own clock. `None` if there is no holder.
-fn renewal(spec: &LeaseSpec) -> Option<Timestamp> {
+/// Returns when the holder last renewed the Lease, by its own clock, or `None` if there is no holder.
+fn renewed_at(spec: &LeaseSpec) -> Option<Timestamp> {
     spec.holder_identity.as_ref().filter(|holder| !holder.is_empty())?;
     Some(spec.renew_time.as_ref()?.0)
 }

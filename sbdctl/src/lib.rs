@@ -1,7 +1,8 @@
-//! The command line. Each command has a module, and returns whether its verdict is good.
+//! The `sbdctl` command line. Each command has a module with a `run` function, which returns `Ok(false)` if
+//! the command worked but its check failed.
 
-mod arguments;
 mod clear;
+mod cli;
 mod cluster;
 mod confirm;
 mod device;
@@ -17,14 +18,15 @@ mod migrate;
 mod node_health_check;
 mod output;
 pub mod pacemaker;
+mod parse;
 mod preflight;
-mod spelling;
+mod remediations;
 mod status;
 mod teardown;
 
 use anyhow::Result;
-use arguments::{Arguments, Command, DeviceCommand};
 use clap::{CommandFactory, Parser};
+use cli::{Arguments, Command, DeviceCommand};
 use cluster::Cluster;
 use output::Output;
 use std::process::ExitCode;
@@ -36,14 +38,14 @@ pub fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            output::note(&format!("error: {error:#}"));
+            output::stderr(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run(Arguments { access, output, command }: Arguments) -> Result<bool> {
-    let (output, cluster) = (&Output::new(output), Cluster::connect(&access));
+async fn run(Arguments { connection, output, command }: Arguments) -> Result<bool> {
+    let (output, cluster) = (&Output::new(output), Cluster::connect(&connection));
     match command {
         Command::Status(options) => status::run(&cluster.await?, output, options).await,
         Command::Preflight(options) => preflight::run(&cluster.await?, output, options).await,
@@ -56,7 +58,7 @@ async fn run(Arguments { access, output, command }: Arguments) -> Result<bool> {
         Command::Etcd => etcd::run(&cluster.await?, output).await,
         Command::Teardown(options) => teardown::run(&cluster.await?, output, options).await,
         Command::Device(DeviceCommand::Dump { path }) => device::dump(output, &path),
-        Command::Migrate(options) => migrate::run(output, &access.namespace, &options),
+        Command::Migrate(options) => migrate::run(output, &connection.namespace, &options),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "sbdctl", &mut script);

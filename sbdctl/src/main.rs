@@ -1,3 +1,5 @@
+//! The `sbdctl` program.
+
 fn main() -> std::process::ExitCode {
     sbdctl::main()
 }

@@ -9,35 +9,32 @@ use crate::output;
 use kube::ResourceExt;
 use sbd_api::{StorageBasedRemediation as Remediation, StorageBasedRemediationTemplate as Template, names};
 
-/// Annotation on a template: Node Health Check may give its remediations generated names.
+/// Annotation on a template. It lets Node Health Check give its remediations generated names.
 pub const MULTIPLE_TEMPLATES: &str = "remediation.medik8s.io/multiple-templates-support";
 /// Annotation that Node Health Check puts on each remediation that it makes.
 const TEMPLATE_NAME: &str = "remediation.medik8s.io/template-name";
 
 pub async fn warn_of_blocked_nodes(cluster: &Cluster, fleet: &Fleet) {
-    // Node Health Check needs a template. If the user may not list those, there may be one.
+    // Node Health Check needs a template. If the user may not list templates, assume that one exists.
     if cluster.list_entries::<Template>(cluster.all()).await.is_ok_and(|templates| templates.is_empty()) {
         return;
     }
     let remediations = match cluster.list::<Remediation>(cluster.all()).await {
         Ok(remediations) => remediations,
-        Err(error) => {
-            return output::note(&format!(
-                "warning: cannot look for remediations that block Node Health Check: {error}"
-            ));
-        }
+        Err(error) => return output::warn(&format!("cannot check what blocks Node Health Check: {error}")),
     };
     let is_a_node = |name: &&String| fleet.members.iter().any(|member| member.name == **name);
     for remediation in &remediations {
         let Some(node) = blocked_node(remediation).filter(is_a_node) else { continue };
         let (namespace, name) = (remediation.namespace().unwrap_or_default(), remediation.name_any());
-        output::note(&format!(
-            "warning: Node Health Check will not remediate {node} while the remediation {namespace}/{name} exists. Once that has finished, run `kubectl delete sbr {name} -n {namespace}`"
+        output::warn(&format!(
+            "Node Health Check will not remediate {node} while the remediation {namespace}/{name} exists. Once that has finished, run `kubectl delete sbr {name} -n {namespace}`"
         ));
     }
 }
 
-/// The name of the node, if there is such a node, for which this remediation is in the way.
+/// Returns the node name for which Node Health Check would mistake this remediation for its own. No node
+/// may have that name.
 fn blocked_node(remediation: &Remediation) -> Option<&String> {
     if remediation.owner_references().iter().any(|owner| owner.kind == "NodeHealthCheck") {
         return None;

@@ -1,6 +1,6 @@
-//! What the user sees: results on standard output, and everything else on standard error.
+//! Prints results to standard output, as text, JSON or YAML, and questions and warnings to standard error.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use std::io::{self, BufRead, ErrorKind, IsTerminal, Read, Write};
 
@@ -17,47 +17,49 @@ pub struct Output {
     has_colour: bool,
 }
 
-/// One cell of a table. `is_good` gives it a colour.
+/// One cell of a table.
 pub struct Cell {
     text: String,
     is_good: Option<bool>,
 }
 
 impl Cell {
-    pub fn verdict(is_good: bool, text: &str) -> Self {
+    /// Returns a cell that a terminal shows in green if `is_good`, and otherwise in red.
+    pub fn coloured(is_good: bool, text: impl ToString) -> Self {
         Self { is_good: Some(is_good), ..Self::of(text) }
     }
 
     pub fn of(text: impl ToString) -> Self {
-        Self { text: clean(&text.to_string()), is_good: None }
+        Self { text: escape(&text.to_string()), is_good: None }
     }
 
-    pub fn maybe(text: Option<impl ToString>) -> Self {
+    pub fn or_dash(text: Option<impl ToString>) -> Self {
         text.map_or_else(|| Self::of("-"), Self::of)
     }
 }
 
 impl Output {
     pub fn new(format: Option<Format>) -> Self {
-        let is_refused = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
-            || std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-        Self { format, has_colour: io::stdout().is_terminal() && !is_refused }
+        let is_disabled = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        Self { format, has_colour: io::stdout().is_terminal() && !is_disabled }
     }
 
-    /// Prints `value` in the format that was asked for, else `text`.
-    pub fn result(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    /// Prints `value` as JSON or YAML if the user asked for that, and otherwise prints `text`.
+    pub fn result(&self, value: &impl Serialize, text: &str) -> Result<()> {
         print(&match self.format {
             Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(value)?,
-            None => text(),
+            None => text.into(),
         })
     }
 
-    /// It stays out of JSON and YAML.
+    /// Prints a line of progress. With JSON or YAML it goes to standard error, to keep the result
+    /// parseable.
     pub fn progress(&self, line: &str) {
         match self.format {
-            Some(_) => note(line),
-            None => drop(print(&(clean(line) + "\n"))),
+            Some(_) => stderr(line),
+            None => drop(print(&(escape(line) + "\n"))),
         }
     }
 
@@ -85,18 +87,20 @@ impl Output {
     }
 }
 
-/// What a disk or an agent says must not steer the terminal.
-pub fn clean(text: &str) -> String {
-    text.chars()
-        .map(|it| if it.is_control() { it.escape_default().collect() } else { it.to_string() })
-        .collect()
+/// Escapes control characters, so that text from a disk or an agent cannot control the terminal.
+fn escape(text: &str) -> String {
+    let escape_one = |character: char| {
+        if character.is_control() { character.escape_default().collect() } else { character.to_string() }
+    };
+    text.chars().map(escape_one).collect()
 }
 
+/// Escapes the lines and joins them.
 pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
-    lines.into_iter().map(|line| clean(&line) + "\n").collect()
+    lines.into_iter().map(|line| escape(&line) + "\n").collect()
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. It is not an error if the reader has closed the pipe, as `head` does.
 pub fn print(text: &str) -> Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write the output: {error}"),
@@ -104,24 +108,26 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-pub fn note(line: &str) {
-    writeln!(io::stderr(), "{}", clean(line)).ok();
+pub fn stderr(line: &str) {
+    writeln!(io::stderr(), "{}", escape(line)).ok();
 }
 
-/// Fails unless the user agrees.
-pub fn ask(question: &str, is_agreed: bool) -> Result<()> {
-    if is_agreed {
+pub fn warn(message: &str) {
+    stderr(&format!("warning: {message}"));
+}
+
+/// Asks a yes-or-no question unless `assume_yes` is set, and fails if the answer is not yes.
+pub fn confirm(question: &str, assume_yes: bool) -> Result<()> {
+    if assume_yes {
         return Ok(());
     }
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = Vec::new();
     io::stdin().lock().take(MAX_ANSWER_BYTES).read_until(b'\n', &mut answer)?;
     if !io::stdin().is_terminal() || answer.is_empty() {
-        note("");
+        stderr("");
     }
-    match answer.trim_ascii().to_ascii_lowercase().as_slice() {
-        b"y" | b"yes" => Ok(()),
-        _ if answer.is_empty() => bail!("nobody answered, so nothing was done: in a script, pass --yes"),
-        _ => bail!("nothing was done"),
-    }
+    ensure!(!answer.is_empty(), "the question got no answer, so nothing was done: in a script, pass --yes");
+    ensure!(matches!(&*answer.trim_ascii().to_ascii_lowercase(), b"y" | b"yes"), "nothing was done");
+    Ok(())
 }

@@ -1,55 +1,58 @@
-//! `preflight`: whether each node could be protected. Nodes without an SBDConfig are looked at by
-//! the agents of a temporary one, in detect-only mode.
+//! `sbdctl preflight`: checks whether each node could be protected.
+//!
+//! To check nodes that have no SBDConfig, it runs a trial: a temporary SBDConfig in detect-only mode.
 
 use crate::cluster::{Cluster, poll};
 use crate::drill::{self, Answer};
 use crate::fleet::{self, Fleet, Member};
 use crate::output::{self, Cell, Output};
-use crate::{arguments, leader, node_health_check, status};
+use crate::{leader, node_health_check, parse, status};
 use anyhow::{Result, bail, ensure};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams};
 use sbd_api::config::{DetectOnlyMode, SBDConfigSpec, VolumeMode};
 use sbd_api::lease::DeviceState;
-use sbd_api::{SBDConfig, conditions};
+use sbd_api::{AgentReason, SBDConfig, conditions};
 use serde::Serialize;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
+/// The name of the temporary SBDConfig.
 const TRIAL: &str = "sbdctl-preflight";
 
-/// How long a trial waits for the storage and the observers, once every agent has reported.
-const SETTLE: Duration = Duration::from_secs(20);
+/// How long a trial waits for the storage and the observers, after every agent has reported.
+const SETTLE_TIME: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Try this ReadWriteMany class, on the nodes that have no SBDConfig yet
-    #[arg(long, value_parser = arguments::name, value_name = "NAME")]
+    /// Try this ReadWriteMany storage class on the nodes that have no SBDConfig yet
+    #[arg(long, value_parser = parse::name, value_name = "NAME")]
     storage_class: Option<String>,
 
-    /// Try a Block volume of that class
+    /// Use a Block volume for the trial, instead of a Filesystem volume
     #[arg(long, requires = "storage_class")]
     block: bool,
 
-    /// Try this watchdog [default: /dev/watchdog]
+    /// Use this watchdog device for the trial [default: /dev/watchdog]
     #[arg(long, requires = "storage_class", value_name = "PATH")]
     watchdog: Option<String>,
 
-    /// Try control-plane nodes too
+    /// Include control-plane nodes in the trial
     #[arg(long, requires = "storage_class")]
     all_nodes: bool,
 
     /// How long to wait for the trial's volume and agents
-    #[arg(long, default_value = "2m", value_parser = arguments::duration, value_name = "DURATION")]
+    #[arg(long, default_value = "2m", value_parser = parse::duration, value_name = "DURATION")]
     timeout: Duration,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct NodeResult {
     node: String,
     passed: bool,
     watchdog: Option<String>,
+    /// The first thing to fix, if the node failed.
     remedy: Option<String>,
     warning: Option<String>,
 }
@@ -60,41 +63,38 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         bail!(problem);
     }
     node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
-    let verdicts = match &options.storage_class {
+    let results = match &options.storage_class {
         None if fleet.configs.is_empty() => {
-            bail!(
-                "there is no SBDConfig yet, so name a class to try with --storage-class: {}",
-                classes(cluster).await?
-            )
+            let classes = describe_classes(cluster).await?;
+            bail!("there is no SBDConfig yet, so name a storage class to try with --storage-class: {classes}")
         }
-        None => judge_all(cluster, &fleet).await?,
+        None => check_nodes(cluster, &fleet).await?,
         Some(class) => {
-            try_out(cluster, &fleet, trial(cluster, class, &options).await?, options.timeout).await?
+            run_trial(cluster, &fleet, trial_config(cluster, class, &options).await?, options.timeout).await?
         }
     };
-    let rows = verdicts.iter().map(|it| {
+    let rows = results.iter().map(|result| {
         [
-            Cell::of(&it.node),
-            Cell::verdict(it.passed, if it.passed { "Pass" } else { "Fail" }),
-            Cell::maybe(it.watchdog.as_ref()),
-            Cell::maybe(it.remedy.as_ref().or(it.warning.as_ref())),
+            Cell::of(&result.node),
+            Cell::coloured(result.passed, if result.passed { "Pass" } else { "Fail" }),
+            Cell::or_dash(result.watchdog.as_ref()),
+            Cell::or_dash(result.remedy.as_ref().or(result.warning.as_ref())),
         ]
     });
-    output.result(&json!({ "nodes": verdicts }), || {
-        output.table(["NODE", "VERDICT", "WATCHDOG", "DETAIL"], rows)
-    })?;
-    Ok(verdicts.iter().all(|it| it.passed))
+    let table = output.table(["NODE", "VERDICT", "WATCHDOG", "DETAIL"], rows);
+    output.result(&json!({ "nodes": results }), &table)?;
+    Ok(results.iter().all(|result| result.passed))
 }
 
-async fn classes(cluster: &Cluster) -> Result<String> {
-    let names: Vec<_> =
-        cluster.list::<StorageClass>(cluster.all()).await?.iter().map(|it| it.name_any()).collect();
+async fn describe_classes(cluster: &Cluster) -> Result<String> {
+    let classes = cluster.list::<StorageClass>(cluster.all()).await?;
+    let names: Vec<_> = classes.iter().map(ResourceExt::name_any).collect();
     Ok(format!("this cluster has {}", if names.is_empty() { "none".into() } else { names.join(", ") }))
 }
 
-async fn trial(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDConfig> {
+async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDConfig> {
     if cluster.get(cluster.all::<StorageClass>(), class).await?.is_none() {
-        bail!("there is no storage class {class}: {}", classes(cluster).await?);
+        bail!("there is no storage class {class}: {}", describe_classes(cluster).await?);
     }
     let defaults = SBDConfigSpec::default();
     let spec = SBDConfigSpec {
@@ -108,98 +108,106 @@ async fn trial(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDC
     Ok(SBDConfig::new(TRIAL, spec))
 }
 
-/// The trial is deleted however it ends: left behind, it would keep its nodes from a later config.
-async fn try_out(
+/// Creates the trial, checks the nodes, and deletes the trial again, even after an error or Ctrl-C. If it
+/// stayed, it would keep a later SBDConfig from getting its nodes.
+async fn run_trial(
     cluster: &Cluster,
     fleet: &Fleet,
     trial: SBDConfig,
     timeout: Duration,
-) -> Result<Vec<Verdict>> {
+) -> Result<Vec<NodeResult>> {
     let removal = format!("kubectl delete sbdconfig {TRIAL} -n {}", cluster.namespace);
-    ensure!(
-        fleet.config(TRIAL).is_none(),
-        "another preflight is running, or was killed: then run `{removal}`"
-    );
-    let is_free = |member: &&Member| fleet.configs.iter().all(|it| !it.spec.selects(member.node.labels()));
-    let free = fleet.members.iter().filter(is_free);
-    let nodes: Vec<_> = free.filter(|it| trial.spec.selects(it.node.labels())).map(|it| &it.name).collect();
+    ensure!(fleet.config(TRIAL).is_none(), "another preflight is running. If it was killed, run `{removal}`");
+    let would_join = |member: &&Member| {
+        let labels = member.node.labels();
+        trial.spec.selects(labels) && !fleet.configs.iter().any(|config| config.spec.selects(labels))
+    };
+    let nodes: Vec<_> = fleet.members.iter().filter(would_join).map(|member| &member.name).collect();
     ensure!(
         !nodes.is_empty(),
-        "no worker is without an SBDConfig: leave out --storage-class to check those that have one, or pass --all-nodes"
+        "every worker already has an SBDConfig: leave out --storage-class to check those nodes, or pass --all-nodes"
     );
-    let (api, interrupted) = (cluster.ours::<SBDConfig>(), sbd_service::termination()?);
+    let interrupted = sbd_service::termination()?;
     cluster.create(&PostParams::default(), &trial).await?;
-    output::note(&format!("Trying {} nodes with the detect-only SBDConfig {TRIAL}", nodes.len()));
-    let verdicts = tokio::select! {
-        verdicts = async { judge_all(cluster, &settled(cluster, &nodes, timeout).await?).await } => verdicts,
+    output::stderr(&format!("Trying {} nodes with the detect-only SBDConfig {TRIAL}", nodes.len()));
+    let results = tokio::select! {
+        results = async { check_nodes(cluster, &wait_for_trial(cluster, &nodes, timeout).await?).await } => results,
         () = interrupted => Err(anyhow::anyhow!("interrupted")),
     };
-    if let Err(error) = cluster.call(api.delete(TRIAL, &DeleteParams::background())).await {
-        bail!("the trial is left behind ({error}): run `{removal}`");
+    if let Err(error) = cluster.delete(cluster.ours::<SBDConfig>(), TRIAL, DeleteParams::background()).await {
+        bail!("the temporary SBDConfig could not be deleted ({error}): run `{removal}`");
     }
-    verdicts
+    results
 }
 
-async fn settled(cluster: &Cluster, nodes: &[&String], timeout: Duration) -> Result<Fleet> {
-    let mut reported = None;
+/// Waits until the trial's agents are ready or the time is up, and returns the state at that point.
+async fn wait_for_trial(cluster: &Cluster, nodes: &[&String], timeout: Duration) -> Result<Fleet> {
+    let mut reported_at = None;
     let wait = poll(timeout, async || {
         let fleet = Fleet::read(cluster).await?;
-        let device =
-            fleet.config(TRIAL).and_then(|it| it.status.as_ref()?.device_uuid.as_ref()?.parse().ok());
-        let tried = || fleet.members.iter().filter(|it| nodes.contains(&&it.name));
-        if device.is_none() || !tried().all(|it| it.promise().map(|it| it.seat.device) == device) {
+        let status = fleet.config(TRIAL).and_then(|trial| trial.status.as_ref());
+        let device = status.and_then(|status| status.device_uuid.as_ref()?.parse().ok());
+        let members = || fleet.members.iter().filter(|member| nodes.contains(&&member.name));
+        let uses_device = |member: &Member| member.promise().map(|promise| promise.seat.device) == device;
+        if device.is_none() || !members().all(uses_device) {
             return Ok(None);
         }
-        let is_up = |member: &Member| {
-            let report =
-                member.report().filter(|it| it.device == DeviceState::Ok && it.reason == "DetectOnly");
-            report.is_some_and(|it| it.findings.is_some() || !member.is_observer())
-        };
-        let is_done =
-            tried().all(is_up) && tried().filter(|it| it.is_observer()).count() >= nodes.len().min(2);
-        Ok((is_done || reported.get_or_insert_with(Instant::now).elapsed() >= SETTLE).then_some(()))
+        let observers = members().filter(|member| member.is_observer()).count();
+        let is_done = members().all(is_ready_for_drill) && observers >= nodes.len().min(2);
+        Ok((is_done || reported_at.get_or_insert_with(Instant::now).elapsed() >= SETTLE_TIME).then_some(()))
     });
     wait.await?;
     Fleet::read(cluster).await
 }
 
-async fn judge_all(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Verdict>> {
+fn is_ready_for_drill(member: &Member) -> bool {
+    let Some(report) = member.report() else { return false };
+    let is_up = report.device == DeviceState::Ok && report.has_reason(AgentReason::DetectOnly);
+    is_up && (report.findings.is_some() || !member.is_observer())
+}
+
+async fn check_nodes(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<NodeResult>> {
     if let Some(config) = fleet.configs.first().filter(|_| fleet.selected().next().is_none()) {
         bail!("the SBDConfig {} has no nodes: {}", config.name_any(), fleet::readiness(config).1);
     }
-    let answers = drill::hold(cluster, fleet).await?;
-    let verdict = |member: &Member| {
-        let remedy = remedy(fleet, member, answers.iter().find(|it| it.node == member.name));
-        Verdict {
+    let answers = drill::test_all(cluster, fleet).await?;
+    let result = |member: &Member| {
+        let remedy = first_problem(fleet, member, answers.iter().find(|answer| answer.node == member.name));
+        NodeResult {
             node: member.name.clone(),
             passed: remedy.is_none(),
             watchdog: status::watchdog(member),
-            warning: member.report().and_then(|it| it.watchdog.as_ref()?.warning.clone()),
+            warning: member.report().and_then(|report| report.watchdog.as_ref()?.warning.clone()),
             remedy,
         }
     };
-    Ok(fleet.selected().map(verdict).collect())
+    Ok(fleet.selected().map(result).collect())
 }
 
-/// The first thing to fix.
-fn remedy(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Option<String> {
-    let status = fleet.status_of(member);
-    let storage = status.and_then(|it| conditions::find(&it.conditions, conditions::SHARED_STORAGE_READY));
-    let storage = storage.filter(|it| it.status == "False").map(|it| it.message.clone());
+/// Returns the first thing to fix on this node, or `None` if it passes.
+fn first_problem(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Option<String> {
+    let condition = |kind| conditions::find(&fleet.status_of(member)?.conditions, kind);
+    let storage = condition(conditions::SHARED_STORAGE_READY).filter(|storage| storage.status == "False");
+    let storage_problem = storage.map(|storage| storage.message.clone());
     let gap = fleet.gap(member);
-    let Some(report) = member.report() else { return storage.or(gap.map(|gap| gap.1)) };
-    let is_resting = |reason: &str| ["DetectOnly", "Maintenance"].contains(&reason);
-    let power = status.and_then(|it| conditions::find(&it.conditions, conditions::POWER_FENCING_READY));
-    if let Some(problem) = power.and_then(|it| it.message.strip_prefix(&format!("{}: ", member.name))) {
+    let Some(report) = member.report() else { return storage_problem.or(gap.map(|(_, message)| message)) };
+    // The message of PowerFencingReady starts with the name of the node that has the problem.
+    let power = condition(conditions::POWER_FENCING_READY);
+    if let Some(problem) = power.and_then(|power| power.message.strip_prefix(&format!("{}: ", member.name))) {
         return Some(problem.into());
     }
-    if report.watchdog.is_none()
-        && report.reason == "DetectOnly"
-        && fleet.spec_of(member).is_some_and(|it| it.has_watchdog())
-    {
-        let cause = report.message.split_once("without it the agent ").map(|it| it.1);
+    let needs_watchdog = fleet.spec_of(member).is_some_and(SBDConfigSpec::has_watchdog);
+    if needs_watchdog && report.watchdog.is_none() && report.has_reason(AgentReason::DetectOnly) {
+        // The agent's message first says that detect-only mode is on, and then why it could not arm.
+        let cause = report.message.split_once("without it the agent ").map(|(_, cause)| cause);
         return Some(cause.unwrap_or(&report.message).into());
     }
-    let drill = || answer?.problem.as_ref().map(|it| storage.unwrap_or(format!("a test pill failed ({it})")));
-    gap.filter(|gap| !is_resting(&gap.0)).map(|gap| gap.1).or(report.device_problem.clone()).or_else(drill)
+    if let Some((reason, message)) = gap
+        && !matches!(AgentReason::parse(&reason), Some(AgentReason::DetectOnly | AgentReason::Maintenance))
+    {
+        return Some(message);
+    }
+    let drill_problem =
+        answer.and_then(|answer| Some(format!("the drill failed ({})", answer.problem.as_ref()?)));
+    report.device_problem.clone().or(drill_problem.map(|problem| storage_problem.unwrap_or(problem)))
 }

@@ -1,14 +1,14 @@
-//! `status`: each config, then each node.
+//! `sbdctl status`: shows the protection of each node and each SBDConfig.
 
 use crate::cluster::Cluster;
 use crate::fleet::{self, Fleet, Member};
 use crate::output::{self, Cell, Output};
-use crate::{leader, node_health_check, spelling};
+use crate::{leader, node_health_check};
 use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_api::lease::DeviceState;
-use sbd_api::{SBDConfig, format_duration, names};
+use sbd_api::{AgentReason, SBDConfig, format_duration, names};
 use sbd_protocol::observer::required_silence;
 use sbd_protocol::remediation::KubeletLease;
 use serde::Serialize;
@@ -17,11 +17,12 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Exit with 1 unless every selected node is protected
+    /// Exit with 1 unless every selected node is protected and an operator is the leader
     #[arg(long)]
     check: bool,
 }
 
+/// The JSON output. The text output is made from it too.
 #[derive(Serialize)]
 struct Status {
     configs: Vec<Config>,
@@ -61,23 +62,23 @@ struct Node {
 pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
     let durations = kubelet_lease_durations(cluster).await;
-    let lease_duration = |member: &Member| durations.get(&member.name).copied().unwrap_or_default();
+    let duration = |member: &Member| durations.get(&member.name).copied().unwrap_or_default();
     let status = Status {
-        configs: fleet.configs.iter().map(config).collect(),
-        nodes: fleet.members.iter().map(|member| node(&fleet, member, lease_duration(member))).collect(),
+        configs: fleet.configs.iter().map(config_status).collect(),
+        nodes: fleet.members.iter().map(|member| node_status(&fleet, member, duration(member))).collect(),
     };
-    output.result(&status, || text(output, &status))?;
+    output.result(&status, &text(output, &status))?;
     node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
-    let warning = leader::problem(cluster)
-        .await
-        .or_else(|| fleet.configs.is_empty().then(|| Fleet::no_config(cluster)));
+    let no_config = fleet.configs.is_empty().then(|| Fleet::no_config(cluster));
+    let warning = leader::problem(cluster).await.or(no_config);
     if let Some(warning) = &warning {
-        output::note(&format!("warning: nothing will be fenced, since {warning}"));
+        output::warn(&format!("no node will be fenced, because {warning}"));
     }
-    Ok(!options.check || warning.is_none() && status.configs.iter().all(|it| it.ready))
+    Ok(!options.check || warning.is_none() && status.configs.iter().all(|config| config.ready))
 }
 
-/// By node. It is empty for a user who may not read the kubelets' Leases.
+/// Returns the duration of each kubelet's Lease, by node. It is empty if the user may not read those
+/// Leases.
 async fn kubelet_lease_durations(cluster: &Cluster) -> BTreeMap<String, Duration> {
     let leases = cluster.list::<Lease>(cluster.within(names::KUBELET_LEASES)).await.unwrap_or_default();
     let entry = |lease: &Lease| {
@@ -87,16 +88,19 @@ async fn kubelet_lease_durations(cluster: &Cluster) -> BTreeMap<String, Duration
     leases.iter().filter_map(entry).collect()
 }
 
-fn config(config: &SBDConfig) -> Config {
+fn config_status(config: &SBDConfig) -> Config {
     let (ready, message) = fleet::readiness(config);
     let (protected_nodes, total_nodes) =
-        config.status.as_ref().map(|it| (it.ready_nodes, it.total_nodes)).unwrap_or_default();
+        config.status.as_ref().map(|status| (status.ready_nodes, status.total_nodes)).unwrap_or_default();
     Config { name: config.name_any(), ready, protected_nodes, total_nodes, message: message.into() }
 }
 
-fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
-    let (gap, report) = (fleet.gap(member), member.report());
+fn node_status(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
+    let gap = fleet.gap(member);
     let is_alive = member.is_heard() && !member.is_fenced();
+    let report = member.report().filter(|_| is_alive);
+    // A node that is protected without being armed has power fencing.
+    let protected_reason = if member.is_armed() { AgentReason::Armed.as_str() } else { "Wired" };
     let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
     let failover =
         member.promise().map(|promise| required_silence(promise.bound).max(kubelet_wait).as_secs() + 1);
@@ -106,19 +110,20 @@ fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Nod
         armed: member.is_armed(),
         protected: gap.is_none(),
         watchdog: watchdog(member),
-        device: report.filter(|_| is_alive).map(|it| it.device).filter(|it| *it != DeviceState::Unused),
-        device_problem: report.filter(|_| is_alive).and_then(|it| it.device_problem.clone()),
+        device: report.map(|report| report.device).filter(|state| *state != DeviceState::Unused),
+        device_problem: report.and_then(|report| report.device_problem.clone()),
         lease_ok: is_alive,
         lease_age_seconds: member.lease_age.map(|age| age.as_secs()),
         slot: member.slot(),
         observer: member.is_observer(),
         degraded: member.node.labels().contains_key(names::DEGRADED),
         failover_seconds: failover.filter(|_| gap.is_none() && member.is_armed()),
-        reason: gap.as_ref().map_or(if member.is_armed() { "Armed" } else { "Wired" }, |gap| &gap.0).into(),
-        message: gap.map(|gap| gap.1),
+        reason: gap.as_ref().map_or(protected_reason, |(reason, _)| reason).into(),
+        message: gap.map(|(_, message)| message),
     }
 }
 
+/// Returns the name of the node's watchdog driver, if its agent reports a watchdog.
 pub fn watchdog(member: &Member) -> Option<String> {
     let identity = &member.report()?.watchdog.as_ref()?.identity;
     Some(if identity.is_empty() { "unnamed" } else { identity }.into())
@@ -128,34 +133,32 @@ fn text(output: &Output, status: &Status) -> String {
     let seconds = |count| format_duration(Duration::from_secs(count));
     let lease = |node: &Node, age| {
         let word = if node.lease_ok { "Ok" } else { "Silent" };
-        Cell::verdict(node.lease_ok, &format!("{word} ({})", seconds(age)))
+        Cell::coloured(node.lease_ok, format!("{word} ({})", seconds(age)))
     };
     let rows = status.nodes.iter().map(|node| {
         [
             Cell::of(&node.name),
-            Cell::maybe(node.config.as_ref()),
-            Cell::verdict(node.protected, &node.reason),
-            Cell::maybe(node.watchdog.as_ref()),
-            node.device.map_or(Cell::of("-"), |state| {
-                Cell::verdict(state == DeviceState::Ok, spelling::device_state(state))
-            }),
+            Cell::or_dash(node.config.as_ref()),
+            Cell::coloured(node.protected, &node.reason),
+            Cell::or_dash(node.watchdog.as_ref()),
+            node.device
+                .map_or(Cell::of("-"), |state| Cell::coloured(state == DeviceState::Ok, state.as_str())),
             node.lease_age_seconds.map_or(Cell::of("-"), |age| lease(node, age)),
-            Cell::maybe(node.slot),
+            Cell::or_dash(node.slot),
             Cell::of(if node.observer { "yes" } else { "no" }),
-            Cell::maybe(node.failover_seconds.map(seconds)),
+            Cell::or_dash(node.failover_seconds.map(seconds)),
         ]
     });
     let titles = ["NODE", "CONFIG", "STATE", "WATCHDOG", "DEVICE", "LEASE", "SLOT", "OBSERVER", "FAILOVER"];
-    let configs = status.configs.iter().map(|it| {
-        format!("SBDConfig {}: {}/{} protected; {}", it.name, it.protected_nodes, it.total_nodes, it.message)
-    });
-    let problems = status.nodes.iter().filter(|node| node.config.is_some()).filter_map(|node| {
-        Some(format!("{}: {}", node.name, node.message.as_ref().or(node.device_problem.as_ref())?))
-    });
-    let degraded = status
-        .nodes
-        .iter()
-        .filter(|node| node.degraded)
-        .map(|node| format!("{0}: degraded, until `sbdctl clear {0}`", node.name));
-    output.table(titles, rows) + "\n" + &output::lines(configs.chain(problems).chain(degraded))
+    let mut lines = Vec::new();
+    for Config { name, protected_nodes, total_nodes, message, .. } in &status.configs {
+        lines.push(format!("SBDConfig {name}: {protected_nodes}/{total_nodes} protected; {message}"));
+    }
+    for node in status.nodes.iter().filter(|node| node.config.is_some()) {
+        let problem = node.message.as_ref().or(node.device_problem.as_ref());
+        lines.extend(problem.map(|problem| format!("{}: {problem}", node.name)));
+    }
+    let degraded = status.nodes.iter().filter(|node| node.degraded);
+    lines.extend(degraded.map(|node| format!("{0}: degraded, until you run `sbdctl clear {0}`", node.name)));
+    output.table(titles, rows) + "\n" + &output::lines(lines)
 }

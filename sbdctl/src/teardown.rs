@@ -1,9 +1,9 @@
-//! `teardown`: the first step of an uninstall. Agents need their rights and Leases to disarm, so
-//! those may go only after this.
+//! `sbdctl teardown`: the first step of an uninstall. Agents need their permissions and Leases to disarm,
+//! so those must not be deleted until this has finished.
 
 use crate::cluster::{Cluster, poll};
 use crate::output::{self, Output};
-use crate::{arguments, leader};
+use crate::{leader, parse};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -16,12 +16,12 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Do not ask
+    /// Do not ask before acting
     #[arg(short, long)]
     yes: bool,
 
     /// How long to wait for the nodes to disarm
-    #[arg(long, default_value = "4m", value_parser = arguments::duration, value_name = "DURATION")]
+    #[arg(long, default_value = "4m", value_parser = parse::duration, value_name = "DURATION")]
     timeout: Duration,
 }
 
@@ -29,57 +29,55 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
     let configs: Vec<_> =
         cluster.list_entries::<SBDConfig>(cluster.ours()).await?.iter().map(ResourceExt::name_any).collect();
     if !configs.is_empty() {
-        output::ask(
-            &format!("Delete the SBDConfigs ({}), and leave every node unprotected?", configs.join(", ")),
-            yes,
-        )?;
+        let names = configs.join(", ");
+        output::confirm(&format!("Delete the SBDConfigs ({names}), and leave every node unprotected?"), yes)?;
     }
     for name in &configs {
-        // In the foreground, so that the policy that guards the agents' rights holds until they are gone.
-        cluster.call(cluster.ours::<SBDConfig>().delete(name, &DeleteParams::foreground())).await?;
+        // Foreground deletion keeps the SBDConfig until its agents are gone. While it exists, an
+        // admission policy stops anyone from deleting the agents' permissions.
+        cluster.delete(cluster.ours::<SBDConfig>(), name, DeleteParams::foreground()).await?;
         output.progress(&format!("Deleted the SBDConfig {name}"));
     }
     // The operator deletes a Lease only when its node can no longer be armed.
-    let mut left = Vec::new();
+    let mut armed = Vec::new();
     let wait = poll(timeout, async || {
         let leases = cluster.list_entries::<Lease>(cluster.ours()).await?;
         let may_be_armed = leases.iter().filter(|entry| match &entry.object {
             Ok(lease) => Assignment::read(lease).is_some(),
             Err(_) => entry.name_any() != leader::LEASE,
         });
-        left = may_be_armed.map(ResourceExt::name_any).collect();
-        Ok(left.is_empty().then_some(()))
+        armed = may_be_armed.map(ResourceExt::name_any).collect();
+        Ok(armed.is_empty().then_some(()))
     });
     ensure!(
         wait.await?.is_some(),
-        "after {}, these nodes may still be armed: {}. Check that they and the operator run, then try again",
+        "after {}, these nodes may still be armed: {}. Check that they and the operator are running, then try again",
         format_duration(timeout),
-        left.join(", ")
+        armed.join(", ")
     );
     finish_deleting(cluster, timeout).await?;
-    let is_marked = |node: &&Node| {
+    let is_fenced = |node: &&Node| {
         [names::CORDONED, names::FENCED_BOOT].iter().any(|key| node.annotations().contains_key(*key))
     };
-    // The chart's hook may not list nodes.
-    for node in cluster.list::<Node>(cluster.all()).await.unwrap_or_default().iter().filter(is_marked) {
-        output::note(&format!(
-            "warning: {} is still fenced, and without the operator its taint and cordon stay",
-            node.name_any()
-        ));
+    // The chart's uninstall hook has no permission to list nodes, so an error is ignored.
+    for node in cluster.list::<Node>(cluster.all()).await.unwrap_or_default().iter().filter(is_fenced) {
+        let name = node.name_any();
+        output::warn(&format!("{name} is still fenced: without the operator, its taint and cordon stay"));
     }
-    output.result(&json!({ "deleted": configs }), || "No node is armed\n".into())?;
+    output.result(&json!({ "deleted": configs }), "No node is armed\n")?;
     Ok(true)
 }
 
-/// A config that waits for its pods still says that nodes are armed, and a dead node's pod may never go.
+/// Deletes the SBDConfigs again in the background, and waits until they are gone. Foreground deletion waits
+/// for the agents' pods, and a dead node's pod may never go. Until then the config says that nodes are
+/// armed.
 async fn finish_deleting(cluster: &Cluster, timeout: Duration) -> Result<()> {
     let gone = poll(timeout, async || {
         let configs = cluster.list_entries::<SBDConfig>(cluster.ours()).await?;
         let is_deleted = |config: &SBDConfig| config.metadata.deletion_timestamp.is_some();
         for config in configs.iter().filter(|entry| entry.object.as_ref().ok().is_none_or(is_deleted)) {
-            cluster
-                .call(cluster.ours::<SBDConfig>().delete(&config.name_any(), &DeleteParams::background()))
-                .await?;
+            let name = config.name_any();
+            cluster.delete(cluster.ours::<SBDConfig>(), &name, DeleteParams::background()).await?;
         }
         Ok(configs.is_empty().then_some(()))
     });

@@ -1,56 +1,62 @@
-//! `device dump`.
+//! `sbdctl device dump`: prints the contents of an SBD device.
 
+mod decode;
 mod read;
-mod survey;
 
 use crate::output::{self, Cell, Output};
-use crate::spelling;
 use anyhow::Result;
+use decode::Contents;
 use sbd_api::format_duration;
 use sbd_protocol::State;
 use std::path::Path;
 use std::time::Duration;
-use survey::Survey;
 
+/// Prints the device at `path`, and returns whether it is undamaged.
 pub fn dump(output: &Output, path: &Path) -> Result<bool> {
     let image = read::read(path)?;
-    let mut survey = survey::survey(&image.bytes);
-    survey.problems.extend(image.problem);
-    output.result(&survey, || text(output, &survey))?;
-    let damaged = survey.slots.iter().filter(|slot| slot.problem.is_some()).count();
+    let mut contents = decode::contents(&image.bytes);
+    contents.problems.extend(image.problem);
+    output.result(&contents, &text(output, &contents))?;
+    let damaged = contents.slots.iter().filter(|slot| slot.problem.is_some()).count();
     let summary = (damaged > 0).then(|| format!("slots with a problem: {damaged}"));
-    for problem in survey.problems.iter().chain(&summary) {
-        output::note(&format!("{} is not a sound SBD device: {problem}", path.display()));
+    for problem in contents.problems.iter().chain(&summary) {
+        output::stderr(&format!("{} is not a valid SBD device: {problem}", path.display()));
     }
-    Ok(survey.problems.is_empty() && damaged == 0)
+    Ok(contents.problems.is_empty() && damaged == 0)
 }
 
-fn text(output: &Output, survey: &Survey) -> String {
+fn text(output: &Output, contents: &Contents) -> String {
     let header = [
-        Some(format!("Format:  {}", survey.format)),
-        survey.uuid.map(|uuid| format!("UUID:    {uuid}")),
-        survey.sector_bytes.map(|bytes| format!("Sector:  {bytes} bytes")),
-        survey.slot_count.map(|count| format!("Slots:   {} of {count} in use", survey.slots.len())),
+        Some(format!("Format:  {}", contents.format)),
+        contents.uuid.map(|uuid| format!("UUID:    {uuid}")),
+        contents.sector_bytes.map(|bytes| format!("Sector:  {bytes} bytes")),
+        contents.slot_count.map(|count| format!("Slots:   {} of {count} in use", contents.slots.len())),
     ];
     let header = output::lines(header.into_iter().flatten());
-    if survey.slots.is_empty() {
+    if contents.slots.is_empty() {
         return header;
     }
-    let rows = survey.slots.iter().map(|slot| {
+    let rows = contents.slots.iter().map(|slot| {
         [
             Cell::of(slot.slot),
-            Cell::maybe(slot.node.as_ref()),
-            slot.state.map_or(Cell::of("-"), |state| {
-                Cell::verdict(state == State::Armed, spelling::promise_state(state))
-            }),
-            Cell::maybe(slot.boot_id),
-            Cell::maybe(slot.stamp_ns.map(|it| format_duration(Duration::from_nanos(it)))),
-            Cell::maybe(slot.bound_ms.map(|it| format_duration(Duration::from_millis(it as u64)))),
-            Cell::maybe(slot.mailbox.as_ref()),
-            slot.problem.as_ref().map_or(Cell::of("-"), |it| Cell::verdict(false, it)),
+            Cell::or_dash(slot.node.as_ref()),
+            slot.state.map_or(Cell::of("-"), state_cell),
+            Cell::or_dash(slot.boot_id),
+            Cell::or_dash(slot.stamp_ns.map(|nanos| format_duration(Duration::from_nanos(nanos)))),
+            Cell::or_dash(slot.bound_ms.map(|millis| format_duration(Duration::from_millis(millis as u64)))),
+            Cell::or_dash(slot.mailbox.as_ref()),
+            slot.problem.as_ref().map_or(Cell::of("-"), |problem| Cell::coloured(false, problem)),
         ]
     });
-    header
-        + "\n"
-        + &output.table(["SLOT", "NODE", "STATE", "BOOT", "STAMP", "BOUND", "MAILBOX", "PROBLEM"], rows)
+    let titles = ["SLOT", "NODE", "STATE", "BOOT", "STAMP", "BOUND", "MAILBOX", "PROBLEM"];
+    header + "\n" + &output.table(titles, rows)
+}
+
+/// Scripts may match these words, so they are written out and do not depend on the variants' names.
+fn state_cell(state: State) -> Cell {
+    match state {
+        State::Armed => Cell::coloured(true, "Armed"),
+        State::Unarmed => Cell::coloured(false, "Unarmed"),
+        State::Dying => Cell::coloured(false, "Dying"),
+    }
 }

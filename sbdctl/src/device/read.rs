@@ -1,4 +1,4 @@
-//! Reads a device without changing it, and without getting in the agents' way.
+//! Reads the bytes of an SBD device, without writing to it or blocking the agents.
 
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::MmapMut;
@@ -10,23 +10,24 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// The largest device that there can be. Whatever follows is not read.
+/// The size of the largest possible device. Bytes after that are not read.
 const MAX_BYTES: usize = (1 + 2 * SLOTS as usize) * 4096;
 const DEADLINE: Duration = Duration::from_secs(20);
 
+/// The bytes that could be read from a device.
 pub struct Image {
     pub bytes: Vec<u8>,
-    /// What ended the reading early.
+    /// The error that stopped the read early, if any.
     pub problem: Option<String>,
 }
 
-/// Hung storage never returns, so this waits on a thread.
+/// Reads the device on another thread, and gives up after `DEADLINE`, because hung storage never returns.
 pub fn read(path: &Path) -> Result<Image> {
     let (sender, receiver) = mpsc::channel();
     let owned = path.to_owned();
     std::thread::spawn(move || sender.send(read_all(&owned)).ok());
     let result =
-        receiver.recv_timeout(DEADLINE).unwrap_or_else(|_| bail!("its storage hangs: try from another node"));
+        receiver.recv_timeout(DEADLINE).unwrap_or_else(|_| bail!("the storage hangs: try on another node"));
     result.with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -53,19 +54,20 @@ fn read_all(path: &Path) -> Result<Image> {
 }
 
 fn open(path: &Path) -> Result<File> {
-    // Before opening it, since that would start a watchdog.
+    // Check the type before opening: if the path is a watchdog device, opening it would start the timer.
     let kind = path.metadata()?.file_type();
     ensure!(!kind.is_dir(), "it is a directory: name the file sbd-device in it");
     ensure!(kind.is_file() || kind.is_block_device(), "it is neither a file nor a block device");
-    match File::options().read(true).custom_flags(DIRECT).open(path) {
-        // A copy may lie on a file system without direct I/O.
+    match File::options().read(true).custom_flags(DIRECT_IO).open(path) {
+        // A copy of the device may be on a file system without direct I/O.
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(File::open(path)?),
         result => Ok(result?),
     }
 }
 
-/// On NFS a buffered read may be stale, and a buffered opener that dies blocks the agents.
+/// The flag for direct I/O. On NFS a buffered read may be stale, and a process that dies with the file open
+/// for buffered I/O blocks the agents.
 #[cfg(target_os = "linux")]
-const DIRECT: i32 = libc::O_DIRECT;
+const DIRECT_IO: i32 = libc::O_DIRECT;
 #[cfg(not(target_os = "linux"))]
-const DIRECT: i32 = 0;
+const DIRECT_IO: i32 = 0;

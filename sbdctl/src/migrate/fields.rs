@@ -1,21 +1,22 @@
-//! Copies fields that our CRDs know, and checks them against those CRDs.
+//! Copies the input's fields that our CRDs have, and validates each against the CRD's schema.
 
-use super::source::Object;
-use super::tree::Tree;
+use super::input::Object;
+use super::yaml_tree::Tree;
 use anyhow::{Context, Result};
 use kube::CustomResourceExt;
 use sbd_api::GoDuration;
 use serde_json::{Map, Value};
 
-/// The schema of a resource's spec.
+/// Returns the OpenAPI schema of the spec of `K`.
 pub fn schema<K: CustomResourceExt>() -> Result<Value> {
     let crd = serde_json::to_value(K::crd())?;
-    crd.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec")
-        .cloned()
-        .context("the CRD has no spec")
+    let spec = crd.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec");
+    spec.cloned().context("the CRD has no spec")
 }
 
-/// `renames` holds the other spellings of the fields right under `path`.
+/// Converts `tree` to JSON. An invalid value is an error, and an unknown field is left out with a warning.
+///
+/// `path` names `tree` in messages. `renames` maps old names to ours, for the fields directly under it.
 pub fn copy(
     object: &Object,
     tree: &Tree,
@@ -24,33 +25,31 @@ pub fn copy(
     renames: &[(&str, &str)],
 ) -> Result<Value> {
     let value = tree.value();
-    if let Some(problem) = problem(&value, schema) {
+    if let Some(problem) = violation(&value, schema) {
         let shown: String = value.to_string().chars().take(60).collect();
         return Err(object.error(tree, &format!("{path} is {shown}, but {problem}")));
     }
     if let Some((items, schema)) = tree.items().zip(schema.get("items")) {
         return items.iter().map(|item| copy(object, item, &format!("{path}[]"), schema, &[])).collect();
     }
-    let (properties, others) = (schema.get("properties"), schema.get("additionalProperties"));
+    let (properties, map_values) = (schema.get("properties"), schema.get("additionalProperties"));
     if !tree.is_map() {
         return Ok(value);
     }
     let mut copied = Map::new();
     for (key, field) in tree.fields() {
-        let ours = renames.iter().find(|it| it.0 == key).map_or(key, |it| it.1);
-        let Some(schema) = properties.and_then(|it| it.get(ours)).or(others) else {
+        let ours = renames.iter().find(|(old, _)| *old == key).map_or(key, |(_, new)| new);
+        let Some(schema) = properties.and_then(|known| known.get(ours)).or(map_values) else {
             object.warn(field, &format!("{path}.{key} has no equivalent, and is left out"));
             continue;
         };
-        // Go writes an optional text that is not set as "".
-        if others.is_none() && field.value() == "" {
+        // Go programs write an optional string that is not set as "".
+        if map_values.is_none() && field.value() == "" {
             continue;
         }
         let value = copy(object, field, &format!("{path}.{key}"), schema, &[])?;
         if copied.insert(ours.into(), value.clone()).is_some_and(|other| other != value) {
-            return Err(
-                object.error(field, &format!("{path}.{ours} is also set under another name: keep one"))
-            );
+            return Err(object.error(field, &format!("{path}.{ours} is set under two names: keep one")));
         }
     }
     let required = schema.get("required").and_then(Value::as_array).into_iter().flatten();
@@ -60,24 +59,22 @@ pub fn copy(
     }
 }
 
-fn problem(value: &Value, schema: &Value) -> Option<String> {
+/// Returns the rule of `schema` that `value` breaks, if any. It does not look inside maps and lists.
+fn violation(value: &Value, schema: &Value) -> Option<String> {
     let number = |key| schema.get(key).and_then(Value::as_f64);
-    let is_duration = schema
-        .pointer("/x-kubernetes-validations/0/rule")
-        .and_then(Value::as_str)
-        .is_some_and(|it| it.contains("duration("));
-    if is_duration {
+    let rule = schema.pointer("/x-kubernetes-validations/0/rule").and_then(Value::as_str);
+    if rule.is_some_and(|rule| rule.contains("duration(")) {
         return GoDuration::from(value.as_str().unwrap_or_default()).parse().err().map(Into::into);
     }
-    if let Some(choices) = schema.get("enum").filter(|it| it.as_array().is_some_and(|it| !it.contains(value)))
-    {
+    let excludes_value = |choices: &&Value| choices.as_array().is_some_and(|list| !list.contains(value));
+    if let Some(choices) = schema.get("enum").filter(excludes_value) {
         return Some(format!("must be one of {choices}"));
     }
     match (schema.get("type")?.as_str()?, number("minimum").zip(number("maximum"))) {
         ("string", _) if !value.is_string() => Some("must be text: put it in quotes".into()),
-        // Every pattern in our CRDs but the image's allows only what a name may hold.
+        // Patterns are not evaluated. In our CRDs, each one on a field this short describes a name.
         ("string", _) if schema.get("pattern").is_some() && number("maxLength") <= Some(253.0) => {
-            crate::arguments::name(value.as_str()?).err()
+            crate::parse::name(value.as_str()?).err().map(|rule| rule.to_string())
         }
         ("boolean", _) if !value.is_boolean() => Some("must be true or false".into()),
         ("object", _) if !value.is_object() => Some("must be a map".into()),

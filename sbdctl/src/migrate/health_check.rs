@@ -1,18 +1,19 @@
-//! A NodeHealthCheck, as the settings of an SBDConfig.
+//! Converts a NodeHealthCheck to the equivalent settings of an SBDConfig.
 
 use super::fields;
-use super::resources::Manifest;
-use super::source::Object;
-use super::tree::Tree;
+use super::input::Object;
+use super::resources::{Manifest, TEMPLATES};
+use super::yaml_tree::Tree;
 use anyhow::{Context, Result};
 use sbd_api::SBDConfig;
 use serde_json::{Map, Value, json};
 
-const ROLE: &str = "node-role.kubernetes.io/";
+const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 
+/// The `nodeSelector`, `automaticRemediation` and `brakes` that a NodeHealthCheck converts to.
 #[derive(Default)]
 pub struct Policy {
-    /// `None` is the workers.
+    /// The `nodeSelector`. `None` selects the worker nodes.
     pub selector: Option<Value>,
     automatic: Map<String, Value>,
     brakes: Map<String, Value>,
@@ -25,27 +26,25 @@ impl Policy {
             let schema = schema.pointer(&format!("/properties/{}", ours.replace('.', "/properties/")));
             fields::copy(check, field, &format!("spec.{key}"), schema.context("the CRD has changed")?, &[])
         };
-        // Node Health Check's default, which is more patient than ours.
+        // Node Health Check's default, which waits longer than ours.
         let not_ready = |status| json!({ "type": "Ready", "status": status, "duration": "300s" });
-        policy
-            .automatic
-            .insert("unhealthyConditions".into(), json!([not_ready("False"), not_ready("Unknown")]));
+        let conditions = json!([not_ready("False"), not_ready("Unknown")]);
+        policy.automatic.insert("unhealthyConditions".into(), conditions);
         for (key, field) in check.tree.get("spec").iter().flat_map(|spec| spec.fields()) {
             match key {
-                "selector" => policy.select(check, field)?,
+                "selector" => policy.convert_selector(check, field)?,
                 "unhealthyConditions" => {
-                    policy
-                        .automatic
-                        .insert(key.into(), copy(key, field, "automaticRemediation.unhealthyConditions")?);
+                    let conditions = copy(key, field, "automaticRemediation.unhealthyConditions")?;
+                    policy.automatic.insert(key.into(), conditions);
                 }
                 "stormCooldownDuration" => {
                     drop(policy.brakes.insert("cooldown".into(), copy(key, field, "brakes.cooldown")?))
                 }
-                "minHealthy" | "maxUnhealthy" => policy.limit(check, key, field)?,
+                "minHealthy" | "maxUnhealthy" => policy.convert_limit(check, key, field)?,
                 "pauseRequests" if field.items().is_some_and(<[_]>::is_empty) => {}
-                "pauseRequests" => policy.switch_off(check, field, "it is paused"),
-                "remediationTemplate"
-                    if field.text("kind").is_some_and(|it| super::TEMPLATES.contains(&it)) => {}
+                "pauseRequests" => policy.disable(check, field, "it is paused"),
+                "remediationTemplate" if field.text("kind").is_some_and(|kind| TEMPLATES.contains(&kind)) => {
+                }
                 "remediationTemplate" => {
                     check.warn(field, "it uses another remediator: the result fences with SBD instead")
                 }
@@ -55,6 +54,7 @@ impl Policy {
         Ok(policy)
     }
 
+    /// Adds `automaticRemediation` and `brakes` to `config`. The caller sets the selector.
     pub fn apply(&self, config: &mut Manifest) {
         for (key, settings) in [("automaticRemediation", &self.automatic), ("brakes", &self.brakes)] {
             if !settings.is_empty()
@@ -65,26 +65,25 @@ impl Policy {
         }
     }
 
-    fn switch_off(&mut self, check: &Object, at: &Tree, cause: &str) {
+    /// Turns automatic remediation off in the result, and warns why.
+    fn disable(&mut self, check: &Object, at: &Tree, cause: &str) {
         check.warn(at, &format!("{cause}, so the result has automaticRemediation.enabled: false"));
         self.automatic.insert("enabled".into(), false.into());
     }
 
-    fn limit(&mut self, check: &Object, key: &str, field: &Tree) -> Result<()> {
+    /// Converts `minHealthy` or `maxUnhealthy` to `brakes.maxUnhealthy`.
+    fn convert_limit(&mut self, check: &Object, key: &str, field: &Tree) -> Result<()> {
         let value = field.value();
-        let percent =
-            value.as_str().and_then(|it| it.strip_suffix('%')?.parse::<u8>().ok()).filter(|&it| it <= 100);
-        let limit = match (key, percent, value.as_u64()) {
+        let percent = value.as_str().and_then(|text| text.strip_suffix('%')?.parse::<u8>().ok());
+        let limit = match (key, percent.filter(|&percent| percent <= 100), value.as_u64()) {
             (_, None, None) => {
-                return Err(check.error(
-                    field,
-                    &format!("spec.{key} must be a count such as 2, or a percentage up to 100%"),
-                ));
+                let problem = format!("spec.{key} must be a count such as 2, or a percentage up to 100%");
+                return Err(check.error(field, &problem));
             }
             ("maxUnhealthy", ..) => value,
             (_, Some(percent), _) => format!("{}%", 100 - percent).into(),
             (_, None, Some(count)) => {
-                let advice = format!("set brakes.maxUnhealthy to the number of nodes less {count}");
+                let advice = format!("set brakes.maxUnhealthy to the number of nodes minus {count}");
                 check.warn(field, &format!("a count in spec.minHealthy has no equivalent: {advice}"));
                 return Ok(());
             }
@@ -95,8 +94,9 @@ impl Policy {
         }
     }
 
-    /// Where a label map cannot say the same, it selects more, so nothing may be fenced by it yet.
-    fn select(&mut self, check: &Object, selector: &Tree) -> Result<()> {
+    /// Converts a label selector to a map of labels. If a map cannot express it, the result selects more
+    /// nodes, so automatic remediation is turned off.
+    fn convert_selector(&mut self, check: &Object, selector: &Tree) -> Result<()> {
         let text = json!({ "type": "string" });
         let term = json!({ "type": "object", "required": ["key", "operator"], "properties": {
             "key": text, "operator": text, "values": { "type": "array", "items": text },
@@ -111,7 +111,7 @@ impl Policy {
         for term in selector.get("matchExpressions").and_then(Tree::items).unwrap_or_default() {
             let (key, operator) =
                 (term.text("key").unwrap_or_default(), term.text("operator").unwrap_or_default());
-            match (operator, key.strip_prefix(ROLE), term.get("values").and_then(Tree::items)) {
+            match (operator, key.strip_prefix(ROLE_PREFIX), term.get("values").and_then(Tree::items)) {
                 ("In", _, Some([only])) => drop(labels.insert(key.into(), only.value())),
                 ("Exists", Some("worker"), _) | ("DoesNotExist", Some("control-plane" | "master"), _) => {
                     workers = Some(term)
@@ -119,11 +119,13 @@ impl Policy {
                 ("Exists", Some(_), _) => {
                     check.warn(
                         term,
-                        &format!("`{key} Exists` now matches only an empty value: check your nodes' label"),
+                        &format!(
+                            "`{key} Exists` now matches only an empty value: check the label on your nodes"
+                        ),
                     );
                     labels.insert(key.into(), "".into());
                 }
-                _ => self.switch_off(
+                _ => self.disable(
                     check,
                     term,
                     &format!("`{key} {operator}` has no equivalent in nodeSelector"),
@@ -131,7 +133,7 @@ impl Policy {
             }
         }
         if let Some(term) = workers.filter(|_| !labels.is_empty()) {
-            self.switch_off(check, term, "nodeSelector cannot ask for both workers and labels");
+            self.disable(check, term, "nodeSelector cannot ask for both workers and labels");
         }
         self.selector = (workers.is_none() || !labels.is_empty()).then(|| labels.into());
         Ok(())

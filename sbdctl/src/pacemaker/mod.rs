@@ -1,4 +1,5 @@
-//! `fence_sbd_k8s`: a fence agent for Pacemaker. Exit 0 tells it that recovery is safe.
+//! `fence_sbd_k8s`, a fence agent for Pacemaker. Exit status 0 tells Pacemaker that it is safe to recover
+//! the node's resources.
 
 mod metadata;
 mod request;
@@ -12,13 +13,14 @@ use sbd_api::remediation::Action;
 use settings::Settings;
 use std::process::ExitCode;
 
-/// What `status` exits with for a machine that is off. So nothing else may, not even bad usage.
-const OFF: u8 = 2;
+/// The exit status by which `status` says that the machine is off. Nothing else may use it, not even bad
+/// usage.
+const EXIT_OFF: u8 = 2;
 
 pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run())).unwrap_or_else(|error| {
-        output::note(&format!("ERROR: {error:#}"));
+        output::stderr(&format!("ERROR: {error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -27,24 +29,24 @@ async fn run() -> Result<ExitCode> {
     let Some(settings) = Settings::read()? else { return Ok(ExitCode::SUCCESS) };
     match &*settings.action {
         "metadata" => output::print(&metadata::xml())?,
-        // A fenced node boots by itself, or its config turns the power on.
+        // `on` has nothing to do: a fenced node boots by itself, or the operator turns its power on.
         "validate-all" | "on" => {}
-        "monitor" => request::try_out(&settings.connect().await?, &settings).await?,
+        "monitor" => request::check_access(&settings.connect().await?, &settings).await?,
         "list" => {
             let cluster = settings.connect().await?;
-            let names = cluster.list::<Node>(cluster.all()).await?.into_iter().map(|it| it.name_any());
+            let names = cluster.list::<Node>(cluster.all()).await?.into_iter().map(|node| node.name_any());
             let served = names.filter(|name| settings.only_node().is_none_or(|only| only == name));
             output::print(&output::lines(served.map(|name| name + ",")))?;
         }
         "status" => {
             let is_off = is_off(&settings).await?;
             output::print(if is_off { "Status: OFF\n" } else { "Status: ON\n" })?;
-            return Ok(if is_off { OFF.into() } else { ExitCode::SUCCESS });
+            return Ok(if is_off { EXIT_OFF.into() } else { ExitCode::SUCCESS });
         }
         "off" | "reboot" => {
-            let message = request::make(&settings.connect().await?, &settings).await?;
+            let message = request::remediate(&settings.connect().await?, &settings).await?;
             if settings.remediation != Action::Fence && !settings.assume_fenced {
-                bail!("{message}. That isolates nothing, so this is a failure unless assume_fenced is set");
+                bail!("{message}. The node is not isolated, so this fails unless assume_fenced is set");
             }
             output::print(&output::lines([format!("Success: {message}")]))?;
         }
@@ -55,9 +57,9 @@ async fn run() -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Only evidence counts. NotReady does not.
+/// Whether there is evidence that the node's boot has ended. NotReady is not evidence.
 async fn is_off(settings: &Settings) -> Result<bool> {
     let cluster = settings.connect().await?;
-    let (history, _, boot) = request::look(&cluster, &settings.node(&cluster).await?).await?;
-    Ok(request::end_of(&history, boot, settings)?.is_some())
+    let (history, _, boot) = request::read_node(&cluster, &settings.node(&cluster).await?).await?;
+    Ok(request::proof_of(&history, boot, settings)?.is_some())
 }

@@ -1,6 +1,6 @@
-//! The Helm chart, as it renders.
+//! Tests the manifests that the Helm chart renders.
 
-use crate::support::{Ran, read, run, tool};
+use crate::support::{Output, read, run, tool};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
@@ -8,27 +8,29 @@ use std::process::Command;
 const EVERYTHING: &str = "config.sharedStorageClass=nfs,openshift.enabled=true,monitoring.podMonitor.enabled=true,\
     monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true";
 
-fn render(flags: &[&str]) -> Ran {
+fn render(flags: &[&str]) -> Output {
     tool("helm", &[&["template", "sbd", "config/chart", "--kube-version=1.34.0"], flags].concat())
 }
 
-fn by_name(ran: Ran) -> BTreeMap<String, Value> {
-    let name = |it: &Value| {
-        let parts = [&it["kind"], &it["metadata"]["name"], &it["metadata"]["namespace"]];
+fn by_name(output: Output) -> BTreeMap<String, Value> {
+    let name = |object: &Value| {
+        let parts = [&object["kind"], &object["metadata"]["name"], &object["metadata"]["namespace"]];
         parts.iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(" ")
     };
-    ran.ok().documents().into_iter().map(|it| (name(&it), it)).collect()
+    output.ok().documents().into_iter().map(|object| (name(&object), object)).collect()
 }
 
-/// Each value with its path. kustomize writes 1.0 as 1.
+/// Flattens `value` to `path = value` lines. Numbers are normalised, because kustomize writes 1.0 as 1.
 fn leaves(path: &str, value: &Value) -> BTreeSet<String> {
     match value {
         Value::Object(map) if !map.is_empty() => {
-            map.iter().flat_map(|(key, it)| leaves(&format!("{path}.{key}"), it)).collect()
+            map.iter().flat_map(|(key, field)| leaves(&format!("{path}.{key}"), field)).collect()
         }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().enumerate().flat_map(|(index, it)| leaves(&format!("{path}[{index}]"), it)).collect()
-        }
+        Value::Array(items) if !items.is_empty() => items
+            .iter()
+            .enumerate()
+            .flat_map(|(index, item)| leaves(&format!("{path}[{index}]"), item))
+            .collect(),
         Value::Number(number) => [format!("{path} = {}", number.as_f64().unwrap())].into(),
         _ => [format!("{path} = {value}")].into(),
     }
@@ -46,8 +48,8 @@ fn the_chart_installs_what_config_default_does() {
     // config/default leaves these to the operator's own defaults.
     let help = run(Command::new(sbd_e2e::paths::binary("sbd-operator").unwrap()).arg("--help"), b"");
     let help = help.ok().stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    container["env"].as_array_mut().unwrap().retain(|it| {
-        let [name, value] = ["name", "value"].map(|key| it[key].as_str().unwrap_or_default());
+    container["env"].as_array_mut().unwrap().retain(|variable| {
+        let [name, value] = ["name", "value"].map(|key| variable[key].as_str().unwrap_or_default());
         !help.contains(&format!("[env: {name}=] [default: {value}]"))
     });
     assert_eq!(chart.keys().collect::<Vec<_>>(), plain.keys().collect::<Vec<_>>());
@@ -60,9 +62,9 @@ fn the_chart_installs_what_config_default_does() {
 
 #[test]
 fn another_namespace_leaves_no_trace_of_the_default() {
-    let ran = render(&["--namespace=123", "--set", EVERYTHING]).ok();
-    assert!(!ran.stdout.contains("sbd-system"));
-    assert_eq!(by_name(ran)["ServiceAccount sbd-agent 123"]["metadata"]["namespace"], "123");
+    let output = render(&["--namespace=123", "--set", EVERYTHING]).ok();
+    assert!(!output.stdout.contains("sbd-system"));
+    assert_eq!(by_name(output)["ServiceAccount sbd-agent 123"]["metadata"]["namespace"], "123");
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! The commands that change or show one node, against the real operator.
+//! Tests the commands that change or show one node, against the real operator.
 
-use crate::stage::{BOOT, Stage};
+use crate::test_cluster::{BOOT, TestCluster};
 use anyhow::Result;
 use sbd_api::lease::Annotation;
 use sbd_api::names;
@@ -10,45 +10,47 @@ use serde_json::json;
 
 #[test]
 fn maintenance_ends_on_a_config_that_only_cuts_the_power() -> Result<()> {
-    let stage = Stage::start(&["a", "b"])?;
+    let cluster = TestCluster::start(&["a", "b"])?;
     let spec = json!({"sharedStoragePVC": null, "powerFencing": {"kubeFencing": {}}});
-    stage.admin().merge("sbdconfig/default", json!({"spec": spec}))?;
+    cluster.admin().merge("sbdconfig/default", json!({"spec": spec}))?;
     // The stand-in agent's promise is of the boot before.
-    stage.reboot("a")?;
-    stage.admin().wait_until("node/a", |node| {
+    cluster.reboot("a")?;
+    cluster.admin().wait_until("node/a", |node| {
         let labels = &node["metadata"]["labels"];
         labels[names::CONFIG] == "default" && labels[names::ARMED].is_null()
     })?;
-    stage.sbdctl(&["maintenance", "a", "--indefinitely"]).ok();
+    cluster.sbdctl(&["maintenance", "a", "--indefinitely"]).ok();
     let end = ["maintenance", "a", "--end", "--timeout=3s"];
-    assert_eq!(stage.sbdctl(&end).ok().stdout, "a is out of maintenance\n");
+    assert_eq!(cluster.sbdctl(&end).ok().stdout, "a is out of maintenance\n");
 
-    stage.admin().merge("sbdconfig/default", json!({"spec": {"maintenance": true}}))?;
-    stage.sbdctl(&end).fails("the SBDConfig default has maintenance: true");
+    cluster.admin().merge("sbdconfig/default", json!({"spec": {"maintenance": true}}))?;
+    cluster.sbdctl(&end).fails("the SBDConfig default has maintenance: true");
     Ok(())
 }
 
 #[test]
 fn clear_lifts_the_hourly_cap() -> Result<()> {
-    let stage = Stage::start(&["a", "b"])?;
+    let cluster = TestCluster::start(&["a", "b"])?;
     let strikes = Strikes { count: 3, boot: None }.encode();
-    stage.admin().merge("lease/a", json!({"metadata": {"annotations": {Strikes::KEY: strikes}}}))?;
-    stage.admin().request("a", json!({}))?;
-    stage.admin().wait_for_reason("a", "HeldByCap")?;
-    let cleared = stage.sbdctl(&["clear", "a", "-o", "json"]).ok().documents();
+    cluster.admin().merge("lease/a", json!({"metadata": {"annotations": {Strikes::KEY: strikes}}}))?;
+    cluster.admin().request("a", json!({}))?;
+    cluster.admin().wait_for_reason("a", "HeldByCap")?;
+    let cleared = cluster.sbdctl(&["clear", "a", "-o", "json"]).ok().documents();
     assert_eq!(cleared, [json!({"node": "a", "cleared": false, "marksLeft": [], "strikesCleared": 3})]);
-    stage.admin().wait_for_reason("a", "Fencing")?;
-    assert!(stage.sbdctl(&["clear", "b"]).ok().stdout.contains("nothing was done"));
+    cluster.admin().wait_for_reason("a", "Fencing")?;
+    assert!(cluster.sbdctl(&["clear", "b"]).ok().stdout.contains("nothing was done"));
     Ok(())
 }
 
 #[test]
 fn the_failover_time_follows_the_kubelets_lease() -> Result<()> {
-    let mut stage = Stage::start(&["slow", "usual"])?;
-    stage.admin().wait_until("sbdconfig/default", |config| config["status"]["totalNodes"] == 2)?;
-    stage.admin().wait_until("node/usual", |node| node["metadata"]["labels"][names::CONFIG] == "default")?;
+    let mut cluster = TestCluster::start(&["slow", "usual"])?;
+    cluster.admin().wait_until("sbdconfig/default", |config| config["status"]["totalNodes"] == 2)?;
+    cluster
+        .admin()
+        .wait_until("node/usual", |node| node["metadata"]["labels"][names::CONFIG] == "default")?;
     // No observer runs here, so the test says that the nodes are protected.
-    stage.kill_operator();
+    cluster.kill_operator();
     let status = json!({"status": {"readyNodes": 2, "unprotected": null}}).to_string();
     let patch = [
         "patch",
@@ -60,27 +62,27 @@ fn the_failover_time_follows_the_kubelets_lease() -> Result<()> {
         "-p",
         &status,
     ];
-    stage.admin().run(&patch)?;
+    cluster.admin().run(&patch)?;
     let report = json!({sbd_api::lease::Report::KEY: sbd_api::lease::Report::default().encode()});
     for (node, seconds) in [("slow", 400), ("usual", 40)] {
-        stage.admin().merge(&format!("lease/{node}"), json!({"metadata": {"annotations": report}}))?;
+        cluster.admin().merge(&format!("lease/{node}"), json!({"metadata": {"annotations": report}}))?;
         let metadata = json!({"name": node, "namespace": names::KUBELET_LEASES});
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": {"leaseDurationSeconds": seconds}});
-        stage.admin().apply(&lease.to_string())?;
+        cluster.admin().apply(&lease.to_string())?;
     }
-    let status = stage.sbdctl(&["status", "-o", "json"]).ok().documents().remove(0);
+    let status = cluster.sbdctl(&["status", "-o", "json"]).ok().documents().remove(0);
     assert_eq!([0, 1].map(|index| status["nodes"][index]["failoverSeconds"].as_u64()), [Some(121), Some(33)]);
     Ok(())
 }
 
 #[test]
 fn confirm_does_not_use_a_remediation_that_was_refused_as_one_too_many() -> Result<()> {
-    let mut stage = Stage::start(&["a", "b"])?;
-    stage.kill_operator();
-    stage.admin().request("a", json!({}))?;
+    let mut cluster = TestCluster::start(&["a", "b"])?;
+    cluster.kill_operator();
+    cluster.admin().request("a", json!({}))?;
     let status =
         json!({"status": {"phase": "Failed", "reason": "TooManyRemediations", "bootID": BOOT}}).to_string();
-    stage.admin().run(&[
+    cluster.admin().run(&[
         "patch",
         "sbr/a",
         "-n",
@@ -90,8 +92,8 @@ fn confirm_does_not_use_a_remediation_that_was_refused_as_one_too_many() -> Resu
         "-p",
         &status,
     ])?;
-    stage.sbdctl(&["confirm", "a", "--yes", "--timeout=1s"]).fails("it is not over");
-    assert_eq!(stage.admin().object("sbr/a")?["spec"].get("confirmPoweredOff"), None);
-    assert_eq!(stage.admin().remediations()?.len(), 2);
+    cluster.sbdctl(&["confirm", "a", "--yes", "--timeout=1s"]).fails("has not finished");
+    assert_eq!(cluster.admin().object("sbr/a")?["spec"].get("confirmPoweredOff"), None);
+    assert_eq!(cluster.admin().remediations()?.len(), 2);
     Ok(())
 }

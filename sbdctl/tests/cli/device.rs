@@ -1,6 +1,6 @@
-//! `sbdctl device dump`.
+//! Tests `sbdctl device dump` on valid, damaged and foreign devices.
 
-use crate::support::{Ran, sbdctl};
+use crate::support::{Output, sbdctl};
 use sbd_protocol::device::{self, Header, Record};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, Promise, Seat, State, Time};
@@ -13,7 +13,7 @@ fn put(bytes: &mut [u8], offset: usize, record: &Record) {
     bytes[offset..][..record.len()].copy_from_slice(record);
 }
 
-/// `a` in slot 0, and `name` in slot 2 with a pill.
+/// Builds a device with the node `a` in slot 0, and the node `name` with a poison pill in slot 2.
 fn device(sector_bytes: u16, name: &str) -> (Header, Vec<u8>) {
     let header = Header { device: DeviceId::from_u128(1), sector_bytes, slots: 8 };
     let mut bytes = vec![0; header.device_bytes()];
@@ -32,21 +32,21 @@ fn device(sector_bytes: u16, name: &str) -> (Header, Vec<u8>) {
     (header, bytes)
 }
 
-fn dump(bytes: &[u8], flags: &[&str]) -> Ran {
+fn dump(bytes: &[u8], flags: &[&str]) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     sbdctl(&[&["device", "dump", file.path().to_str().unwrap()], flags].concat(), "")
 }
 
-fn column(ran: &Ran, key: &str) -> Value {
-    ran.documents()[0]["slots"].as_array().unwrap().iter().map(|slot| slot[key].clone()).collect()
+fn column(output: &Output, key: &str) -> Value {
+    output.documents()[0]["slots"].as_array().unwrap().iter().map(|slot| slot[key].clone()).collect()
 }
 
 #[test]
 fn promises_and_pills_are_shown() {
-    let ran = dump(&device(512, "b").1, &["-o", "yaml"]).ok();
-    assert_eq!(column(&ran, "node"), json!(["a", "b"]));
-    assert_eq!(column(&ran, "mailbox"), json!([null, format!("reset boot {BOOT}, from a")]));
+    let output = dump(&device(512, "b").1, &["-o", "yaml"]).ok();
+    assert_eq!(column(&output, "node"), json!(["a", "b"]));
+    assert_eq!(column(&output, "mailbox"), json!([null, format!("reset boot {BOOT}, from a")]));
 }
 
 #[test]
@@ -54,9 +54,9 @@ fn slots_are_found_without_the_header_at_any_sector_size() {
     for sector_bytes in [512, 4096] {
         let (_, mut bytes) = device(sector_bytes, "b");
         bytes[200] ^= 1;
-        let ran = dump(&bytes, &["-ojson"]).fails("its header is damaged");
-        assert_eq!(ran.documents()[0]["sectorBytes"], sector_bytes);
-        assert_eq!(column(&ran, "node"), json!(["a", "b"]));
+        let output = dump(&bytes, &["-ojson"]).fails("its header is damaged");
+        assert_eq!(output.documents()[0]["sectorBytes"], sector_bytes);
+        assert_eq!(column(&output, "node"), json!(["a", "b"]));
     }
 }
 
@@ -64,34 +64,34 @@ fn slots_are_found_without_the_header_at_any_sector_size() {
 fn a_damaged_slot_hides_no_other() {
     let (header, mut bytes) = device(512, "b");
     bytes[header.slot_offset(0) + 200] ^= 1;
-    let ran = dump(&bytes, &["-ojson"]).fails("slots with a problem: 1");
-    assert_eq!(column(&ran, "problem"), json!(["the slot is damaged", null]));
+    let output = dump(&bytes, &["-ojson"]).fails("slots with a problem: 1");
+    assert_eq!(column(&output, "problem"), json!(["the slot is damaged", null]));
 }
 
 #[test]
 fn a_device_that_is_cut_short_shows_what_is_left() {
-    let ran = dump(&device(512, "b").1[..1700], &["-ojson"]).fails("cut short: 1700 of 8704 bytes");
-    assert_eq!(column(&ran, "node"), json!(["a"]));
+    let output = dump(&device(512, "b").1[..1700], &["-ojson"]).fails("cut short: 1700 of 8704 bytes");
+    assert_eq!(column(&output, "node"), json!(["a"]));
 }
 
 #[test]
 fn a_device_of_clusterlabs_sbd_shows_its_names() {
     let (_, mut bytes) = device(512, "b");
     bytes.chunks_mut(512).for_each(|sector| sector[128..].fill(0));
-    let ran = dump(&bytes, &["-ojson"]).ok();
-    assert_eq!(ran.documents()[0]["format"], "ClusterLabs sbd");
-    assert_eq!(column(&ran, "node"), json!(["a", "b"]));
-    assert_eq!(column(&ran, "mailbox"), json!([null, "reset, from a"]));
+    let output = dump(&bytes, &["-ojson"]).ok();
+    assert_eq!(output.documents()[0]["format"], "ClusterLabs sbd");
+    assert_eq!(column(&output, "node"), json!(["a", "b"]));
+    assert_eq!(column(&output, "mailbox"), json!([null, "reset, from a"]));
 }
 
 #[test]
-fn a_name_on_the_disk_cannot_steer_the_terminal() {
+fn a_name_on_the_disk_cannot_control_the_terminal() {
     let text = dump(&device(512, "b\x1b[2J").1, &[]).ok().stdout;
     assert!(text.contains(r"b\u{1b}[2J") && !text.contains('\x1b'), "{text}");
 }
 
 #[test]
-fn what_is_no_device_is_called_so() {
+fn a_file_that_is_not_an_sbd_device_is_refused_with_the_cause() {
     dump(b"", &[]).fails("it is empty");
     dump(&[0; 4096], &[]).fails("its header is blank");
     dump(&[b'x'; 4096], &[]).fails("its header holds other data");

@@ -1,5 +1,5 @@
-//! What people operate the product with: `sbdctl`, the chart, the monitoring, and Node Health Check.
-//! What needs running agents is in the cluster scenarios.
+//! Tests of the tools that people operate the product with: `sbdctl`, the Helm chart, the monitoring, and
+//! Node Health Check. Tests that need running agents are in the cluster scenarios.
 
 // clippy.toml allows these only inside `#[test]` functions, and not in their helpers.
 #![allow(clippy::indexing_slicing, clippy::unwrap_used)]
@@ -12,7 +12,7 @@ mod migrate;
 mod monitoring;
 mod node_health_check;
 mod pacemaker;
-mod stage;
 mod support;
+mod test_cluster;
 mod undecodable;
 mod usage;

@@ -1,12 +1,12 @@
-//! `sbdctl migrate`.
+//! Tests `sbdctl migrate` on valid and invalid manifests.
 
-use crate::support::{Ran, sbdctl};
+use crate::support::{Output, sbdctl};
 use serde_json::{Value, json};
 
 pub const SAMPLE: &str = include_str!("../samples/medik8s.yaml");
 const OURS: &str = "storage-based-remediation.medik8s.io/v1alpha1";
 
-fn migrate(input: impl AsRef<[u8]>) -> Ran {
+fn migrate(input: impl AsRef<[u8]>) -> Output {
     sbdctl(&["migrate", "-"], input)
 }
 
@@ -22,7 +22,7 @@ fn check(name: &str, spec: &str) -> String {
 
 #[test]
 fn a_config_and_its_health_check_become_one_sbdconfig() {
-    let ran = migrate(SAMPLE)
+    let output = migrate(SAMPLE)
         .ok()
         .says("line 10: StorageBasedRemediationConfig workers: spec.maxConsecutiveFailures has no");
     let expected = json!({
@@ -38,8 +38,8 @@ fn a_config_and_its_health_check_become_one_sbdconfig() {
             "brakes": {"maxUnhealthy": "49%"},
         },
     });
-    assert_eq!(ran.documents(), [expected]);
-    assert_eq!(migrate(&ran.stdout).ok().stdout, ran.stdout);
+    assert_eq!(output.documents(), [expected]);
+    assert_eq!(migrate(&output.stdout).ok().stdout, output.stdout);
 }
 
 #[test]
@@ -70,10 +70,10 @@ fn every_way_of_keeping_the_file_gives_the_same_result() {
 fn text_stays_text() {
     let labels =
         json!({"a": "no", "b": "0123", "c": "1e3", "d": "", "e": "null", "f": "1.10", "g": "2024-01-02"});
-    let ran =
+    let output =
         migrate(oldest("SBDConfig", &format!("spec: {{sharedStorageClass: nfs, nodeSelector: {labels}}}")))
             .ok();
-    assert_eq!(ran.documents()[0]["spec"]["nodeSelector"], labels);
+    assert_eq!(output.documents()[0]["spec"]["nodeSelector"], labels);
 }
 
 #[test]
@@ -108,16 +108,19 @@ fn what_cannot_be_read_is_refused_with_its_line() {
 
 #[test]
 fn a_remediation_that_was_acted_on_is_not_made_again() {
-    let ran =
+    let output =
         migrate(oldest("SBDRemediation", "spec: {nodeName: n2}")).ok().says("applying this resets its node");
-    assert_eq!(ran.documents()[0]["kind"], "StorageBasedRemediation");
+    assert_eq!(output.documents()[0]["kind"], "StorageBasedRemediation");
     migrate(oldest("SBDRemediation", "status: {phase: Fenced}")).fails("would reset the node again");
 }
 
 #[test]
 fn their_agents_image_is_left_out() {
-    let ran = migrate(oldest("SBDConfig", "spec: {image: quay.io/medik8s/sbd-agent}")).ok();
-    assert_eq!(ran.says("spec.image is left out").says("--storage-class").documents()[0]["spec"], json!({}));
+    let output = migrate(oldest("SBDConfig", "spec: {image: quay.io/medik8s/sbd-agent}")).ok();
+    assert_eq!(
+        output.says("spec.image is left out").says("--storage-class").documents()[0]["spec"],
+        json!({})
+    );
 }
 
 #[test]
@@ -130,9 +133,11 @@ fn a_selector_that_would_widen_switches_fencing_off() {
         "b",
         "{selector: {matchExpressions: [{key: zone, operator: NotIn, values: [x]}]}, minHealthy: 3}",
     );
-    let ran = sbdctl(&["migrate", "--storage-class=nfs"], workers + &zones).ok();
-    let configs = ran.says("`zone NotIn` has no equivalent").says("a count in spec.minHealthy").documents();
-    let settings =
-        |it: &Value| json!([it["spec"]["nodeSelector"], it["spec"]["automaticRemediation"]["enabled"]]);
+    let output = sbdctl(&["migrate", "--storage-class=nfs"], workers + &zones).ok();
+    let configs =
+        output.says("`zone NotIn` has no equivalent").says("a count in spec.minHealthy").documents();
+    let settings = |config: &Value| {
+        json!([config["spec"]["nodeSelector"], config["spec"]["automaticRemediation"]["enabled"]])
+    };
     assert_eq!(configs.iter().map(settings).collect::<Value>(), json!([[null, null], [{}, false]]));
 }

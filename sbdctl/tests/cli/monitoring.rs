@@ -1,13 +1,15 @@
-//! The alerts, and that the monitoring names only what exists.
+//! Tests the alerts, and checks that the alerts, the dashboard and the manual use only metrics that exist.
 
 use crate::support::{read, tool};
 use std::collections::BTreeSet;
 
 fn metric_names(text: &str) -> BTreeSet<String> {
-    let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+    let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
     let names = words.filter(|word| word.starts_with("sbd_"));
     names
-        .map(|it| it.trim_end_matches("_bucket").trim_end_matches("_sum").trim_end_matches("_count").into())
+        .map(|name| {
+            name.trim_end_matches("_bucket").trim_end_matches("_sum").trim_end_matches("_count").into()
+        })
         .collect()
 }
 

@@ -1,4 +1,4 @@
-//! `fence_sbd_k8s` on bad input. The lab's scenario runs it under a real Pacemaker.
+//! Tests `fence_sbd_k8s` on bad input. A lab scenario runs it under a real Pacemaker.
 
 use std::io::{Seek, Write};
 use std::process::Command;
@@ -22,7 +22,7 @@ fn bad_input_exits_with_one_and_never_with_the_two_that_means_off() {
             .stdin(stdin)
             .output()
             .unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(1) && said.contains(words), "{words}: {output:?}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && stderr.contains(words), "{words}: {output:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! kubectl's habits.
+//! Tests what all commands share: the kubectl plugin, usage errors, connection errors and completions.
 
 use crate::support::{read, run, sbdctl};
 use sbd_e2e::paths;
@@ -10,8 +10,8 @@ use std::process::Command;
 fn kubectl_finds_it_as_a_plugin() {
     let directory = Path::new(env!("CARGO_BIN_EXE_kubectl-sbd")).parent().unwrap();
     let mut kubectl = Command::new(paths::tool("kubectl").unwrap());
-    let ran = run(kubectl.args(["sbd", "--version"]).env("PATH", directory), b"").ok();
-    assert_eq!(ran.stdout.trim(), concat!("sbdctl ", env!("CARGO_PKG_VERSION")));
+    let output = run(kubectl.args(["sbd", "--version"]).env("PATH", directory), b"").ok();
+    assert_eq!(output.stdout.trim(), concat!("sbdctl ", env!("CARGO_PKG_VERSION")));
 }
 
 #[test]
@@ -48,8 +48,10 @@ fn every_command_is_completed_and_documented() {
     let (help, manual) = (sbdctl(&["--help"], "").ok().stdout, read("docs/sbdctl.md"));
     let completions = sbdctl(&["completion", "bash"], "").ok().stdout;
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let commands: Vec<_> =
-        listed.map_while(|line| line.split_whitespace().next()).filter(|it| *it != "help").collect();
+    let commands: Vec<_> = listed
+        .map_while(|line| line.split_whitespace().next())
+        .filter(|command| *command != "help")
+        .collect();
     assert!(commands.contains(&"status"));
     for command in commands {
         assert!(completions.contains(command) && manual.contains(&format!("sbdctl {command}")), "{command}");

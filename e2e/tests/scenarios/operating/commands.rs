@@ -19,7 +19,7 @@ fn sbdctl_drills_holds_and_confirms() -> Result<()> {
     lab.storage(N3, StorageMode::Fail)?;
     expect(&lab, "drill", 1, "no answer")?;
     assert_eq!(column(&lab, "preflight", "passed")?, json!([true, true, false]));
-    expect(&lab, "explain n3", 0, "living on its Lease alone")?;
+    expect(&lab, "explain n3", 0, "its heartbeats reach only the API")?;
     lab.storage(N3, StorageMode::Ok)?;
 
     let db = Workload::start(&lab, "db", 1, N2)?;

@@ -1,37 +1,37 @@
-//! What our samples and docs tell people to apply must not stop Node Health Check.
+//! Tests that the manifests in our samples and docs do not block Node Health Check.
 
-use super::player::{OLD, Player, SAMPLE};
-use crate::stage::Stage;
+use super::simulator::{PLAIN_TEMPLATE, SAMPLE, SimulatedNhc};
 use crate::support::{read, sbdctl};
+use crate::test_cluster::TestCluster;
 use anyhow::Result;
 use serde_json::{Value, json};
 
 #[test]
 fn the_sample_remediation_does_not_block_node_health_check() -> Result<()> {
-    let stage = Stage::start(&["worker-1", "other"])?;
-    let nhc = Player::install(&stage)?;
-    stage.admin().apply(&read("config/samples/remediation.yaml"))?;
-    stage.admin().wait_for_reason("worker-1", "Fencing")?;
+    let cluster = TestCluster::start(&["worker-1", "other"])?;
+    let nhc = SimulatedNhc::install(&cluster)?;
+    cluster.admin().apply(&read("config/samples/remediation.yaml"))?;
+    cluster.admin().wait_for_reason("worker-1", "Fencing")?;
     nhc.must_remediate(SAMPLE, "worker-1").map(drop)
 }
 
 #[test]
 fn status_and_preflight_name_a_remediation_that_blocks_node_health_check() -> Result<()> {
-    let stage = Stage::start(&["blocked", "free"])?;
-    stage.mark_operator_pods_ready()?;
-    stage.admin().request("blocked", json!({"action": "Report"}))?;
-    let warnings = || stage.sbdctl(&["preflight"]).stderr;
+    let cluster = TestCluster::start(&["blocked", "free"])?;
+    cluster.mark_operator_pods_ready()?;
+    cluster.admin().request("blocked", json!({"action": "Report"}))?;
+    let warnings = || cluster.sbdctl(&["preflight"]).stderr;
     assert!(!warnings().contains("Node Health Check"), "without a template, it is not in use");
 
-    let nhc = Player::install(&stage)?;
-    assert_eq!([nhc.remediate(SAMPLE, "blocked")?, nhc.remediate(OLD, "blocked")?], [None, None]);
-    assert_eq!(nhc.must_remediate(OLD, "free")?, "free");
-    for said in [warnings(), stage.sbdctl(&["status"]).ok().stderr] {
-        assert!(said.contains("kubectl delete sbr blocked -n sbd-system"), "{said}");
-        assert!(!said.contains("sbr free"), "{said}");
+    let nhc = SimulatedNhc::install(&cluster)?;
+    assert_eq!([nhc.remediate(SAMPLE, "blocked")?, nhc.remediate(PLAIN_TEMPLATE, "blocked")?], [None, None]);
+    assert_eq!(nhc.must_remediate(PLAIN_TEMPLATE, "free")?, "free");
+    for stderr in [warnings(), cluster.sbdctl(&["status"]).ok().stderr] {
+        assert!(stderr.contains("kubectl delete sbr blocked -n sbd-system"), "{stderr}");
+        assert!(!stderr.contains("sbr free"), "{stderr}");
     }
 
-    stage.admin().run(&["delete", "sbr", "blocked", "-n", "sbd-system"])?;
+    cluster.admin().run(&["delete", "sbr", "blocked", "-n", "sbd-system"])?;
     nhc.must_remediate(SAMPLE, "blocked")?;
     assert!(!warnings().contains("Node Health Check"));
     Ok(())

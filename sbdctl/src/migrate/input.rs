@@ -1,6 +1,6 @@
-//! From a file as people keep it to the Kubernetes objects in it.
+//! Reads the Kubernetes objects in a YAML or JSON file, whatever its encoding and however they are listed.
 
-use super::tree::Tree;
+use super::yaml_tree::Tree;
 use crate::output;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use serde::de::IgnoredAny;
@@ -10,6 +10,7 @@ use std::path::Path;
 
 const MAX_BYTES: u64 = 4 << 20;
 
+/// One Kubernetes object from the input.
 pub struct Object {
     pub file: String,
     pub group: String,
@@ -23,42 +24,42 @@ impl Object {
     }
 
     pub fn warn(&self, at: &Tree, message: &str) {
-        output::note(&format!("warning: {}", self.error(at, message)));
+        output::warn(&self.error(at, message).to_string());
     }
 
+    /// Builds an error that names the file, the line of `at`, and this object.
     pub fn error(&self, at: &Tree, message: &str) -> Error {
         let name = self.name().map(|name| format!(" {name}")).unwrap_or_default();
         anyhow!("{}, line {}: {}{name}: {message}", self.file, at.line, self.kind)
     }
 }
 
+/// Reads every object in the file at `path`, or in standard input if `path` is `-`.
 pub fn load(path: &Path) -> Result<Vec<Object>> {
     let is_stdin = path == Path::new("-");
     let file = if is_stdin { "standard input".into() } else { path.display().to_string() };
-    let bytes = match is_stdin {
-        true => read(io::stdin()),
-        false => File::open(path).map_err(Into::into).and_then(read),
-    };
-    let text = decode(&bytes.with_context(|| format!("cannot read {file}"))?)
-        .map_err(|it| anyhow!("{file}, {it}"))?;
-    let text = separate_json(&text).unwrap_or(text);
+    let bytes =
+        if is_stdin { read(io::stdin()) } else { File::open(path).map_err(Into::into).and_then(read) };
+    let bytes = bytes.with_context(|| format!("cannot read {file}"))?;
+    let text = decode(&bytes).map_err(|error| anyhow!("{file}, {error}"))?;
+    let text = json_stream_to_array(&text).unwrap_or(text);
     let documents: Vec<Tree> =
         serde_saphyr::from_str_multiple(&text).map_err(|error| syntax_error(&file, &text, &error))?;
     let mut objects = Vec::new();
-    for document in documents.iter().filter(|it| !it.is_null()) {
-        collect(&file, document, None, &mut objects)?;
+    for document in documents.iter().filter(|document| !document.is_null()) {
+        flatten(&file, document, None, &mut objects)?;
     }
     Ok(objects)
 }
 
 fn syntax_error(file: &str, text: &str, error: &serde_saphyr::Error) -> Error {
-    let (problem, line) = (error.without_snippet().to_string(), error.location().map(|it| it.line()));
-    // The parser may place a tab at the value before it.
-    let is_tabbed = |it: &(u64, &str)| Some(it.0) >= line && it.1.trim_start_matches(' ').starts_with('\t');
-    match ((1..).zip(text.lines()).find(is_tabbed).filter(|_| problem.contains("tab")), line) {
-        (Some((line, _)), _) => {
-            anyhow!("{file}, line {line}: YAML is indented with spaces, and this is a tab")
-        }
+    let (problem, line) =
+        (error.without_snippet().to_string(), error.location().map(|location| location.line()));
+    // The parser may report a tab at the line of the value before it, so search from that line on.
+    let mut later_lines = (1..).zip(text.lines()).skip_while(|(number, _)| Some(*number) < line);
+    let tab = later_lines.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t'));
+    match (tab.filter(|_| problem.contains("tab")), line) {
+        (Some((line, _)), _) => anyhow!("{file}, line {line}: this line starts with a tab: use spaces"),
         (None, Some(line)) => anyhow!("{file}, line {line}: this is not valid YAML or JSON: {problem}"),
         (None, None) => anyhow!("{file} is not valid YAML or JSON: {problem}"),
     }
@@ -71,7 +72,7 @@ fn read(reader: impl Read) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
+/// Decodes UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
 fn decode(bytes: &[u8]) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
@@ -85,12 +86,13 @@ fn decode(bytes: &[u8]) -> Result<String> {
     if let Some(index) = text.lines().position(|line| line.contains([char::REPLACEMENT_CHARACTER, '\0'])) {
         bail!("line {}: this is not UTF-8 text: save it as UTF-8", index + 1);
     }
-    // Files that were joined have a byte order mark each.
+    // Files that were concatenated may each start with a byte order mark.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
-/// JSON values one after another, as `jq` prints them, become one array with the same lines.
-fn separate_json(text: &str) -> Option<String> {
+/// Joins a stream of JSON values, as `jq` prints them, into one array with the same line numbers. It
+/// returns `None` for any other text.
+fn json_stream_to_array(text: &str) -> Option<String> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut values, mut start) = (Vec::new(), 0);
     while let Some(value) = stream.next() {
@@ -101,10 +103,11 @@ fn separate_json(text: &str) -> Option<String> {
     (values.len() > 1).then(|| format!("[{}]", values.join(",")))
 }
 
-/// The items of a typed list, such as the API's own, may leave out their type.
-fn collect(file: &str, tree: &Tree, list: Option<(&str, &str)>, objects: &mut Vec<Object>) -> Result<()> {
+/// Adds the objects in `tree` to `objects`, and unpacks lists. The items of a typed list may leave out
+/// their apiVersion and kind, so `list` passes those down.
+fn flatten(file: &str, tree: &Tree, list: Option<(&str, &str)>, objects: &mut Vec<Object>) -> Result<()> {
     if let Some(items) = tree.items() {
-        return items.iter().try_for_each(|item| collect(file, item, list, objects));
+        return items.iter().try_for_each(|item| flatten(file, item, list, objects));
     }
     let Some((version, kind)) =
         tree.text("apiVersion").zip(tree.text("kind")).or(list.filter(|_| tree.is_map()))
@@ -113,12 +116,12 @@ fn collect(file: &str, tree: &Tree, list: Option<(&str, &str)>, objects: &mut Ve
     };
     match (kind.strip_suffix("List"), tree.get("items")) {
         (Some(item), Some(items)) => {
-            collect(file, items, Some((version, item)).filter(|_| !item.is_empty()), objects)?
+            flatten(file, items, Some((version, item)).filter(|_| !item.is_empty()), objects)?
         }
         (Some(_), None) => {}
         (None, _) => objects.push(Object {
             file: file.into(),
-            group: version.rsplit_once('/').map_or("", |it| it.0).into(),
+            group: version.rsplit_once('/').map_or("", |(group, _)| group).into(),
             kind: kind.into(),
             tree: tree.clone(),
         }),

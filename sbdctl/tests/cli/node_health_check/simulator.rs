@@ -1,18 +1,18 @@
-//! Does what Node Health Check v0.12 does, with no rights but those that it gathers by label.
+//! Simulates Node Health Check v0.12, with only the permissions that it gets by ClusterRole aggregation.
 
-use crate::stage::{PATIENCE, Stage};
 use crate::support::read;
+use crate::test_cluster::{TIMEOUT, TestCluster};
 use anyhow::{Context, Result};
 use sbd_api::names;
 use sbd_e2e::product::API_VERSION;
 use sbd_e2e::{Kubectl, wait_for};
 use serde_json::{Value, json};
 
-pub const HOME: &str = "nhc";
+pub const NHC_NAMESPACE: &str = "nhc";
 /// The template in `config/samples`.
 pub const SAMPLE: &str = "sbd";
 /// A template without annotations.
-pub const OLD: &str = "old";
+pub const PLAIN_TEMPLATE: &str = "old";
 
 const MULTIPLE_TEMPLATES: &str = "remediation.medik8s.io/multiple-templates-support";
 const TEMPLATE_NAME: &str = "remediation.medik8s.io/template-name";
@@ -40,21 +40,21 @@ metadata: {name: old, namespace: nhc}
 spec: {template: {spec: {}}}
 "#;
 
-pub struct Player {
+pub struct SimulatedNhc {
     kubectl: Kubectl,
 }
 
-impl Player {
-    pub fn install(stage: &Stage) -> Result<Self> {
-        stage.admin().apply(&format!("---{MANIFESTS}"))?;
-        stage.admin().apply(&read("config/samples/template.yaml").replace("sbd-system", HOME))?;
-        let kubectl = Kubectl::new(stage.plane.service_account_kubeconfig(HOME, "nhc")?);
-        wait_for("its rights", PATIENCE, || kubectl.get(&["sbrt", SAMPLE, "-n", HOME]).map(Some))?;
+impl SimulatedNhc {
+    pub fn install(cluster: &TestCluster) -> Result<Self> {
+        cluster.admin().apply(&format!("---{MANIFESTS}"))?;
+        cluster.admin().apply(&read("config/samples/template.yaml").replace("sbd-system", NHC_NAMESPACE))?;
+        let kubectl = Kubectl::new(cluster.plane.service_account_kubeconfig(NHC_NAMESPACE, "nhc")?);
+        wait_for("its rights", TIMEOUT, || kubectl.get(&["sbrt", SAMPLE, "-n", NHC_NAMESPACE]).map(Some))?;
         Ok(Self { kubectl })
     }
 
-    /// Returns the name of the remediation that it made. It makes none if one in any namespace looks
-    /// like its own for this node and template, whoever made that and however it ended.
+    /// Creates a remediation and returns its name. Like Node Health Check, it creates none if any namespace
+    /// has one that looks like its own for this node and template, whoever made it and however it ended.
     pub fn remediate(&self, template_name: &str, node: &str) -> Result<Option<String>> {
         let looks_like_its_own = |remediation: &Value| {
             let metadata = &remediation["metadata"];
@@ -66,10 +66,10 @@ impl Player {
         if self.kubectl.remediations()?.iter().any(looks_like_its_own) {
             return Ok(None);
         }
-        let template = self.kubectl.get(&["sbrt", template_name, "-n", HOME])?;
+        let template = self.kubectl.get(&["sbrt", template_name, "-n", NHC_NAMESPACE])?;
         let owner = json!({"apiVersion": "remediation.medik8s.io/v1alpha1", "kind": "NodeHealthCheck", "name": "workers", "uid": "1", "controller": false});
         let mut metadata = json!({
-            "namespace": HOME,
+            "namespace": NHC_NAMESPACE,
             "labels": {"app.kubernetes.io/part-of": "node-healthcheck-controller"},
             "annotations": {names::NODE_NAME: node, TEMPLATE_NAME: template_name},
             "ownerReferences": [owner],
@@ -90,22 +90,24 @@ impl Player {
 
     pub fn annotate(&self, name: &str, key: &str, value: &str) -> Result<()> {
         self.kubectl
-            .run(&["annotate", "--overwrite", "sbr", name, "-n", HOME, &format!("{key}={value}")])
+            .run(&["annotate", "--overwrite", "sbr", name, "-n", NHC_NAMESPACE, &format!("{key}={value}")])
             .map(drop)
     }
 
-    /// Returns once it has vanished.
+    /// Deletes a remediation, and waits until it is gone.
     pub fn delete(&self, name: &str) -> Result<()> {
-        self.kubectl.run(&["delete", "sbr", name, "-n", HOME, "--timeout=30s"]).map(drop)
+        self.kubectl.run(&["delete", "sbr", name, "-n", NHC_NAMESPACE, "--timeout=30s"]).map(drop)
     }
 
     /// Waits for `status.reason`, and returns the status of `Succeeded` then.
     pub fn succeeded_at(&self, name: &str, reason: &str) -> Result<Value> {
-        wait_for(&format!("{name} to reach {reason}"), PATIENCE, || {
-            let status = self.kubectl.get(&["sbr", name, "-n", HOME])?["status"].take();
+        wait_for(&format!("{name} to reach {reason}"), TIMEOUT, || {
+            let status = self.kubectl.get(&["sbr", name, "-n", NHC_NAMESPACE])?["status"].take();
             anyhow::ensure!(status["reason"] == reason, "it says {}", status["message"]);
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
-            Ok(conditions.find(|it| it["type"] == "Succeeded").map(|it| it["status"].clone()))
+            Ok(conditions
+                .find(|condition| condition["type"] == "Succeeded")
+                .map(|condition| condition["status"].clone()))
         })
     }
 }

@@ -1,6 +1,6 @@
-//! A real API server and the real operator, with stand-ins for the nodes and their agents.
+//! A test cluster: a real API server and the real operator, with simulated nodes and agents.
 
-use crate::support::{Ran, sbdctl};
+use crate::support::{Output, sbdctl};
 use anyhow::Result;
 use sbd_api::lease::{Annotation, Order};
 use sbd_e2e::product::{API_VERSION, NAMESPACE};
@@ -11,15 +11,15 @@ use std::fs::File;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const BOOT: BootId = BootId::from_u128(1);
 
-pub struct Stage {
+pub struct TestCluster {
     operator: Child,
     pub plane: ControlPlane,
 }
 
-impl Stage {
+impl TestCluster {
     pub fn start(nodes: &[&str]) -> Result<Self> {
         let plane = ControlPlane::without_node_monitor()?;
         let kubectl = plane.kubectl();
@@ -47,23 +47,23 @@ impl Stage {
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;
-        let stage = Self { operator, plane };
-        nodes.iter().try_for_each(|node| stage.arm(node))?;
-        Ok(stage)
+        let cluster = Self { operator, plane };
+        nodes.iter().try_for_each(|node| cluster.arm(node))?;
+        Ok(cluster)
     }
 
     pub fn admin(&self) -> &Kubectl {
         self.plane.kubectl()
     }
 
-    pub fn sbdctl(&self, arguments: &[&str]) -> Ran {
+    pub fn sbdctl(&self, arguments: &[&str]) -> Output {
         sbdctl(&[arguments, &["--kubeconfig", &self.plane.kubeconfig().to_string_lossy()]].concat(), "")
     }
 
     /// The operator runs outside the cluster, so its Deployment's pods only claim to be Ready.
     pub fn mark_operator_pods_ready(&self) -> Result<()> {
         let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}).to_string();
-        wait_for("the Deployment to have a Ready pod", PATIENCE, || {
+        wait_for("the Deployment to have a Ready pod", TIMEOUT, || {
             let pods = self.admin().run(&["get", "pods", "-n", NAMESPACE, "--output=name"])?;
             for pod in pods.lines().filter(|pod| pod.starts_with("pod/sbd-operator-")) {
                 self.admin().run(&["patch", pod, "-n", NAMESPACE, "--subresource=status", "-p", &ready])?;
@@ -77,13 +77,14 @@ impl Stage {
         self.operator.wait().ok();
     }
 
+    /// Writes an `Armed` promise on the node's Lease, as its agent would.
     fn arm(&self, node: &str) -> Result<()> {
         let (seat, bound) = (Seat { device: DeviceId::nil(), slot: 0 }, Duration::from_secs(32));
         let promise =
             Promise { node: node.into(), boot: BOOT, seat, stamp: Time(1), state: State::Armed, bound };
         let annotation =
             format!("{}={}", LeasePromise::KEY, LeasePromise { promise, device_stamp: None }.encode());
-        wait_for("the operator to make a Lease", PATIENCE, || {
+        wait_for("the operator to make a Lease", TIMEOUT, || {
             self.admin().run(&["annotate", "lease", node, "-n", NAMESPACE, &annotation]).map(Some)
         })
         .map(drop)
@@ -100,7 +101,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for TestCluster {
     fn drop(&mut self) {
         self.kill_operator();
     }

@@ -1,4 +1,4 @@
-//! A YAML or JSON value that remembers the line of each part.
+//! A parsed YAML or JSON value that keeps the line number of each part, for error messages.
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -19,14 +19,14 @@ enum Shape {
 }
 
 impl Tree {
-    /// Those that are not null, which Kubernetes takes for absent.
+    /// Returns the fields of a map. Null fields are skipped, because Kubernetes treats them as absent.
     pub fn fields(&self) -> impl Iterator<Item = (&str, &Self)> {
         let fields = if let Shape::Map(fields) = &self.shape { fields.as_slice() } else { &[] };
-        fields.iter().filter(|(_, it)| !it.is_null()).map(|(key, value)| (key.as_str(), value))
+        fields.iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.as_str(), value))
     }
 
     pub fn get(&self, key: &str) -> Option<&Self> {
-        self.fields().find(|field| field.0 == key).map(|field| field.1)
+        self.fields().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
