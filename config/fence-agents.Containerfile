@@ -1,4 +1,4 @@
-# ClusterLabs' fence agents, for powerFencing.image. It holds nothing of this project.
+# Builds an image of ClusterLabs' fence agents, for powerFencing.image. It has no code from this project.
 ARG BASE=docker.io/library/debian:12-slim
 FROM $BASE
 RUN apt-get update \

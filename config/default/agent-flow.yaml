@@ -1,5 +1,6 @@
-# When the storage fails, every agent turns to its Lease at once. A short queue of their own answers
-# each in time, if only with "too many", and keeps other clients' floods from resetting nodes.
+# When the storage fails, every agent starts to rely on its Lease at the same moment. This gives those
+# writes a short queue of their own in the API server. Each is answered quickly, if only with "too many
+# requests", and a flood of requests from other clients cannot reset nodes.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:

@@ -1,4 +1,4 @@
-# agent-policies.yaml narrows each of these rights to write.
+# The agents' permissions. The policies in agent-policies.yaml further limit what they may write.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -3,5 +3,5 @@ kind: Namespace
 metadata:
   name: sbd-system
   labels:
-    # The agents open each node's watchdog.
+    # The agents are privileged, because they open each node's watchdog device.
     pod-security.kubernetes.io/enforce: privileged

@@ -1,4 +1,4 @@
-# Node Health Check, where it is installed, gathers the ClusterRoles that have this label.
+# If Node Health Check is installed, it gets the permissions of every ClusterRole that has this label.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -70,7 +70,8 @@ rules:
   - apiGroups: [storage-based-remediation.medik8s.io]
     resources: [sbdconfigs/finalizers]
     verbs: [update]
-  # It names the observers in that Role, and may grant only what it holds.
+  # The operator lists the observers in the Role sbd-observers. It also needs the verb `act` itself,
+  # because RBAC lets it grant only permissions that it has.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles]
     resourceNames: [sbd-observers]

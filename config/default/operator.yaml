@@ -20,7 +20,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
-      # One node's death must leave a replica to deal with it.
+      # Spread the replicas, so that one survives to fence the node of the other.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -32,7 +32,7 @@ spec:
               app.kubernetes.io/name: sbd-operator
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-        # If both replicas die, new ones start elsewhere without the usual five minutes' wait.
+        # If both replicas die, new ones start elsewhere without the default wait of five minutes.
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 10}
       containers:

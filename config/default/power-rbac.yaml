@@ -1,4 +1,5 @@
-# Bind this in the namespace of kube-fencing's PodTemplates too. Never bind it cluster-wide.
+# The permissions for power fencing. With kube-fencing, also bind this role in the namespace of the
+# PodTemplates. Never bind it cluster-wide.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

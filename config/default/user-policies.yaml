@@ -1,4 +1,4 @@
-# Owning a namespace must not be enough to reset a node.
+# A remediation can reset a node, so permissions in some other namespace must not be enough to create one.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -29,13 +29,13 @@ spec:
   policyName: sbd-fencing-is-cluster-wide
   validationActions: [Deny]
 ---
-# An armed agent needs its Lease to disarm when the storage is down.
+# Blocks an uninstall while nodes are armed. If the storage is down, an agent needs its Lease to disarm.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: sbd-uninstall-order
 spec:
-  # Once the CRDs are gone the agents have disarmed, and this must not be in the way.
+  # Once the CRDs are gone the agents have disarmed, so this policy must not block the rest of the uninstall.
   failurePolicy: Ignore
   paramKind: {apiVersion: storage-based-remediation.medik8s.io/v1alpha1, kind: SBDConfig}
   matchConstraints:

@@ -12,7 +12,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: critical}
             exp_annotations:
-              summary: "n1 ran on after it was proven dead. Power it off: its watchdog does not work."
+              summary: "n1 kept running after it was proven dead, so its watchdog does not work. Power it off."
               runbook: docs/monitoring.md#sbdnodeoutlivedproof
       - {eval_time: 2m, alertname: SBDFenceStuck, exp_alerts: []}
       - eval_time: 10m
@@ -20,7 +20,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: critical}
             exp_annotations:
-              summary: "n1 ran on after it was proven dead. Power it off: its watchdog does not work."
+              summary: "n1 kept running after it was proven dead, so its watchdog does not work. Power it off."
               runbook: docs/monitoring.md#sbdnodeoutlivedproof
       - {eval_time: 20m, alertname: SBDNodeOutlivedProof, exp_alerts: []}
 
@@ -38,7 +38,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: critical}
             exp_annotations:
-              summary: "The workloads of n1 are not released. Run: sbdctl explain n1"
+              summary: "Fencing of n1 is stuck, and its workloads are not released. Run: sbdctl explain n1"
               runbook: docs/monitoring.md#sbdfencestuck
 
   - name: a fence stays held while one brake gives way to another
@@ -53,7 +53,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: warning}
             exp_annotations:
-              summary: "A brake holds back the fencing of n1. Run: sbdctl explain n1"
+              summary: "Fencing of n1 has been blocked by a brake for 10 minutes. Run: sbdctl explain n1"
               runbook: docs/monitoring.md#sbdfenceheld
 
   - name: a node is unprotected unless someone chose that, or it is already dead
@@ -70,14 +70,14 @@ tests:
         exp_alerts:
           - exp_labels: {config: default, node: n1, severity: warning}
             exp_annotations:
-              summary: "If n1 died, its workloads would not move. Run: sbdctl status"
+              summary: "n1 is not protected: if it died, its workloads would not move. Run: sbdctl status"
               runbook: docs/monitoring.md#sbdnodeunprotected
       - eval_time: 0m
         alertname: SBDNodeFenced
         exp_alerts:
           - exp_labels: {node: n4, severity: info}
             exp_annotations:
-              summary: "n4 is proven dead, and has not booted again."
+              summary: "n4 was proven dead, and has not booted again."
               runbook: docs/monitoring.md#sbdnodefenced
 
   - name: a config without nodes is reported
@@ -92,7 +92,7 @@ tests:
         exp_alerts:
           - exp_labels: {config: typo, severity: warning}
             exp_annotations:
-              summary: "The SBDConfig typo has no nodes."
+              summary: "The SBDConfig typo has no nodes, so it protects nothing. Check its nodeSelector."
               runbook: docs/monitoring.md#sbdconfigcoversnothing
 
   - name: only an armed node lives on one witness, and a Lease of 20 s is fresh
@@ -110,7 +110,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, witness: device, severity: warning}
             exp_annotations:
-              summary: "n1 has lost its device witness, and resets if it loses the other."
+              summary: "The device heartbeat of n1 is failing. The node resets if it can reach neither the SBD device nor the API."
               runbook: docs/monitoring.md#sbdnodeononewitness
 
   - name: a node at its cap is reported
@@ -123,7 +123,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: warning}
             exp_annotations:
-              summary: "n1 has had all its resets for the hour, and stays cordoned."
+              summary: "n1 has reached its hourly limit of resets (brakes.maxOrdersPerHour), and stays cordoned."
               runbook: docs/monitoring.md#sbdnodekeepsfailing
 
   - name: a node that is back but not Ready is reported, and one that is still dead is not
@@ -139,7 +139,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: warning}
             exp_annotations:
-              summary: "n1 has booted since it was fenced, but does not stay Ready."
+              summary: "n1 has booted since it was fenced, but is still cordoned because it does not stay Ready."
               runbook: docs/monitoring.md#sbdnodenotrecovering
 
   - name: a change of leader is quiet, and having none is not
@@ -154,7 +154,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "No operator leads, so no workload is released and most other SBD alerts are blind."
+              summary: "No operator replica is the leader, so no workloads are released and most other SBD alerts cannot fire."
               runbook: docs/monitoring.md#sbdoperatordown
 
   - name: lasting errors are reported, and a burst is not
@@ -168,7 +168,7 @@ tests:
         exp_alerts:
           - exp_labels: {task: config, severity: warning}
             exp_annotations:
-              summary: "The operator's requests for its config task keep failing."
+              summary: "The operator's API requests for its config task keep failing."
               runbook: docs/monitoring.md#sbdoperatorerrors
 
   - name: a power check that keeps failing is reported, and one that recovers is not
@@ -182,7 +182,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: warning}
             exp_annotations:
-              summary: "The power of n1 could not be cut. Run: sbdctl preflight"
+              summary: "Power fencing would not work for n1. Run: sbdctl preflight"
               runbook: docs/monitoring.md#sbdpowerfencingbroken
 
   - name: a degraded node is reported
@@ -195,7 +195,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, severity: warning}
             exp_annotations:
-              summary: "n1 is degraded, and stays cordoned until an administrator clears it."
+              summary: "n1 is degraded, and stays cordoned until you run: sbdctl clear n1"
               runbook: docs/monitoring.md#sbdnodedegraded
 
   - name: a stale etcd member is reported unless it goes after its grace period
@@ -209,5 +209,5 @@ tests:
         exp_alerts:
           - exp_labels: {membership: main, severity: warning}
             exp_annotations:
-              summary: "The etcd of main has a stale member, or cannot be checked. Run: sbdctl etcd"
+              summary: "The etcd of main has an unreachable member with no Node, or cannot be checked. Run: sbdctl etcd"
               runbook: docs/monitoring.md#sbdetcdnotready

@@ -6,7 +6,7 @@ groups:
         expr: max by (node) (max_over_time(sbd_remediations_open{reason="Outlived"}[15m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }} ran on after it was proven dead. Power it off: its watchdog does not work."
+          summary: "{{ $labels.node }} kept running after it was proven dead, so its watchdog does not work. Power it off."
           runbook: docs/monitoring.md#sbdnodeoutlivedproof
 
       - alert: SBDFenceStuck
@@ -16,7 +16,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The workloads of {{ $labels.node }} are not released. Run: sbdctl explain {{ $labels.node }}"
+          summary: "Fencing of {{ $labels.node }} is stuck, and its workloads are not released. Run: sbdctl explain {{ $labels.node }}"
           runbook: docs/monitoring.md#sbdfencestuck
 
       - alert: SBDFenceHeld
@@ -24,7 +24,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A brake holds back the fencing of {{ $labels.node }}. Run: sbdctl explain {{ $labels.node }}"
+          summary: "Fencing of {{ $labels.node }} has been blocked by a brake for 10 minutes. Run: sbdctl explain {{ $labels.node }}"
           runbook: docs/monitoring.md#sbdfenceheld
 
       - alert: SBDNodeUnprotected
@@ -32,7 +32,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "If {{ $labels.node }} died, its workloads would not move. Run: sbdctl status"
+          summary: "{{ $labels.node }} is not protected: if it died, its workloads would not move. Run: sbdctl status"
           runbook: docs/monitoring.md#sbdnodeunprotected
 
       - alert: SBDConfigCoversNothing
@@ -40,10 +40,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The SBDConfig {{ $labels.config }} has no nodes."
+          summary: "The SBDConfig {{ $labels.config }} has no nodes, so it protects nothing. Check its nodeSelector."
           runbook: docs/monitoring.md#sbdconfigcoversnothing
 
-      # A Lease is renewed every 20 s while the device works.
+      # The threshold is 30 s, because a healthy node renews its Lease only every 20 s.
       - alert: SBDNodeOnOneWitness
         expr: >-
           max by (node, witness) (sbd_witness_age_seconds) > 30
@@ -51,21 +51,21 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has lost its {{ $labels.witness }} witness, and resets if it loses the other."
+          summary: "The {{ $labels.witness }} heartbeat of {{ $labels.node }} is failing. The node resets if it can reach neither the SBD device nor the API."
           runbook: docs/monitoring.md#sbdnodeononewitness
 
       - alert: SBDNodeFenced
         expr: max by (node) (sbd_node_unprotected{reason="Dead"}) > 0
         labels: {severity: info}
         annotations:
-          summary: "{{ $labels.node }} is proven dead, and has not booted again."
+          summary: "{{ $labels.node }} was proven dead, and has not booted again."
           runbook: docs/monitoring.md#sbdnodefenced
 
       - alert: SBDNodeKeepsFailing
         expr: max by (node) (sbd_node_capped) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has had all its resets for the hour, and stays cordoned."
+          summary: "{{ $labels.node }} has reached its hourly limit of resets (brakes.maxOrdersPerHour), and stays cordoned."
           runbook: docs/monitoring.md#sbdnodekeepsfailing
 
       - alert: SBDNodeNotRecovering
@@ -77,7 +77,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} has booted since it was fenced, but does not stay Ready."
+          summary: "{{ $labels.node }} has booted since it was fenced, but is still cordoned because it does not stay Ready."
           runbook: docs/monitoring.md#sbdnodenotrecovering
 
       - alert: SBDOperatorDown
@@ -85,7 +85,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No operator leads, so no workload is released and most other SBD alerts are blind.
+          summary: No operator replica is the leader, so no workloads are released and most other SBD alerts cannot fire.
           runbook: docs/monitoring.md#sbdoperatordown
 
       - alert: SBDOperatorErrors
@@ -93,7 +93,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The operator's requests for its {{ $labels.task }} task keep failing."
+          summary: "The operator's API requests for its {{ $labels.task }} task keep failing."
           runbook: docs/monitoring.md#sbdoperatorerrors
 
       - alert: SBDPowerFencingBroken
@@ -101,14 +101,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The power of {{ $labels.node }} could not be cut. Run: sbdctl preflight"
+          summary: "Power fencing would not work for {{ $labels.node }}. Run: sbdctl preflight"
           runbook: docs/monitoring.md#sbdpowerfencingbroken
 
       - alert: SBDNodeDegraded
         expr: max by (node) (sbd_node_degraded) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }} is degraded, and stays cordoned until an administrator clears it."
+          summary: "{{ $labels.node }} is degraded, and stays cordoned until you run: sbdctl clear {{ $labels.node }}"
           runbook: docs/monitoring.md#sbdnodedegraded
 
       - alert: SBDEtcdNotReady
@@ -116,5 +116,5 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The etcd of {{ $labels.membership }} has a stale member, or cannot be checked. Run: sbdctl etcd"
+          summary: "The etcd of {{ $labels.membership }} has an unreachable member with no Node, or cannot be checked. Run: sbdctl etcd"
           runbook: docs/monitoring.md#sbdetcdnotready

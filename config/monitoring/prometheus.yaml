@@ -1,4 +1,5 @@
-# For a Prometheus in the cluster, without the Prometheus Operator. It needs to list and watch pods.
+# Configuration for a Prometheus that runs in the cluster without the Prometheus Operator.
+# Prometheus needs permission to list and watch pods.
 rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: sbd
@@ -14,7 +15,7 @@ scrape_configs:
         target_label: job
       - source_labels: [__meta_kubernetes_pod_name]
         target_label: pod
-      # Only for agents: the operator's `node` is the node that a series is about.
+      # Add the label `node` for agents only. The operator sets it itself, to the node that a series is about.
       - source_labels: [job, __meta_kubernetes_pod_node_name]
         regex: sbd-agent;(.+)
         target_label: node

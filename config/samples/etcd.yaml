@@ -1,4 +1,4 @@
-# It needs the Secret sbd-etcd. Read its status before you set dryRun to false.
+# Needs the Secret sbd-etcd. Check the status of this resource before you set dryRun to false.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: EtcdMembership
 metadata:

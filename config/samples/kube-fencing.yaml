@@ -1,4 +1,4 @@
-# kube-fencing's PodTemplates and annotations, where they are.
+# Uses the existing PodTemplates and annotations of kube-fencing, without moving them.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:
@@ -8,7 +8,7 @@ spec:
   powerFencing:
     kubeFencing: {namespace: fencing}
   automaticRemediation:
-    unhealthyConditions: [] # Only Ready=Unknown counts, after fencing/timeout.
+    unhealthyConditions: [] # A node is fenced only once Ready has been Unknown for fencing/timeout.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

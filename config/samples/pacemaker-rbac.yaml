@@ -1,4 +1,4 @@
-# An account for fence_sbd_k8s, and its token. Whoever has that can reset nodes.
+# A service account and a token for fence_sbd_k8s. Anyone who has the token can reset nodes.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -2,7 +2,7 @@
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: StorageBasedRemediation
 metadata:
-  # Not the name of the node: a remediation with that name blocks Node Health Check for the node.
+  # Do not use the node's name here: that would block Node Health Check for the node.
   name: fence-worker-1
   namespace: sbd-system
 spec:

@@ -1,4 +1,4 @@
-# Arms nothing. After a few days, status.detection shows what sbdTimeoutSeconds this cluster needs.
+# Arms no watchdog. After a few days, status.detection shows what sbdTimeoutSeconds this cluster needs.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:

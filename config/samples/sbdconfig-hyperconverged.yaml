@@ -1,5 +1,5 @@
-# Every node, on a raw volume served by those same nodes. One machine's death can stall both the
-# storage and the API, so the others must be able to wait that out.
+# Protects every node, with a block volume that those same nodes serve. One machine's death can stall both
+# the storage and the API, so the timeout is long enough for the other nodes to survive that.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:

@@ -1,4 +1,4 @@
-# Degrade sets the marks of both of Near Node Flash's designs. Keep the one that you use.
+# For Near Node Flash, which has two ways to mark a node. Keep the entry of degradeMarks that you use.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:

@@ -1,4 +1,5 @@
-# Power fencing alone. Add sharedStorageClass to use it only when SBD can have no proof.
+# Uses only power fencing. If you add sharedStorageClass, the power is turned off only when SBD cannot
+# prove a node dead.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:
@@ -8,7 +9,7 @@ spec:
   powerFencing:
     agent: fence_ipmilan
     image: registry.example/fence-agents:12
-    secretName: bmc # with the keys username and password
+    secretName: bmc # This Secret has the keys username and password
     parameters: {lanplus: "true"}
     nodes:
       worker-1: {parameters: {ip: 192.0.2.11}}

@@ -8,7 +8,7 @@
 {{- end }}
 {{- end }}
 
-{{/* Empty unless this is OpenShift. */}}
+{{/* Renders as an empty string unless the cluster is OpenShift. */}}
 {{- define "sbd.openshift" -}}
 {{- $choice := toString .Values.openshift.enabled }}
 {{- if or (eq $choice "true") (and (eq $choice "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}true{{ end }}
@@ -25,7 +25,7 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* What the operator's pods and the uninstall hook's have in common. */}}
+{{/* The pod settings that the operator and the uninstall hook share. */}}
 {{- define "sbd.pod" -}}
 enableServiceLinks: false
 {{- with .Values.imagePullSecrets }}

@@ -1,4 +1,4 @@
-{{- /* The rights and the admission policies are those of config/default, moved to our namespace. */}}
+{{- /* Installs the RBAC rules and admission policies of config/default, in the chart's namespace. */}}
 {{- $namespace := include "sbd.namespace" . }}
 {{- range $path, $_ := .Files.Glob "base/*.yaml" }}
 ---

@@ -1,4 +1,4 @@
-{{- /* Agents need their rights to disarm, so `helm uninstall` waits for that before it deletes anything. */}}
+{{- /* Agents need their permissions to disarm, so this hook makes `helm uninstall` wait until they have disarmed. */}}
 {{- $namespace := include "sbd.namespace" . | quote }}
 {{- define "sbd.teardown" -}}
 name: sbd-teardown
