@@ -8,15 +8,13 @@ use crate::AgentReason;
 use crate::names::ours;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use sbd_protocol::observer::NoProofReason;
 use sbd_protocol::remediation::Strikes;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The maximum number of findings in an observer's report, so that the report fits in a record.
-pub const MAX_FINDINGS: usize = 128;
+pub use sbd_protocol::observer::{Finding, MAX_FINDINGS};
 
 /// The maximum number of slots that a drill tests, so that its result fits in a record.
 pub const MAX_DRILLED: usize = 2048;
@@ -207,21 +205,6 @@ pub struct WatchdogReport {
     pub warning: Option<String>,
 }
 
-/// What an observer reports about a node. A node that is alive and well has no finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Finding {
-    /// This boot is proven dead.
-    Dead(BootId),
-    /// This boot is unarmed, and has been silent on both witnesses for long enough to prove an armed boot
-    /// dead.
-    Silent(BootId),
-    /// The node's slot does not agree with its Lease, so its death could not be proven.
-    Unprovable(NoProofReason),
-    /// A later release wrote a finding that this one does not know.
-    #[serde(other)]
-    Unknown,
-}
-
 /// The longest times that the agent could not reach the device, the API, or both, since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -247,6 +230,7 @@ pub struct Crashes {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use sbd_protocol::observer::NoProofReason;
     use std::fmt::Debug;
 
     const BOOT: BootId = BootId::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef);

@@ -33,4 +33,11 @@ impl Agent {
         // This fails only if the loop has ended, and then the process is about to exit.
         self.watchdog_loop.send(input).ok();
     }
+
+    /// Puts the observer's findings in the next report, and brings that forward if they have changed.
+    pub fn publish_findings(&self, findings: Option<BTreeMap<u16, Finding>>) {
+        if self.findings.replace(findings) != *self.findings.borrow() {
+            self.send(Input::FindingsChanged);
+        }
+    }
 }

@@ -150,7 +150,7 @@ async fn observe_while_assigned(
             _ = snapshots.wait_for(|snapshot| !is_assigned(snapshot)) => {}
         }
         tracing::info!("this agent is no longer an observer");
-        observer::publish(agent, None);
+        agent.publish_findings(None);
         agent.metrics.peers.reset();
     }
 }

@@ -67,7 +67,7 @@ pub enum Fault {
     StopKubelet,
     StartKubelet,
     Maintenance(bool),
-    /// Gives the node a config with this `sbdTimeoutSeconds`, on device 0 or 1.
+    /// Gives the node this `sbdTimeoutSeconds`, and gives every node device 0 or 1.
     Configure {
         timeout: Duration,
         device: u8,

@@ -80,13 +80,16 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
                 *arm = !is_on;
             }
         }),
-        Fault::Configure { timeout, device } => admin_edit(world, node, |objects| {
-            objects.desired_state = DesiredState::Join {
-                seat: world.setup.seat(device, node),
-                settings: world.setup.settings(timeout),
-                arm: objects.node.value.as_ref().is_none_or(|facts| !facts.is_resting),
-            };
-        }),
+        Fault::Configure { timeout, device } => {
+            change_device(world, device);
+            admin_edit(world, node, |objects| {
+                objects.desired_state = DesiredState::Join {
+                    seat: world.setup.seat(device, node),
+                    settings: world.setup.settings(timeout),
+                    arm: objects.node.value.as_ref().is_none_or(|facts| !facts.is_resting),
+                };
+            })
+        }
         Fault::Uninstall => admin_edit(world, node, |objects| objects.desired_state = DesiredState::Leave),
         Fault::Exclude(is_excluded) => admin_edit_node(world, node, |facts| facts.is_excluded = is_excluded),
         Fault::Cordon(is_cordoned) => admin_edit_node(world, node, |facts| facts.is_cordoned = is_cordoned),
@@ -179,4 +182,19 @@ fn admin_edit(world: &World, node: usize, edit: impl FnOnce(&mut ApiObjects)) {
 
 fn admin_edit_node(world: &World, node: usize, edit: impl FnOnce(&mut NodeFacts)) {
     admin_edit(world, node, |objects| objects.edit_node(edit));
+}
+
+/// Gives the config another device, if it has a different one now. That replaces every agent's pod.
+fn change_device(world: &Rc<World>, device: u8) {
+    if world.setup.is_diskless || world.device.replace(device) == device {
+        return;
+    }
+    for node in world.nodes() {
+        admin_edit(world, node, |objects| {
+            if let DesiredState::Join { seat, .. } = &mut objects.desired_state {
+                *seat = world.setup.seat(device, node);
+            }
+        });
+        with_agent(world, node, |agent| agent.stop(secs(1)));
+    }
 }

@@ -125,7 +125,7 @@ const REQUIRED_EVENTS: [&str; 27] = [
     "pills",
     "power cuts",
     "proofs",
-    "proofs refused by a fresh read",
+    "direct reads that found a heartbeat the watch had missed",
     "recoveries",
     "refused writes",
     "releases",

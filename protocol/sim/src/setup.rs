@@ -93,6 +93,10 @@ pub fn seat_on_device(device: u8, node: usize) -> Seat {
 }
 
 impl Setup {
+    pub fn node_name(&self, node: usize) -> String {
+        format!("{}{node}", self.name_prefix)
+    }
+
     /// Returns the node's seat on `device`, or a seat without a device if the cluster is diskless.
     pub fn seat(&self, device: u8, node: usize) -> Seat {
         let seat = seat_on_device(device, node);

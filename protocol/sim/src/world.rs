@@ -30,6 +30,8 @@ pub struct World {
     /// Each node's objects in the API server.
     pub stores: Vec<Store>,
     pub disks: Disks,
+    /// Which of the two devices the config uses now.
+    pub device: Cell<u8>,
     pub operator: RefCell<OperatorState>,
     pub fault_rates: Cell<FaultRates>,
     /// How long an admission webhook delays each write to the API.
@@ -51,6 +53,7 @@ impl World {
             machines: (0..setup.nodes).map(|node| Machine::new(&setup, node).into()).collect(),
             stores: (0..setup.nodes).map(|node| Store::new(&setup, node)).collect(),
             disks: Disks::new(setup.nodes),
+            device: Cell::default(),
             operator: RefCell::default(),
             fault_rates: Cell::default(),
             write_delay: Cell::default(),

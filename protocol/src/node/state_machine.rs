@@ -64,6 +64,7 @@ pub struct Node {
     awaits_greeting: Seen<()>,
     /// An order for this boot has been read.
     is_ordered: bool,
+    obeys_while_unarmed: bool,
     is_stopping: bool,
     /// Whether to reset through sysrq, by the last settings that were known.
     reset_at_once: bool,
@@ -86,6 +87,7 @@ impl Node {
             is_greeted: false,
             awaits_greeting: Seen::default(),
             is_ordered: false,
+            obeys_while_unarmed: true,
             is_stopping: false,
         }
     }
@@ -116,7 +118,14 @@ impl Node {
 
     /// Takes an order. One for this boot is final, wherever it was read, and any other is ignored.
     pub fn read_order(&mut self, boot: BootId) {
-        self.is_ordered |= boot == self.boot;
+        let obeys = self.obeys_while_unarmed || self.terms().is_some();
+        self.is_ordered |= obeys && boot == self.boot;
+    }
+
+    /// Sets whether the node obeys an order while it is not armed, as it does at first. An armed node
+    /// always obeys. Turn this off while the settings are unknown, or say that the node is never reset.
+    pub fn obey_orders_while_unarmed(&mut self, obeys: bool) {
+        self.obeys_while_unarmed = obeys;
     }
 
     /// Takes the result of a heartbeat. It moves the deadline if it got through and found no order.

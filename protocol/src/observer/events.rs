@@ -30,12 +30,17 @@ pub enum Event {
     RemediationsListed,
     /// Answers [`Action::ReadLease`]. `None` means that the request failed.
     LeaseRead(LeaseRequest, Option<LeaseView>),
-    /// Answers [`Action::ReadDevice`] with each slot's promise and mail. `None` means that it failed.
-    DeviceRead(Option<Vec<(SlotReading, Option<Mail>)>>),
-    /// The device's path no longer names the file that was read before.
-    DeviceReplaced,
+    /// Answers [`Action::ReadDevice`]. `slots` is `None` if the read failed. `is_replaced` says that the
+    /// device's path may no longer name the file that was read before.
+    DeviceRead {
+        slots: Option<Slots>,
+        is_replaced: bool,
+    },
     /// Answers [`Action::WriteMail`] with the writes that were made, and whether that was all of them.
-    MailWritten(Vec<MailWrite>, bool),
+    MailWritten {
+        written: Vec<MailWrite>,
+        is_complete: bool,
+    },
     /// Answers [`Action::ReadNode`]. If that request fails, the answer is `EvidenceWritten`.
     NodeRead {
         node: String,
@@ -112,6 +117,9 @@ pub struct MailWrite {
     pub slot: u16,
     pub mail: Option<Mail>,
 }
+
+/// The promise and the mail in each slot of the device.
+pub type Slots = Vec<(SlotReading, Option<Mail>)>;
 
 /// A remediation's namespace and name.
 pub type RemediationKey = (String, String);

@@ -1,8 +1,9 @@
 //! The observer's state machine: it routes each event, and runs each task when its timer is due.
 
-use super::events::{Action, Config, Event, Finding, LeaseRequest, LeaseView, MAX_FINDINGS, RemediationView};
+use super::events::{Action, Config, Event, Finding, LeaseRequest, LeaseView, MAX_FINDINGS};
+use super::events::{RemediationView, Slots};
 use super::evidence::{EvidenceWriter, NewEvidence};
-use super::failure_detector::{DirectRead, NoProofReason, SlotReading};
+use super::failure_detector::{DirectRead, NoProofReason};
 use super::freshness::Freshness;
 use super::mail_writer::MailWriter;
 use super::timer::{RETRY, Timer};
@@ -84,6 +85,10 @@ impl Observer {
         core::mem::take(&mut self.actions)
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     /// When to pass in [`Event::Timeout`]. Every event may change this.
     pub fn next_timeout(&self) -> Time {
         let timers = [&self.confirm_silence, &self.scan, &self.mail.timer, &self.evidence.timer];
@@ -141,17 +146,17 @@ impl Observer {
                 self.confirm_silence.request_ended(lease.is_none(), now);
                 lease.into_iter().for_each(|lease| self.silent_lease_read(&request, lease, now));
             }
-            Event::DeviceRead(slots) => {
+            Event::DeviceRead { slots, is_replaced } => {
+                self.nodes.values_mut().filter(|_| is_replaced).for_each(|node| node.monitor.forget_slot());
                 (self.scan.requests_in_flight, self.scan_late_at) = (0, Time::NEVER);
                 match slots {
                     Some(slots) => self.end_scan(Some(&slots), now),
                     None => self.actions.push(Action::PublishFindings(None)),
                 }
             }
-            Event::DeviceReplaced => self.nodes.values_mut().for_each(|node| node.monitor.forget_slot()),
-            Event::MailWritten(writes, is_complete) => {
+            Event::MailWritten { written, is_complete } => {
                 self.mail.timer.request_ended(!is_complete, now);
-                for write in writes {
+                for write in written {
                     let Some(node) = self.nodes.get_mut(&write.node) else { continue };
                     node.mailbox = Some(write.mail);
                     if let Some(Mail::Order(boot)) = write.mail {
@@ -231,7 +236,7 @@ impl Observer {
 
     /// Gives each node its slot, completes the proofs that this allows, and publishes the findings.
     /// `slots` is `None` in a diskless config.
-    fn end_scan(&mut self, slots: Option<&[(SlotReading, Option<Mail>)]>, now: Time) {
+    fn end_scan(&mut self, slots: Option<&Slots>, now: Time) {
         let mut scanned = Vec::new();
         for (name, node) in &mut self.nodes {
             let Some(seat) = node.seat().filter(|seat| seat.device == self.device) else { continue };

@@ -38,13 +38,8 @@ impl Planner<'_> {
         if self.timers.refusals.ended_at.is_some_and(|time| !self.has_kubelet_wait_passed(time)) {
             return None;
         }
-        let deletion = match self.pods() {
-            None => Some(Step::Refresh),
-            Some(Pods::Bound) => self.unless_refused(Step::DeleteGracefully),
-            Some(Pods::Terminating) => self.unless_refused(Step::ForceDelete),
-            Some(Pods::Gone) => None,
-        };
-        deletion.or_else(|| self.taint(node))
+        let Some(pods) = self.pods() else { return Some(Step::Refresh) };
+        Step::to_delete(pods).and_then(|step| self.unless_refused(step)).or_else(|| self.taint(node))
     }
 
     /// Adds the taint after the last deletion. A pod whose deletion is refused does not hold it up,

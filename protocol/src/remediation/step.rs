@@ -1,7 +1,7 @@
 //! The steps that [`plan`](super::plan) can ask the operator to take.
 
 use super::brakes::Strikes;
-use super::facts::Facts;
+use super::facts::{Facts, Pods};
 use super::progress::{Progress, RemediationId};
 use crate::promise::BootId;
 use crate::time::Time;
@@ -26,9 +26,9 @@ pub enum Step {
     Order(Option<BootId>, Strikes),
     /// Record the fenced boot on the Node.
     MarkFenced(BootId),
-    /// Delete the listed pods gracefully, so that no kubelet will start them again.
+    /// Take each listed pod through its [next deletion](Self::to_delete). Some are not yet terminating.
     DeleteGracefully,
-    /// Force-delete the listed pods by UID.
+    /// The same, once all of them are terminating, so that each is force-deleted by UID.
     ForceDelete,
     /// Add the out-of-service taint, which frees the node's volumes.
     Taint,
@@ -47,6 +47,16 @@ pub enum WriteTarget {
 }
 
 impl Step {
+    /// The next deletion for a pod that has got this far. A pod is forced only once it is terminating,
+    /// because no kubelet starts a terminating pod.
+    pub fn to_delete(pod: Pods) -> Option<Self> {
+        match pod {
+            Pods::Bound => Some(Self::DeleteGracefully),
+            Pods::Terminating => Some(Self::ForceDelete),
+            Pods::Gone => None,
+        }
+    }
+
     /// What this step writes to, if other steps may go ahead while that write is refused.
     pub fn object(&self) -> Option<WriteTarget> {
         match self {

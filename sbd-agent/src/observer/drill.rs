@@ -1,106 +1,83 @@
-//! A drill: a test message in every mailbox, which each node answers by clearing it.
+//! Runs a drill for `sbdctl drill`: it writes a harmless test message to every mailbox, and times how
+//! long each node takes to clear it. The request and the result are annotations on this node's Lease.
 
-use super::Observer;
-use super::disk::Disk;
+use super::async_device::AsyncDevice;
+use crate::agent::Agent;
 use crate::device::{Device, DeviceError};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
 use sbd_protocol::device::{self, Command, RECORD_BYTES};
-use sbd_protocol::mailbox::Mail;
+use sbd_protocol::{mailbox::Mail, observer::Observer};
 use sbd_service::{Change, Watch};
 use serde_json::json;
+use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-const POLL: Duration = Duration::from_millis(20);
+/// How often the mailboxes are read during a drill.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub async fn run(observer: &Observer<'_>) {
-    let (api, options) = (&observer.agent.api, &observer.agent.options);
-    let own = Watch::relaxed().named(&options.node_name);
-    let requests = own.follow::<Lease>(api.namespaced(&options.namespace), |change| {
-        if let Change::Set(_, Some(lease)) = change {
-            note(observer, &lease);
-        }
+/// Answers each request for a drill, until the future is dropped.
+pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
+    let (api, options) = (&agent.api, &agent.options);
+    let (sender, mut unanswered) = tokio::sync::watch::channel(None);
+    let watch = Watch::relaxed().named(&options.node_name).follow::<Lease>(api.namespaced(&options.namespace), |change| {
+        let Change::Set(_, Some(lease)) = change else { return };
+        let answered = DrillResult::read(&lease).map(|result| result.id);
+        sender.send_replace(Drill::read(&lease).map(|drill| drill.id).filter(|id| Some(id) != answered.as_ref()));
     });
-    tokio::join!(requests, answer(observer));
-}
-
-fn note(observer: &Observer<'_>, own: &Lease) {
-    let answered = DrillResult::read(own).map(|result| result.id);
-    observer.drill.replace(Drill::read(own).map(|drill| drill.id).filter(|id| Some(id) != answered.as_ref()));
-    observer.drill_bell.notify_one();
-}
-
-async fn answer(observer: &Observer<'_>) {
-    let (api, options) = (&observer.agent.api, &observer.agent.options);
-    let mut last: Option<DrillResult> = None;
-    loop {
-        observer.drill_bell.notified().await;
-        let Some(id) = observer.drill.take() else { continue };
-        let result = match last.take().filter(|last| last.id == id) {
-            Some(result) => result,
-            None => drill(observer, id).await,
-        };
-        let patch = json!({ "metadata": { "annotations": { DrillResult::KEY: result.encode() } } });
-        if let Err(error) =
-            api.merge(api.namespaced::<Lease>(&options.namespace), &options.node_name, patch).await
-        {
-            tracing::warn!(%error, "cannot report the drill");
+    let answer = async {
+        // If the result cannot be written, the next change of the Lease retries that, and not the drill.
+        let mut last: Option<DrillResult> = None;
+        while unanswered.changed().await.is_ok() {
+            let Some(id) = unanswered.borrow().clone() else { continue };
+            let result = match last.take().filter(|last| last.id == id) {
+                Some(result) => result,
+                None => drill(agent, observer, id).await,
+            };
+            let patch = json!({ "metadata": { "annotations": { DrillResult::KEY: result.encode() } } });
+            if let Err(error) = api.merge(api.namespaced::<Lease>(&options.namespace), &options.node_name, patch).await {
+                tracing::warn!(%error, "cannot write the result of the drill");
+            }
+            last = Some(result);
         }
-        last = Some(result);
-    }
+    };
+    tokio::join!(watch, answer);
 }
 
-async fn drill(observer: &Observer<'_>, id: String) -> DrillResult {
-    let options = &observer.agent.options;
-    // A test must not take the place of a pill.
-    let seats: Vec<_> = (observer.peers.borrow().values())
-        .filter(|peer| peer.order.is_none())
-        .filter_map(|peer| Some(peer.detector().lease()?.promise.seat))
-        .filter(|seat| seat.device == options.device_uuid && usize::from(seat.slot) < MAX_DRILLED)
-        .collect();
-    let pace = observer.effective().map(|it| it.settings.pace);
-    let timeout = pace.map_or(Duration::ZERO, |pace| 2 * (pace.device + pace.late));
-    let (slots, sender) = (seats.iter().map(|seat| seat.slot).collect(), options.node_name.clone());
-    match Disk::new(options).run(move |device, _| test(device, slots, &sender, timeout)).await {
+async fn drill(agent: &Agent, observer: &RefCell<Observer>, id: String) -> DrillResult {
+    // A node with an order is left out, as a test message must not overwrite its poison pill.
+    let slots = observer.borrow().slots_without_order().filter(|&slot| usize::from(slot) < MAX_DRILLED).collect();
+    let (intervals, sender) = (observer.borrow().config().settings.pace, agent.options.node_name.clone());
+    let timeout = 2 * (intervals.device + intervals.late);
+    match AsyncDevice::new(&agent.options).run(move |device, _| time_round_trips(device, slots, &sender, timeout)).await {
         Ok(round_trip_ms) => DrillResult { id, round_trip_ms, problem: None },
-        Err(problem) => DrillResult { id, round_trip_ms: Vec::new(), problem: Some(problem.to_string()) },
+        Err(error) => DrillResult { id, round_trip_ms: Vec::new(), problem: Some(error.to_string()) },
     }
 }
 
-fn test(
-    device: &mut Device,
-    slots: Vec<u16>,
-    sender: &str,
-    timeout: Duration,
-) -> Result<Vec<u32>, DeviceError> {
+/// Sends the test to each slot. Returns, by slot, the milliseconds until it was cleared, or 0 if it was not.
+fn time_round_trips(device: &mut Device, slots: Vec<u16>, sender: &str, timeout: Duration) -> Result<Vec<u32>, DeviceError> {
     let (header, count) = (device.header, slots.iter().max().map_or(0, |last| last + 1));
-    let mut round_trips = vec![0; count.into()];
-    let mut waiting = Vec::new();
+    let (mut round_trips, mut waiting) = (vec![0; count.into()], Vec::new());
     for slot in slots {
         waiting.push((slot, Instant::now()));
         device.write_mailbox(slot, &device::encode_test(sender))?;
     }
     let deadline = Instant::now() + timeout;
     while !waiting.is_empty() && Instant::now() < deadline {
-        std::thread::sleep(POLL);
-        let bytes = device.read_slots(count)?;
-        let mut overwritten = Vec::new();
+        std::thread::sleep(POLL_INTERVAL);
+        let (bytes, mut overwritten) = (device.read_slots(count)?, Vec::new());
         waiting.retain(|&(slot, sent)| {
-            let mailbox = bytes.get(header.mailbox_offset(slot)..).and_then(|it| it.get(..RECORD_BYTES));
-            let mailbox = mailbox.unwrap_or_default();
-            if mailbox == [0; RECORD_BYTES]
-                && let Some(round_trip) = round_trips.get_mut(usize::from(slot))
-            {
+            let mailbox = bytes.get(header.mailbox_offset(slot)..).unwrap_or_default();
+            if let Some(round_trip) = round_trips.get_mut(usize::from(slot)).filter(|_| mailbox.starts_with(&[0; RECORD_BYTES])) {
                 *round_trip = sent.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
             }
-            // Observers keep greeting a node that is not armed, which is no answer of the node's.
+            // Observers keep greeting an unarmed node. That is no answer, so the test is sent again.
             let is_greeting = matches!(device::decode_mail(mailbox, header.device), Some(Mail::Greeting(_)));
             overwritten.extend(is_greeting.then_some(slot));
             is_greeting || device::decode_command(mailbox) == Some(Command::Test)
         });
-        for slot in overwritten {
-            device.write_mailbox(slot, &device::encode_test(sender))?;
-        }
+        overwritten.into_iter().try_for_each(|slot| device.write_mailbox(slot, &device::encode_test(sender)))?;
     }
     Ok(round_trips)
 }

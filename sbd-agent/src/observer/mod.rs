@@ -1,168 +1,164 @@
-//! An observer (O1 to O4, R2): it watches every node of its config, and proves the dead ones dead.
-//!
-//! Each loop waits on one thing, so hung storage holds up no proof that needs only the Lease, and
-//! a held file lock holds up no proof at all.
+//! Runs the protocol's [`Observer`] state machine: it passes in the watches' events, and carries out the
+//! state machine's actions on the API and the SBD device. No decision is made here.
 
-mod clerk;
-mod disk;
+mod async_device;
 mod drill;
-mod judge;
-mod peer;
-mod post;
-mod scan;
+mod remediations;
 
 use crate::agent::Agent;
-use crate::watchdog_loop::Input;
+use async_device::AsyncDevice;
+use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
-
-use peer::Peer;
+use k8s_openapi::api::core::v1::Node;
 use sbd_api::config::EffectiveConfig;
-use sbd_api::lease::{Finding, NodeLease};
-use sbd_api::{StorageBasedRemediation, names};
-use sbd_service::{ApiError, Change, Key, Lenient, Watch, clock};
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
-use tokio::sync::Notify;
-use tokio::sync::watch::Receiver;
+use sbd_api::{AgentReason, StorageBasedRemediation, format_duration, lease::NodeLease, names, node::NodeView};
+use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer};
+use sbd_service::{ApiError, Change, Lenient, Watch, clock};
+use std::cell::RefCell;
+use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 
-/// How soon a loop tries again what has failed.
-const RETRY: Duration = Duration::from_millis(500);
-
-/// How many requests one loop has in flight.
+/// How many reads of Leases, and how many requests about remediations, may be in flight at once.
 const CONCURRENCY: usize = 16;
 
-struct Observer<'a> {
+/// What the actions need. Each kind has its own limit or device handle, so that none waits for another.
+struct Driver<'a> {
     agent: &'a Agent,
-    config: Receiver<Option<EffectiveConfig>>,
-    peers: RefCell<BTreeMap<String, Peer>>,
-    has_all_peers: Cell<bool>,
-    /// `None` until they have been listed.
-    cases: RefCell<Option<BTreeMap<Key, clerk::Case>>>,
-    /// The id of a drill that is asked of us, and not yet answered.
-    drill: RefCell<Option<String>>,
-    drill_bell: Notify,
-    scan_bell: Notify,
-    post_bell: Notify,
-    judge_bell: Notify,
-    clerk_bell: Notify,
+    observer: RefCell<Observer>,
+    events: mpsc::UnboundedSender<Event>,
+    lease_reads: Semaphore,
+    remediation_requests: Semaphore,
+    scanner: Mutex<AsyncDevice>,
+    mail_writer: Mutex<AsyncDevice>,
 }
 
-/// Never ends.
-pub async fn observe(agent: &Agent, config: Receiver<Option<EffectiveConfig>>) {
-    let observer = Observer {
+/// Observes the nodes of this agent's config, until the future is dropped.
+pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<EffectiveConfig>>) {
+    let (options, Some(config)) = (&agent.options, observer_config(&configs)) else { return };
+    let (events, mut inbox) = mpsc::unbounded_channel();
+    let driver = Driver {
         agent,
-        config,
-        peers: RefCell::default(),
-        has_all_peers: false.into(),
-        cases: None.into(),
-        drill: None.into(),
-        drill_bell: Notify::new(),
-        scan_bell: Notify::new(),
-        post_bell: Notify::new(),
-        judge_bell: Notify::new(),
-        clerk_bell: Notify::new(),
+        observer: Observer::new(options.node_name.clone(), options.device_uuid, config).into(),
+        events,
+        lease_reads: Semaphore::new(CONCURRENCY),
+        remediation_requests: Semaphore::new(CONCURRENCY),
+        scanner: AsyncDevice::new(options).into(),
+        mail_writer: AsyncDevice::new(options).into(),
     };
-    tokio::join!(
-        observer.follow_leases(),
-        observer.follow_remediations(),
-        scan::run(&observer),
-        post::run(&observer),
-        judge::run(&observer),
-        clerk::run(&observer),
-        drill::run(&observer),
-    );
-}
-
-/// Puts the findings in this agent's next report. `None` says that it cannot observe.
-pub fn publish(agent: &Agent, findings: Option<BTreeMap<u16, Finding>>) {
-    if *agent.findings.borrow() != findings {
-        agent.findings.replace(findings);
-        agent.send(Input::FindingsChanged);
-    }
-}
-
-impl Observer<'_> {
-    fn effective(&self) -> Option<EffectiveConfig> {
-        self.config.borrow().clone()
-    }
-
-    fn with_peer<T>(&self, name: &str, work: impl FnOnce(&mut Peer) -> T) -> Option<T> {
-        self.peers.borrow_mut().get_mut(name).map(work)
-    }
-
-    async fn read_lease(&self, name: &str) -> Result<NodeLease, ApiError> {
-        let lease = self
-            .agent
-            .api
-            .get(self.agent.api.namespaced::<Lease>(&self.agent.options.namespace), name)
-            .await?;
-        Ok(lease.as_ref().map(NodeLease::from).unwrap_or_default())
-    }
-
-    /// O4: an observer that has just started distrusts each slot that another reports as stale.
-    fn adopt_stale_findings(&self) {
-        let mut peers = self.peers.borrow_mut();
-        let stale: BTreeSet<u16> = peers.values().flat_map(|peer| &peer.reported_stale).copied().collect();
-        for peer in peers.values_mut() {
-            if peer.detector().lease().is_some_and(|lease| stale.contains(&lease.promise.seat.slot)) {
-                peer.monitor.distrust_slot();
-            }
+    let event_loop = async {
+        let mut running = FuturesUnordered::new();
+        loop {
+            let timeout = clock::until(driver.observer.borrow().next_timeout());
+            let event = tokio::select! {
+                Some(event) = inbox.recv() => Some(event),
+                Some(answer) = running.next() => answer,
+                Ok(()) = configs.changed() => observer_config(&configs).map(Event::ConfigChanged),
+                () = tokio::time::sleep(timeout) => Some(Event::Timeout),
+            };
+            let actions = event.map(|event| driver.observer.borrow_mut().handle(event, clock::now()));
+            running.extend(actions.into_iter().flatten().map(|action| driver.perform(action)));
         }
+    };
+    tokio::join!(event_loop, driver.watch_leases(), driver.watch_remediations(), drill::run(agent, &driver.observer));
+}
+
+fn observer_config(configs: &watch::Receiver<Option<EffectiveConfig>>) -> Option<Config> {
+    let EffectiveConfig { settings, scan_interval, is_automatic, .. } = configs.borrow().clone()?;
+    Some(Config { settings, scan_interval, is_automatic })
+}
+
+fn lease_view(lease: &Lease) -> LeaseView {
+    let NodeLease { promise, order, assignment, report, .. } = lease.into();
+    let (assignment, report) = (assignment.unwrap_or_default(), report.unwrap_or_default());
+    LeaseView {
+        promise,
+        order,
+        is_in_maintenance: assignment.maintenance,
+        is_detect_only: report.has_reason(AgentReason::DetectOnly),
+        findings: report.findings.filter(|_| assignment.observer),
+    }
+}
+
+impl Driver<'_> {
+    fn send(&self, event: Event) {
+        self.events.send(event).ok();
     }
 
-    async fn follow_leases(&self) {
-        let options = &self.agent.options;
-        let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
-        let leases =
-            watch.follow::<Lease>(self.agent.api.separate().namespaced(&options.namespace), |change| {
-                match change {
-                    Change::Set(key, Some(lease)) => {
-                        let lease = NodeLease::from(&lease);
-                        let mut peers = self.peers.borrow_mut();
-                        let peer = peers.entry(key.name).or_default();
-                        peer.saw_lease(&lease, clock::now());
-                        if peer.is_due_a_look() {
-                            self.scan_bell.notify_one();
-                        }
-                        if lease.order.is_some() {
-                            self.post_bell.notify_one();
-                            self.judge_bell.notify_one();
-                        }
-                    }
-                    Change::Set(key, None) | Change::Undecodable(key) => {
-                        self.peers.borrow_mut().remove(&key.name);
-                        self.agent.metrics.peers.remove_label_values(&[&key.name]).ok();
-                    }
-                    Change::Listed => {
-                        if !self.has_all_peers.replace(true) {
-                            self.adopt_stale_findings();
-                        }
-                        self.scan_bell.notify_one();
-                    }
-                }
-            });
-        leases.await;
-    }
-
-    async fn follow_remediations(&self) {
-        let mut listing = BTreeMap::new();
-        let remediations = self.agent.api.separate().all::<Lenient<StorageBasedRemediation>>();
-        let followed = Watch::urgent().follow(remediations, |change| {
-            let mut cases = self.cases.borrow_mut();
-            match change {
-                Change::Set(key, remediation) => {
-                    let cases = cases.as_mut().unwrap_or(&mut listing);
-                    match remediation.and_then(|it| clerk::Case::of(&it)) {
-                        Some(case) => cases.insert(key, case),
-                        None => cases.remove(&key),
-                    };
-                }
-                Change::Undecodable(key) => drop(cases.as_mut().unwrap_or(&mut listing).remove(&key)),
-                Change::Listed => drop(cases.get_or_insert_with(|| std::mem::take(&mut listing))),
+    /// Carries out one action, and returns the event that answers it, if there is one.
+    async fn perform(&self, action: Action) -> Option<Event> {
+        let (agent, api) = (self.agent, &self.agent.api);
+        match action {
+            Action::ReadLease(request) => {
+                let _permit = self.lease_reads.acquire().await;
+                let lease = api.get(api.namespaced::<Lease>(&agent.options.namespace), &request.node).await;
+                return Some(Event::LeaseRead(request, lease.ok().map(|lease| lease_view(&lease.unwrap_or_default()))));
             }
-            self.clerk_bell.notify_one();
-        });
-        followed.await;
+            Action::ReadDevice { slots } => {
+                let (slots, is_replaced) = self.scanner.lock().await.read_slots(slots).await;
+                return Some(Event::DeviceRead { slots, is_replaced });
+            }
+            Action::WriteMail { writes, expires } => {
+                let (sender, count) = (agent.options.node_name.clone(), writes.len());
+                let written = self.mail_writer.lock().await.write_mail(sender, writes, expires).await;
+                return Some(Event::MailWritten { is_complete: written.len() == count, written });
+            }
+            Action::ReadNode(node) => {
+                let _permit = self.remediation_requests.acquire().await;
+                let found = match api.get(api.all::<Node>(), &node).await {
+                    Ok(found) => NodeView::from(found.unwrap_or_default()),
+                    Err(error) => return Some(evidence_written(node, Err(error))),
+                };
+                let (boot, fenced_boot, is_excluded) = (found.boot, found.fenced, found.is_excluded());
+                return Some(Event::NodeRead { node, boot, fenced_boot, is_excluded });
+            }
+            Action::OpenRemediation(node, boot) => {
+                let _permit = self.remediation_requests.acquire().await;
+                let result = remediations::open(agent, &self.observer, &node, boot).await;
+                return Some(evidence_written(node, result));
+            }
+            Action::RecordEvidence(node, key) => {
+                let _permit = self.remediation_requests.acquire().await;
+                return Some(evidence_written(node, remediations::record(agent, &self.observer, &key).await));
+            }
+            Action::PublishFindings(findings) => agent.publish_findings(findings),
+            Action::LogProof(proof) => {
+                let silence = format_duration(proof.silence);
+                tracing::warn!(node = proof.promise.node, boot = %proof.boot(), silence, "proven dead");
+            }
+            Action::ShowHeard(node, is_heard) => agent.metrics.peers.with_label_values(&[node]).set(is_heard.into()),
+        }
+        None
     }
+
+    async fn watch_leases(&self) {
+        let Agent { api, options, metrics, .. } = self.agent;
+        let on_change = |change| match change {
+            Change::Set(key, Some(lease)) => self.send(Event::LeaseChanged(key.name, Some(lease_view(&lease)))),
+            Change::Set(key, None) | Change::Undecodable(key) => {
+                metrics.peers.remove_label_values(&[&key.name]).ok();
+                self.send(Event::LeaseChanged(key.name, None));
+            }
+            Change::Listed => self.send(Event::LeasesListed),
+        };
+        let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
+        watch.follow::<Lease>(api.separate().namespaced(&options.namespace), on_change).await;
+    }
+
+    async fn watch_remediations(&self) {
+        let on_change = |change| {
+            let (key, view) = match change {
+                Change::Set(key, remediation) => (key, remediation.as_ref().and_then(remediations::view)),
+                Change::Undecodable(key) => (key, None),
+                Change::Listed => return self.send(Event::RemediationsListed),
+            };
+            self.send(Event::RemediationChanged((key.namespace, key.name), view));
+        };
+        Watch::urgent().follow(self.agent.api.separate().all::<Lenient<StorageBasedRemediation>>(), on_change).await;
+    }
+}
+
+/// Logs a failed request about a remediation. A conflict only means that someone else wrote first.
+fn evidence_written(node: String, result: Result<(), ApiError>) -> Event {
+    let error = result.err().filter(|error| !error.is_conflict());
+    error.iter().for_each(|error| tracing::warn!(node, %error, "cannot write a remediation, and will try again"));
+    Event::EvidenceWritten { node, has_failed: error.is_some() }
 }

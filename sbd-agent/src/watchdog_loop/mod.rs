@@ -72,6 +72,8 @@ impl WatchdogLoop {
         if let Err(error) = sys::raise_priority() {
             tracing::warn!(%error, "cannot get real-time priority, so the watchdog is fed at the highest normal priority");
         }
+        // An order that arrives before the settings is not lost: the first Lease heartbeat reads it again.
+        self.node.obey_orders_while_unarmed(false);
         loop {
             inbox.try_iter().for_each(|input| self.handle(input));
             let now = clock::now();
@@ -91,7 +93,7 @@ impl WatchdogLoop {
                     }
                     self.stats.record_start(Witness::Lease, now);
                     let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
-                    self.reporter.record(report.clone(), now);
+                    self.reporter.record(report.clone());
                     // The stalls are added last, so that a change in them alone causes no early heartbeat.
                     let report = Report { stalls: self.stats.stalls, ..report };
                     let limit = self.node.lease_round_limit();
@@ -113,8 +115,8 @@ impl WatchdogLoop {
             self.stats.has_device && now >= self.node.device_late_at(),
         );
         let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
-        if self.reporter.needs_early_heartbeat(&report, now) {
-            self.reporter.record(report, now);
+        if report != self.reporter.last {
+            self.reporter.record(report);
             self.node.announce();
         } else if let Ok(input) = inbox.recv_timeout(clock::until(until)) {
             self.handle(input);
@@ -131,11 +133,12 @@ impl WatchdogLoop {
                         self.executor.inspect_watchdog(settings);
                     }
                 }
+                let never_resets = matches!(disabled_by, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly));
+                self.node.obey_orders_while_unarmed(self.has_joined && !never_resets);
                 self.reporter.disabled_by = disabled_by;
                 self.node.set_desired_state(desired);
             }
-            Input::Order(boot) if self.obeys_orders() => self.node.read_order(boot),
-            Input::Order(_) => {}
+            Input::Order(boot) => self.node.read_order(boot),
             Input::DeviceHeartbeat(result) => {
                 self.stats.set_device_error(result.as_ref().err());
                 self.finish_heartbeat(Witness::Device, result.map_err(|_| RoundFailed), now);
@@ -152,21 +155,8 @@ impl WatchdogLoop {
         }
     }
 
-    /// Passes a heartbeat's result to the state machine, without any order that must not be obeyed.
     fn finish_heartbeat(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>, now: Time) {
         self.stats.record_end(witness, result.is_ok(), &self.metrics, now);
-        let obeys_orders = self.obeys_orders();
-        let result = result.map(|mail| mail.filter(|mail| obeys_orders || !matches!(mail, Mail::Order(_))));
         self.node.round_ended(witness, result, now);
-    }
-
-    /// An armed node always obeys. An unarmed one obeys once it has its settings, unless they say that
-    /// the agent never resets the node.
-    ///
-    /// An order that arrives before the settings is not lost: the first Lease heartbeat reads it again.
-    fn obeys_orders(&self) -> bool {
-        let never_resets =
-            matches!(self.reporter.disabled_by, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly));
-        self.node.terms().is_some() || (self.has_joined && !never_resets)
     }
 }

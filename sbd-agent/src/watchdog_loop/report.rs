@@ -15,12 +15,6 @@ const PROBATION_AFTER_ARMING: Duration = Duration::from_secs(5);
 /// The same, after the agent has restarted. The kubelet forgets a container's crashes after this long.
 const PROBATION_AFTER_RESTART: Duration = Duration::from_secs(600);
 
-/// An observer greets a node only after it has seen the slot keep up with a new promise on the Lease.
-/// So a node that waits for its greeting writes the Lease this often.
-const FAST_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// The node goes back to the usual interval when it has waited this long for its greeting.
-const FAST_HEARTBEATS_FOR: Duration = Duration::from_secs(15);
-
 #[derive(Default)]
 pub struct Reporter {
     pub disabled_by: Option<DisabledBy>,
@@ -29,28 +23,18 @@ pub struct Reporter {
     status: Seen<Status>,
     restart_probation_until: Time,
     /// The last report that was sent, or for which an early heartbeat was requested.
-    last: Report,
-    last_at: Time,
+    pub last: Report,
 }
 
 impl Reporter {
     /// `is_resumed` means that this agent takes over the watchdog from an earlier one of the same boot.
     pub fn new(is_resumed: bool, now: Time) -> Self {
         let restart_probation_until = if is_resumed { now + PROBATION_AFTER_RESTART } else { now };
-        Self { restart_probation_until, last_at: now, ..Self::default() }
-    }
-
-    /// Whether the next Lease heartbeat should be brought forward, because `report` differs from the
-    /// last recorded one or because the node has just begun to wait for its greeting.
-    pub fn needs_early_heartbeat(&self, report: &Report, now: Time) -> bool {
-        let wants_greeting = self.status.value() == Some(&Status::AwaitingObserver)
-            && now >= self.last_at + FAST_HEARTBEAT_INTERVAL
-            && now < self.status.since() + FAST_HEARTBEATS_FOR;
-        wants_greeting || *report != self.last
+        Self { restart_probation_until, ..Self::default() }
     }
 
     /// Logs what has changed, and remembers the report so that each change is acted on only once.
-    pub fn record(&mut self, report: Report, now: Time) {
+    pub fn record(&mut self, report: Report) {
         if (&report.reason, &report.message) != (&self.last.reason, &self.last.message) {
             tracing::info!(reason = report.reason, "{}", report.message);
         }
@@ -59,7 +43,7 @@ impl Reporter {
             (None, Some(_)) => tracing::info!("the SBD device is working"),
             _ => {}
         }
-        (self.last, self.last_at) = (report, now);
+        self.last = report;
     }
 
     /// Returns the current report. The stalls, the findings and the count of crashes are added later.

@@ -6,11 +6,12 @@ use crate::io::api;
 use crate::io::storage::{self, Write};
 use crate::journal::{EndCause, Event};
 use crate::state::agent::{AgentState, Input};
+use crate::state::api_objects::Findings;
 use crate::violation::Rule;
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::node::{Action, Call, Node, Reply, RoundFailed, Witness};
+use sbd_protocol::node::{Action, Call, DesiredState, Node, Reply, RoundFailed, Witness};
 use sbd_protocol::{BootId, LeasePromise, Promise, Time, record};
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,16 +46,17 @@ fn start(world: &Rc<World>, node: usize, boot: BootId) {
     let state = Rc::new(AgentState::new(process.pid, world.now()));
     let mut machine = world.machines[node].borrow_mut();
     let terms = record::decode(&machine.lock_file).ok();
-    let protocol = Node::new(machine.name.clone(), boot, terms, process.local_now());
+    let mut protocol = Node::new(machine.name.clone(), boot, terms, process.local_now());
+    protocol.obey_orders_while_unarmed(false);
     machine.agent = Some(state.clone());
     world.trace(node, || "the agent starts".into());
-    let agent = Agent { process: process.clone(), node, state };
+    let agent = Agent { process: process.clone(), node, state: state.clone() };
     process.spawn(agent.clone().run(protocol));
     api::watch(&process, node, move |objects| {
         agent.send(Input::Watched(objects.desired_state.clone(), objects.order()))
     });
     if node < world.setup.observers {
-        observer::start(&process, node, machine.name.clone());
+        observer::start(&process, node, state);
     }
 }
 
@@ -114,10 +116,8 @@ impl Agent {
         start_after(&self.process, self.node, restart_after.max(millis(1)));
     }
 
-    /// Passes a message to the main loop.
     fn send(&self, input: Input) {
-        self.state.inbox.borrow_mut().push(input);
-        self.process.executor.notify(&self.state.has_input);
+        self.state.send(&self.process.executor, input);
     }
 
     /// The main loop. It returns only if the protocol would make it spin, which is a violation.
@@ -160,6 +160,9 @@ impl Agent {
         for input in self.state.inbox.borrow_mut().drain(..) {
             match input {
                 Input::Watched(desired_state, order) => {
+                    if matches!(desired_state, DesiredState::Join { .. }) {
+                        protocol.obey_orders_while_unarmed(true);
+                    }
                     protocol.set_desired_state(desired_state);
                     if let Some(boot) = order {
                         protocol.read_order(boot);
@@ -167,6 +170,7 @@ impl Agent {
                 }
                 Input::HeartbeatEnded(witness, result) => protocol.round_ended(witness, result, now),
                 Input::Overload => protocol.note_overload(now),
+                Input::FindingsChanged => protocol.announce(),
                 Input::Stop => protocol.stop(),
             }
         }
@@ -280,7 +284,10 @@ impl Agent {
         let (process, node) = (&self.process, self.node);
         while process.now() < deadline {
             let (promise, version) = (promise.clone(), self.state.lease_version.get());
-            let reply = api::write(process, move |world| swap_promise(world, node, version, &promise)).await;
+            let findings = self.state.findings.borrow().clone();
+            let reply =
+                api::write(process, move |world| swap_promise(world, node, version, &promise, findings))
+                    .await;
             // The real agent repeats a request that has no answer over another connection.
             if reply.is_err() && process.api.is_hung() {
                 continue;
@@ -299,7 +306,13 @@ impl Agent {
 
 /// Puts the encoded promise on the Lease if that is still at `version`, and returns the Lease's order.
 /// Returns `None` on a conflict, or if the Lease was deleted.
-fn swap_promise(world: &World, node: usize, version: u64, promise: &str) -> Option<Option<BootId>> {
+fn swap_promise(
+    world: &World,
+    node: usize,
+    version: u64,
+    promise: &str,
+    findings: Findings,
+) -> Option<Option<BootId>> {
     let current = world.objects(node);
     if current.lease.version != version || current.lease.value.is_none() {
         return None;
@@ -309,7 +322,7 @@ fn swap_promise(world: &World, node: usize, version: u64, promise: &str) -> Opti
     world.trace(node, || format!("Lease: {promise}"));
     world.edit_objects(node, |objects| {
         let lease = objects.lease.edit().as_mut()?;
-        lease.promise = record::decode(promise).ok();
+        (lease.promise, lease.findings) = (record::decode(promise).ok(), findings);
         Some(lease.order)
     })
 }

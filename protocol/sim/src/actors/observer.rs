@@ -1,233 +1,282 @@
-//! An observer, which runs inside an agent: a [`Monitor`] for each node, mail, and evidence.
+//! Drives the protocol's [`Observer`] on the simulated API and storage, as the agent does on real ones.
 
 use crate::check;
+use crate::executor::Notify;
 use crate::io::api;
 use crate::io::storage::{self, Write};
-use crate::journal::Event;
-use crate::millis;
+use crate::journal;
+use crate::state::agent::{AgentState, Input};
 use crate::state::api_objects::ApiObjects;
-use crate::world::Process;
-use sbd_protocol::mailbox::{self, Mail};
-use sbd_protocol::observer::{DirectRead, Freshness, Monitor, Proof};
-use sbd_protocol::remediation::{Origin, RemediationFacts};
-use sbd_protocol::{BootId, Seat, Time};
+use crate::state::disks::Disks;
+use crate::violation::Rule;
+use crate::world::{Process, World};
+use sbd_protocol::node::{DesiredState, RoundFailed};
+use sbd_protocol::observer::{Action, Config, Event, LeaseView, MailWrite, Observer, RemediationView, Slots};
+use sbd_protocol::remediation::{Origin, RemediationFacts, RemediationId};
+use sbd_protocol::{BootId, DeviceId, Seat, Settings, Time};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-const TICK: Duration = Duration::from_millis(500);
+/// The default `peerCheckInterval`.
+const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What is known of one node.
-#[derive(Default)]
-struct Ward {
-    monitor: Monitor,
-    cached: Option<Rc<ApiObjects>>,
-    /// The seat that the monitor's slot was read from.
-    seat: Option<Seat>,
-    /// The proof that the checkers have been told of.
-    proof: Option<BootId>,
-    is_reading_lease: bool,
-    is_mailing: bool,
-    is_reporting: bool,
-}
-
-impl Ward {
-    fn named_seat(&self) -> Option<Seat> {
-        self.monitor.detector().lease().map(|lease| lease.promise.seat)
-    }
-
-    fn wanted_mail(
-        &self,
-        observer: &str,
-        objects: &ApiObjects,
-        mailbox: Option<Mail>,
-    ) -> Option<Option<Mail>> {
-        let lease = objects.lease.value.as_ref()?;
-        let promise = &lease.promise.as_ref().filter(|it| Some(it.promise.seat) == self.seat)?.promise;
-        let slot = self.monitor.detector().slot().filter(|_| !self.monitor.is_slot_distrusted());
-        Some(mailbox::desired_content(observer, promise, lease.order, slot, mailbox))
-            .filter(|wanted| *wanted != mailbox)
-    }
-}
-
-struct Observer {
+struct Driver {
     process: Process,
+    /// The node that the observer runs on.
     host: usize,
-    name: String,
-    wards: Vec<RefCell<Ward>>,
-    is_scanning: Cell<bool>,
+    agent: Rc<AgentState>,
+    device: DeviceId,
+    observer: RefCell<Observer>,
+    /// Wakes the timer task when an event has moved the next timeout forward.
+    timeout_changed: Notify,
+    timeout: Cell<Time>,
+    /// For each node, the objects that the watch last delivered.
+    watched: Vec<RefCell<Option<Rc<ApiObjects>>>>,
 }
 
-pub fn start(process: &Process, host: usize, name: String) {
-    let wards = process.nodes().map(|_| RefCell::default()).collect();
+/// Starts the observer of the agent on `host`. Like the real one, it reads only the device that was
+/// configured when its agent started.
+pub fn start(process: &Process, host: usize, agent: Rc<AgentState>) {
+    let (setup, device) = (&process.setup, process.setup.seat(process.device.get(), host).device);
     let observer =
-        Rc::new(Observer { process: process.clone(), host, name, wards, is_scanning: false.into() });
+        Observer::new(setup.node_name(host), device, config(process, setup.settings(setup.timeout)));
+    let driver = Rc::new(Driver {
+        process: process.clone(),
+        host,
+        agent,
+        device,
+        observer: observer.into(),
+        timeout_changed: Notify::default(),
+        timeout: Time::NEVER.into(),
+        watched: process.nodes().map(|_| RefCell::default()).collect(),
+    });
     for node in process.nodes() {
-        let observer = observer.clone();
-        api::watch(process, node, move |objects| observer.watched(node, objects));
+        let driver = driver.clone();
+        api::watch(process, node, move |objects| driver.on_watch(node, objects));
     }
-    process.spawn(observer.run());
+    process.spawn(driver.run_timer());
 }
 
-impl Observer {
-    fn watched(self: &Rc<Self>, node: usize, objects: Rc<ApiObjects>) {
-        let mut ward = self.wards[node].borrow_mut();
-        ward.monitor.saw_lease(objects.promise(), self.process.local_now());
-        ward.cached = Some(objects);
-        self.review(node, &mut ward);
-    }
+fn config(world: &World, settings: Settings) -> Config {
+    Config { settings, scan_interval: SCAN_INTERVAL, is_automatic: world.setup.is_automatic }
+}
 
-    async fn run(self: Rc<Self>) {
-        loop {
-            self.start_scan();
-            for (node, ward) in self.wards.iter().enumerate() {
-                self.review(node, &mut ward.borrow_mut());
-            }
-            self.process.executor.sleep(TICK).await;
-        }
-    }
+fn lease_view(objects: &ApiObjects) -> Option<LeaseView> {
+    let lease = objects.lease.value.clone()?;
+    Some(LeaseView {
+        promise: lease.promise,
+        order: lease.order,
+        is_in_maintenance: objects.node.value.as_ref().is_some_and(|node| node.is_resting),
+        is_detect_only: false,
+        findings: lease.findings,
+    })
+}
 
-    fn review(self: &Rc<Self>, node: usize, ward: &mut Ward) {
-        let proof = ward.monitor.proof().map(Proof::boot);
-        if let Some(boot) = proof.filter(|_| ward.proof != proof) {
-            self.process.record(node, Event::Proved(boot));
-            check::fenced_boot_ended::on_proof(&self.process, node, boot);
-        }
-        ward.proof = proof;
-        if let Some(boot) = proof.filter(|_| !ward.is_reporting) {
-            self.report(node, ward, boot);
-        }
-        let soon = self.process.local_now() + TICK;
-        if let Some(due) = ward.monitor.due().filter(|&due| due < soon && !ward.is_reading_lease) {
-            ward.is_reading_lease = true;
-            self.process.spawn(self.clone().read_lease(node, due));
-        }
-    }
+/// The simulator does not keep the time of a pill, so no remediation lacks it.
+fn remediation_view(node: &str, remediation: &RemediationFacts) -> Option<RemediationView> {
+    let boot = remediation.record.target.map(|target| target.boot).or(remediation.asked)?;
+    let lacks_proof = remediation.proof.is_none();
+    let view = RemediationView { node: node.into(), boot, lacks_proof, lacks_pill_time: false };
+    (!remediation.record.stage.is_final()).then_some(view)
+}
 
-    fn start_scan(self: &Rc<Self>) {
-        if !self.is_scanning.replace(true) {
-            self.process.spawn(self.clone().scan());
+impl Driver {
+    fn handle(self: &Rc<Self>, event: Event) {
+        let actions = self.observer.borrow_mut().handle(event, self.process.local_now());
+        for action in actions {
+            self.begin(action);
+        }
+        if self.observer.borrow().next_timeout() < self.timeout.get() {
+            self.process.executor.notify(&self.timeout_changed);
         }
     }
 
-    async fn scan(self: Rc<Self>) {
-        let begun = self.process.local_now();
-        let may_prove = self.wards.iter().any(|ward| ward.borrow().monitor.awaits_slot());
-        let seats =
-            self.wards.iter().enumerate().filter_map(|(node, it)| Some((node, it.borrow().named_seat()?)));
-        let read = storage::read(&self.process, self.host, |disks| {
-            let read = |(node, seat)| {
-                let slot = disks.slot(seat).borrow();
-                (node, seat, slot.promise.clone(), slot.mail)
-            };
-            seats.map(read).collect::<Vec<_>>()
-        });
-        let slots = read.await.unwrap_or_default();
-        self.dawdle(self.process.fault_rates.get().stall / if may_prove { 1 } else { 20 }).await;
-        for (node, seat, value, mailbox) in slots {
-            let mut ward = self.wards[node].borrow_mut();
-            if ward.seat.replace(seat) != Some(seat) {
-                ward.monitor.forget_slot();
-            }
-            ward.monitor.saw_slot(DirectRead { begun, ended: self.process.local_now(), value });
-            let wanted =
-                ward.cached.as_ref().and_then(|cached| ward.wanted_mail(&self.name, cached, mailbox));
-            if wanted.is_some() && !std::mem::replace(&mut ward.is_mailing, true) {
-                self.process.spawn(self.clone().mail(node, seat, mailbox));
-            }
-        }
-        self.conclude();
-        self.is_scanning.set(false);
-    }
-
-    /// O4.
-    fn conclude(self: &Rc<Self>) {
-        let mut wards: Vec<_> = self.wards.iter().map(RefCell::borrow_mut).collect();
-        let freshness =
-            Freshness::of(wards.iter().enumerate().map(|(node, ward)| (&ward.monitor, node == self.host)));
-        for (node, ward) in wards.iter_mut().enumerate() {
-            ward.monitor.conclude(&freshness);
-            self.review(node, ward);
-        }
-    }
-
-    /// R2.
-    async fn mail(self: Rc<Self>, node: usize, seat: Seat, mailbox: Option<Mail>) {
-        if let Ok(objects) = api::get(&self.process, node).await {
-            let wanted = self.wards[node].borrow().wanted_mail(&self.name, &objects, mailbox);
-            if let Some(mail) = wanted {
-                self.dawdle(self.process.fault_rates.get().stall).await;
-                let _ = storage::write(&self.process, self.host, Write::Mail(seat, mail)).await;
-            }
-        }
-        self.wards[node].borrow_mut().is_mailing = false;
-    }
-
-    /// O2.
-    async fn read_lease(self: Rc<Self>, node: usize, due: Time) {
+    async fn run_timer(self: Rc<Self>) {
         let process = &self.process;
-        process.executor.sleep_until(process.clock.true_time(due + millis(1))).await;
-        let begun = process.local_now();
-        let read = api::get(process, node).await;
-        self.dawdle(process.fault_rates.get().stall).await;
-        let mut ward = self.wards[node].borrow_mut();
-        ward.is_reading_lease = false;
-        let Ok(objects) = read else { return };
-        ward.monitor.read_lease(DirectRead { begun, ended: process.local_now(), value: objects.promise() });
-        if ward.monitor.awaits_slot() {
-            self.start_scan();
-        } else if ward.monitor.proof().is_some() {
-            self.review(node, &mut ward);
-        } else {
-            process.count("proofs refused by a fresh read");
+        loop {
+            self.timeout.set(Time::default());
+            self.handle(Event::Timeout);
+            let timeout = self.observer.borrow().next_timeout();
+            if timeout <= process.local_now() {
+                let message = "the observer asks to sleep until a time that has passed";
+                return process.report_violation(Rule::Progress, self.host, message);
+            }
+            self.timeout.set(timeout);
+            process.executor.wait(&self.timeout_changed, process.clock.true_time(timeout)).await;
         }
     }
 
-    async fn dawdle(&self, risk: u16) {
-        if self.process.random.chance(risk) {
-            let until = self.process.now() + self.process.random.up_to(self.process.setup.timeout * 2);
-            check::allow_delay_until(&self.process, until);
-            self.process.executor.sleep_until(until).await;
+    /// Turns one node's objects into the events that the real watches would bring.
+    fn on_watch(self: &Rc<Self>, node: usize, objects: Rc<ApiObjects>) {
+        let (name, old) =
+            (self.process.setup.node_name(node), self.watched[node].replace(Some(objects.clone())));
+        if let DesiredState::Join { settings, .. } = &objects.desired_state
+            && node == self.host
+            && *settings != self.observer.borrow().config().settings
+        {
+            self.handle(Event::ConfigChanged(config(&self.process, settings.clone())));
         }
-    }
-
-    /// Writes the evidence into one remediation of `boot` that lacks it, or opens one.
-    fn report(self: &Rc<Self>, node: usize, ward: &mut Ward, boot: BootId) {
-        let Some(cached) = &ward.cached else { return };
-        let names_boot = |case: &RemediationFacts| {
-            case.record.target.map(|target| target.boot).or(case.asked) == Some(boot)
-        };
-        let mut cases = cached
-            .remediations
-            .iter()
-            .filter(|it| names_boot(&it.value) && !it.value.record.stage.is_final());
-        let may_open = self.process.setup.is_automatic
-            && cases.clone().next().is_none()
-            && cached
-                .node
-                .value
+        let versions = |objects: &ApiObjects| (objects.lease.version, objects.node.version);
+        if old.as_deref().map(versions) != Some(versions(&objects)) {
+            self.handle(Event::LeaseChanged(name.clone(), lease_view(&objects)));
+        }
+        let old_remediations = old.as_ref().map_or(&[][..], |old| &old.remediations);
+        let key = |id: RemediationId| (String::new(), id.to_string());
+        for gone in
+            old_remediations.iter().map(|old| old.value.id).filter(|&id| objects.remediation(id).is_none())
+        {
+            self.handle(Event::RemediationChanged(key(gone), None));
+        }
+        for new in &objects.remediations {
+            if old
                 .as_ref()
-                .is_some_and(|it| it.boot == Some(boot) && !it.is_resting && !it.is_excluded);
-        let lacking = cases.find(|case| case.value.proof.is_none()).map(|case| (case.value.id, case.version));
-        if lacking.is_none() && !may_open {
-            return;
+                .and_then(|old| old.remediation(new.value.id))
+                .is_none_or(|old| old.version != new.version)
+            {
+                self.handle(Event::RemediationChanged(
+                    key(new.value.id),
+                    remediation_view(&name, &new.value),
+                ));
+            }
         }
-        let id = self.process.new_id();
-        let write = move |objects: &mut ApiObjects| match lacking {
-            Some((id, version)) => {
-                let case = objects.remediations.iter_mut().find(|case| case.value.id == id);
-                if let Some(case) = case.and_then(|case| case.edit_at(version)) {
-                    case.proof = Some(boot);
+        if old.is_none() && self.watched.iter().all(|objects| objects.borrow().is_some()) {
+            self.handle(Event::LeasesListed);
+            self.handle(Event::RemediationsListed);
+        }
+    }
+
+    /// Starts a task for an action that does I/O, and carries out any other at once.
+    fn begin(self: &Rc<Self>, action: Action) {
+        let (process, driver) = (&self.process, self.clone());
+        match action {
+            Action::ReadLease(request) => self.answer(async move {
+                let node = driver.index_of(&request.node);
+                let read = api::get(&driver.process, node).await;
+                driver.maybe_stall(1).await;
+                let watched = driver.watched[node].borrow().as_ref().map(|watched| watched.promise());
+                if read.as_ref().is_ok_and(|read| Some(read.promise()) != watched) {
+                    driver.process.count("direct reads that found a heartbeat the watch had missed");
+                }
+                Event::LeaseRead(request, read.ok().map(|objects| lease_view(&objects).unwrap_or_default()))
+            }),
+            Action::ReadDevice { slots } => self.answer(async move {
+                let read =
+                    storage::read(&driver.process, driver.host, |disks| driver.read_slots(disks, slots))
+                        .await;
+                driver.maybe_stall(20).await;
+                Event::DeviceRead { slots: read.ok(), is_replaced: false }
+            }),
+            Action::WriteMail { writes, expires } => {
+                self.answer(async move { driver.write_mail(writes, expires).await })
+            }
+            Action::ReadNode(node) => self.answer(async move {
+                let Ok(objects) = api::get(&driver.process, driver.index_of(&node)).await else {
+                    return Event::EvidenceWritten { node, has_failed: true };
+                };
+                let found = objects.node.value.clone().unwrap_or_default();
+                Event::NodeRead {
+                    node,
+                    boot: found.boot,
+                    fenced_boot: found.fenced,
+                    is_excluded: found.is_excluded,
+                }
+            }),
+            Action::OpenRemediation(node, boot) => self.answer(async move {
+                Event::EvidenceWritten { has_failed: driver.open(&node, boot).await.is_err(), node }
+            }),
+            Action::RecordEvidence(node, (_, id)) => self.answer(async move {
+                let id: RemediationId = id.parse().expect("the key was made from an id");
+                let result = driver.record(&node, |remediation| remediation.id == id).await;
+                Event::EvidenceWritten { node, has_failed: result.is_err() }
+            }),
+            Action::PublishFindings(findings) => {
+                if self.agent.findings.replace(findings) != *self.agent.findings.borrow() {
+                    self.agent.send(&process.executor, Input::FindingsChanged);
                 }
             }
-            None => drop(objects.create_remediation(id, Origin::Passive, Some(boot))),
+            Action::LogProof(proof) => {
+                let node = self.index_of(&proof.promise.node);
+                process.record(node, journal::Event::Proved(proof.boot()));
+                check::fenced_boot_ended::on_proof(process, node, proof.boot());
+            }
+            Action::ShowHeard(..) => {}
+        }
+    }
+
+    fn answer(self: &Rc<Self>, request: impl Future<Output = Event> + 'static) {
+        let driver = self.clone();
+        self.process.spawn(async move { driver.handle(request.await) });
+    }
+
+    fn index_of(&self, name: &str) -> usize {
+        name[self.process.setup.name_prefix.len()..].parse().expect("a node's name ends in its number")
+    }
+
+    fn read_slots(&self, disks: &Disks, count: u16) -> Slots {
+        let read = |slot| {
+            let slot = disks.slot(Seat { device: self.device, slot }).borrow();
+            (slot.promise.clone(), slot.mail)
         };
-        ward.is_reporting = true;
-        let observer = self.clone();
-        self.process.spawn(async move {
-            let _ = api::write(&observer.process, move |world| world.edit_objects(node, write)).await;
-            observer.process.executor.sleep(millis(20)).await;
-            observer.wards[node].borrow_mut().is_reporting = false;
-        });
+        (0..count).map(read).collect()
+    }
+
+    async fn write_mail(&self, writes: Vec<MailWrite>, expires: Time) -> Event {
+        let (count, mut written) = (writes.len(), Vec::new());
+        for write in writes.into_iter().take_while(|_| self.process.local_now() < expires) {
+            self.maybe_stall(1).await;
+            let mail = Write::Mail(Seat { device: self.device, slot: write.slot }, write.mail);
+            if storage::write(&self.process, self.host, mail).await.is_err() {
+                break;
+            }
+            written.push(write);
+        }
+        Event::MailWritten { is_complete: written.len() == count, written }
+    }
+
+    /// Creates a passive remediation, unless its name is taken, and records the evidence in it.
+    async fn open(&self, name: &str, boot: BootId) -> Result<(), RoundFailed> {
+        let (node, id) = (self.index_of(name), self.process.new_id());
+        let create =
+            move |objects: &mut ApiObjects| objects.create_remediation(id, Origin::Passive, Some(boot));
+        api::write(&self.process, move |world| world.edit_objects(node, create)).await?;
+        self.record(name, |remediation| {
+            remediation.origin != Origin::Request && remediation.asked == Some(boot)
+        })
+        .await
+    }
+
+    /// Reads a remediation, and writes the observer's proof into it by compare-and-swap.
+    async fn record(
+        &self,
+        name: &str,
+        is_wanted: impl Fn(&RemediationFacts) -> bool,
+    ) -> Result<(), RoundFailed> {
+        let node = self.index_of(name);
+        let objects = api::get(&self.process, node).await?;
+        let Some(read) = objects.remediations.iter().rfind(|stored| is_wanted(&stored.value)) else {
+            return Ok(());
+        };
+        let evidence =
+            remediation_view(name, &read.value).and_then(|view| self.observer.borrow().new_evidence(&view));
+        let Some((proof, _)) = evidence.and_then(|evidence| evidence.proof) else { return Ok(()) };
+        let (id, version) = (read.value.id, read.version);
+        let write = move |objects: &mut ApiObjects| {
+            let stored = objects.remediations.iter_mut().find(|stored| stored.value.id == id);
+            if let Some(remediation) = stored.and_then(|stored| stored.edit_at(version)) {
+                remediation.proof = Some(proof.boot());
+            }
+        };
+        api::write(&self.process, move |world| world.edit_objects(node, write)).await
+    }
+
+    /// At random, stalls the calling task for up to twice `T`. A larger `rarity` makes that less likely.
+    async fn maybe_stall(&self, rarity: u16) {
+        let process = &self.process;
+        if process.random.chance(process.fault_rates.get().stall / rarity) {
+            let until = process.now() + process.random.up_to(process.setup.timeout * 2);
+            check::allow_delay_until(process, until);
+            process.executor.sleep_until(until).await;
+        }
     }
 }

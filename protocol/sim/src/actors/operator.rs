@@ -4,15 +4,15 @@ use super::operator_writes;
 use crate::executor::Notify;
 use crate::io::api;
 use crate::journal::Event;
-use crate::state::api_objects::{ApiObjects, Versioned};
+use crate::state::api_objects::{ApiObjects, Pod, Versioned};
 use crate::violation::Rule;
 use crate::world::{Process, World};
 use crate::{check, millis, secs};
 use sbd_protocol::Time;
 use sbd_protocol::node::RoundFailed;
 use sbd_protocol::remediation::{
-    self, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, RemediationFacts, Stage, Step,
-    Storm, Timers,
+    self, AdmissionApi, ControlPlane, ExtraFacts, Facts, Fleet, KubeletLease, Pods, Policy, RemediationFacts,
+    RemediationId, Stage, Step, Storm, Timers,
 };
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -111,11 +111,50 @@ fn settle_last_admission(world: &Rc<World>) -> u64 {
     last.version
 }
 
-/// Returns whether `step` is the write that first lets a remediation past the brakes.
-fn is_admission(step: &Step, facts: &Facts) -> bool {
-    let Step::Record(id, progress) = step else { return false };
-    progress.is_admitted
-        && facts.cases.iter().any(|remediation| remediation.id == *id && !remediation.record.is_admitted)
+/// The API calls for [`remediation::admit`].
+struct Admission<'a> {
+    replica: &'a Replica,
+    node: usize,
+    objects: ApiObjects,
+    facts: &'a Facts,
+    timers: &'a Timers,
+}
+
+impl AdmissionApi for Admission<'_> {
+    type Error = RoundFailed;
+    type Version = u64;
+
+    async fn settle_last(&self) -> Result<u64, RoundFailed> {
+        api::call(&self.replica.process, settle_last_admission).await
+    }
+
+    async fn plan_with_fresh_list(&self) -> Result<Step, RoundFailed> {
+        let list = |world: &Rc<World>| {
+            let is_out = |stored: &Versioned<RemediationFacts>| stored.value.record.is_being_carried_out();
+            world
+                .nodes()
+                .filter(|&node| world.objects(node).remediations.iter().any(is_out))
+                .collect::<Vec<_>>()
+        };
+        let also_out = api::call(&self.replica.process, list).await?;
+        Ok(remediation::plan(self.facts, self.timers, &self.replica.policy(self.node, &also_out)))
+    }
+
+    fn is_leader(&self) -> bool {
+        self.replica.is_leader()
+    }
+
+    async fn announce(&self, version: u64, id: RemediationId) -> Result<(), RoundFailed> {
+        let admission = self.objects.remediation(id).map(|admitted| (self.node, id, admitted.version));
+        let announce = move |world: &Rc<World>| {
+            world.operator.borrow_mut().admission.edit_at(version).map(|last| *last = admission)
+        };
+        api::write(&self.replica.process, announce).await?.ok_or(RoundFailed)
+    }
+
+    async fn write(&self, step: Step) -> Result<(), RoundFailed> {
+        self.replica.write(self.node, self.objects.clone(), step).await
+    }
 }
 
 impl Replica {
@@ -124,8 +163,8 @@ impl Replica {
         let process = &self.process;
         let old = self.cache[node].replace(Some(objects.clone()));
         let cached = || self.cache.iter().filter_map(|entry| entry.borrow().clone());
-        let unhealthy = cached()
-            .filter(|other| other.node.value.as_ref().is_some_and(|facts| !facts.symptoms.is_empty()));
+        let unhealthy =
+            cached().filter(|other| other.node.value.as_ref().is_some_and(|facts| !facts.is_healthy()));
         let mut storm = self.storm.get();
         storm.observe(
             unhealthy.count(),
@@ -146,16 +185,13 @@ impl Replica {
     }
 
     /// Returns the config and the state of the other nodes, as the brakes need them for `node`.
-    /// `listed` is a fresh list of every node's remediations. If it is given, it replaces the cached ones.
-    fn policy(&self, node: usize, listed: Option<&[Rc<ApiObjects>]>) -> Policy {
+    /// The nodes in `also_out` count as out, whatever the cache says.
+    fn policy(&self, node: usize, also_out: &[usize]) -> Policy {
         let (process, setup) = (&self.process, &self.process.setup);
-        let is_out = |&other: &usize| {
-            let Some(cached) = self.cache[other].borrow().clone() else { return true };
-            let mut facts = cached.cached_facts(Time(0));
-            if let Some(listed) = listed {
-                facts.cases = listed[other].cached_facts(Time(0)).cases;
-            }
-            facts.is_out()
+        let is_out = |other: &usize| {
+            let cached = self.cache[*other].borrow();
+            also_out.contains(other)
+                || cached.as_ref().is_none_or(|cached| cached.cached_facts(Time(0)).is_out())
         };
         let count = |nodes: std::ops::Range<usize>| {
             let others = nodes.filter(|&other| other != node);
@@ -216,7 +252,7 @@ impl Replica {
         if !self.is_leader() {
             return Time::NEVER;
         }
-        let step = remediation::plan(&facts, timers, &self.policy(node, None));
+        let step = remediation::plan(&facts, timers, &self.policy(node, &[]));
         if let Step::Wait(until) = step {
             return until;
         }
@@ -230,20 +266,22 @@ impl Replica {
         for _ in 0..MAX_STEPS {
             let (objects, facts) = self.read_fresh(node).await?;
             timers.observe_with(&facts, self.extra_facts(node, &objects), process.local_now());
-            let step = remediation::plan(&facts, timers, &self.policy(node, None));
+            let step = remediation::plan(&facts, timers, &self.policy(node, &[]));
             if !self.is_leader() {
                 return Ok(Time::NEVER);
             }
             if let Step::Wait(until) = step {
                 return Ok(until);
             }
-            if is_admission(&step, &facts) {
+            if step.is_admission(&facts) {
                 while self.is_admitting.replace(true) {
                     process.executor.sleep(millis(5)).await;
                 }
-                let result = self.admit(node, objects, &facts, timers).await;
+                let admission = Admission { replica: self, node, objects, facts: &facts, timers };
+                let result = remediation::admit(&admission).await;
                 self.is_admitting.set(false);
-                result?;
+                // If nothing was written, the cache is behind the list, so wait for it.
+                result?.then_some(()).ok_or(RoundFailed)?;
             } else if step != Step::Refresh {
                 let is_refused = self.is_refused(node, &step);
                 if is_refused {
@@ -266,48 +304,19 @@ impl Replica {
         until.is_some_and(|&until| self.process.now() < until)
     }
 
-    /// Lets a remediation past the brakes, in a way that is safe while both replicas think that they lead.
-    /// It settles the previous admission, plans again from a fresh list, and announces its write first.
-    async fn admit(
-        &self,
-        node: usize,
-        objects: ApiObjects,
-        facts: &Facts,
-        timers: &Timers,
-    ) -> Result<(), RoundFailed> {
-        let list = |world: &Rc<World>| world.stores.iter().map(|store| store.read()).collect::<Vec<_>>();
-        let version = api::call(&self.process, settle_last_admission).await?;
-        let listed = api::call(&self.process, list).await?;
-        match remediation::plan(facts, timers, &self.policy(node, Some(&listed))) {
-            step @ Step::Record(id, progress) => {
-                if let Some(admitted) =
-                    objects.remediations.iter().find(|other| other.value.id == id && progress.is_admitted)
-                {
-                    let admission = Some((node, id, admitted.version));
-                    let announce = move |world: &Rc<World>| {
-                        world.operator.borrow_mut().admission.edit_at(version).map(|last| *last = admission)
-                    };
-                    api::write(&self.process, announce).await?.ok_or(RoundFailed)?;
-                }
-                self.write(node, objects, step).await
-            }
-            // The cache is behind the list.
-            _ => Err(RoundFailed),
-        }
-    }
-
-    /// Reads the node's objects with one call for each kind, in the order of the fields of [`Facts`].
+    /// Reads the node's remediations, then its pods, and then the rest in a random order, since the real
+    /// operator reads those side by side.
     async fn read_fresh(&self, node: usize) -> Result<(ApiObjects, Facts), RoundFailed> {
         let begun = self.process.local_now();
         let mut objects = ApiObjects::clone(&*self.get(node).await?);
         objects.pods = self.get(node).await?.pods.clone();
-        let with_node = self.get(node).await?;
+        let mut reads = vec![self.get(node).await?, self.get(node).await?, self.get(node).await?];
+        let mut take_any = || reads.swap_remove(self.process.random.below(reads.len()));
+        let with_node = take_any();
         (objects.node, objects.condition) = (with_node.node.clone(), with_node.condition);
-        objects.kubelet_renewals = self.get(node).await?.kubelet_renewals;
-        objects.lease = self.get(node).await?.lease.clone();
-        let pod_states =
-            objects.pods.iter().map(|pod| if pod.is_terminating { Pods::Terminating } else { Pods::Bound });
-        let pods = Some(pod_states.min().unwrap_or(Pods::Gone));
+        objects.kubelet_renewals = take_any().kubelet_renewals;
+        objects.lease = take_any().lease.clone();
+        let pods = Some(objects.pods.iter().map(Pod::deletion_progress).min().unwrap_or(Pods::Gone));
         let facts = Facts { is_fresh: true, pods, ..objects.cached_facts(begun) };
         Ok((objects, facts))
     }

@@ -1,6 +1,6 @@
 //! How the write for each of the operator's steps changes the objects in the simulated API server.
 
-use crate::check::{self, release_deadline};
+use crate::check::{self, release_deadline, released_pods_stopped};
 use crate::journal::Event;
 use crate::state::api_objects::ApiObjects;
 use crate::world::World;
@@ -20,6 +20,10 @@ pub fn apply(world: &World, node: usize, planned_from: &ApiObjects, step: Step) 
     world.operator.borrow_mut().writes += 1;
     world.record(node, Event::Wrote(step.clone()));
     check::on_operator_write(world, node, planned_from, &step);
+    let before = world.objects(node);
+    let removed =
+        before.pods.iter().map(|pod| pod.uid).filter(|&uid| objects.pods.iter().all(|pod| pod.uid != uid));
+    released_pods_stopped::on_force_deleted(world, node, removed);
     world.edit_objects(node, |stored| *stored = objects);
     true
 }
@@ -31,7 +35,6 @@ fn edit(world: &World, objects: &mut ApiObjects, planned_from: &ApiObjects, step
         let version = planned_from.remediations.iter().find(|old| old.value.id == id)?.version;
         objects.remediations.iter().position(|current| (current.value.id, current.version) == (id, version))
     };
-    let was_listed = |uid| planned_from.pods.iter().any(|pod| pod.uid == uid);
     let node_version = planned_from.node.version;
     match *step {
         Step::Record(id, progress) => {
@@ -46,10 +49,14 @@ fn edit(world: &World, objects: &mut ApiObjects, planned_from: &ApiObjects, step
             let lease = objects.lease.edit_at(planned_from.lease.version)?.as_mut()?;
             (lease.order, lease.strikes) = (order, record::decode(&record::encode(&strikes)).ok()?);
         }
-        Step::DeleteGracefully => {
-            objects.pods.iter_mut().for_each(|pod| pod.is_terminating |= was_listed(pod.uid))
+        Step::DeleteGracefully | Step::ForceDelete => {
+            for listed in &planned_from.pods {
+                if Step::to_delete(listed.deletion_progress()) == Some(Step::ForceDelete) {
+                    objects.pods.retain(|pod| pod.uid != listed.uid);
+                }
+                objects.pods.iter_mut().for_each(|pod| pod.is_terminating |= pod.uid == listed.uid);
+            }
         }
-        Step::ForceDelete => objects.pods.retain(|pod| !was_listed(pod.uid)),
         Step::Cordon | Step::Uncordon => {
             let node = objects.node.edit_at(node_version)?.as_mut()?;
             node.is_cordoned = *step == Step::Cordon;

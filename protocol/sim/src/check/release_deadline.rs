@@ -39,6 +39,10 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
         return None;
     }
     let on_lease = objects.promise().filter(|lease| lease.promise.boot == boot)?.promise;
+    // Observers read only the current device, so they cannot prove a death on one that was replaced.
+    if on_lease.seat != world.setup.seat(world.device.get(), node) {
+        return None;
+    }
     let slot = world.disks.slot(on_lease.seat).borrow();
     let newest = if on_lease.seat.has_device() {
         let on_device =

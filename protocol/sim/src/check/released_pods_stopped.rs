@@ -4,14 +4,16 @@ use crate::state::api_objects::ApiObjects;
 use crate::violation::Rule;
 use crate::world::World;
 use sbd_protocol::remediation::{Step, WriteTarget};
+use uuid::Uuid;
 
-/// Checks a force deletion or a taint. The step was planned from `planned_from`.
+/// Checks that none of the pods that the operator has just removed from the API is running.
+pub fn on_force_deleted(world: &World, node: usize, uids: impl Iterator<Item = Uuid>) {
+    world.machines[node].borrow_mut().history.force_deleted_pods.extend(uids);
+    check_running_pods(world, node);
+}
+
+/// Checks a taint. The step was planned from `planned_from`.
 pub fn on_operator_write(world: &World, node: usize, planned_from: &ApiObjects, step: &Step) {
-    if *step == Step::ForceDelete {
-        let uids = planned_from.pods.iter().map(|pod| pod.uid);
-        world.machines[node].borrow_mut().history.force_deleted_pods.extend(uids);
-        check_running_pods(world, node);
-    }
     if *step == Step::Taint {
         let machine = world.machines[node].borrow();
         // The guarantee does not cover a pod whose deletion the API server refused, as the manual states.

@@ -3,11 +3,11 @@
 //! Time passes in ticks of one second. The search tries every order of the moves that a [`Scope`] allows,
 //! with any number of ticks between any two.
 
+mod invariants;
 mod limits;
 mod moves;
 mod scopes;
 mod state;
-mod verdict;
 
 pub use scopes::{SCOPES, Scope};
 
@@ -48,10 +48,10 @@ pub fn search(scope: &Scope) -> Result<Coverage, Counterexample> {
     // For each state, in the order of discovery: the index of its parent, and the move from there.
     let mut came_from = vec![(0, Move::Tick)];
     let mut queue = VecDeque::from([start]);
-    let mut coverage = Coverage::default();
+    let (mut coverage, mut observer) = (Coverage::default(), invariants::EagerObserver::default());
     while let Some(state) = queue.pop_front() {
-        let is_proven = verdict::is_proven(&state);
-        if let Some(rule) = verdict::violation(&state, is_proven) {
+        let is_proven = observer.has_proof(&state);
+        if let Some(rule) = invariants::violation(&state, is_proven) {
             return Err(Counterexample { rule, trace: trace(scope, &came_from, coverage.states) });
         }
         for step in Move::ALL.into_iter().filter(|&step| state.allows(step, &scope.limits)) {

@@ -1,6 +1,7 @@
 //! The state of a running agent that its own tasks share with the fault injector and the checkers.
 
-use crate::executor::{Notify, Pid};
+use super::api_objects::Findings;
+use crate::executor::{Executor, Notify, Pid};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{ArmingStatus, DesiredState, RoundFailed, Witness};
 use sbd_protocol::{BootId, Time};
@@ -15,6 +16,8 @@ pub enum Input {
     HeartbeatEnded(Witness, Result<Option<Mail>, RoundFailed>),
     /// The API server refused a heartbeat because it is overloaded.
     Overload,
+    /// The observer has new findings for the Lease.
+    FindingsChanged,
     Stop,
 }
 
@@ -28,6 +31,8 @@ pub struct AgentState {
     pub has_input: Notify,
     /// The last `resourceVersion` of its Lease that the agent knows.
     pub lease_version: Cell<u64>,
+    /// What its observer last found, to be written with each heartbeat on the Lease.
+    pub findings: RefCell<Findings>,
 }
 
 impl AgentState {
@@ -40,6 +45,13 @@ impl AgentState {
             inbox: RefCell::default(),
             has_input: Notify::default(),
             lease_version: Cell::default(),
+            findings: RefCell::default(),
         }
+    }
+
+    /// Passes a message to the main loop.
+    pub fn send(&self, executor: &Executor, input: Input) {
+        self.inbox.borrow_mut().push(input);
+        executor.notify(&self.has_input);
     }
 }

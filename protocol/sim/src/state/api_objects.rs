@@ -4,10 +4,13 @@ use crate::executor::{Executor, Notify};
 use crate::secs;
 use crate::setup::Setup;
 use sbd_protocol::node::DesiredState;
-use sbd_protocol::observer::LeaseReading;
-use sbd_protocol::remediation::{Facts, LeaseFacts, NodeFacts, Origin, RemediationFacts, Strikes, Target};
+use sbd_protocol::observer::{Finding, LeaseReading};
+use sbd_protocol::remediation::{
+    Facts, LeaseFacts, NodeFacts, Origin, Pods, RemediationFacts, Strikes, Target,
+};
 use sbd_protocol::{BootId, Time};
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use uuid::Uuid;
 
@@ -37,13 +40,23 @@ pub struct Lease {
     pub promise: LeaseReading,
     pub order: Option<BootId>,
     pub strikes: Strikes,
+    pub findings: Findings,
 }
+
+/// An observer's findings by slot, or `None` if the agent is no observer or cannot read the device.
+pub type Findings = Option<BTreeMap<u16, Finding>>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Pod {
     pub uid: Uuid,
     /// Whether the pod has a deletion timestamp.
     pub is_terminating: bool,
+}
+
+impl Pod {
+    pub fn deletion_progress(&self) -> Pods {
+        if self.is_terminating { Pods::Terminating } else { Pods::Bound }
+    }
 }
 
 /// Everything that the API server stores about one node.
@@ -79,6 +92,10 @@ impl ApiObjects {
     pub fn target(&self) -> Option<Target> {
         let node = self.node.value.as_ref()?;
         Some(Target { node: node.uid, boot: node.boot? })
+    }
+
+    pub fn remediation(&self, id: Uuid) -> Option<&Versioned<RemediationFacts>> {
+        self.remediations.iter().find(|remediation| remediation.value.id == id)
     }
 
     /// Changes the Node, if it exists.

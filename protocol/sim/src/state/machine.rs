@@ -50,7 +50,7 @@ impl Machine {
     /// Returns a machine that is powered off.
     pub fn new(setup: &Setup, node: usize) -> Self {
         Self {
-            name: format!("{}{node}", setup.name_prefix),
+            name: setup.node_name(node),
             boot: None,
             clock: Clock::TRUE,
             watchdog: Watchdog::new(setup.watchdog, Clock::TRUE),

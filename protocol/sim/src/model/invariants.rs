@@ -1,0 +1,67 @@
+//! What must hold in every state of the search, and the observer that tries to prove the boot dead there.
+
+use super::state::State;
+use crate::setup::Setup;
+use crate::violation::Rule;
+use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer};
+use sbd_protocol::{LeasePromise, Promise, Time, device};
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+/// What an observer can see of a state: the Lease and the slot, each with the tick at which it last
+/// changed, and the current tick.
+type Witnesses = ((Option<LeasePromise>, u8), (Option<Promise>, u8), u8);
+
+/// Runs the real observer on each state. Many states look the same to it, so its answers are kept.
+#[derive(Default)]
+pub struct EagerObserver(HashMap<Witnesses, bool>);
+
+impl EagerObserver {
+    /// Whether the most eager observer has a proof.
+    ///
+    /// It saw each change the moment that it happened, remembers nothing earlier, reads in no time,
+    /// and has a clock that is 1% fast. Any other observer proves no sooner, so none is part of the state.
+    pub fn has_proof(&mut self, state: &State) -> bool {
+        let (lease, slot) =
+            ((state.lease.clone(), state.lease_since), (state.slot.clone(), state.slot_since));
+        *self.0.entry((lease, slot, state.tick)).or_insert_with_key(proves)
+    }
+}
+
+fn proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses) -> bool {
+    let Some(LeasePromise { promise, .. }) = lease else { return false };
+    let lease = LeaseView { promise: lease.clone(), ..LeaseView::default() };
+    let settings = Setup::default().settings(Duration::from_secs(30));
+    let config = Config { settings, scan_interval: Duration::from_millis(500), is_automatic: false };
+    let mut observer = Observer::new("observer".into(), promise.seat.device, config);
+    let listed = vec![Event::LeaseChanged(promise.node.clone(), Some(lease.clone())), Event::LeasesListed];
+    let timeout = || vec![Event::Timeout];
+    for (tick, events) in [(lease_since, listed), (slot_since.max(lease_since), timeout()), (tick, timeout())]
+    {
+        let (now, mut events) = (Time(u64::from(*tick) * 1_010_000_000), VecDeque::from(events));
+        while let Some(event) = events.pop_front() {
+            for action in observer.handle(event, now) {
+                match action {
+                    Action::LogProof(_) => return true,
+                    Action::ReadLease(request) => {
+                        events.push_back(Event::LeaseRead(request, Some(lease.clone())))
+                    }
+                    Action::ReadDevice { .. } => {
+                        let slot = slot.clone().filter(|_| tick >= slot_since);
+                        let slots = Some(vec![(slot.ok_or(device::Error::Blank), None)]);
+                        events.push_back(Event::DeviceRead { slots, is_replaced: false });
+                    }
+                    // The search makes its own mail, and has no remediations.
+                    Action::WriteMail { .. } | Action::ReadNode(_) | Action::OpenRemediation(..) => {}
+                    Action::RecordEvidence(..) | Action::PublishFindings(_) | Action::ShowHeard(..) => {}
+                }
+            }
+        }
+    }
+    false
+}
+
+/// Returns the guarantee that the state violates, if any.
+pub fn violation(state: &State, is_proven: bool) -> Option<Rule> {
+    if is_proven && state.is_alive { Some(Rule::S1) } else { state.ends_without_order.then_some(Rule::A2) }
+}

@@ -1,0 +1,87 @@
+//! The observer's writes to remediations: it creates one for a dead node, and records a proof or the
+//! time of a poison pill in a status.
+
+use crate::agent::Agent;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams, PostParams};
+use sbd_api::conditions::{self, ConditionUpdate, FENCING_SUCCEEDED};
+use sbd_api::remediation::{Evidence, EvidenceKind, RemediationStatus};
+use sbd_api::{StorageBasedRemediation as Remediation, format_duration};
+use sbd_protocol::observer::{Observer, Proof, RemediationKey, RemediationView};
+use sbd_protocol::{BootId, State, Time};
+use sbd_service::{ApiError, clock};
+use serde_json::{Map, json};
+use std::cell::RefCell;
+
+/// A remediation with one of these reasons will never release its node, whatever the evidence.
+const REJECTED: [&str; 5] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone", "TooManyRemediations"];
+
+/// Returns what the observer needs of a remediation, or `None` if it can take no evidence.
+pub fn view(remediation: &Remediation) -> Option<RemediationView> {
+    let no_status = RemediationStatus::default();
+    let status = remediation.status.as_ref().unwrap_or(&no_status);
+    let is_rejected = status.reason.as_deref().is_some_and(|reason| REJECTED.contains(&reason));
+    let is_open = remediation.is_fence() && remediation.metadata.deletion_timestamp.is_none() && !is_rejected;
+    Some(RemediationView {
+        node: remediation.node_name().into(),
+        boot: remediation.boot().filter(|_| is_open)?,
+        lacks_proof: status.evidence.is_none(),
+        lacks_pill_time: status.ordered_at.is_some() && status.pill_written_at.is_none(),
+    })
+}
+
+/// Creates a passive remediation for a dead boot, unless another observer has, and records the proof in it.
+pub async fn open(agent: &Agent, observer: &RefCell<Observer>, node: &str, boot: BootId) -> Result<(), ApiError> {
+    let (api, namespace) = (&agent.api, &agent.options.namespace);
+    let remediation = Remediation::automatic(node, boot, true);
+    match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
+        Err(error) if !error.is_conflict() => Err(error),
+        _ => record(agent, observer, &(namespace.clone(), remediation.name_any())).await,
+    }
+}
+
+/// Writes the observer's new evidence into a status. It is a compare-and-swap, so the first observer wins.
+pub async fn record(agent: &Agent, observer: &RefCell<Observer>, key: &RemediationKey) -> Result<(), ApiError> {
+    let (api, (namespace, name)) = (&agent.api, key);
+    let Some(remediation) = api.get(api.namespaced::<Remediation>(namespace), name).await? else { return Ok(()) };
+    let Some(new) = view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else { return Ok(()) };
+    let mut status = Map::new();
+    status.extend(new.pill_written_at.map(|time| ("pillWrittenAt".into(), json!(wall_time(time)))));
+    if let Some((proof, proven_at)) = new.proof {
+        let evidence = describe(&proof, wall_time(proven_at), &agent.options.node_name);
+        let mut conditions = remediation.status.unwrap_or_default().conditions;
+        let update = ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail);
+        conditions::set(&mut conditions, FENCING_SUCCEEDED, update, remediation.metadata.generation, evidence.proven_at.0);
+        status.extend([("evidence".into(), json!(evidence)), ("conditions".into(), json!(conditions))]);
+    }
+    let patch = json!({ "metadata": { "resourceVersion": remediation.metadata.resource_version }, "status": status });
+    let remediations = api.namespaced::<Remediation>(namespace);
+    api.call(remediations.patch_status(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+}
+
+/// Converts a past reading of the monotonic clock to the time of day.
+fn wall_time(time: Time) -> MicroTime {
+    MicroTime(Timestamp::now().checked_sub(clock::now().since(time)).unwrap_or_default())
+}
+
+/// Turns a proof into the evidence that a status shows.
+fn describe(proof: &Proof, proven_at: MicroTime, observer: &str) -> Evidence {
+    let (node, bound, silence) = (&proof.promise.node, format_duration(proof.promise.bound), format_duration(proof.silence));
+    let witnesses = if proof.promise.seat.has_device() { "the SBD device or the API" } else { "the API" };
+    let (kind, detail) = if proof.promise.state == State::Dying {
+        let what = "acknowledged the reset and stopped feeding its watchdog";
+        (EvidenceKind::LastWords, format!("{node} {what}, which was set to {bound}, and was then silent for {silence}"))
+    } else {
+        (EvidenceKind::Silence, format!("{node} sent no heartbeat to {witnesses} for {silence}, so its watchdog has reset it"))
+    };
+    Evidence {
+        kind,
+        boot_id: proof.boot().to_string(),
+        observer: Some(observer.into()),
+        detail,
+        silent_since: proven_at.0.checked_sub(proof.silence).ok().map(MicroTime),
+        proven_at,
+    }
+}
