@@ -33,14 +33,15 @@ pub fn systems_uri(node: Node) -> String {
 }
 
 fn start(cluster: &Cluster, log: &str, words: &[String]) -> Result<()> {
-    let mut child = cluster.beside(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
+    let mut child = cluster.exec_on_lab_network(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }
 
-fn internal(dir: &LabDir, command: &str) -> Vec<String> {
-    let words = [dir.program().into_os_string()].into_iter().chain(dir.internal(command).map(Into::into));
-    words.map(|it| it.to_string_lossy().into()).collect()
+fn hidden_command_line(dir: &LabDir, command: &str) -> Vec<String> {
+    let words =
+        [dir.program().into_os_string()].into_iter().chain(dir.hidden_command(command).map(Into::into));
+    words.map(|word| word.to_string_lossy().into()).collect()
 }
 
 /// Starts OpenIPMI's `ipmi_sim` for each node.
@@ -50,7 +51,7 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
     for node in Node::ALL {
         let dir = cluster.dir.join(format!("bmc/{node}"));
         fs::create_dir_all(&dir)?;
-        let (port, chassis) = (ipmi_port(node), internal(&cluster.dir, "chassis").join("' '"));
+        let (port, chassis) = (ipmi_port(node), hidden_command_line(&cluster.dir, "chassis").join("' '"));
         let config = format!(
             "name \"{node}\"
              set_working_mc 0x20
@@ -65,9 +66,9 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
              "
         );
         fs::write(dir.join("lan.conf"), config)?;
-        let board =
+        let commands =
             "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n";
-        fs::write(dir.join("board"), board)?;
+        fs::write(dir.join("commands"), commands)?;
         let (root, dir) = (root.display(), dir.display());
         start(
             cluster,
@@ -77,7 +78,7 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
                 format!("LD_LIBRARY_PATH={}", libraries.display()),
                 format!("{root}/usr/bin/ipmi_sim"),
                 format!("--config-file={dir}/lan.conf"),
-                format!("--command-file={dir}/board"),
+                format!("--command-file={dir}/commands"),
                 format!("--state-dir={dir}"),
                 "--nostdio".into(),
             ],
@@ -87,11 +88,12 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
 }
 
 /// What `ipmi_sim` runs.
-pub(crate) fn chassis(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
+pub(crate) fn chassis_control(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     match &*words.join(" ") {
         "get power" => {
-            let is_on = Cgroup::of_lab(dir)?.child(node.name()).processes().is_ok_and(|it| !it.is_empty());
+            let is_on =
+                Cgroup::of_lab(dir)?.child(node.name()).processes().is_ok_and(|pids| !pids.is_empty());
             println!("power:{}", u8::from(is_on));
             Ok(())
         }
@@ -116,7 +118,7 @@ pub fn start_redfish(cluster: &Cluster) -> Result<()> {
         ("EXTERNAL_NOTIFICATION_URL", json!(format!("http://127.0.0.1:{HOOK_PORT}"))),
     ];
     fs::write(dir.join("config"), settings.map(|(key, value)| format!("{key} = {value}\n")).concat())?;
-    start(cluster, "bmc.log", &internal(&cluster.dir, "redfish-hook"))?;
+    start(cluster, "bmc.log", &hidden_command_line(&cluster.dir, "redfish-hook"))?;
     let emulator = paths::peer("sushy/bin/sushy-emulator")?.display().to_string();
     start(
         cluster,

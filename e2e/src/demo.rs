@@ -14,36 +14,37 @@ pub fn run() -> Result<()> {
     let lab = Lab::start()?;
     let db = Workload::start(&lab, "db", 1, VICTIM)?;
     let (kubectl, victim) = (lab.kubectl(), db.latest_run(0)?.node);
-    show(&lab, "sbdconfig")?;
+    print_table(&lab, "sbdconfig")?;
 
     let start = unix_time();
-    let tell =
+    let print_step =
         |time: f64, step: &str, detail: String| println!("{:>6.1} s  {step:<18} {detail}", time - start);
     lab.power_off(victim)?;
-    tell(start, "power off", format!("{victim} was running the StatefulSet pod db-0"));
+    print_step(start, "power off", format!("{victim} was running the StatefulSet pod db-0"));
 
     let last_write = db.latest_run(0)?.last.max(start);
-    tell(last_write, "silent", "nobody can tell yet whether it is dead or only cut off".into());
+    print_step(last_write, "silent", "nobody can tell yet whether it is dead or only cut off".into());
 
-    let evidence = kubectl.wait_for_remediation(victim, |it| it["evidence"].is_object())?["evidence"].take();
+    let evidence =
+        kubectl.wait_for_remediation(victim, |status| status["evidence"].is_object())?["evidence"].take();
     let [observer, detail] = ["observer", "detail"].map(|field| evidence[field].as_str().unwrap_or_default());
-    tell(seconds(&evidence["provenAt"])?, "proven", format!("by {observer}: {detail}"));
+    print_step(seconds(&evidence["provenAt"])?, "proven", format!("by {observer}: {detail}"));
 
     let released = seconds(&kubectl.wait_for_reason(victim, "Released")?["releasedAt"])?;
     let looks_ready = kubectl.has_condition(&["node", victim.name()], "Ready")?;
-    let aside =
+    let readiness_note =
         if looks_ready { format!("; Kubernetes still shows {victim} as Ready") } else { String::new() };
-    tell(released, "released", format!("its pods are deleted and its volumes freed{aside}"));
+    print_step(released, "released", format!("its pods are deleted and its volumes freed{readiness_note}"));
 
     let run = db.wait_until_moved(0, victim, Duration::from_secs(60))?;
-    tell(run.first, "running elsewhere", format!("db-0 is on {}", run.node));
+    print_step(run.first, "running elsewhere", format!("db-0 is on {}", run.node));
 
     lab.power_on(victim)?;
-    tell(unix_time(), "power on", format!("{victim} boots"));
+    print_step(unix_time(), "power on", format!("{victim} boots"));
     let recovered = seconds(&kubectl.wait_for_reason(victim, "Recovered")?["recoveredAt"])?;
-    tell(recovered, "back in service", format!("{victim} has been Ready for 30 s"));
+    print_step(recovered, "back in service", format!("{victim} has been Ready for 30 s"));
 
-    show(&lab, "sbdremediation")?;
+    print_table(&lab, "sbdremediation")?;
     lab.finish(&[])?;
     println!(
         "By its own writes, db-0 never ran in two places. No other node was reset. The cluster is removed."
@@ -51,7 +52,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn show(lab: &Lab, kind: &str) -> Result<()> {
+fn print_table(lab: &Lab, kind: &str) -> Result<()> {
     println!(
         "\n$ kubectl get {kind} -n {NAMESPACE}\n{}",
         lab.kubectl().run(&["get", kind, "-n", NAMESPACE])?

@@ -68,8 +68,8 @@ impl Node {
 }
 
 impl fmt::Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.name())
     }
 }
 
@@ -194,11 +194,11 @@ pub enum ResetCause {
 }
 
 impl fmt::Display for Reset {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let cause = match self.cause {
             ResetCause::Watchdog => "watchdog",
             ResetCause::Sysrq => "sysrq",
         };
-        write!(f, "{:.3} {} {cause}", self.time, self.node)
+        write!(formatter, "{:.3} {} {cause}", self.time, self.node)
     }
 }

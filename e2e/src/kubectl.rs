@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::kubectl_proxy::{self, Proxy};
 use crate::process::{CommandExt, Output, tool};
-use crate::proxy::{self, Proxy};
 
 #[derive(Clone, Debug)]
 pub struct Kubectl {
@@ -67,13 +67,13 @@ impl Kubectl {
             Some(proxy) => proxy.socket(),
             none => none.insert(Proxy::start(&self.command()?)?).socket(),
         };
-        proxy::get(&socket, path)
+        kubectl_proxy::get(&socket, path)
     }
 
     /// Whether the object that `args` name has the condition `kind` with the status True.
     pub fn has_condition(&self, args: &[&str], kind: &str) -> Result<bool> {
         let object = self.get(args)?;
         let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        Ok(conditions.any(|it| it["type"] == kind && it["status"] == "True"))
+        Ok(conditions.any(|condition| condition["type"] == kind && condition["status"] == "True"))
     }
 }

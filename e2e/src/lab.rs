@@ -14,7 +14,7 @@ use crate::{Cluster, Node, paths, product};
 /// its logs stay under `target/labs`.
 pub struct Lab {
     cluster: Cluster,
-    _lease: File,
+    _keep_alive_file: File,
 }
 
 impl Lab {
@@ -44,10 +44,10 @@ impl Lab {
         let test = std::thread::current().name().unwrap_or("lab").replace("::", "-");
         let name = format!("{test}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let cluster = Cluster::at(&paths::target().join("labs").join(name))?;
-        let lab = Self { _lease: cluster.prepare_owned()?, cluster };
-        let turn = STARTING.lock();
+        let lab = Self { _keep_alive_file: cluster.prepare_owned()?, cluster };
+        let one_at_a_time = STARTING.lock();
         lab.cluster.start()?;
-        drop(turn);
+        drop(one_at_a_time);
         install(&lab)?;
         Ok(lab)
     }
@@ -61,11 +61,11 @@ impl Lab {
 
     /// What [`Lab::finish`] checks.
     pub fn check(&self, expected: &[Node]) -> Result<()> {
-        self.ledger()?.ensure_no_overlap()?;
+        self.activity_log()?.ensure_no_overlap()?;
         let resets = self.resets()?;
         let as_expected = |node: Node| {
-            resets.iter().filter(|it| it.node == node).count()
-                == expected.iter().filter(|it| **it == node).count()
+            resets.iter().filter(|reset| reset.node == node).count()
+                == expected.iter().filter(|named| **named == node).count()
         };
         ensure!(
             Node::ALL.into_iter().all(as_expected),

@@ -1,51 +1,51 @@
 //! Real Kubernetes on one machine, at two levels: a [`ControlPlane`] with no nodes, which needs no
 //! root, and a [`Lab`] with three nodes whose power, network, storage and watchdog can fail.
 
+mod activity_log;
+mod background_process;
 pub mod bmc;
-mod child;
 mod client;
 mod cluster;
 mod control_plane;
 pub mod demo;
-mod ensemble;
+mod etcd_cluster;
 mod fault;
 mod hardware;
-mod internal;
+mod hidden_commands;
 mod kubectl;
+mod kubectl_proxy;
 mod lab;
-mod ledger;
 mod metrics;
 mod node;
 pub mod paths;
 mod process;
 pub mod product;
-mod proxy;
+mod product_resources;
 mod release;
-mod resources;
 pub mod sandbox;
-mod time;
+mod wait;
 mod watch;
 mod workload;
 
-pub use child::Process;
+pub use activity_log::{ActivityLog, PodRun};
+pub use background_process::Process;
 pub use client::Cluster;
 pub use control_plane::ControlPlane;
-pub use ensemble::Ensemble;
+pub use etcd_cluster::EtcdCluster;
 pub use fault::{
     ApiAction, Fault, KubeletAction, Node, Nodes, Power, Reset, ResetCause, StorageMode, WatchdogMode,
     Witness,
 };
-pub use hardware::Board;
+pub use hardware::ResetDevices;
 #[doc(hidden)]
-pub use internal::Internal;
+pub use hidden_commands::HiddenCommand;
 pub use kubectl::Kubectl;
 pub use lab::Lab;
-pub use ledger::{Ledger, Run};
 pub use metrics::metric;
 pub use process::{Output, append_to};
+pub use product_resources::{condition, seconds};
 pub use release::Release;
-pub use resources::{condition, seconds};
-pub use time::{holds_for, unix_time, wait_for};
+pub use wait::{holds_for, unix_time, wait_for};
 pub use watch::Watch;
 pub use workload::Workload;
 

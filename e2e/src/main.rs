@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, ValueEnum};
-use sbd_e2e::{Cluster, Fault, Internal, Node, demo, paths, product};
+use sbd_e2e::{Cluster, Fault, HiddenCommand, Node, demo, paths, product};
 use serde_json::json;
 
 /// Three real Kubernetes nodes on this machine, whose power, network, storage and watchdog can fail
@@ -46,17 +46,18 @@ enum Command {
     /// Print a line for each reset: UNIX-TIME NODE watchdog|sysrq
     Resets,
     /// Print where something is on this machine
-    Path { what: Place },
+    Path { what: PathKind },
     #[command(subcommand, hide = true)]
-    Internal(Internal),
+    Internal(HiddenCommand),
 }
 
 #[derive(Clone, ValueEnum)]
-enum Place {
+enum PathKind {
     /// The device of the SBDConfig `default`
     Device,
     /// The directory that is /ledger on every node
-    Ledger,
+    #[value(name = "ledger")]
+    ActivityLog,
 }
 
 fn main() -> ExitCode {
@@ -79,9 +80,11 @@ fn run(Arguments { dir, command }: Arguments) -> Result<()> {
         Command::Fault(fault) => cluster.inject(fault)?,
         Command::Exec { node, command } => Err(cluster.command(node, &command)?.exec())?,
         Command::Resets => cluster.resets()?.iter().for_each(|reset| println!("{reset}")),
-        Command::Path { what: Place::Device } => println!("{}", cluster.device_path()?.display()),
-        Command::Path { what: Place::Ledger } => println!("{}", cluster.ledger_path().display()),
-        Command::Internal(stage) => stage.run(&dir)?,
+        Command::Path { what: PathKind::Device } => println!("{}", cluster.device_path()?.display()),
+        Command::Path { what: PathKind::ActivityLog } => {
+            println!("{}", cluster.activity_log_path().display())
+        }
+        Command::Internal(hidden) => hidden.run(&dir)?,
     }
     Ok(())
 }

@@ -64,7 +64,7 @@ impl LabDir {
     }
 
     /// Marks the directory as safe to delete, and is locked for as long as the lab runs.
-    pub fn marker(&self) -> PathBuf {
+    pub fn lock_file(&self) -> PathBuf {
         self.join("lab.lock")
     }
 
@@ -88,7 +88,7 @@ impl LabDir {
         self.join("images")
     }
 
-    pub fn ledger(&self) -> PathBuf {
+    pub fn activity_log(&self) -> PathBuf {
         self.join("ledger")
     }
 
@@ -107,13 +107,13 @@ impl LabDir {
         self.join("program/lab")
     }
 
-    /// The arguments that make `lab` run one of its [`Internal`](crate::Internal) commands here.
-    pub fn internal<'a>(&'a self, command: &'a str) -> [&'a OsStr; 4] {
+    /// The arguments that make `lab` run one of its [`HiddenCommand`](crate::HiddenCommand) commands here.
+    pub fn hidden_command<'a>(&'a self, command: &'a str) -> [&'a OsStr; 4] {
         ["--dir".as_ref(), self.0.as_ref(), "internal".as_ref(), command.as_ref()]
     }
 
     /// The lab ends when this is deleted, or when an owner that wrote in it no longer has it locked.
-    pub fn lease(&self) -> PathBuf {
+    pub fn keep_alive_file(&self) -> PathBuf {
         self.join("lease")
     }
 

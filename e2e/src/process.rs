@@ -37,7 +37,7 @@ pub(crate) fn as_root(program: &Path) -> Result<Command> {
         return Ok(Command::new(program));
     }
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let sudo = std::env::split_paths(&path).map(|dir| dir.join("sudo")).find(|it| it.exists());
+    let sudo = std::env::split_paths(&path).map(|dir| dir.join("sudo")).find(|candidate| candidate.exists());
     let mut sudo = Command::new(sudo.context("the lab needs root for its namespaces, and there is no sudo")?);
     sudo.arg(program);
     Ok(sudo)

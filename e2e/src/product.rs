@@ -62,8 +62,8 @@ pub fn import_image(cluster: &Cluster) -> Result<()> {
 
 /// Applies `config/default` without the Deployment, and returns a command that runs the operator
 /// with that one's rights. It dies with the thread that starts it.
-pub fn operator_on(plane: &ControlPlane, binary: &Path) -> Result<Command> {
-    let (kubectl, manifests) = (plane.kubectl(), paths::repository().join("config/default"));
+pub fn operator_on(control_plane: &ControlPlane, binary: &Path) -> Result<Command> {
+    let (kubectl, manifests) = (control_plane.kubectl(), paths::repository().join("config/default"));
     kubectl.run(&["apply", "--server-side", "-k", &manifests.to_string_lossy()])?;
     kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"])?;
@@ -71,13 +71,13 @@ pub fn operator_on(plane: &ControlPlane, binary: &Path) -> Result<Command> {
     operator
         .args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0"])
         .env_clear()
-        .env("KUBECONFIG", plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?);
+        .env("KUBECONFIG", control_plane.service_account_kubeconfig(NAMESPACE, "sbd-operator")?);
     Ok(operator)
 }
 
 /// For a control plane, which has no provisioner: applies the SBDConfig `default` with `spec`, on a
 /// claim `default` whose volume only stands for the storage that the caller gives the agents.
-pub fn configure_on(plane: &ControlPlane, mode: &str, mut spec: Value) -> Result<()> {
+pub fn configure_on(control_plane: &ControlPlane, mode: &str, mut spec: Value) -> Result<()> {
     let metadata = json!({"name": "default", "namespace": NAMESPACE});
     let (access, size) = (["ReadWriteMany"], json!({"storage": "64Mi"}));
     (spec["sharedStoragePVC"], spec["sharedStorageVolumeMode"]) = ("default".into(), mode.into());
@@ -91,5 +91,5 @@ pub fn configure_on(plane: &ControlPlane, mode: &str, mut spec: Value) -> Result
         }},
         {"apiVersion": API_VERSION, "kind": "SBDConfig", "metadata": metadata, "spec": spec},
     ]);
-    plane.kubectl().apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
+    control_plane.kubectl().apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
 }

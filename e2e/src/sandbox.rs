@@ -1,4 +1,4 @@
-//! Namespaces in which a program may run agents directly, each with a [`Board`](crate::Board).
+//! Namespaces in which a program may run agents directly, each with a [`ResetDevices`](crate::ResetDevices).
 //! Nothing there can reach this machine's watchdog, its `sysrq-trigger` or its network.
 
 use std::path::Path;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::{Deserializer, Value};
 
-use crate::resources::PATIENCE;
+use crate::product_resources::WAIT_LIMIT;
 use crate::{Kubectl, Process, paths, unix_time, wait_for};
 
 pub struct Watch {
@@ -41,10 +41,15 @@ impl Watch {
     /// Waits for the first version of `name` that passes `test`. Returns when it appeared, and it.
     pub fn first(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<(f64, Value)> {
         let named = || -> Vec<_> {
-            self.versions.lock().iter().filter(|(_, it)| it["metadata"]["name"] == name).cloned().collect()
+            self.versions
+                .lock()
+                .iter()
+                .filter(|(_, object)| object["metadata"]["name"] == name)
+                .cloned()
+                .collect()
         };
-        wait_for(what, PATIENCE, || Ok(named().into_iter().find(|(_, it)| test(it)))).with_context(|| {
-            format!("the status of {name} is {:#}", named().pop().unwrap_or_default().1["status"])
-        })
+        wait_for(what, WAIT_LIMIT, || Ok(named().into_iter().find(|(_, object)| test(object)))).with_context(
+            || format!("the status of {name} is {:#}", named().pop().unwrap_or_default().1["status"]),
+        )
     }
 }

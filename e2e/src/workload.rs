@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{BUSYBOX_IMAGE, Cluster, Node, Run, wait_for};
+use crate::{BUSYBOX_IMAGE, Cluster, Node, PodRun, wait_for};
 
 const SCRIPT: &str = r#"trap 'exit 0' TERM
 while :; do echo "$POD $NODE ${EPOCHREALTIME:-$(date +%s)} $POD_UID" >>"/ledger/$POD"; sleep 0.2; done"#;
@@ -22,8 +22,10 @@ impl<'a> Workload<'a> {
         cluster.kubectl().apply(&manifest(name, replicas, preferred).to_string())?;
         let workload = Self { cluster, name: name.to_owned() };
         wait_for(&format!("{name} to run"), Duration::from_secs(180), || {
-            let ledger = cluster.ledger()?;
-            Ok((0..replicas).all(|it| !ledger.runs(&workload.pod(it)).is_empty()).then_some(()))
+            let activity_log = cluster.activity_log()?;
+            Ok((0..replicas)
+                .all(|ordinal| !activity_log.runs(&workload.pod(ordinal)).is_empty())
+                .then_some(()))
         })?;
         Ok(workload)
     }
@@ -33,13 +35,13 @@ impl<'a> Workload<'a> {
     }
 
     /// The newest copy of a pod that has run, by the ledger.
-    pub fn latest_run(&self, ordinal: u32) -> Result<Run> {
+    pub fn latest_run(&self, ordinal: u32) -> Result<PodRun> {
         let pod = self.pod(ordinal);
-        self.cluster.ledger()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
+        self.cluster.activity_log()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
     }
 
     /// Waits until a pod has written from a node other than `from`.
-    pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<Run> {
+    pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<PodRun> {
         wait_for(&format!("{} to leave {from}", self.pod(ordinal)), timeout, || {
             Ok(Some(self.latest_run(ordinal)?).filter(|run| run.node != from))
         })

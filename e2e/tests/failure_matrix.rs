@@ -11,8 +11,11 @@ fn test_names(path: &Path) -> Result<Vec<String>> {
         let each = path.read_dir()?.map(|entry| test_names(&entry?.path()));
         return Ok(each.collect::<Result<Vec<_>>>()?.concat());
     }
-    let source =
-        if path.extension().is_some_and(|it| it == "rs") { fs::read_to_string(path)? } else { String::new() };
+    let source = if path.extension().is_some_and(|extension| extension == "rs") {
+        fs::read_to_string(path)?
+    } else {
+        String::new()
+    };
     let tests = source.split("#[test]").skip(1);
     Ok(tests.filter_map(|test| Some(test.split_once("fn ")?.1.split_once('(')?.0.to_owned())).collect())
 }

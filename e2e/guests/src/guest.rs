@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use sbd_e2e::{Process, paths, wait_for};
 use serde_json::json;
 
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 use crate::image::Image;
 use crate::qmp::{Qmp, Reset};
 use crate::shell::Shell;
@@ -61,17 +61,17 @@ impl Guest {
 
     /// After a reset. The firmware makes several more of its own.
     pub fn boot_again(&self) -> Result<()> {
-        self.qmp.hold_resets(false)?;
+        self.qmp.pause_on_reset(false)?;
         self.qmp.execute("system_reset", json!({}))?;
         // QEMU answers before it has acted, and cannot go on until it has.
-        wait_for("the machine to start", PATIENCE, || self.set_paused(false).map(Some))
+        wait_for("the machine to start", WAIT_LIMIT, || self.set_paused(false).map(Some))
     }
 
     /// Returns the id of the next boot.
     pub fn wait_for_boot(&self) -> Result<String> {
         let boot =
             self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
-        self.qmp.hold_resets(true)?;
+        self.qmp.pause_on_reset(true)?;
         Ok(boot)
     }
 
@@ -91,7 +91,7 @@ impl Guest {
 
     /// The first reset after the time `after`.
     pub fn wait_for_reset(&self, after: f64) -> Result<Reset> {
-        wait_for(&format!("{} to be reset", self.name), PATIENCE, || {
+        wait_for(&format!("{} to be reset", self.name), WAIT_LIMIT, || {
             Ok(self.resets().into_iter().find(|reset| reset.time > after))
         })
     }

@@ -21,7 +21,7 @@ impl Watchdog {
     }
 
     /// The script that loads its driver.
-    pub fn driver(self) -> &'static str {
+    pub fn driver_script(self) -> &'static str {
         match self {
             Self::I6300esb => "load i6300esb",
             Self::Itco => "load lpc_ich; load iTCO_wdt",

@@ -6,17 +6,17 @@ use anyhow::Result;
 use sbd_e2e::wait_for;
 
 use crate::image::Image;
-use crate::{Guest, PATIENCE};
+use crate::{Guest, WAIT_LIMIT};
 
 /// A client's name for its cable.
 pub const NETWORK: &str = "nfs";
 const CLIENTS: [usize; 2] = [0, 1];
 
 pub fn start_server(image: &Image, dir: &Path, logs: &Path) -> Result<Guest> {
-    let cables = CLIENTS.map(|client| cable(&format!("to{client}"), client, true));
-    let hardware = [vec!["-machine".into(), "pc".into()], cables.concat()].concat();
+    let links = CLIENTS.map(|client| link_arguments(&format!("to{client}"), client, true));
+    let hardware = [vec!["-machine".into(), "pc".into()], links.concat()].concat();
     let server = Guest::start("nfs", image, &hardware, dir, logs)?;
-    wait_for("the NFS server's sockets", PATIENCE, || {
+    wait_for("the NFS server's sockets", WAIT_LIMIT, || {
         Ok(CLIENTS.iter().all(|client| dir.join(socket(*client)).exists()).then_some(()))
     })?;
     Ok(server)
@@ -42,7 +42,7 @@ pub fn serve(server: &Guest) -> Result<()> {
 }
 
 pub fn client_hardware(client: usize) -> Vec<String> {
-    cable(NETWORK, client, false)
+    link_arguments(NETWORK, client, false)
 }
 
 /// The script that mounts the export on `path`, hard and with the default caching.
@@ -60,7 +60,7 @@ fn socket(client: usize) -> String {
     format!("nfs-{client}.cable")
 }
 
-fn cable(id: &str, client: usize, is_server: bool) -> Vec<String> {
+fn link_arguments(id: &str, client: usize, is_server: bool) -> Vec<String> {
     let (socket, server) = (socket(client), if is_server { "on" } else { "off" });
     let mac = format!("52:54:00:01:0{client}:0{}", u8::from(is_server));
     let arguments = format!(

@@ -7,9 +7,9 @@ use sbd_e2e::product::{self, NAMESPACE};
 use sbd_e2e::{ControlPlane, Kubectl, Process, Watch, append_to, condition, wait_for};
 use serde_json::{Value, json};
 
+use crate::agent_pod::AgentPod;
 use crate::image::shipped;
-use crate::pod::Pod;
-use crate::{PATIENCE, Storage, TIMEOUT};
+use crate::{Storage, TIMEOUT, WAIT_LIMIT};
 
 const REPORT: &str = "storage-based-remediation.medik8s.io/report";
 
@@ -20,10 +20,10 @@ pub struct Product {
 }
 
 impl Product {
-    pub(crate) fn install(plane: &ControlPlane, storage: Storage, logs: &Path) -> Result<Self> {
-        let kubectl = plane.kubectl().clone();
+    pub(crate) fn install(control_plane: &ControlPlane, storage: Storage, logs: &Path) -> Result<Self> {
+        let kubectl = control_plane.kubectl().clone();
         let log = logs.join("operator.log");
-        let mut command = product::operator_on(plane, &shipped("sbd-operator")?)?;
+        let mut command = product::operator_on(control_plane, &shipped("sbd-operator")?)?;
         // The operator only copies this path into the DaemonSet.
         command.arg("--sysrq-path=/proc/sysrq-trigger").stdout(append_to(&log)?);
         let spec = json!({
@@ -32,7 +32,11 @@ impl Product {
             "automaticRemediation": {"enabled": false},
             "brakes": {"backoff": "1ms", "maxOrdersPerHour": 100, "maxUnhealthy": "100%"},
         });
-        product::configure_on(plane, if storage == Storage::Nfs { "Filesystem" } else { "Block" }, spec)?;
+        product::configure_on(
+            control_plane,
+            if storage == Storage::Nfs { "Filesystem" } else { "Block" },
+            spec,
+        )?;
         let _operator = Process::spawn(&mut command, &log)?;
         Ok(Self {
             remediations: Watch::start(&kubectl, &["sbdremediation", "-n", NAMESPACE])?,
@@ -60,17 +64,17 @@ impl Product {
         Ok(self.kubectl.run(&request.split(' ').collect::<Vec<_>>())?.trim().to_owned())
     }
 
-    pub(crate) fn agent_pod(&self) -> Result<Pod> {
-        wait_for("the agents' DaemonSet", PATIENCE, || {
+    pub(crate) fn agent_pod(&self) -> Result<AgentPod> {
+        wait_for("the agents' DaemonSet", WAIT_LIMIT, || {
             let daemon_set = self.kubectl.get(&["daemonset/sbd-agent-default", "-n", NAMESPACE])?;
-            Ok(Some(Pod(daemon_set["spec"]["template"]["spec"].clone())))
+            Ok(Some(AgentPod(daemon_set["spec"]["template"]["spec"].clone())))
         })
     }
 
     /// The SBDConfig's status, once it passes `test`.
     pub fn wait_for_status(&self, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
-        let status = wait_for(what, PATIENCE, || {
+        let status = wait_for(what, WAIT_LIMIT, || {
             last = self.kubectl.get(&["sbdconfig/default", "-n", NAMESPACE])?["status"].take();
             Ok(test(&last).then(|| last.clone()))
         });
@@ -80,7 +84,7 @@ impl Product {
     /// What a node's agent says of itself on its Lease, once that passes `test`.
     pub fn wait_for_report(&self, node: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
-        let report = wait_for(what, PATIENCE, || {
+        let report = wait_for(what, WAIT_LIMIT, || {
             let lease = self.kubectl.get(&["lease", node, "-n", NAMESPACE])?;
             last = serde_json::from_str(lease["metadata"]["annotations"][REPORT].as_str().unwrap_or("null"))?;
             Ok(test(&last).then(|| last.clone()))
@@ -95,14 +99,14 @@ impl Product {
 
     /// When `FencingSucceeded` appeared, and the evidence.
     pub fn wait_for_proof(&self, name: &str) -> Result<(f64, Value)> {
-        let has_proof = |it: &Value| condition(it, "FencingSucceeded")["status"] == "True";
+        let has_proof = |remediation: &Value| condition(remediation, "FencingSucceeded")["status"] == "True";
         let (time, mut remediation) = self.remediations.first(name, "FencingSucceeded", has_proof)?;
         Ok((time, remediation["status"]["evidence"].take()))
     }
 
     /// When a field of the remediation's status appeared.
     pub fn wait_for_field(&self, name: &str, field: &str) -> Result<f64> {
-        Ok(self.remediations.first(name, field, |it| !it["status"][field].is_null())?.0)
+        Ok(self.remediations.first(name, field, |remediation| !remediation["status"][field].is_null())?.0)
     }
 
     pub(crate) fn dump(&self) -> Result<String> {

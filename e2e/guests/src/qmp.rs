@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::{Deserializer, Value, json};
 
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 
 /// The machine's reset line was pulled. It stays down until the test boots it again.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub struct Reset {
 }
 
 pub struct Qmp {
-    line: Mutex<(ChildStdin, Receiver<Value>)>,
+    channel: Mutex<(ChildStdin, Receiver<Value>)>,
     resets: Arc<Mutex<Vec<Reset>>>,
 }
 
@@ -31,7 +31,7 @@ impl Qmp {
     pub fn attach(qemu: &mut Child) -> Result<Self> {
         let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
         let (answer, answers) = mpsc::channel();
-        let qmp = Self { line: Mutex::new((input, answers)), resets: Arc::default() };
+        let qmp = Self { channel: Mutex::new((input, answers)), resets: Arc::default() };
         let resets = qmp.resets.clone();
         thread::spawn(move || {
             let mut by_watchdog = false;
@@ -56,18 +56,18 @@ impl Qmp {
     }
 
     pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
-        let (input, answers) = &mut *self.line.lock();
+        let (input, answers) = &mut *self.channel.lock();
         writeln!(input, "{}", json!({"execute": command, "arguments": arguments}))?;
         let answer =
-            answers.recv_timeout(PATIENCE).with_context(|| format!("QEMU did not answer {command}"))?;
+            answers.recv_timeout(WAIT_LIMIT).with_context(|| format!("QEMU did not answer {command}"))?;
         ensure!(answer.get("return").is_some(), "QEMU refused {command}: {answer}");
         Ok(())
     }
 
     /// A RESET event is stamped only when QEMU has reloaded the kernel, which on a busy machine is
     /// up to a second after the guest's last instruction. A reset that is held is announced at once.
-    pub fn hold_resets(&self, hold: bool) -> Result<()> {
-        let reboot = if hold { "shutdown" } else { "reset" };
+    pub fn pause_on_reset(&self, pause: bool) -> Result<()> {
+        let reboot = if pause { "shutdown" } else { "reset" };
         self.execute("set-action", json!({"reboot": reboot, "shutdown": "pause"}))
     }
 

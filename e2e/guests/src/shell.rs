@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 
 const BOOTED: &str = "@booted ";
 const EXITED: &str = "@exited ";
@@ -14,7 +14,7 @@ pub struct Shell(BufReader<UnixStream>);
 
 impl Shell {
     pub fn new(port: UnixStream) -> Result<Self> {
-        port.set_read_timeout(Some(PATIENCE))?;
+        port.set_read_timeout(Some(WAIT_LIMIT))?;
         Ok(Self(BufReader::new(port)))
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::cluster::keeper;
+use crate::cluster::host_daemon;
 use crate::process::{CommandExt, append_to, as_root, tail};
 use crate::{Cluster, Node, paths, wait_for};
 
@@ -19,17 +19,17 @@ impl Cluster {
     /// Starts a lab without the product. It stays until [`Cluster::down`].
     pub fn up(&self) -> Result<()> {
         self.prepare()?;
-        File::create(self.dir.lease())?;
+        File::create(self.dir.keep_alive_file())?;
         self.start()
     }
 
     /// Makes the lab's directory, and returns what keeps the lab alive once it is started.
     pub(crate) fn prepare_owned(&self) -> Result<File> {
         self.prepare()?;
-        let mut lease = File::create(self.dir.lease())?;
-        lease.lock()?;
-        writeln!(lease, "{}", std::process::id())?;
-        Ok(lease)
+        let mut keep_alive_file = File::create(self.dir.keep_alive_file())?;
+        keep_alive_file.lock()?;
+        writeln!(keep_alive_file, "{}", std::process::id())?;
+        Ok(keep_alive_file)
     }
 
     /// Removes every trace, and is safe to repeat.
@@ -37,23 +37,23 @@ impl Cluster {
         if fs::read_dir(self.dir()).map_or(true, |mut entries| entries.next().is_none()) {
             return Ok(());
         }
-        ensure!(self.dir.marker().exists(), "{} is neither empty nor a lab", self.dir().display());
+        ensure!(self.dir.lock_file().exists(), "{} is neither empty nor a lab", self.dir().display());
         self.stop()?;
         Ok(fs::remove_dir_all(self.dir())?)
     }
 
     /// Leaves only the logs and the ledger.
     pub fn stop(&self) -> Result<()> {
-        fs::remove_file(self.dir.lease()).ok();
+        fs::remove_file(self.dir.keep_alive_file()).ok();
         wait_for("the lab to end", TIMEOUT, || Ok((!self.is_running()).then_some(())))?;
         if self.dir.cgroup().exists() {
-            as_root(&paths::binary("lab")?)?.args(self.dir.internal("clean")).run()?;
+            as_root(&paths::binary("lab")?)?.args(self.dir.hidden_command("clean")).run()?;
         }
         Ok(())
     }
 
     pub fn is_running(&self) -> bool {
-        File::open(self.dir.marker()).is_ok_and(|marker| marker.try_lock_shared().is_err())
+        File::open(self.dir.lock_file()).is_ok_and(|lock_file| lock_file.try_lock_shared().is_err())
     }
 
     fn prepare(&self) -> Result<()> {
@@ -61,7 +61,7 @@ impl Cluster {
         self.down()?;
         fs::create_dir_all(self.dir().parent().context("a lab cannot live in /")?)?;
         DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
-        File::create(self.dir.marker())?;
+        File::create(self.dir.lock_file())?;
         for path in [self.dir.logs(), self.dir.images(), self.dir.join("program"), self.dir.join("bin")] {
             fs::create_dir(path)?;
         }
@@ -95,7 +95,7 @@ impl Cluster {
         let mut launcher = as_root(&paths::tool("setsid")?)?
             .arg("--fork")
             .arg(self.dir.program())
-            .args(self.dir.internal("keep"))
+            .args(self.dir.hidden_command("host-daemon"))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(append_to(&log)?)
@@ -103,7 +103,7 @@ impl Cluster {
         let answer = launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
         launcher.wait()?;
         let what = format!("the nodes, whose logs are in {}", self.dir.logs().display());
-        let started = answer.as_deref() == Some(keeper::STARTED)
+        let started = answer.as_deref() == Some(host_daemon::STARTED)
             && wait_for(&what, TIMEOUT, || match self.is_running() {
                 true => self.nodes_are_ready().map(|ready| ready.then_some(true)),
                 false => Ok(Some(false)),
@@ -118,7 +118,7 @@ impl Cluster {
         let is_ready = |node: &&Value| {
             let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
             node["spec"]["taints"].is_null()
-                && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+                && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
         };
         Ok(nodes["items"].as_array().into_iter().flatten().filter(is_ready).count() == Node::ALL.len())
     }

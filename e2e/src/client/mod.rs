@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::cluster::wire::{self, Reply, Request};
+use crate::cluster::supervisor_socket::{self, Reply, Request};
 use crate::paths::LabDir;
 use crate::process::{CommandExt, as_root};
-use crate::{Fault, Kubectl, Ledger, Node, Output, Reset, paths, product, wait_for};
+use crate::{ActivityLog, Fault, Kubectl, Node, Output, Reset, paths, product, wait_for};
 
 /// A handle on the lab in one directory. It does not own the lab: [`Lab`](crate::Lab) does.
 pub struct Cluster {
@@ -38,18 +38,18 @@ impl Cluster {
 
     /// Returns once the fault is in effect.
     pub fn inject(&self, fault: Fault) -> Result<()> {
-        self.ask(&Request::Inject(fault)).map(drop)
+        self.call_supervisor(&Request::Inject(fault)).map(drop)
     }
 
     /// Oldest first.
     pub fn resets(&self) -> Result<Vec<Reset>> {
-        self.ask(&Request::Status)
+        self.call_supervisor(&Request::Status)
     }
 
     /// The node's first reset, whether it is past or to come.
     pub fn wait_for_reset(&self, node: Node, timeout: Duration) -> Result<Reset> {
         wait_for(&format!("{node} to reset"), timeout, || {
-            Ok(self.resets()?.into_iter().find(|it| it.node == node))
+            Ok(self.resets()?.into_iter().find(|reset| reset.node == node))
         })
     }
 
@@ -60,12 +60,12 @@ impl Cluster {
     }
 
     /// The directory that is /ledger on every node.
-    pub fn ledger_path(&self) -> PathBuf {
-        self.dir.ledger()
+    pub fn activity_log_path(&self) -> PathBuf {
+        self.dir.activity_log()
     }
 
-    pub fn ledger(&self) -> Result<Ledger> {
-        Ledger::read(&self.dir.ledger())
+    pub fn activity_log(&self) -> Result<ActivityLog> {
+        ActivityLog::read(&self.dir.activity_log())
     }
 
     /// The directory behind a claim of the class `shared`. No fault touches it.
@@ -83,14 +83,14 @@ impl Cluster {
     pub fn command(&self, node: Node, words: &[impl AsRef<OsStr>]) -> Result<Command> {
         self.resets()?;
         let mut command = as_root(&self.dir.program())?;
-        command.args(self.dir.internal("exec")).args([node.name(), "--"]).args(words);
+        command.args(self.dir.hidden_command("exec")).args([node.name(), "--"]).args(words);
         Ok(command)
     }
 
     /// A command that runs on the lab's network, beside the control plane, and ends with the lab.
-    pub(crate) fn beside(&self, words: &[impl AsRef<OsStr>]) -> Result<Command> {
+    pub(crate) fn exec_on_lab_network(&self, words: &[impl AsRef<OsStr>]) -> Result<Command> {
         let mut command = as_root(&self.dir.program())?;
-        command.args(self.dir.internal("beside")).arg("--").args(words);
+        command.args(self.dir.hidden_command("exec-on-lab-network")).arg("--").args(words);
         Ok(command)
     }
 
@@ -115,10 +115,10 @@ impl Cluster {
         self.command(node, &["sh", "-ec", script])?.capture(None)
     }
 
-    fn ask(&self, request: &Request) -> Result<Vec<Reset>> {
-        let stream = wire::connect(&self.dir)
+    fn call_supervisor(&self, request: &Request) -> Result<Vec<Reset>> {
+        let stream = supervisor_socket::connect(&self.dir)
             .with_context(|| format!("no lab is up in {}: run `make lab-up`", self.dir().display()))?;
-        wire::send(&stream, request)?;
-        wire::receive::<Reply>(&stream)?.map_err(|message| anyhow!(message))
+        supervisor_socket::send(&stream, request)?;
+        supervisor_socket::receive::<Reply>(&stream)?.map_err(|message| anyhow!(message))
     }
 }

@@ -36,7 +36,7 @@ impl Hierarchy {
     }
 
     fn has(&self, controller: &str) -> bool {
-        self.controllers.split(',').any(|it| it == controller)
+        self.controllers.split(',').any(|name| name == controller)
     }
 }
 
@@ -53,16 +53,16 @@ impl Cgroup {
         let mut hierarchies = Vec::new();
         for line in fs::read_to_string("/proc/self/cgroup")?.lines() {
             if let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..]
-                && let Some(name) = controllers.split(',').find(|it| V1_CONTROLLERS.contains(it))
+                && let Some(name) = controllers.split(',').find(|name| V1_CONTROLLERS.contains(name))
             {
                 let root = Path::new(MOUNT_POINT).join(name);
                 // In a container, what is mounted may be the caller's group itself.
-                let path = Some(root.join(path.trim_start_matches('/'))).filter(|it| it.is_dir());
+                let path = Some(root.join(path.trim_start_matches('/'))).filter(|path| path.is_dir());
                 hierarchies.push(Hierarchy { controllers: controllers.into(), path: path.unwrap_or(root) });
             }
         }
         for name in V1_CONTROLLERS {
-            let mounted = hierarchies.iter().any(|it| it.has(name) && it.path.is_dir());
+            let mounted = hierarchies.iter().any(|hierarchy| hierarchy.has(name) && hierarchy.path.is_dir());
             ensure!(mounted, "the cgroup v1 controller {name} is not mounted under {MOUNT_POINT}");
         }
         Ok(Self { hierarchies })
@@ -78,7 +78,7 @@ impl Cgroup {
 
     pub fn child(&self, name: &str) -> Self {
         let mut child = self.clone();
-        child.hierarchies.iter_mut().for_each(|it| it.path.push(name));
+        child.hierarchies.iter_mut().for_each(|hierarchy| hierarchy.path.push(name));
         child
     }
 
@@ -96,9 +96,9 @@ impl Cgroup {
 
     /// Lets the children use the controllers. On v2, this group must then have no processes.
     pub fn delegate(&self) -> Result<()> {
-        for Hierarchy { path, .. } in self.hierarchies.iter().filter(|it| it.is_v2()) {
+        for Hierarchy { path, .. } in self.hierarchies.iter().filter(|hierarchy| hierarchy.is_v2()) {
             let available = fs::read_to_string(path.join("cgroup.controllers"))?;
-            for name in available.split_whitespace().filter(|it| V2_CONTROLLERS.contains(it)) {
+            for name in available.split_whitespace().filter(|name| V2_CONTROLLERS.contains(name)) {
                 write(path, "cgroup.subtree_control", &format!("+{name}"))?;
             }
         }
@@ -106,7 +106,7 @@ impl Cgroup {
     }
 
     /// Weighs as much as eight processes, so that a build nearby does not starve a watchdog's feeder.
-    pub fn favour(&self) {
+    pub fn raise_cpu_weight(&self) {
         for Hierarchy { path, .. } in &self.hierarchies {
             write(path, "cpu.shares", "8192").or_else(|_| write(path, "cpu.weight", "800")).ok();
         }
@@ -114,11 +114,14 @@ impl Cgroup {
 
     /// Moves this process here.
     pub fn join(&self) -> Result<()> {
-        self.hierarchies.iter().try_for_each(|it| write(&it.path, "cgroup.procs", "0"))
+        self.hierarchies.iter().try_for_each(|hierarchy| write(&hierarchy.path, "cgroup.procs", "0"))
     }
 
     fn freezer(&self) -> Result<&Hierarchy> {
-        self.hierarchies.iter().find(|it| it.is_v2() || it.has("freezer")).context("there is no freezer")
+        self.hierarchies
+            .iter()
+            .find(|hierarchy| hierarchy.is_v2() || hierarchy.has("freezer"))
+            .context("there is no freezer")
     }
 
     pub fn freeze(&self) -> Result<()> {
@@ -142,7 +145,7 @@ impl Cgroup {
         for path in subtree(&self.freezer()?.path) {
             let listed = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
             all.extend(
-                listed.lines().filter_map(|it| it.parse().ok()).filter(|it| *it > 0).map(Pid::from_raw),
+                listed.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid > 0).map(Pid::from_raw),
             );
         }
         Ok(all)
@@ -151,7 +154,7 @@ impl Cgroup {
     /// Removes this group and all below it, once their dying processes have gone.
     pub fn remove(&self) -> Result<()> {
         wait_for("the cgroups to empty", Duration::from_secs(60), || {
-            for path in self.hierarchies.iter().flat_map(|it| subtree(&it.path)) {
+            for path in self.hierarchies.iter().flat_map(|hierarchy| subtree(&hierarchy.path)) {
                 match fs::remove_dir(&path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     result => result.with_context(|| path.display().to_string())?,
@@ -179,6 +182,6 @@ fn subtree(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else {
         return Vec::new();
     };
-    let children = entries.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
-    children.flat_map(|it| subtree(&it.path())).chain([path.to_owned()]).collect()
+    let children = entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children.flat_map(|entry| subtree(&entry.path())).chain([path.to_owned()]).collect()
 }

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::cgroup::Cgroup;
 use super::network;
-use crate::hardware::{Board, Link, Locks, PrivateCopies};
+use crate::hardware::{Locks, PrivateCopies, ResetDevices, StorageConnection};
 use crate::node::{START_KUBELET, STOP_KUBELET};
 use crate::paths::LabDir;
 use crate::process::{append_to, tail};
@@ -25,14 +25,14 @@ use crate::{KubeletAction, Node, Reset, ResetCause, StorageMode, WatchdogMode, u
 const BOOT_DELAY: Duration = Duration::from_secs(45);
 
 /// What the machines share.
-pub struct Rack {
+pub struct SharedState {
     dir: LabDir,
     cgroup: Cgroup,
     locks: Arc<Locks>,
     resets: Mutex<Vec<Reset>>,
 }
 
-impl Rack {
+impl SharedState {
     pub fn new(dir: LabDir, cgroup: Cgroup) -> Self {
         Self { dir, cgroup, locks: Arc::default(), resets: Mutex::default() }
     }
@@ -44,7 +44,7 @@ impl Rack {
 
 pub struct Machine {
     node: Node,
-    rack: Arc<Rack>,
+    shared: Arc<SharedState>,
     cgroup: Cgroup,
     copies: Arc<PrivateCopies>,
     state: Mutex<State>,
@@ -53,7 +53,7 @@ pub struct Machine {
 struct State {
     boot: Option<Boot>,
     /// Counts the uses of the power switch, each of which cancels a pending reset or reboot.
-    epoch: u64,
+    generation: u64,
     boot_delay: Duration,
     storage: StorageMode,
     watchdog: WatchdogMode,
@@ -61,16 +61,23 @@ struct State {
 
 struct Boot {
     init: Pid,
-    console: ChildStdin,
-    board: Board,
-    link: Link,
+    init_stdin: ChildStdin,
+    reset_devices: ResetDevices,
+    storage_connection: StorageConnection,
 }
 
 impl Machine {
-    pub fn new(node: Node, rack: Arc<Rack>) -> Arc<Self> {
+    pub fn new(node: Node, shared: Arc<SharedState>) -> Arc<Self> {
         let (storage, watchdog) = (StorageMode::Ok, WatchdogMode::Ok);
-        let state = Mutex::new(State { boot: None, epoch: 0, boot_delay: BOOT_DELAY, storage, watchdog });
-        Arc::new(Self { node, cgroup: rack.cgroup.child(node.name()), rack, copies: Arc::default(), state })
+        let state =
+            Mutex::new(State { boot: None, generation: 0, boot_delay: BOOT_DELAY, storage, watchdog });
+        Arc::new(Self {
+            node,
+            cgroup: shared.cgroup.child(node.name()),
+            shared,
+            copies: Arc::default(),
+            state,
+        })
     }
 
     pub fn power_on(self: &Arc<Self>) -> Result<()> {
@@ -80,8 +87,8 @@ impl Machine {
 
     pub fn power_off(&self) -> Result<()> {
         let mut state = self.state.lock();
-        state.epoch += 1;
-        state.boot.take().map_or(Ok(()), |boot| self.end(boot, None))
+        state.generation += 1;
+        state.boot.take().map_or(Ok(()), |boot| self.kill_boot(boot, None))
     }
 
     pub fn set_frozen(&self, frozen: bool) -> Result<()> {
@@ -115,10 +122,11 @@ impl Machine {
     pub fn control_kubelet(&self, action: KubeletAction) -> Result<()> {
         let wanted = matches!(action, KubeletAction::Start);
         match &mut self.state.lock().boot {
-            Some(boot) => writeln!(boot.console, "{}", if wanted { START_KUBELET } else { STOP_KUBELET })?,
+            Some(boot) => writeln!(boot.init_stdin, "{}", if wanted { START_KUBELET } else { STOP_KUBELET })?,
             None => anyhow::bail!("{} is off", self.node),
         }
-        let is_kubelet = |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"kubelet\n");
+        let is_kubelet =
+            |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm == b"kubelet\n");
         wait_for("the node to obey (is it frozen?)", Duration::from_secs(30), || {
             Ok((self.cgroup.processes()?.iter().any(is_kubelet) == wanted).then_some(()))
         })
@@ -126,27 +134,29 @@ impl Machine {
 
     fn apply_faults(&self, state: &State) {
         if let Some(boot) = &state.boot {
-            boot.board.set_mode(state.watchdog);
-            boot.link.set_mode(state.storage, state.storage.has_copies().then(|| self.copies.clone()));
+            boot.reset_devices.set_mode(state.watchdog);
+            boot.storage_connection
+                .set_mode(state.storage, state.storage.has_copies().then(|| self.copies.clone()));
         }
     }
 
     fn boot(self: &Arc<Self>, state: &mut State) -> Result<()> {
-        let (dir, node) = (&self.rack.dir, self.node);
-        state.epoch += 1;
-        let (machine, epoch) = (self.clone(), state.epoch);
-        let board = Board::mount(&dir.node(node, "board"), move |cause| {
+        let (dir, node) = (&self.shared.dir, self.node);
+        state.generation += 1;
+        let (machine, generation) = (self.clone(), state.generation);
+        let reset_devices = ResetDevices::mount(&dir.node(node, "reset-devices"), move |cause| {
             // Stops the node now; killing it takes a lock and a few milliseconds.
             machine.cgroup.freeze().ok();
             thread::spawn(move || {
-                machine.reset(epoch, cause).unwrap_or_else(|error| eprintln!("{node}: {error:#}"));
+                machine.reset(generation, cause).unwrap_or_else(|error| eprintln!("{node}: {error:#}"));
             });
         })?;
-        let link = Link::mount(&dir.node(node, "storage"), &dir.volumes(), self.rack.locks.clone())?;
+        let storage_connection =
+            StorageConnection::mount(&dir.node(node, "storage"), &dir.volumes(), self.shared.locks.clone())?;
         self.cgroup.remove()?;
         self.cgroup.create()?;
-        let (init, console) = self.start_init()?;
-        state.boot = Some(Boot { init, console, board, link });
+        let (init, init_stdin) = self.start_init()?;
+        state.boot = Some(Boot { init, init_stdin, reset_devices, storage_connection });
         self.apply_faults(state);
         eprintln!("{:.3} {node} booted", unix_time());
         Ok(())
@@ -154,56 +164,57 @@ impl Machine {
 
     /// Returns once the node has checked its guards and has a network.
     fn start_init(&self) -> Result<(Pid, ChildStdin)> {
-        let (dir, node) = (&self.rack.dir, self.node);
+        let (dir, node) = (&self.shared.dir, self.node);
         let log = dir.logs().join(format!("{node}.log"));
         let mut launcher = Command::new(dir.program())
-            .args(dir.internal("launch"))
+            .args(dir.hidden_command("launch"))
             .arg(node.name())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(append_to(&log)?)
             .spawn()?;
-        let (mut console, output) = launcher.stdin.take().zip(launcher.stdout.take()).context("no pipes")?;
+        let (mut init_stdin, output) =
+            launcher.stdin.take().zip(launcher.stdout.take()).context("no pipes")?;
         launcher.wait()?;
         let mut lines = BufReader::new(output).lines().map_while(Result::ok);
         let mut next = || lines.next().with_context(|| format!("{node} refused to boot:\n{}", tail(&log)));
         let init = Pid::from_raw(next()?.parse()?);
-        network::plug(node, init)?;
-        writeln!(console)?;
+        network::connect_node(node, init)?;
+        writeln!(init_stdin)?;
         next()?;
-        Ok((init, console))
+        Ok((init, init_stdin))
     }
 
     /// As when power goes, nothing leaves the node: no closed connection, no released lock.
-    fn end(&self, boot: Boot, cause: Option<ResetCause>) -> Result<()> {
-        let Boot { init, console: _console, board, link } = boot;
+    fn kill_boot(&self, boot: Boot, cause: Option<ResetCause>) -> Result<()> {
+        let Boot { init, init_stdin: _init_stdin, reset_devices, storage_connection } = boot;
         self.cgroup.freeze()?;
         let time = unix_time();
-        drop((board, link));
+        drop((reset_devices, storage_connection));
         for pid in self.cgroup.processes()? {
             kill(pid, Signal::SIGKILL).ok();
         }
         // The cable is already gone if the node's init has failed.
-        network::unplug(self.node).unwrap_or_else(|error| eprintln!("{error:#}"));
+        network::disconnect_node(self.node).unwrap_or_else(|error| eprintln!("{error:#}"));
         self.cgroup.thaw()?;
         waitpid(init, None)?;
         if let Some(cause) = cause {
             let reset = Reset { time, node: self.node, cause };
             eprintln!("{reset}");
-            self.rack.resets.lock().push(reset);
+            self.shared.resets.lock().push(reset);
         }
         Ok(())
     }
 
-    fn reset(self: &Arc<Self>, epoch: u64, cause: ResetCause) -> Result<()> {
+    fn reset(self: &Arc<Self>, generation: u64, cause: ResetCause) -> Result<()> {
         let start = Instant::now();
         loop {
             let mut state = self.state.lock();
-            if state.epoch != epoch {
+            if state.generation != generation {
                 return Ok(());
             }
             if let Some(boot) = state.boot.take() {
-                self.end(boot, Some(cause))?;
+                self.kill_boot(boot, Some(cause))?;
             }
             if start.elapsed() >= state.boot_delay {
                 return self.boot(&mut state);

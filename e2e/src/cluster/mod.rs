@@ -3,14 +3,14 @@
 //! The keeper stays in the machine's namespaces, to clean up. It starts the supervisor, which is
 //! PID 1 of the lab's own network, mount and PID namespaces, so that one kill ends everything.
 
+mod api_port_forward;
+pub(crate) mod block_volumes;
 pub(crate) mod cgroup;
-pub(crate) mod disks;
-mod forward;
+pub(crate) mod host_daemon;
 mod images;
-pub(crate) mod keeper;
 mod machine;
 pub(crate) mod network;
 pub(crate) mod preflight;
 mod provisioner;
 pub(crate) mod supervisor;
-pub(crate) mod wire;
+pub(crate) mod supervisor_socket;

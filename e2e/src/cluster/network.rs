@@ -46,7 +46,7 @@ pub(super) fn create() -> Result<()> {
 }
 
 /// Gives the network namespace of `init` an `eth0` on the bridge.
-pub(super) fn plug(node: Node, init: Pid) -> Result<()> {
+pub(super) fn connect_node(node: Node, init: Pid) -> Result<()> {
     ip(&format!(
         "link add {node} type veth peer name eth0 address 02:00:00:00:00:1{} netns {init}
          link set {node} master br0 up",
@@ -55,7 +55,7 @@ pub(super) fn plug(node: Node, init: Pid) -> Result<()> {
     .context("the lab needs the kernel's veth driver")
 }
 
-pub(super) fn unplug(node: Node) -> Result<()> {
+pub(super) fn disconnect_node(node: Node) -> Result<()> {
     ip(&format!("link delete {node}"))
 }
 

@@ -19,10 +19,10 @@ pub fn check() -> Result<()> {
     }
     File::open("/dev/fuse").context("the lab needs /dev/fuse: try `modprobe fuse`")?;
     let parent = Cgroup::parent_of_labs()?;
-    if parent.hierarchies.iter().any(|it| it.is_v2()) {
+    if parent.hierarchies.iter().any(|hierarchy| hierarchy.is_v2()) {
         let available = fs::read_to_string("/sys/fs/cgroup/cgroup.controllers")?;
         for name in ["cpu", "memory", "pids"] {
-            let present = available.split_whitespace().any(|it| it == name);
+            let present = available.split_whitespace().any(|controller| controller == name);
             ensure!(
                 present,
                 "the lab needs the cgroup v2 controller {name}, and has only: {}",

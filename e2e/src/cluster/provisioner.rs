@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value, json};
 
-use super::disks::{self, Disk};
+use super::block_volumes::{self, BlockVolume};
 use crate::node::{DISKS, SHARED_STORAGE};
 use crate::paths::LabDir;
 use crate::{Kubectl, STORAGE_CLASS};
@@ -20,7 +20,7 @@ use crate::{Kubectl, STORAGE_CLASS};
 const CLASSES: [(&str, u16); 2] = [(STORAGE_CLASS, 512), ("shared-4k", 4096)];
 
 /// By volume. A disk is kept for as long as the lab, since a node may still have its number.
-type Disks = HashMap<String, Disk>;
+type BlockVolumes = HashMap<String, BlockVolume>;
 
 pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
     let classes = CLASSES.map(|(name, _)| {
@@ -35,7 +35,7 @@ pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
 }
 
 pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
-    let mut disks = Disks::new();
+    let mut disks = BlockVolumes::new();
     loop {
         if let Err(error) = watch(dir, kubectl, &mut disks) {
             eprintln!("provisioner: {error:#}");
@@ -44,26 +44,27 @@ pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
     }
 }
 
-fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks) -> Result<()> {
+fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes) -> Result<()> {
     let arguments = ["get", "pvc", "--all-namespaces", "--watch", "--output-watch-events", "--output=json"];
     let mut watch =
         kubectl.command()?.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let events = BufReader::new(watch.stdout.take().context("kubectl has no output")?);
-    let result =
-        Deserializer::from_reader(events).into_iter().try_for_each(|it| handle(dir, kubectl, disks, &it?));
+    let result = Deserializer::from_reader(events)
+        .into_iter()
+        .try_for_each(|event| handle(dir, kubectl, disks, &event?));
     watch.kill()?;
     watch.wait()?;
     result
 }
 
-fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks, event: &Value) -> Result<()> {
+fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Value) -> Result<()> {
     let (metadata, spec) = (&event["object"]["metadata"], &event["object"]["spec"]);
     let Some((class, sector_bytes)) = CLASSES.into_iter().find(|(name, _)| spec["storageClassName"] == *name)
     else {
         return Ok(());
     };
     let [namespace, name, uid] =
-        ["namespace", "name", "uid"].map(|it| metadata[it].as_str().unwrap_or_default());
+        ["namespace", "name", "uid"].map(|field| metadata[field].as_str().unwrap_or_default());
     let volume = format!("pvc-{uid}");
     let (backing, link) = (dir.volumes().join(&volume), dir.claim(namespace, name));
     if event["type"] == "DELETED" {
@@ -92,10 +93,10 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks, event: &Value) -> 
     });
     if spec["volumeMode"] == "Block" {
         if !disks.contains_key(&volume) {
-            let disk = Disk::create(
+            let disk = BlockVolume::create(
                 &backing.join("sbd-device"),
                 sector_bytes,
-                &disks::directory(dir).join(&volume),
+                &block_volumes::directory(dir).join(&volume),
             )?;
             disks.insert(volume.clone(), disk);
         }

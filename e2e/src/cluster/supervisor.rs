@@ -13,17 +13,17 @@ use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
 use super::cgroup::Cgroup;
-use super::keeper::give_to_owner;
-use super::machine::{Machine, Rack};
-use super::wire::{self, Reply, Request};
-use super::{disks, forward, images, network, provisioner};
+use super::host_daemon::give_to_owner;
+use super::machine::{Machine, SharedState};
+use super::supervisor_socket::{self, Reply, Request};
+use super::{api_port_forward, block_volumes, images, network, provisioner};
 use crate::control_plane::{Components, Credentials, Settings};
 use crate::paths::LabDir;
 use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, unix_time};
 
 struct Supervisor {
     control_plane: Mutex<Components>,
-    rack: Arc<Rack>,
+    shared: Arc<SharedState>,
     machines: [Arc<Machine>; 3],
 }
 
@@ -33,10 +33,10 @@ pub fn run(dir: &LabDir) -> Result<()> {
     let supervisor = &Supervisor::start(dir, outside.local_addr()?)?;
     let kubectl = supervisor.control_plane.lock().admin().clone();
     provisioner::create_classes(&kubectl)?;
-    let socket = wire::listen(dir)?;
-    give_to_owner(dir, &dir.join(wire::SOCKET))?;
+    let socket = supervisor_socket::listen(dir)?;
+    give_to_owner(dir, &dir.join(supervisor_socket::SOCKET))?;
     thread::scope(|scope| {
-        scope.spawn(|| forward::serve(&outside));
+        scope.spawn(|| api_port_forward::serve(&outside));
         scope.spawn(|| provisioner::serve(dir, &kubectl));
         for stream in socket.incoming().flatten() {
             scope.spawn(move || supervisor.answer(&stream));
@@ -51,10 +51,10 @@ impl Supervisor {
         let own = cgroup.child("control-plane");
         own.create()?;
         own.join()?;
-        for path in [dir.control_plane(), dir.volumes(), disks::directory(dir), dir.ledger()] {
+        for path in [dir.control_plane(), dir.volumes(), block_volumes::directory(dir), dir.activity_log()] {
             fs::create_dir(path)?;
         }
-        fs::set_permissions(dir.ledger(), Permissions::from_mode(0o777))?;
+        fs::set_permissions(dir.activity_log(), Permissions::from_mode(0o777))?;
         network::create()?;
         images::write_all(&dir.images())?;
         let credentials = Credentials::create(&dir.control_plane(), network::ROUTER)?;
@@ -69,19 +69,19 @@ impl Supervisor {
             monitors_nodes: true,
         };
         let control_plane = Mutex::new(Components::start(settings, &credentials)?);
-        let rack = Arc::new(Rack::new(dir.clone(), cgroup));
-        let machines = Node::ALL.map(|node| Machine::new(node, rack.clone()));
+        let shared = Arc::new(SharedState::new(dir.clone(), cgroup));
+        let machines = Node::ALL.map(|node| Machine::new(node, shared.clone()));
         machines.iter().try_for_each(Machine::power_on)?;
-        Ok(Self { control_plane, rack, machines })
+        Ok(Self { control_plane, shared, machines })
     }
 
     fn answer(&self, stream: &UnixStream) -> Result<()> {
-        let done = match wire::receive(stream)? {
+        let done = match supervisor_socket::receive(stream)? {
             Request::Inject(fault) => self.inject(fault),
             Request::Status => Ok(()),
         };
-        let reply: Reply = done.map(|()| self.rack.resets()).map_err(|error| format!("{error:#}"));
-        wire::send(stream, &reply)
+        let reply: Reply = done.map(|()| self.shared.resets()).map_err(|error| format!("{error:#}"));
+        supervisor_socket::send(stream, &reply)
     }
 
     fn inject(&self, fault: Fault) -> Result<()> {

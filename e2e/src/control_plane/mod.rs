@@ -23,7 +23,7 @@ pub struct ControlPlane {
     credentials: Credentials,
     api: SocketAddrV4,
     dir: PathBuf,
-    _janitor: Janitor,
+    _cleanup: CleanupProcess,
 }
 
 impl ControlPlane {
@@ -51,7 +51,7 @@ impl ControlPlane {
     fn start_on_free_ports(monitors_nodes: bool) -> Result<Self> {
         let temporary = tempfile::Builder::new().prefix("sbd-control-plane-").tempdir()?;
         std::fs::set_permissions(&temporary, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        let janitor = Janitor::hire(temporary.path())?;
+        let cleanup = CleanupProcess::start(temporary.path())?;
         let dir = temporary.keep();
         let credentials = Credentials::create(&dir, Ipv4Addr::LOCALHOST)?;
         let [api_port, etcd_port, etcd_peer_port] = free_ports()?;
@@ -62,7 +62,7 @@ impl ControlPlane {
             api,
             etcd_port,
             etcd_peer_port,
-            process_group: Some(janitor.0.id()),
+            process_group: Some(cleanup.0.id()),
             monitors_nodes,
         };
         Ok(Self {
@@ -70,7 +70,7 @@ impl ControlPlane {
             credentials,
             api,
             dir,
-            _janitor: janitor,
+            _cleanup: cleanup,
         })
     }
 
@@ -125,21 +125,21 @@ impl ControlPlane {
 fn free_ports() -> Result<[u16; 3]> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let listeners = [bind()?, bind()?, bind()?];
-    let [a, b, c] = listeners.each_ref().map(TcpListener::local_addr);
-    Ok([a?.port(), b?.port(), c?.port()])
+    let [api, etcd, etcd_peer] = listeners.each_ref().map(TcpListener::local_addr);
+    Ok([api?.port(), etcd?.port(), etcd_peer?.port()])
 }
 
 /// Leads the process group of the components. When its standard input closes, which even SIGKILL
 /// to this process does, it steps out of the group, kills it and removes the directory.
-struct Janitor(Child);
+struct CleanupProcess(Child);
 
-impl Janitor {
-    fn hire(dir: &Path) -> Result<Self> {
+impl CleanupProcess {
+    fn start(dir: &Path) -> Result<Self> {
         const SCRIPT: &str = r#"read -r _
             "$1" sh -c 'kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }' - $$ "$2" &
             wait"#;
         let child = Command::new("sh")
-            .args(["-c", SCRIPT, "janitor"])
+            .args(["-c", SCRIPT, "cleanup"])
             .arg(paths::tool("setsid")?)
             .arg(dir)
             .process_group(0)
@@ -151,7 +151,7 @@ impl Janitor {
     }
 }
 
-impl Drop for Janitor {
+impl Drop for CleanupProcess {
     fn drop(&mut self) {
         self.0.wait().ok();
         // The output closes only when the directory has been removed.

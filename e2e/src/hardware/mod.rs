@@ -1,6 +1,6 @@
 //! A node's hardware, served over FUSE from outside the node. Each boot gets its own.
 
-mod board;
+mod reset_devices;
 mod storage;
 mod watchdog;
 
@@ -13,8 +13,8 @@ use anyhow::{Context, Result};
 use fuser::{Config, Filesystem, Session, SessionACL};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-pub use board::Board;
-pub(crate) use storage::{Link, Locks, PrivateCopies};
+pub use reset_devices::ResetDevices;
+pub(crate) use storage::{Locks, PrivateCopies, StorageConnection};
 
 /// A mounted filesystem, served by its own thread until the last node that sees it is gone.
 ///

@@ -17,14 +17,20 @@ pub struct Watchdog {
     timeout_seconds: u16,
     /// `None` while disarmed.
     deadline: Option<Instant>,
-    held: bool,
-    magic: bool,
+    is_open: bool,
+    saw_magic_character: bool,
     pub nowayout: bool,
 }
 
 impl Watchdog {
     pub fn new() -> Self {
-        Self { timeout_seconds: 30, deadline: None, held: false, magic: false, nowayout: false }
+        Self {
+            timeout_seconds: 30,
+            deadline: None,
+            is_open: false,
+            saw_magic_character: false,
+            nowayout: false,
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -44,10 +50,10 @@ impl Watchdog {
     }
 
     pub fn open(&mut self, now: Instant) -> Result<(), Errno> {
-        if self.held {
+        if self.is_open {
             return Err(Errno::EBUSY);
         }
-        (self.held, self.magic) = (true, false);
+        (self.is_open, self.saw_magic_character) = (true, false);
         if self.deadline.is_none() {
             self.ping(now);
         }
@@ -55,13 +61,13 @@ impl Watchdog {
     }
 
     pub fn write(&mut self, data: &[u8], now: Instant) {
-        self.magic = data.contains(&b'V');
+        self.saw_magic_character = data.contains(&b'V');
         self.ping(now);
     }
 
     pub fn close(&mut self, now: Instant) {
-        self.held = false;
-        if self.magic && !self.nowayout {
+        self.is_open = false;
+        if self.saw_magic_character && !self.nowayout {
             self.deadline.take_if(|deadline| now < *deadline);
         } else {
             self.ping(now);

@@ -1,6 +1,6 @@
 //! What keeps a node, and the privileged pods on it, from resetting or retuning this machine.
 //!
-//! These stop accidents, not a hostile pod. [`super::runc`] has the ones for containers.
+//! These stop accidents, not a hostile pod. [`super::runc_wrapper`] has the ones for containers.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -78,7 +78,7 @@ pub(super) fn check() -> Result<()> {
         ensure!(statvfs(path)?.flags().contains(FsFlags::ST_RDONLY), "{path} is writable");
     }
     for entry in fs::read_dir("/dev")? {
-        let (path, metadata) = entry.and_then(|it| Ok((it.path(), it.metadata()?)))?;
+        let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
         let kind = metadata.file_type();
         let real =
             kind.is_block_device() || (kind.is_char_device() && major(metadata.rdev()) != MEMORY_DEVICES);

@@ -12,7 +12,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::sethostname;
 
 use super::daemons::Daemon;
-use super::{GUARDED, START_KUBELET, config, guards, images, root};
+use super::{GUARDED, START_KUBELET, config, guards, images, root_filesystem};
 use crate::cluster::network;
 use crate::paths::LabDir;
 use crate::process::CommandExt;
@@ -21,7 +21,7 @@ use crate::{Node, wait_for};
 pub fn run(dir: &LabDir, node: Node) -> Result<()> {
     ensure!(std::process::id() == 1, "a node's init would reconfigure this machine: use `lab up`");
     stdin().lines().next().context("the supervisor did not plug the network in")??;
-    root::enter(dir, node)?;
+    root_filesystem::enter(dir, node)?;
     guards::check()?;
     sethostname(node.name())?;
     config::write(node)?;
@@ -53,24 +53,24 @@ fn configure_network(node: Node) -> Result<()> {
 }
 
 fn supervise(mut daemons: [Daemon; 3]) -> Result<()> {
-    let (sender, orders) = mpsc::channel();
+    let (sender, commands) = mpsc::channel();
     thread::spawn(move || stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
     loop {
-        while let Some(pid) = waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().and_then(|it| it.pid()) {
+        while let Some(pid) = waitpid(None, Some(WaitPidFlag::WNOHANG)).ok().and_then(|status| status.pid()) {
             daemons.iter_mut().for_each(|daemon| daemon.note_exit(pid));
         }
         daemons.iter_mut().try_for_each(Daemon::converge)?;
         let [kubelet, ..] = &mut daemons;
-        match orders.recv_timeout(Duration::from_millis(200)) {
+        match commands.recv_timeout(Duration::from_millis(200)) {
             Err(mpsc::RecvTimeoutError::Timeout) => {}
-            order => kubelet.wanted = order? == START_KUBELET,
+            command => kubelet.wanted = command? == START_KUBELET,
         }
     }
 }
 
 /// The kubelet deletes the logs of pods that are gone, which are the ones that explain a failure.
 fn keep_pod_logs() {
-    let children = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path());
+    let children = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     fs::create_dir_all("/var/log/all-pods").ok();
     loop {
         for log in children("/var/log/pods".into()).flat_map(children).flat_map(children) {

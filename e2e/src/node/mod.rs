@@ -2,14 +2,14 @@
 
 mod config;
 mod daemons;
-pub(crate) mod enter;
+mod fake_losetup;
 pub(crate) mod guards;
 pub(crate) mod images;
 pub(crate) mod init;
-mod losetup;
 pub(crate) mod mounts;
-mod root;
-pub(crate) mod runc;
+pub(crate) mod namespaces;
+mod root_filesystem;
+pub(crate) mod runc_wrapper;
 
 pub(crate) const PAUSE_IMAGE: &str = "lab.invalid/pause:1";
 pub(crate) const SHARED_STORAGE: &str = "/run/lab/shared";

@@ -8,16 +8,16 @@ use sbd_e2e::wait_for;
 use sbd_protocol::remediation::Strikes;
 use serde_json::{Value, json};
 
-use crate::stage::*;
+use crate::fixture::*;
 
-fn is_held_by(node: &Node, brake: &str) -> Result<()> {
+fn ensure_held_by(node: &Node, brake: &str) -> Result<()> {
     ensure!(kubectl().wait_for_reason(&node.0, &format!("HeldBy{brake}"))?["phase"] == "Held");
     ensure!(node.annotation::<Order>()?.is_none(), "{} is held, and has an order", node.0);
     Ok(())
 }
 
 fn set_sick(node: &Node, status: &str) -> Result<()> {
-    node.post(json!({"conditions": [{"type": "Sick", "status": status}]}))
+    node.patch_status(json!({"conditions": [{"type": "Sick", "status": status}]}))
 }
 
 fn sick_after(duration: &str) -> Value {
@@ -31,32 +31,33 @@ fn of_many_requests_at_once_only_the_budget_is_ordered() -> Result<()> {
         kubectl(),
         nodes.iter().map(|node| resource("StorageBasedRemediation", NAMESPACE, &node.0, json!({}))),
     )?;
-    let reasons = wait_for("a verdict on each", PATIENCE, || {
+    let reasons = wait_for("a verdict on each", WAIT_LIMIT, || {
         let reasons = nodes.iter().map(|node| Ok(kubectl().remediation(&node.0)?["status"]["reason"].take()));
         Ok(Some(reasons.collect::<Result<Vec<_>>>()?)
-            .filter(|all| all.iter().all(|it| it == "Fencing" || it == "HeldByBudget")))
+            .filter(|all| all.iter().all(|reason| reason == "Fencing" || reason == "HeldByBudget")))
     })?;
-    ensure!(reasons.iter().filter(|it| *it == "Fencing").count() == 2, "{reasons:?}");
+    ensure!(reasons.iter().filter(|reason| *reason == "Fencing").count() == 2, "{reasons:?}");
     Ok(())
 }
 
 #[test]
 fn a_storm_is_held_and_so_is_its_last_node_until_the_cooldown_ends() -> Result<()> {
-    let [a, b, ..]: [Node; 4] = armed_nodes("storm", json!({"automaticRemediation": {"enabled": false}}))?;
-    [&a, &b].into_iter().try_for_each(|node| set_sick(node, "True"))?;
+    let [first, second, ..]: [Node; 4] =
+        armed_nodes("storm", json!({"automaticRemediation": {"enabled": false}}))?;
+    [&first, &second].into_iter().try_for_each(|node| set_sick(node, "True"))?;
     let mut automatic = sick_after("1s");
     automatic["enabled"] = true.into();
     kubectl().merge("sbdconfig/storm", json!({"spec": {"automaticRemediation": automatic}}))?;
-    [&a, &b].into_iter().try_for_each(|node| is_held_by(node, "Budget"))?;
+    [&first, &second].into_iter().try_for_each(|node| ensure_held_by(node, "Budget"))?;
     kubectl().wait_for_config("storm", "Storm", "Storm")?;
 
-    set_sick(&a, "False")?;
-    wait_for("the needless remediation to go", PATIENCE, || {
-        Ok(kubectl().remediation(&a.0).is_err().then_some(()))
+    set_sick(&first, "False")?;
+    wait_for("the needless remediation to go", WAIT_LIMIT, || {
+        Ok(kubectl().remediation(&first.0).is_err().then_some(()))
     })?;
-    is_held_by(&b, "Cooldown")?;
+    ensure_held_by(&second, "Cooldown")?;
     kubectl().merge("sbdconfig/storm", json!({"spec": {"brakes": {"cooldown": "1s"}}}))?;
-    kubectl().wait_for_reason(&b.0, "Fencing").map(drop)
+    kubectl().wait_for_reason(&second.0, "Fencing").map(drop)
 }
 
 #[test]
@@ -72,10 +73,10 @@ fn a_dead_control_plane_node_is_released_and_a_live_one_is_then_held() -> Result
     ])?;
     dead.stop_kubelet();
     kubectl().request(&dead.0, json!({"passive": true}))?;
-    dead.prove(&dead.0)?;
+    dead.write_proof(&dead.0)?;
     kubectl().wait_for_reason(&dead.0, "Released")?;
     kubectl().request(&live.0, json!({}))?;
-    is_held_by(&live, "ControlPlane")
+    ensure_held_by(&live, "ControlPlane")
 }
 
 #[test]
@@ -84,8 +85,8 @@ fn an_excluded_node_gets_no_order_but_is_released_on_a_proof() -> Result<()> {
     kubectl().run(&["label", &node.object(), &format!("{}=true", names::EXCLUDE)])?;
     node.stop_kubelet();
     kubectl().request(&node.0, json!({}))?;
-    is_held_by(&node, "Excluded")?;
-    node.prove(&node.0)?;
+    ensure_held_by(&node, "Excluded")?;
+    node.write_proof(&node.0)?;
     kubectl().wait_for_reason(&node.0, "Released")?;
     ensure!(node.get()?["metadata"]["labels"][names::EXCLUDE] == "true");
     Ok(())
@@ -101,7 +102,7 @@ fn a_node_that_has_had_its_orders_is_held() -> Result<()> {
     };
     strike(1)?;
     kubectl().request(&node.0, json!({}))?;
-    is_held_by(&node, "Backoff")?;
+    ensure_held_by(&node, "Backoff")?;
     strike(3)?;
-    is_held_by(&node, "Cap")
+    ensure_held_by(&node, "Cap")
 }

@@ -7,7 +7,7 @@ use sbd_e2e::{condition, wait_for};
 use serde_json::{Value, json};
 use std::time::Duration;
 
-use crate::stage::*;
+use crate::fixture::*;
 
 /// A class that has no provisioner.
 fn class(name: &str) -> Value {
@@ -45,8 +45,9 @@ fn each_thing_that_is_missing_is_named_until_the_agents_start() -> Result<()> {
     );
     let claim = kubectl.get(&["pvc/steps-sbd-device", "-n", NAMESPACE])?;
     ensure!(status["deviceUUID"] == claim["metadata"]["uid"]);
-    let agents =
-        kubectl.wait_until("daemonset/sbd-agent-steps", |it| it["status"]["desiredNumberScheduled"] == 2)?;
+    let agents = kubectl.wait_until("daemonset/sbd-agent-steps", |daemon_set| {
+        daemon_set["status"]["desiredNumberScheduled"] == 2
+    })?;
     let container = &agents["spec"]["template"]["spec"]["containers"][0];
     ensure!(
         container["livenessProbe"].is_null() && container["resources"]["limits"].is_null(),
@@ -55,8 +56,9 @@ fn each_thing_that_is_missing_is_named_until_the_agents_start() -> Result<()> {
 
     // An edit by hand is undone, and a typo in the class leaves the agents alone.
     kubectl.run(&["set", "image", "daemonset/sbd-agent-steps", "-n", NAMESPACE, "agent=other"])?;
-    kubectl
-        .wait_until("daemonset/sbd-agent-steps", |it| it["spec"]["template"] == agents["spec"]["template"])?;
+    kubectl.wait_until("daemonset/sbd-agent-steps", |daemon_set| {
+        daemon_set["spec"]["template"] == agents["spec"]["template"]
+    })?;
     kubectl.merge("sbdconfig/steps", json!({"spec": {"sharedStorageClass": "typo"}}))?;
     kubectl.wait_for_config("steps", "SharedStorageReady", "StorageClassMissing")?;
     ensure!(kubectl.get(&["daemonset/sbd-agent-steps", "-n", NAMESPACE])?["spec"] == agents["spec"]);
@@ -105,7 +107,7 @@ fn a_node_belongs_to_the_older_config_and_the_newer_says_so() -> Result<()> {
     kubectl().wait_for_config("overlap", "SelectorOverlap", "NoOverlap")?;
     kubectl().run(&["delete", "sbdconfig/overlap", "-n", NAMESPACE])?;
     kubectl()
-        .wait_until(&node.object(), |it| it["metadata"]["labels"][names::CONFIG] == "overlap-too")
+        .wait_until(&node.object(), |node| node["metadata"]["labels"][names::CONFIG] == "overlap-too")
         .map(drop)
 }
 

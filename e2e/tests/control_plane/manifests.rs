@@ -5,13 +5,13 @@ use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{Output, paths};
 use serde_json::{Value, json};
 
-use crate::stage::{BOOT, kubectl, resource};
+use crate::fixture::{BOOT, kubectl, resource};
 
 const CONFIG: &str = "SBDConfig";
 const REMEDIATION: &str = "StorageBasedRemediation";
 const TEMPLATE: &str = "StorageBasedRemediationTemplate";
 
-fn try_out(manifest: &Value) -> Result<Output> {
+fn dry_run_create(manifest: &Value) -> Result<Output> {
     kubectl().output(&["create", "--dry-run=server", "-f", "-"], Some(&manifest.to_string()))
 }
 
@@ -62,7 +62,7 @@ fn good_manifests_are_accepted() -> Result<()> {
         without_spec,
         template(json!({})),
     ] {
-        try_out(&manifest)?.success()?;
+        dry_run_create(&manifest)?.success()?;
     }
     Ok(())
 }
@@ -70,7 +70,7 @@ fn good_manifests_are_accepted() -> Result<()> {
 #[test]
 fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
     let durations = ["60", "0s", "-5s", "1d", ""]
-        .map(|it| (config(json!({"iotimeout": it})), "iotimeout", "such as 500ms"));
+        .map(|duration| (config(json!({"iotimeout": duration})), "iotimeout", "such as 500ms"));
     let others = [
         (resource(CONFIG, NAMESPACE, "tried", json!({})), "sharedStorageClass", "name the shared storage"),
         (config(json!({"sharedStoragePVC": "mine"})), "sharedStoragePVC", "only one"),
@@ -98,7 +98,7 @@ fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
         (template(json!({"nodeName": "worker-1"})), "nodeName", "every node"),
     ];
     for (manifest, field, hint) in durations.into_iter().chain(others) {
-        let output = try_out(&manifest)?;
+        let output = dry_run_create(&manifest)?;
         ensure!(
             !output.status.success() && output.stderr.contains(field) && output.stderr.contains(hint),
             "{manifest}: {output:?}"

@@ -10,7 +10,7 @@ use sbd_e2e::{condition, holds_for, seconds, unix_time, wait_for};
 use sbd_protocol::State;
 use serde_json::{Value, json};
 
-use crate::stage::*;
+use crate::fixture::*;
 
 fn is_untouched(node: &Node) -> Result<bool> {
     let is_cordoned = node.get()?["spec"]["unschedulable"] == true;
@@ -46,15 +46,15 @@ fn a_request_for_an_unknown_node_or_another_boot_fails_and_says_why() -> Result<
 #[test]
 fn a_request_for_an_unarmed_node_releases_nothing_and_gives_no_late_order() -> Result<()> {
     let [node, _] = armed_nodes("unarmed", json!({}))?;
-    node.promise(State::Unarmed)?;
+    node.write_promise(State::Unarmed)?;
     node.stop_kubelet();
     kubectl().request(&node.0, json!({"timeoutSeconds": 1}))?;
-    let status = kubectl().wait_for_remediation(&node.0, |it| it["phase"] == "Failed")?;
+    let status = kubectl().wait_for_remediation(&node.0, |status| status["phase"] == "Failed")?;
     ensure!(
         status["reason"] == "NotArmed" && status["message"].to_string().contains("confirmPoweredOff"),
         "{status}"
     );
-    node.promise(State::Armed)?;
+    node.write_promise(State::Armed)?;
     holds_for("the node is untouched", Duration::from_secs(3), || {
         ensure!(is_untouched(&node)?);
         Ok(())
@@ -67,10 +67,10 @@ fn deleting_a_request_before_the_proof_takes_back_its_order_once_no_other_needs_
     for name in ["twice-a", "twice-b"] {
         kubectl().request(name, json!({"nodeName": node.0}))?;
         let fencing =
-            kubectl().wait_until(&format!("sbr/{name}"), |it| it["status"]["reason"] == "Fencing")?;
+            kubectl().wait_until(&format!("sbr/{name}"), |sbr| sbr["status"]["reason"] == "Fencing")?;
         ensure!(condition(&fencing, "Succeeded")["status"] == "Unknown");
     }
-    wait_for("the order", PATIENCE, || node.annotation::<Order>())?;
+    wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>())?;
     delete("twice-a")?;
     holds_for("it is cordoned and ordered, but not tainted", Duration::from_secs(3), || {
         ensure!(
@@ -80,7 +80,7 @@ fn deleting_a_request_before_the_proof_takes_back_its_order_once_no_other_needs_
         Ok(())
     })?;
     delete("twice-b")?;
-    wait_for("the order and the cordon to go", PATIENCE, || Ok(is_untouched(&node)?.then_some(())))
+    wait_for("the order and the cordon to go", WAIT_LIMIT, || Ok(is_untouched(&node)?.then_some(())))
 }
 
 #[test]
@@ -104,11 +104,11 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
     )?;
     kubectl().run(&["cordon", &node.0])?;
     kubectl().run(&["taint", "node", &node.0, "theirs=1:NoSchedule"])?;
-    node.post(json!({"volumesAttached": [{"name": "kubernetes.io/csi/slow^1", "devicePath": ""}]}))?;
+    node.patch_status(json!({"volumesAttached": [{"name": "kubernetes.io/csi/slow^1", "devicePath": ""}]}))?;
     kubectl().request(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing")?;
     node.stop_kubelet();
-    node.prove(&node.0)?;
+    node.write_proof(&node.0)?;
 
     let status = kubectl().wait_for_reason(&node.0, "Released")?;
     let remaining = status["remaining"].to_string();
@@ -122,7 +122,7 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
         kubectl().run(&["get", "pods", "-l", "test=spare", "-o", "jsonpath={.items[*].metadata.name}"])?;
     ensure!(left == "held mirror tolerant", "{left}");
     kubectl().run(&["patch", "pod/held", "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#])?;
-    kubectl().wait_for_remediation(&node.0, |it| !it["remaining"].to_string().contains("pod "))?;
+    kubectl().wait_for_remediation(&node.0, |status| !status["remaining"].to_string().contains("pod "))?;
 
     // From here on the Node alone carries the state.
     delete(&node.0)?;
@@ -132,7 +132,7 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
     })?;
     node.boot(NEXT_BOOT)?;
     let after = kubectl()
-        .wait_until(&node.object(), |it| it["metadata"]["annotations"][names::FENCED_BOOT].is_null())?;
+        .wait_until(&node.object(), |node| node["metadata"]["annotations"][names::FENCED_BOOT].is_null())?;
     ensure!(!kubectl().is_out_of_service(&node.0)?);
     ensure!(
         after["spec"]["unschedulable"] == true && after["spec"]["taints"].to_string().contains("theirs"),
@@ -175,13 +175,13 @@ fn no_replacement_of_thirty_stateful_pods_is_evicted() -> Result<()> {
         )?;
         Ok(Some(pods).filter(|pods| pods.matches(" |").count() == 30))
     };
-    wait_for("30 pods on the victim", PATIENCE, || all_on(&victim))?;
+    wait_for("30 pods on the victim", WAIT_LIMIT, || all_on(&victim))?;
     kubectl().run(&["uncordon", &other.0])?;
     victim.stop_kubelet();
     kubectl().request(&victim.0, json!({"passive": true}))?;
-    victim.prove(&victim.0)?;
+    victim.write_proof(&victim.0)?;
     kubectl().wait_for_reason(&victim.0, "Released")?;
-    let replacements = wait_for("30 replacements", PATIENCE, || all_on(&other))?;
+    let replacements = wait_for("30 replacements", WAIT_LIMIT, || all_on(&other))?;
     holds_for("the replacements stay", Duration::from_secs(10), || {
         ensure!(all_on(&other)?.as_ref() == Some(&replacements));
         Ok(())
@@ -195,9 +195,9 @@ fn a_node_made_again_under_the_same_name_is_not_the_target() -> Result<()> {
     kubectl().wait_for_reason(&node.0, "Fencing")?;
     kubectl().run(&["delete", &node.object()])?;
     let [node] = nodes("again")?;
-    node.prove(&node.0)?;
+    node.write_proof(&node.0)?;
     kubectl().wait_for_reason(&node.0, "NodeGone")?;
-    wait_for("its order to go", PATIENCE, || Ok(is_untouched(&node)?.then_some(())))
+    wait_for("its order to go", WAIT_LIMIT, || Ok(is_untouched(&node)?.then_some(())))
 }
 
 #[test]
@@ -205,12 +205,12 @@ fn a_wall_clock_that_steps_an_hour_shortens_no_wait_and_lengthens_none() -> Resu
     let sick = json!([{"type": "Sick", "status": "True", "duration": "30m"}]);
     let [dead, unwell, _] =
         armed_nodes("clock", json!({"automaticRemediation": {"unhealthyConditions": sick}}))?;
-    unwell.post(json!({"conditions": [{"type": "Sick", "status": "True"}]}))?;
+    unwell.patch_status(json!({"conditions": [{"type": "Sick", "status": "True"}]}))?;
     kubectl().request(&dead.0, json!({"passive": true, "timeoutSeconds": 1800}))?;
     kubectl().wait_for_reason(&dead.0, "Watching")?;
 
     set_operators_clock_ahead(1)?;
-    wait_for("the operator's clock to have stepped", PATIENCE, || {
+    wait_for("the operator's clock to have stepped", WAIT_LIMIT, || {
         let renewed = seconds(&kubectl().object("lease/sbd-operator-leader")?["spec"]["renewTime"])?;
         Ok((renewed > unix_time() + 3000.0).then_some(()))
     })?;
@@ -218,8 +218,8 @@ fn a_wall_clock_that_steps_an_hour_shortens_no_wait_and_lengthens_none() -> Resu
     let renewal = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", dead.0);
     dead.stop_kubelet();
     let last_renewal = seconds(&kubectl().read(&renewal)?["spec"]["renewTime"])? + 3600.0;
-    dead.prove(&dead.0)?;
-    kubectl().wait_for_remediation(&dead.0, |it| it["reason"] != "Watching")?;
+    dead.write_proof(&dead.0)?;
+    kubectl().wait_for_remediation(&dead.0, |status| status["reason"] != "Watching")?;
 
     set_operators_clock_ahead(0)?;
     kubectl().wait_for_reason(&dead.0, "Released")?;

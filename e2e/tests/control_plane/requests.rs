@@ -10,15 +10,18 @@ use sbd_protocol::remediation::Strikes;
 use serde_json::json;
 use std::time::Duration;
 
-use crate::stage::*;
+use crate::fixture::*;
 
 #[test]
 fn two_conditions_with_the_same_duration_are_timed_apart() -> Result<()> {
     let conditions = ["A", "B"].map(|kind| json!({"type": kind, "status": "True", "duration": "10s"}));
     let [node, _, _] =
         armed_nodes("apart", json!({"automaticRemediation": {"unhealthyConditions": conditions}}))?;
-    let set =
-        |a, b| node.post(json!({"conditions": [{"type": "A", "status": a}, {"type": "B", "status": b}]}));
+    let set = |first, second| {
+        node.patch_status(
+            json!({"conditions": [{"type": "A", "status": first}, {"type": "B", "status": second}]}),
+        )
+    };
     set("True", "False")?;
     sbd_e2e::holds_for("the first condition is tolerated", Duration::from_secs(4), || {
         ensure!(kubectl().remediation(&node.0).is_err());
@@ -35,9 +38,9 @@ fn two_conditions_with_the_same_duration_are_timed_apart() -> Result<()> {
 fn a_finished_remediation_that_is_restored_without_its_status_resets_nobody() -> Result<()> {
     let [node, _] = armed_nodes("restored", json!({"brakes": {"backoff": "1ms"}}))?;
     kubectl().request(&node.0, json!({}))?;
-    wait_for("the order", PATIENCE, || node.annotation::<Order>())?;
+    wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>())?;
     node.boot(NEXT_BOOT)?;
-    node.promise_as(NEXT_BOOT, State::Armed)?;
+    node.write_promise_for_boot(NEXT_BOOT, State::Armed)?;
     kubectl().wait_for_reason(&node.0, "Recovered")?;
 
     let saved = kubectl().remediation(&node.0)?;
@@ -65,8 +68,8 @@ fn of_two_hundred_requests_for_one_node_ten_are_served_and_the_rest_are_refused(
     };
     apply_all(kubectl(), (0..200).map(request))?;
     node.stop_kubelet();
-    node.prove("flood-000")?;
-    let counts = wait_for("every request to end", PATIENCE, || {
+    node.write_proof("flood-000")?;
+    let counts = wait_for("every request to end", WAIT_LIMIT, || {
         let all = kubectl().remediations()?;
         let ours = || all.iter().filter(|remediation| remediation["spec"]["nodeName"] == node.0);
         let count = |reason| ours().filter(|remediation| remediation["status"]["reason"] == reason).count();
@@ -99,8 +102,8 @@ fn a_very_long_node_name_is_not_copied_into_the_status() -> Result<()> {
 #[test]
 fn a_request_from_node_health_check_that_failed_unarmed_is_tried_again_once_the_node_arms() -> Result<()> {
     let [node, _] = armed_nodes("retried", json!({}))?;
-    node.promise(State::Unarmed)?;
-    node.post(json!({"conditions": [{"type": "Ready", "status": "False"}]}))?;
+    node.write_promise(State::Unarmed)?;
+    node.patch_status(json!({"conditions": [{"type": "Ready", "status": "False"}]}))?;
     let mut request = resource("StorageBasedRemediation", NAMESPACE, &node.0, json!({"timeoutSeconds": 1}));
     let owner = json!({"apiVersion": "remediation.medik8s.io/v1alpha1", "kind": "NodeHealthCheck", "name": "workers", "uid": BOOT});
     request["metadata"]["ownerReferences"] = json!([owner]);
@@ -108,8 +111,8 @@ fn a_request_from_node_health_check_that_failed_unarmed_is_tried_again_once_the_
     kubectl().wait_for_remediation(&node.0, |status| {
         status["phase"] == "Failed" && status["reason"] == "NotArmed"
     })?;
-    node.promise(State::Armed)?;
-    wait_for("the order", PATIENCE, || node.annotation::<Order>()).map(drop)
+    node.write_promise(State::Armed)?;
+    wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>()).map(drop)
 }
 
 #[test]
@@ -117,7 +120,7 @@ fn a_node_that_died_by_itself_uses_up_none_of_its_orders() -> Result<()> {
     let [node, _] = armed_nodes("uncounted", json!({}))?;
     node.stop_kubelet();
     kubectl().request(&node.0, json!({"passive": true}))?;
-    node.prove(&node.0)?;
+    node.write_proof(&node.0)?;
     kubectl().wait_for_reason(&node.0, "Released")?;
     node.annotation::<Order>()?.context("a released boot has no order")?;
     ensure!(node.annotation::<Strikes>()?.is_none());

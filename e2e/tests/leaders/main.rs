@@ -2,8 +2,8 @@
 //! operator, so they have a control plane of their own and take turns.
 
 #[allow(dead_code, reason = "the other control-plane tests use the rest")]
-#[path = "../control_plane/stage.rs"]
-mod stage;
+#[path = "../control_plane/fixture.rs"]
+mod fixture;
 
 use std::net::TcpListener;
 
@@ -16,15 +16,15 @@ use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{Process, paths, wait_for};
 use serde_json::{Value, json};
 
-use stage::*;
+use fixture::*;
 
 const LEADER: &str = "sbd-operator-leader";
 
-static TURN: Mutex<()> = Mutex::new(());
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// A webhook that never answers and fails open, so that each matching write succeeds `seconds` late.
 /// Each such write connects to the listener.
-fn delay(seconds: u32, resources: &[&str], condition: &str) -> Result<(TcpListener, Applied)> {
+fn delay_writes(seconds: u32, resources: &[&str], condition: &str) -> Result<(TcpListener, Applied)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
     let is_operator = "request.userInfo.username.endsWith(':sbd-operator')";
@@ -44,17 +44,17 @@ fn delay(seconds: u32, resources: &[&str], condition: &str) -> Result<(TcpListen
 
 #[test]
 fn an_operator_whose_every_write_takes_six_seconds_leads_and_gives_its_order() -> Result<()> {
-    let _turn = TURN.lock();
+    let _one_at_a_time = ONE_AT_A_TIME.lock();
     let [node, _] = armed_nodes("slow", json!({}))?;
-    let (listener, _webhook) = delay(6, &["*/*"], "true")?;
-    let _first = wait_for("a slow write", PATIENCE, || Ok(listener.accept().ok()))?;
+    let (listener, _webhook) = delay_writes(6, &["*/*"], "true")?;
+    let _first = wait_for("a slow write", WAIT_LIMIT, || Ok(listener.accept().ok()))?;
     kubectl().request(&node.0, json!({}))?;
-    wait_for("the order", PATIENCE, || node.annotation::<Order>()).map(drop)
+    wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>()).map(drop)
 }
 
 #[test]
 fn when_no_operator_can_lead_the_config_says_so_and_why() -> Result<()> {
-    let _turn = TURN.lock();
+    let _one_at_a_time = ONE_AT_A_TIME.lock();
     let [_, _] = armed_nodes("leaderless", json!({}))?;
     let probe = ["label", "lease", LEADER, "-n", NAMESPACE, "probe=1"];
     let guard = refuse("coordination.k8s.io", "leases", LEADER, "UPDATE", &probe)?;
@@ -68,14 +68,14 @@ fn when_no_operator_can_lead_the_config_says_so_and_why() -> Result<()> {
 /// is asked to fence another. The budget allows one.
 #[test]
 fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_budget() -> Result<()> {
-    let _turn = TURN.lock();
+    let _one_at_a_time = ONE_AT_A_TIME.lock();
     let [first, second, _] = armed_nodes("deposed", json!({}))?;
     let exclude = |value: Value| {
         kubectl().merge(&first.object(), json!({"metadata": {"labels": {names::EXCLUDE: value}}}))
     };
     exclude("true".into())?;
     let (listener, _webhook) =
-        delay(10, &["storagebasedremediations/status"], "has(object.status.orderedAt)")?;
+        delay_writes(10, &["storagebasedremediations/status"], "has(object.status.orderedAt)")?;
     kubectl().request(&first.0, json!({}))?;
     kubectl().wait_for_reason(&first.0, "HeldByExcluded")?;
     let mut command = Process::command(&paths::binary("sbd-operator")?)?;
@@ -83,7 +83,7 @@ fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_bud
     let _next = Process(command.env_clear().env("KUBECONFIG", kubectl().kubeconfig()).spawn()?);
 
     exclude(Value::Null)?;
-    let (mut held, _) = wait_for("the admission to be held", PATIENCE, || Ok(listener.accept().ok()))?;
+    let (mut held, _) = wait_for("the admission to be held", WAIT_LIMIT, || Ok(listener.accept().ok()))?;
     kill(operator_pid(), Signal::SIGSTOP)?;
     let outcome = (|| {
         // The next leader finds the status of the first remediation as it would write it itself.

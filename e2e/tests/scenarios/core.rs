@@ -12,12 +12,12 @@ const FAILOVER_SECONDS: f64 = 40.0;
 
 /// Waits for the replacement, and returns the remediation's status.
 fn fails_over(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<Value> {
-    let run = db.wait_until_moved(0, victim, PATIENCE)?;
+    let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let pod = lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?;
     // The API rounds this time down to the second.
     let scheduled =
         (seconds(&condition(&pod, "PodScheduled")["lastTransitionTime"])? + 1.0).min(run.first) - fault;
-    let status = lab.kubectl().wait_for_remediation(victim, |it| it["releasedAt"].is_string())?;
+    let status = lab.kubectl().wait_for_remediation(victim, |status| status["releasedAt"].is_string())?;
     let proven = seconds(&status["evidence"]["provenAt"])? - fault;
     println!("proven at {proven:.1} s, scheduled by {scheduled:.1} s, running at {:.1} s", run.first - fault);
     ensure!(scheduled <= FAILOVER_SECONDS, "the replacement was scheduled after {scheduled:.1} s");
@@ -45,7 +45,7 @@ fn returns_to_service(lab: &Lab, victim: Node) -> Result<()> {
 }
 
 fn ensure_table_shows(lab: &Lab, kind: &str, words: &[&str]) -> Result<()> {
-    wait_for("the table", PATIENCE, || {
+    wait_for("the table", WAIT_LIMIT, || {
         let table = lab.kubectl().run(&["get", kind, "-n", product::NAMESPACE])?;
         ensure!(words.iter().all(|word| table.contains(word)), "{words:?} are not all in\n{table}");
         Ok(Some(()))
@@ -70,7 +70,10 @@ fn a_node_that_loses_power_fails_over_and_returns() -> Result<()> {
     lab.power_on(victim)?;
     returns_to_service(&lab, victim)?;
     let events = lab.kubectl().run(&["get", "events", "-A", "-o", "jsonpath={.items[*].reason}"])?;
-    ensure!(["Cordoned", "Fenced", "Released", "Recovered"].iter().all(|it| events.contains(it)), "{events}");
+    ensure!(
+        ["Cordoned", "Fenced", "Released", "Recovered"].iter().all(|reason| events.contains(reason)),
+        "{events}"
+    );
     lab.finish(&[])
 }
 
@@ -102,7 +105,7 @@ fn a_node_cut_from_both_witnesses_is_reset_before_it_is_released() -> Result<()>
 #[test]
 fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Result<()> {
     let lab = Lab::start()?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     lab.kubectl().request(victim, json!({"reason": "ManualFencing"}))?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
@@ -112,7 +115,7 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
         status["evidence"]["bootID"] == status["bootID"] && status["evidence"]["observer"].is_string(),
         "{status}"
     );
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     returns_to_service(&lab, victim)?;
 
     let remediation = lab.kubectl().remediation(victim)?;
@@ -122,7 +125,7 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
     let status = &remediation["status"];
     let at = |step: &str| seconds(&status[step]).context(step.to_owned());
     let (reset, proven) =
-        (lab.wait_for_reset(victim, PATIENCE)?.time, seconds(&status["evidence"]["provenAt"])?);
+        (lab.wait_for_reset(victim, WAIT_LIMIT)?.time, seconds(&status["evidence"]["provenAt"])?);
     let steps = [
         at("acceptedAt")?,
         at("orderedAt")?,
@@ -146,17 +149,17 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
 fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()> {
     let lab = Lab::start()?;
     lab.cut(Nodes::All, Witness::Storage)?;
-    nobody_resets_for(&lab, 2 * DEFAULT_T)?;
+    nobody_resets_for(&lab, 2 * DEFAULT_TIMEOUT)?;
     ensure_table_shows(&lab, "sbdconfig", &["0/3", "the device does not answer"])?;
     lab.heal(Nodes::All, Witness::Storage)?;
     lab.api(ApiAction::Stop)?;
-    nobody_resets_for(&lab, 2 * DEFAULT_T)?;
+    nobody_resets_for(&lab, 2 * DEFAULT_TIMEOUT)?;
     lab.api(ApiAction::Start)?;
     wait_until_protected(&lab)?;
     ensure_no_remediations(&lab)?;
 
     lab.kubectl().run(&["delete", CONFIG, "-n", product::NAMESPACE])?;
-    wait_for("the agents, their Leases and the claim to go", PATIENCE, || {
+    wait_for("the agents, their Leases and the claim to go", WAIT_LIMIT, || {
         let left = lab.kubectl().run(&[
             "get",
             "pods,leases,pvc,nodes",
@@ -170,6 +173,6 @@ fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()>
         Ok(Some(()))
     })?;
     // A watchdog that was left running would fire within a quarter of T.
-    nobody_resets_for(&lab, DEFAULT_T / 2)?;
+    nobody_resets_for(&lab, DEFAULT_TIMEOUT / 2)?;
     lab.finish(&[])
 }

@@ -14,9 +14,10 @@ use crate::support::*;
 const LABEL: &str = "node-manager.deckhouse.io/fencing-enabled";
 
 fn is_reset_and_then_released(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<()> {
-    let run = db.wait_until_moved(0, victim, PATIENCE)?;
+    let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
-    let (reset, proven) = (lab.wait_for_reset(victim, PATIENCE)?, seconds(&status["evidence"]["provenAt"])?);
+    let (reset, proven) =
+        (lab.wait_for_reset(victim, WAIT_LIMIT)?, seconds(&status["evidence"]["provenAt"])?);
     println!(
         "reset at {:.1} s, proven at {:.1} s, running at {:.1} s",
         reset.time - fault,
@@ -30,7 +31,7 @@ fn is_reset_and_then_released(lab: &Lab, db: &Workload, victim: Node, fault: f64
 
 fn wait_for_label(lab: &Lab, node: Node, is_there: bool) -> Result<()> {
     lab.kubectl()
-        .wait_until(&format!("node/{node}"), |it| it["metadata"]["labels"][LABEL].is_string() == is_there)
+        .wait_until(&format!("node/{node}"), |node| node["metadata"]["labels"][LABEL].is_string() == is_there)
         .map(drop)
 }
 
@@ -45,7 +46,7 @@ fn a_node_whose_packets_are_dropped_is_reset_and_then_released() -> Result<()> {
         agent.contains("sbd_agent_status_healthy 1") && !agent.contains(r#"witness="device""#),
         "{agent}"
     );
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
     lab.cut(victim, Witness::Api)?;
@@ -55,8 +56,8 @@ fn a_node_whose_packets_are_dropped_is_reset_and_then_released() -> Result<()> {
 
 #[test]
 fn a_node_whose_connections_are_refused_is_reset_and_then_deleted() -> Result<()> {
-    let lab = short_lab(json!({"diskless": true, "deleteNodeAfterRelease": true}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({"diskless": true, "deleteNodeAfterRelease": true}))?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
     let chains = ["output", "forward"].map(|hook| {
@@ -66,7 +67,7 @@ fn a_node_whose_connections_are_refused_is_reset_and_then_deleted() -> Result<()
     });
     lab.shell(victim, &format!("echo 'table ip refuse {{ {} }}' | nft -f -", chains.concat()))?.success()?;
     is_reset_and_then_released(&lab, &db, victim, fault)?;
-    lab.kubectl().wait_for_remediation(victim, |it| says(it, "the Node deleted"))?;
+    lab.kubectl().wait_for_remediation(victim, |status| message_contains(status, "the Node deleted"))?;
     ensure!(lab.kubectl().object(&format!("node/{victim}")).is_err());
     wait_until_armed(&lab, victim, true)?;
     lab.finish(&[victim])
@@ -74,15 +75,15 @@ fn a_node_whose_connections_are_refused_is_reset_and_then_deleted() -> Result<()
 
 #[test]
 fn maintenance_disarms_and_an_uninstall_resets_nobody() -> Result<()> {
-    let lab = short_lab(json!({"diskless": true, "armedLabel": LABEL}))?;
-    let node = follower(&lab)?;
+    let lab = short_timeout_lab(json!({"diskless": true, "armedLabel": LABEL}))?;
+    let node = node_without_leader(&lab)?;
     for key in DECKHOUSE_MAINTENANCE {
         wait_for_label(&lab, node, true)?;
         annotate(&lab, node, json!({key: ""}))?;
         wait_for_label(&lab, node, false)?;
         if key == DECKHOUSE_MAINTENANCE[0] {
             lab.cut(node, Witness::Api)?;
-            nobody_resets_for(&lab, 2 * SHORT_T)?;
+            nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
             lab.heal(node, Witness::Api)?;
         }
         annotate(&lab, node, json!({key: null}))?;
@@ -92,7 +93,7 @@ fn maintenance_disarms_and_an_uninstall_resets_nobody() -> Result<()> {
     sbdctl(lab.kubectl(), "teardown --yes")?.success()?;
     wait_for_label(&lab, node, false)?;
     lab.kubectl().run(&["delete", "--wait=false", "-k", &lab.dir().join("overlay").to_string_lossy()])?;
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     lab.finish(&[])
 }
 
@@ -105,7 +106,7 @@ fn start_by_hand(lab: &Lab, node: Node, watchdog: &str) -> Result<()> {
          NODE_NAME={node} WATCHDOG_DEVICE={watchdog} KUBECONFIG=kubeconfig LOG_LEVEL=DEBUG HEALTH_PROBE_BIND_ADDRESS=:8081 \
          WATCHDOG_FEED_INTERVAL=500ms KUBERNETES_API_CHECK_INTERVAL=1s KUBERNETES_API_TIMEOUT=10s \
          SBD_TIMEOUT_SECONDS={} SBD_ARMED_LABEL={LABEL} ./sbd-agent >/var/log/by-hand 2>&1 &",
-        SHORT_T.as_secs()
+        SHORT_TIMEOUT.as_secs()
     );
     let binary = File::open(paths::shipped("sbd-agent"))?;
     ensure!(lab.command(node, &["sh", "-ec", &script])?.stdin(binary).status()?.success());
@@ -124,14 +125,14 @@ fn by_hand_a_watchdog_is_armed_and_a_plain_file_is_only_fed() -> Result<()> {
         Ok(record::decode::<LeasePromise>(text)?.promise.state)
     };
     let fed = || lab.shell(plain, "cat /tmp/plain")?.success();
-    wait_for("the file to be fed", PATIENCE, || Ok((fed()?.len() > 6).then_some(())))?;
+    wait_for("the file to be fed", WAIT_LIMIT, || Ok((fed()?.len() > 6).then_some(())))?;
     lab.shell(plain, "busybox wget -qO- http://127.0.0.1:8081/healthz")?.success()?;
     wait_for_label(&lab, real, true)?;
     ensure!((state(plain)?, state(real)?) == (State::Unarmed, State::Armed));
     wait_for_label(&lab, plain, false)?;
 
     annotate(&lab, real, json!({DECKHOUSE_MAINTENANCE[1]: ""}))?;
-    wait_for("it to disarm", PATIENCE, || Ok((state(real)? == State::Unarmed).then_some(())))?;
+    wait_for("it to disarm", WAIT_LIMIT, || Ok((state(real)? == State::Unarmed).then_some(())))?;
     ensure!(
         lab.kubectl().object("node/n2")?["metadata"]["labels"][LABEL].is_null(),
         "it disarmed under its label"
@@ -140,10 +141,10 @@ fn by_hand_a_watchdog_is_armed_and_a_plain_file_is_only_fed() -> Result<()> {
     wait_for_label(&lab, real, true)?;
 
     [plain, real].into_iter().try_for_each(|node| lab.cut(node, Witness::Api))?;
-    lab.wait_for_reset(real, PATIENCE)?;
-    wait_for("the feeding to stop", PATIENCE, || {
+    lab.wait_for_reset(real, WAIT_LIMIT)?;
+    wait_for("the feeding to stop", WAIT_LIMIT, || {
         let before = fed()?;
-        holds_for("it is not fed", SHORT_T / 4, || {
+        holds_for("it is not fed", SHORT_TIMEOUT / 4, || {
             ensure!(fed()? == before);
             Ok(())
         })
@@ -151,10 +152,10 @@ fn by_hand_a_watchdog_is_armed_and_a_plain_file_is_only_fed() -> Result<()> {
     })?;
     lab.heal(plain, Witness::Api)?;
     with_agent(&lab, plain, "kill $agent")?;
-    wait_for("the magic character", PATIENCE, || Ok(fed()?.ends_with('V').then_some(())))?;
+    wait_for("the magic character", WAIT_LIMIT, || Ok(fed()?.ends_with('V').then_some(())))?;
     let log = lab.shell(plain, "cat /var/log/by-hand")?.success()?;
     ensure!(
-        log.contains("Rehearsal") && log.lines().all(|it| serde_json::from_str::<Value>(it).is_ok()),
+        log.contains("Rehearsal") && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()),
         "{log}"
     );
     lab.finish(&[real])

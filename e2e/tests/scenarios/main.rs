@@ -8,6 +8,6 @@ mod needless_reset;
 mod operating;
 mod pacemaker;
 mod power_fencing;
-mod progress;
+mod stalled_fencing;
 mod support;
 mod wrong_release;

@@ -16,7 +16,7 @@ fn shell(lab: &Lab, script: &str) -> Result<Output> {
     lab.kubectl().output(&["exec", "-n", NAMESPACE, "pacemaker", "--", "sh", "-ec", script], None)
 }
 
-fn put(lab: &Lab, file: &Path, path: &str) -> Result<()> {
+fn copy_into_pod(lab: &Lab, file: &Path, path: &str) -> Result<()> {
     let script = format!("busybox cat >{path}; busybox chmod +x {path}");
     let mut exec = lab.kubectl().command()?;
     ensure!(
@@ -46,14 +46,14 @@ fn start_pacemaker(lab: &Lab, host: Node) -> Result<()> {
     let metadata = json!({"name": "pacemaker", "namespace": NAMESPACE});
     lab.kubectl()
         .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string())?;
-    wait_for("pacemaker-fenced", PATIENCE, || {
+    wait_for("pacemaker-fenced", WAIT_LIMIT, || {
         shell(lab, "stonith_admin --list-registered")?.success().map(Some)
     })?;
-    put(lab, &paths::shipped("fence_sbd_k8s"), "/usr/sbin/fence_sbd_k8s")
+    copy_into_pod(lab, &paths::shipped("fence_sbd_k8s"), "/usr/sbin/fence_sbd_k8s")
 }
 
 /// As `fence_nnf` is configured.
-fn access() -> String {
+fn api_options() -> String {
     format!(
         "-o kubernetes-service-host={} -o service-token-file={TOKEN}/token -o service-cert-file={TOKEN}/ca.crt",
         bmc::ADDRESS
@@ -66,7 +66,7 @@ fn fences(lab: &Lab, node: Node, options: &str) -> Result<bool> {
         lab,
         &format!(
             "stonith_admin --register k8s --agent fence_sbd_k8s {} {options}; stonith_admin --query k8s",
-            access()
+            api_options()
         ),
     )?
     .success()?;
@@ -91,7 +91,7 @@ fn create_resources(lab: &Lab, node: Node) -> Result<()> {
         let metadata = json!({"name": format!("{plural}.{group}")});
         kubectl.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec}).to_string())?;
         let object = json!({"apiVersion": format!("{group}/v1alpha9"), "kind": kind, "metadata": {"name": name, "namespace": namespace}});
-        wait_for(kind, PATIENCE, || kubectl.apply(&object.to_string()).map(Some))?;
+        wait_for(kind, WAIT_LIMIT, || kubectl.apply(&object.to_string()).map(Some))?;
     }
     Ok(())
 }
@@ -99,12 +99,17 @@ fn create_resources(lab: &Lab, node: Node) -> Result<()> {
 #[test]
 fn it_fences_one_node_and_degrades_another() -> Result<()> {
     let lab = Lab::start()?;
-    let (kubectl, host, victim) = (lab.kubectl(), node_of(&leader(&lab)?)?, follower(&lab)?);
-    let degraded = Node::ALL.into_iter().find(|it| ![host, victim].contains(it)).context("no third node")?;
+    let (kubectl, host, victim) = (lab.kubectl(), node_of(&leader(&lab)?)?, node_without_leader(&lab)?);
+    let degraded =
+        Node::ALL.into_iter().find(|node| ![host, victim].contains(node)).context("no third node")?;
     apply_sample(&lab, "sbdconfig-nnf.yaml")?;
     create_resources(&lab, degraded)?;
     start_pacemaker(&lab, host)?;
-    put(&lab, &paths::peer("fence-agents/usr/share/cluster/relaxng/metadata.rng")?, "/metadata.rng")?;
+    copy_into_pod(
+        &lab,
+        &paths::peer("fence-agents/usr/share/cluster/relaxng/metadata.rng")?,
+        "/metadata.rng",
+    )?;
     shell(&lab, "echo action=metadata | fence_sbd_k8s | xmllint --noout --relaxng /metadata.rng -")?
         .success()?;
     shell(
@@ -117,9 +122,12 @@ fn it_fences_one_node_and_degrades_another() -> Result<()> {
     );
     let status = || {
         Ok::<_, anyhow::Error>(
-            shell(&lab, &format!("fence_sbd_k8s -o status -n {victim} {}", access().replace("-o ", "--")))?
-                .status
-                .code(),
+            shell(
+                &lab,
+                &format!("fence_sbd_k8s -o status -n {victim} {}", api_options().replace("-o ", "--")),
+            )?
+            .status
+            .code(),
         )
     };
 
@@ -152,7 +160,7 @@ fn it_fences_one_node_and_degrades_another() -> Result<()> {
     println!("Pacemaker had its answer after {:.1} s", unix_time() - asked);
     ensure!(lab.resets()?.len() == 1 && status()? == Some(2));
     ensure!(fences(&lab, victim, "")? && kubectl.remediations()?.len() == 3);
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     ensure!(!fences(&lab, victim, "-o max_proof_age=1")?, "an old proof was taken");
     ensure!(
         !fences(&lab, victim, &format!("-o nnf-node-name={degraded} -o pcmk_host_check=none"))?,

@@ -12,16 +12,16 @@ use sbd_protocol::{device, record};
 use serde_json::{Value, json};
 
 /// `T`, by default.
-pub const DEFAULT_T: Duration = Duration::from_secs(30);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// `T`, where a scenario waits for several.
-pub const SHORT_T: Duration = Duration::from_secs(12);
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(12);
 /// For what has no deadline of its own.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(150);
 
 pub const CONFIG: &str = "sbdconfig/default";
 
-pub fn short_lab(mut spec: Value) -> Result<Lab> {
-    spec["sbdTimeoutSeconds"] = SHORT_T.as_secs().into();
+pub fn short_timeout_lab(mut spec: Value) -> Result<Lab> {
+    spec["sbdTimeoutSeconds"] = SHORT_TIMEOUT.as_secs().into();
     Lab::with_config(spec)
 }
 
@@ -66,15 +66,15 @@ pub fn wait_until_protected(lab: &Lab) -> Result<()> {
 }
 
 pub fn wait_until_armed(lab: &Lab, node: Node, is_armed: bool) -> Result<()> {
-    let is_so = |it: &Value| (it["metadata"]["labels"][names::ARMED] == "true") == is_armed;
-    lab.kubectl().wait_until(&format!("node/{node}"), is_so).map(drop)
+    let predicate = |node: &Value| (node["metadata"]["labels"][names::ARMED] == "true") == is_armed;
+    lab.kubectl().wait_until(&format!("node/{node}"), predicate).map(drop)
 }
 
 pub fn reconfigure(lab: &Lab, spec: Value) -> Result<()> {
     lab.kubectl().merge(CONFIG, json!({"spec": spec}))
 }
 
-pub fn says(status: &Value, words: &str) -> bool {
+pub fn message_contains(status: &Value, words: &str) -> bool {
     status["message"].as_str().is_some_and(|message| message.contains(words))
 }
 
@@ -105,7 +105,7 @@ pub fn leader(lab: &Lab) -> Result<Value> {
 }
 
 /// A node without the operator's leader, for a scenario that is not about losing it.
-pub fn follower(lab: &Lab) -> Result<Node> {
+pub fn node_without_leader(lab: &Lab) -> Result<Node> {
     let leader = node_of(&leader(lab)?)?;
     Node::ALL.into_iter().find(|node| *node != leader).context("no other node")
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{Lab, Node, Release, wait_for};
 
-use crate::support::{PATIENCE, pods, with_agent};
+use crate::support::{WAIT_LIMIT, pods, with_agent};
 
 /// Without this, [`ensure_runs`] could not tell one release from the other.
 pub fn ensure_programs_differ(old: &Release, new: &Release) -> Result<()> {
@@ -22,7 +22,7 @@ pub fn ensure_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
 }
 
 pub fn wait_until_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
-    wait_for(&format!("the agent on {node}"), PATIENCE, || ensure_runs(lab, node, release).map(Some))
+    wait_for(&format!("the agent on {node}"), WAIT_LIMIT, || ensure_runs(lab, node, release).map(Some))
 }
 
 /// One step of a rolling update: it deletes the pod gracefully, as the DaemonSet controller does.

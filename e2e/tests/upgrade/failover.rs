@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use sbd_e2e::{Lab, Node, Workload};
 use serde_json::{Value, json};
 
-use crate::support::{PATIENCE, wait_until_protected};
+use crate::support::{WAIT_LIMIT, wait_until_protected};
 
 /// A node that is about to fail, with a workload of its own.
 pub struct Victim<'a> {
@@ -36,7 +36,7 @@ impl<'a> Victim<'a> {
     pub fn wait_for_failover(&self) -> Result<Value> {
         let status = self.wait_for_status(|status| status["releasedAt"].is_string())?;
         ensure!(status["evidence"]["observer"].is_string(), "no observer made the proof: {status}");
-        self.workload.wait_until_moved(0, self.node, PATIENCE)?;
+        self.workload.wait_until_moved(0, self.node, WAIT_LIMIT)?;
         Ok(status)
     }
 

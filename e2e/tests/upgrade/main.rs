@@ -17,7 +17,7 @@ use serde_json::json;
 
 use failover::Victim;
 use installer::Installer;
-use support::{PATIENCE, SHORT_T, follower, run};
+use support::{SHORT_TIMEOUT, WAIT_LIMIT, node_without_leader, run};
 
 #[test]
 fn helm_upgrades_and_rolls_back_while_nodes_fail() -> Result<()> {
@@ -41,12 +41,12 @@ fn upgrade_and_roll_back(installer: Installer) -> Result<()> {
     old.import_image(&lab)?;
     new.import_image(&lab)?;
     installer.install(&lab, &old)?;
-    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs()}))?;
+    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_TIMEOUT.as_secs()}))?;
     wait_until_rolled_out(&lab, &old)?;
     report("the first release is installed");
 
     // Each node is the victim of one of the next three steps, so that no back-off delays a step.
-    let first = follower(&lab)?;
+    let first = node_without_leader(&lab)?;
     let [second, third] = other_nodes(first);
 
     rollout::pause(&lab)?;
@@ -70,7 +70,7 @@ fn upgrade_and_roll_back(installer: Installer) -> Result<()> {
     rollout::wait_for_operator(&lab, &old)?;
     mix_agents(&lab, third, &new, &old)?;
     lab.ensure_no_resets()?;
-    lab.boot_delay(third, SHORT_T.as_secs().try_into()?)?;
+    lab.boot_delay(third, SHORT_TIMEOUT.as_secs().try_into()?)?;
     let victim = Victim::with_workload(&lab, third, "mixed-rollback")?;
     victim.request_fencing()?;
     victim.wait_for_failover()?;
@@ -129,7 +129,7 @@ fn wait_until_rolled_out(lab: &Lab, release: &Release) -> Result<()> {
 
 /// Waits until the release's own `sbdctl` finds every node protected.
 fn wait_for_status_check(lab: &Lab, release: &Release) -> Result<()> {
-    wait_for("`sbdctl status --check` to pass", PATIENCE, || {
+    wait_for("`sbdctl status --check` to pass", WAIT_LIMIT, || {
         let mut command = Command::new(release.program("sbdctl"));
         command.args(["status", "--check"]);
         let output = run(lab.kubectl(), command)?;

@@ -9,7 +9,7 @@ use sbd_e2e::{Lab, Node, Release, unix_time, wait_for};
 use serde_json::{Value, json};
 
 use crate::agents;
-use crate::support::{PATIENCE, leader, pods};
+use crate::support::{WAIT_LIMIT, leader, pods};
 
 const DAEMON_SET: &str = "daemonset/sbd-agent-default";
 const CONTROLLER: &str = "system:serviceaccount:kube-system:daemon-set-controller";
@@ -26,12 +26,12 @@ pub fn pause(lab: &Lab) -> Result<()> {
     let binding = json!({"policyName": POLICY, "validationActions": ["Deny"]});
     lab.kubectl().apply(&object("ValidatingAdmissionPolicy", policy).to_string())?;
     lab.kubectl().apply(&object("ValidatingAdmissionPolicyBinding", binding).to_string())?;
-    wait_for("the rollout to pause", PATIENCE, || Ok(is_paused(lab)?.then_some(())))
+    wait_for("the rollout to pause", WAIT_LIMIT, || Ok(is_paused(lab)?.then_some(())))
 }
 
 pub fn resume(lab: &Lab) -> Result<()> {
     lab.kubectl().run(&["delete", "validatingadmissionpolicybinding", POLICY])?;
-    wait_for("the rollout to resume", PATIENCE, || Ok((!is_paused(lab)?).then_some(())))?;
+    wait_for("the rollout to resume", WAIT_LIMIT, || Ok((!is_paused(lab)?).then_some(())))?;
     // After so many refusals the controller retries only rarely, but it acts at once on any change.
     let annotations = json!({"lab.invalid/resumed": unix_time().to_string()});
     lab.kubectl().merge(DAEMON_SET, json!({"metadata": {"annotations": annotations}}))
@@ -47,7 +47,7 @@ fn is_paused(lab: &Lab) -> Result<bool> {
 /// Waits until the release's operator leads, and has put its image into the agents' DaemonSet.
 pub fn wait_for_operator(lab: &Lab, release: &Release) -> Result<()> {
     wait_for_rollout(lab, "deployment/sbd-operator")?;
-    wait_for(&format!("the operator of {} to lead", release.image()), PATIENCE, || {
+    wait_for(&format!("the operator of {} to lead", release.image()), WAIT_LIMIT, || {
         ensure_image(&leader(lab)?, release).context("the leader")?;
         let daemon_set = lab.kubectl().object(DAEMON_SET)?;
         ensure_image(&daemon_set["spec"]["template"], release).context("the DaemonSet").map(Some)
@@ -55,7 +55,7 @@ pub fn wait_for_operator(lab: &Lab, release: &Release) -> Result<()> {
 }
 
 pub fn wait_for_agents(lab: &Lab, release: &Release) -> Result<()> {
-    wait_for("the agents' pods to be replaced", PATIENCE, || {
+    wait_for("the agents' pods to be replaced", WAIT_LIMIT, || {
         pods(lab, "sbd-agent")?.iter().try_for_each(|pod| ensure_image(pod, release)).map(Some)
     })?;
     wait_for_rollout(lab, DAEMON_SET)?;
@@ -63,7 +63,7 @@ pub fn wait_for_agents(lab: &Lab, release: &Release) -> Result<()> {
 }
 
 fn wait_for_rollout(lab: &Lab, object: &str) -> Result<()> {
-    let timeout = format!("--timeout={}s", PATIENCE.as_secs());
+    let timeout = format!("--timeout={}s", WAIT_LIMIT.as_secs());
     lab.kubectl().run(&["rollout", "status", object, "-n", NAMESPACE, &timeout]).map(drop)
 }
 

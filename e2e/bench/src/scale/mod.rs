@@ -6,31 +6,37 @@ mod idle;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::crowd::Crowd;
-use crate::figure::Figure;
-use crate::usage::Usage;
+use crate::measurement::Measurement;
+use crate::resource_usage::Usage;
+use crate::simulated_cluster::SimulatedCluster;
 
-pub use faults::{a_tenth_dies, storage_is_lost};
+pub use faults::{one_node_in_ten_dies, storage_is_lost};
 
-pub fn everyday(crowd: &Crowd, runs: usize) -> Result<Vec<Figure>> {
-    let mut figures = idle::measure(crowd, runs)?;
-    figures.push(faults::one_dies(crowd, runs)?);
-    Ok(figures)
+pub fn idle_then_one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
+    let mut measurements = idle::measure(cluster, runs)?;
+    measurements.push(faults::one_node_dies(cluster, runs)?);
+    Ok(measurements)
 }
 
 pub fn measure(
     nodes: usize,
     runs: usize,
-    trial: fn(&Crowd, usize) -> Result<Vec<Figure>>,
-) -> Result<Vec<Figure>> {
-    let crowd = Crowd::start(&format!("{nodes}-nodes"), nodes, json!({}))?;
-    let mut figures = trial(&crowd, runs)?;
-    ensure!(crowd.resets() == 0, "{} nodes were reset", crowd.resets());
-    let peak = Usage::of(crowd.operator.0.id())?.peak_mib;
-    figures.push(figure(&crowd, "operator's peak memory in that", "MiB", [peak]).at_most(64.0));
-    Ok(figures)
+    scenario: fn(&SimulatedCluster, usize) -> Result<Vec<Measurement>>,
+) -> Result<Vec<Measurement>> {
+    let cluster = SimulatedCluster::start(&format!("{nodes}-nodes"), nodes, json!({}))?;
+    let mut measurements = scenario(&cluster, runs)?;
+    ensure!(cluster.resets() == 0, "{} nodes were reset", cluster.resets());
+    let peak = Usage::of(cluster.operator.0.id())?.peak_mib;
+    measurements
+        .push(labelled_by_size(&cluster, "operator's peak memory in that", "MiB", [peak]).at_most(64.0));
+    Ok(measurements)
 }
 
-fn figure(crowd: &Crowd, what: &str, unit: &str, samples: impl IntoIterator<Item = f64>) -> Figure {
-    Figure::new(format!("{} nodes: {what}", crowd.machines.len()), unit, samples)
+fn labelled_by_size(
+    cluster: &SimulatedCluster,
+    what: &str,
+    unit: &str,
+    samples: impl IntoIterator<Item = f64>,
+) -> Measurement {
+    Measurement::new(format!("{} nodes: {what}", cluster.machines.len()), unit, samples)
 }

@@ -49,7 +49,8 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
 fn add_program(packages: &Path, program: &Path, root: &Path) -> Result<()> {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
     copy(program, &root.join("bin").join(name(program)))?;
-    let search = ["lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "usr/lib"].map(|it| packages.join(it));
+    let search =
+        ["lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "usr/lib"].map(|dir| packages.join(dir));
     let output =
         Command::new("ldd").arg(program).env("LD_LIBRARY_PATH", std::env::join_paths(search)?).output()?;
     let listing = String::from_utf8(output.stdout)?;

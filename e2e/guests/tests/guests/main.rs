@@ -2,15 +2,15 @@
 //! because a start costs more than most checks.
 
 mod clusterlabs;
-mod deaths;
-mod devices;
-mod drivers;
-mod lock;
+mod foreign_disks;
+mod nfs_lock;
+mod node_failures;
 mod outages;
+mod watchdog_drivers;
 
 use anyhow::{Result, ensure};
-use deaths::Death;
-use sbd_guests::{Site, Storage, Watchdog};
+use node_failures::Failure;
+use sbd_guests::{GuestCluster, Storage, Watchdog};
 
 const DISK_512: Storage = Storage::Disk { sector_bytes: 512 };
 const DISK_4096: Storage = Storage::Disk { sector_bytes: 4096 };
@@ -18,72 +18,78 @@ const DISK_4096: Storage = Storage::Disk { sector_bytes: 4096 };
 /// The one case that `make test` runs.
 #[test]
 fn short_a_real_watchdog_ends_a_panicked_kernel_before_the_proof() -> Result<()> {
-    let site = Site::armed(DISK_4096, Watchdog::I6300esb)?;
-    clusterlabs::their_tool_reads_the_device_and_is_answered(&site, 4096)?;
-    deaths::ends_before_the_proof(&site, Death::Panic)?;
-    site.ensure_resets(1)
+    let cluster = GuestCluster::armed(DISK_4096, Watchdog::I6300esb)?;
+    clusterlabs::sbd_tool_reads_the_device_and_pings_a_node(&cluster, 4096)?;
+    node_failures::ensure_reset_precedes_proof(&cluster, Failure::Panic)?;
+    cluster.ensure_resets(1)
 }
 
-fn dies_before_each_proof(site: &Site, deaths: impl IntoIterator<Item = Death>) -> Result<()> {
-    for (earlier, death) in deaths.into_iter().enumerate() {
-        let proof = deaths::ends_before_the_proof(site, death)?;
-        site.recover()?;
-        drivers::the_next_boot_knows_how_this_one_ended(site, proof.reset)?;
-        site.ensure_resets(earlier + 1)?;
+fn fence_after_each_failure(
+    cluster: &GuestCluster,
+    failures: impl IntoIterator<Item = Failure>,
+) -> Result<()> {
+    for (earlier, failure) in failures.into_iter().enumerate() {
+        let proof = node_failures::ensure_reset_precedes_proof(cluster, failure)?;
+        cluster.recover()?;
+        watchdog_drivers::ensure_agent_reports_cause_of_last_reset(cluster, proof.reset)?;
+        cluster.ensure_resets(earlier + 1)?;
     }
     Ok(())
 }
 
-fn dies_in_every_way(storage: Storage) -> Result<()> {
-    dies_before_each_proof(&Site::armed(storage, Watchdog::I6300esb)?, Death::ALL)
+fn fence_after_every_kind_of_failure(storage: Storage) -> Result<()> {
+    fence_after_each_failure(&GuestCluster::armed(storage, Watchdog::I6300esb)?, Failure::ALL)
 }
 
-fn dies_when_it_must(watchdog: Watchdog, deaths: impl IntoIterator<Item = Death>) -> Result<()> {
-    let site = Site::armed(DISK_512, watchdog)?;
-    dies_before_each_proof(&site, deaths)?;
-    outages::sigterm_resets_nobody(&site)
+fn fence_then_stop_agents(watchdog: Watchdog, failures: impl IntoIterator<Item = Failure>) -> Result<()> {
+    let cluster = GuestCluster::armed(DISK_512, watchdog)?;
+    fence_after_each_failure(&cluster, failures)?;
+    outages::sigterm_resets_nobody(&cluster)
 }
 
-fn all_but(spared: &[Death]) -> impl Iterator<Item = Death> {
-    Death::ALL.into_iter().filter(|death| !spared.contains(death))
+fn all_but(spared: &[Failure]) -> impl Iterator<Item = Failure> {
+    Failure::ALL.into_iter().filter(|failure| !spared.contains(failure))
 }
 
 #[test]
 fn fencing_on_a_disk_with_512_byte_sectors() -> Result<()> {
-    dies_in_every_way(DISK_512)
+    fence_after_every_kind_of_failure(DISK_512)
 }
 
 #[test]
 fn fencing_on_a_disk_with_4096_byte_sectors() -> Result<()> {
-    dies_in_every_way(DISK_4096)
+    fence_after_every_kind_of_failure(DISK_4096)
 }
 
 #[test]
 fn fencing_on_nfs() -> Result<()> {
-    dies_in_every_way(Storage::Nfs)
+    fence_after_every_kind_of_failure(Storage::Nfs)
 }
 
 #[test]
 fn fencing_with_itco() -> Result<()> {
-    dies_when_it_must(Watchdog::Itco, all_but(&[Death::Order]))
+    fence_then_stop_agents(Watchdog::Itco, all_but(&[Failure::Order]))
 }
 
 /// A kernel's timer does not fire after its panic.
 #[test]
 fn fencing_with_softdog() -> Result<()> {
-    dies_when_it_must(Watchdog::Softdog, all_but(&[Death::Order, Death::Panic]))
+    fence_then_stop_agents(Watchdog::Softdog, all_but(&[Failure::Order, Failure::Panic]))
 }
 
 /// This driver rounds odd timeouts up, and does not say so.
 #[test]
 fn fencing_with_ib700() -> Result<()> {
-    let site = Site::armed(DISK_512, Watchdog::Ib700)?;
-    ensure!(deaths::promised(&site)? == (2.0, 16.0), "it must count on neither 1 s nor 3 s");
-    dies_before_each_proof(&site, [Death::Pill, Death::KilledLate])
+    let cluster = GuestCluster::armed(DISK_512, Watchdog::Ib700)?;
+    ensure!(
+        node_failures::reported_timeout_and_bound(&cluster)? == (2.0, 16.0),
+        "it must count on neither 1 s nor 3 s"
+    );
+    fence_after_each_failure(&cluster, [Failure::Pill, Failure::KilledLate])
 }
 
 /// This driver declares no abilities, and starts its timer only at the first ping.
 #[test]
 fn fencing_with_ipmi() -> Result<()> {
-    dies_when_it_must(Watchdog::Ipmi, [Death::Pill, Death::KilledLate, Death::CutOff])
+    fence_then_stop_agents(Watchdog::Ipmi, [Failure::Pill, Failure::KilledLate, Failure::CutOff])
 }

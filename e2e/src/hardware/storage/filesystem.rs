@@ -13,12 +13,12 @@ use fuser::{
 };
 use nix::libc::{F_UNLCK, F_WRLCK, O_EXCL, O_TRUNC};
 
-use super::link::Queue;
+use super::connection::Queue;
 
 const UNCACHED: Duration = Duration::ZERO;
 const DIRECT: FopenFlags = FopenFlags::FOPEN_DIRECT_IO;
 
-pub struct Storage(pub(super) Arc<Queue>);
+pub struct StorageFilesystem(pub(super) Arc<Queue>);
 
 fn answer_entry(reply: ReplyEntry, result: io::Result<FileAttr>) {
     match result {
@@ -41,7 +41,7 @@ fn answer(reply: ReplyEmpty, result: io::Result<()>) {
     }
 }
 
-impl Filesystem for Storage {
+impl Filesystem for StorageFilesystem {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         // Otherwise the kernel keeps locks to each mount, and so to each node.
         let added = config.add_capabilities(InitFlags::FUSE_FLOCK_LOCKS);
@@ -55,15 +55,15 @@ impl Filesystem for Storage {
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.to_owned();
-        self.0.send(request, move |view| answer_entry(reply, view.lookup(parent, &name)));
+        self.0.send(request, move |files| answer_entry(reply, files.lookup(parent, &name)));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        self.0.clean_up(move |view| view.forget(ino, lookups));
+        self.0.clean_up(move |files| files.forget(ino, lookups));
     }
 
     fn getattr(&self, request: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.0.send(request, move |view| answer_attributes(reply, view.attributes(ino)));
+        self.0.send(request, move |files| answer_attributes(reply, files.attributes(ino)));
     }
 
     /// Only the size can be set: owners, modes and times are ignored.
@@ -86,9 +86,9 @@ impl Filesystem for Storage {
         _: bool,
         reply: ReplyAttr,
     ) {
-        self.0.send(request, move |view| {
-            let resized = size.map_or(Ok(()), |size| view.truncate(ino, size));
-            answer_attributes(reply, resized.and_then(|()| view.attributes(ino)));
+        self.0.send(request, move |files| {
+            let resized = size.map_or(Ok(()), |size| files.truncate(ino, size));
+            answer_attributes(reply, resized.and_then(|()| files.attributes(ino)));
         });
     }
 
@@ -103,20 +103,20 @@ impl Filesystem for Storage {
         reply: ReplyEntry,
     ) {
         let name = name.to_owned();
-        self.0.send(request, move |view| answer_entry(reply, view.make_directory(parent, &name)));
+        self.0.send(request, move |files| answer_entry(reply, files.make_directory(parent, &name)));
     }
 
     fn unlink(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.to_owned();
-        self.0.send(request, move |view| {
-            answer(reply, view.path(parent).and_then(|dir| fs::remove_file(dir.join(name))));
+        self.0.send(request, move |files| {
+            answer(reply, files.path(parent).and_then(|dir| fs::remove_file(dir.join(name))));
         });
     }
 
     fn rmdir(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = name.to_owned();
-        self.0.send(request, move |view| {
-            answer(reply, view.path(parent).and_then(|dir| fs::remove_dir(dir.join(name))));
+        self.0.send(request, move |files| {
+            answer(reply, files.path(parent).and_then(|dir| fs::remove_dir(dir.join(name))));
         });
     }
 
@@ -135,8 +135,9 @@ impl Filesystem for Storage {
             return reply.error(Errno::EINVAL); // As NFS does.
         }
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
-        self.0.send(request, move |view| {
-            let rename = || fs::rename(view.path(parent)?.join(name), view.path(new_parent)?.join(new_name));
+        self.0.send(request, move |files| {
+            let rename =
+                || fs::rename(files.path(parent)?.join(name), files.path(new_parent)?.join(new_name));
             answer(reply, rename());
         });
     }
@@ -149,7 +150,7 @@ impl Filesystem for Storage {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        self.0.send(request, move |view| match view.list(ino) {
+        self.0.send(request, move |files| match files.list(ino) {
             Ok(entries) => {
                 for (next, (name, ino, kind)) in (1..).zip(entries) {
                     if next > offset && reply.add(ino, next, kind, name) {
@@ -175,13 +176,13 @@ impl Filesystem for Storage {
         reply: ReplyCreate,
     ) {
         let name = name.to_owned();
-        self.0.send(request, move |view| {
-            let created = view.create(parent, &name, flags & O_EXCL != 0).and_then(|file| {
+        self.0.send(request, move |files| {
+            let created = files.create(parent, &name, flags & O_EXCL != 0).and_then(|file| {
                 // Another node may have made the file since this one looked for it.
                 if flags & O_TRUNC != 0 {
-                    view.truncate(file.ino, 0)?;
+                    files.truncate(file.ino, 0)?;
                 }
-                Ok((view.attributes(file.ino)?, view.open(file.ino)?))
+                Ok((files.attributes(file.ino)?, files.open(file.ino)?))
             });
             match created {
                 Ok((file, handle)) => reply.created(&UNCACHED, &file, Generation(0), handle, DIRECT),
@@ -191,7 +192,7 @@ impl Filesystem for Storage {
     }
 
     fn open(&self, request: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        self.0.send(request, move |view| match view.open(ino) {
+        self.0.send(request, move |files| match files.open(ino) {
             Ok(handle) => reply.opened(handle, DIRECT),
             Err(error) => reply.error(error.into()),
         });
@@ -208,7 +209,7 @@ impl Filesystem for Storage {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.0.send(request, move |view| match view.read(ino, handle, offset, size) {
+        self.0.send(request, move |files| match files.read(ino, handle, offset, size) {
             Ok(data) => reply.data(&data),
             Err(error) => reply.error(error.into()),
         });
@@ -227,7 +228,7 @@ impl Filesystem for Storage {
         reply: ReplyWrite,
     ) {
         let data = data.to_vec();
-        self.0.send(request, move |view| match view.write(ino, handle, offset, &data) {
+        self.0.send(request, move |files| match files.write(ino, handle, offset, &data) {
             Ok(()) => reply.written(data.len() as u32),
             Err(error) => reply.error(error.into()),
         });
@@ -248,7 +249,7 @@ impl Filesystem for Storage {
         _flush: bool,
         reply: ReplyEmpty,
     ) {
-        self.0.clean_up(move |view| view.close(handle));
+        self.0.clean_up(move |files| files.close(handle));
         reply.ok();
     }
 
@@ -264,14 +265,14 @@ impl Filesystem for Storage {
         reply: ReplyEmpty,
     ) {
         if kind == F_UNLCK {
-            return self.0.send(request, move |view| {
-                view.unlock(handle);
+            return self.0.send(request, move |files| {
+                files.unlock(handle);
                 reply.ok();
             });
         }
         let mut reply = Some(reply);
-        self.0.send_until_done(request, move |view| {
-            let result = match view.try_lock(ino, handle, kind == F_WRLCK) {
+        self.0.send_until_done(request, move |files| {
+            let result = match files.try_lock(ino, handle, kind == F_WRLCK) {
                 Ok(false) if wait => return false,
                 Ok(false) => Err(nix::Error::EWOULDBLOCK.into()),
                 result => result.map(drop),

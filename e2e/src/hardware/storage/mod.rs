@@ -1,10 +1,10 @@
 //! Shared storage: one directory of this machine, seen by each node through a link that can fail.
 
+mod backing_files;
+mod connection;
 mod filesystem;
-mod link;
 mod locks;
-mod view;
 
-pub use link::Link;
+pub use backing_files::PrivateCopies;
+pub use connection::StorageConnection;
 pub use locks::Locks;
-pub use view::PrivateCopies;

@@ -5,8 +5,8 @@ use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::wait_for;
 use serde_json::json;
 
-use super::stage::Stage;
-use crate::support::PATIENCE;
+use super::fixture::Fixture;
+use crate::support::WAIT_LIMIT;
 
 /// Keeps a finished removal out of the status, as a crash just after the removal would.
 const POLICY: &str = r#"
@@ -26,59 +26,59 @@ spec: {policyName: no-removals, validationActions: [Deny]}
 "#;
 
 /// Returns the status that the API server would store for this patch.
-fn try_status(stage: &Stage, list: &str) -> Result<String> {
+fn try_status(fixture: &Fixture, list: &str) -> Result<String> {
     let patch = json!({"status": {list: [{"id": "1", "name": "probe", "at": "2026-01-01T00:00:00Z"}]}});
     let flags = ["--subresource=status", "--type=merge", "--dry-run=server", "--output=jsonpath={.status}"];
     let patch = patch.to_string();
-    stage
+    fixture
         .kubectl()
         .run(&[&["patch", "etcdmembership/etcd", "-n", NAMESPACE, "-p", &patch][..], &flags].concat())
 }
 
 #[test]
 fn an_entry_removes_no_second_member_when_the_operator_dies_just_after_the_first() -> Result<()> {
-    let mut stage = Stage::start(&["a", "b", "c", "d"], json!({"retired": ["d"]}))?;
-    stage.kubectl().apply(POLICY)?;
-    wait_for("the policy to take effect", PATIENCE, || {
-        Ok(try_status(&stage, "removed").err().filter(|error| format!("{error:#}").contains("no-removals")))
+    let mut fixture = Fixture::start(&["a", "b", "c", "d"], json!({"retired": ["d"]}))?;
+    fixture.kubectl().apply(POLICY)?;
+    wait_for("the policy to take effect", WAIT_LIMIT, || {
+        Ok(try_status(&fixture, "removed").err().filter(|error| format!("{error:#}").contains("no-removals")))
     })?;
-    stage.delete_node("d")?;
-    stage.etcd.kill("d")?;
-    ensure!(stage.wait_for_members(3)? == ["a", "b", "c"]);
-    stage.kill_operator()?;
+    fixture.delete_node("d")?;
+    fixture.etcd.kill("d")?;
+    ensure!(fixture.wait_for_members(3)? == ["a", "b", "c"]);
+    fixture.kill_operator()?;
 
-    stage.kubectl().run(&["delete", "validatingadmissionpolicybinding", "no-removals"])?;
-    stage.etcd.add("d", false)?;
-    stage.etcd.revive("d")?;
-    stage.start_operator()?;
-    stage.wait_until(|membership| membership["status"]["healthy"] == "4/4")?;
-    stage.etcd.kill("d")?;
+    fixture.kubectl().run(&["delete", "validatingadmissionpolicybinding", "no-removals"])?;
+    fixture.etcd.add("d", false)?;
+    fixture.etcd.start_member("d")?;
+    fixture.start_operator()?;
+    fixture.wait_until(|membership| membership["status"]["healthy"] == "4/4")?;
+    fixture.etcd.kill("d")?;
     let is_decided = |membership: &serde_json::Value| {
         let status = &membership["status"];
         status["members"].to_string().contains("NotRetired") || status["healthy"] == "3/3"
     };
-    let status = stage.wait_until(is_decided)?["status"].take();
-    ensure!(stage.etcd.names()?.len() == 4, "the entry removed a second member");
+    let status = fixture.wait_until(is_decided)?["status"].take();
+    ensure!(fixture.etcd.names()?.len() == 4, "the entry removed a second member");
     ensure!(status["removed"][0]["spent"] == json!(["d"]) && status["removing"].is_null(), "{status}");
-    stage.is_kept("d", "NotRetired", "spec.retired")
+    fixture.ensure_member_is_kept("d", "NotRetired", "spec.retired")
 }
 
 #[test]
 fn nothing_is_removed_while_an_old_crd_drops_the_record_of_the_removal() -> Result<()> {
-    let mut stage = Stage::start(&["a", "b", "c", "d"], json!({"retired": ["d"]}))?;
+    let mut fixture = Fixture::start(&["a", "b", "c", "d"], json!({"retired": ["d"]}))?;
     let field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/removing";
     let patch = json!([{"op": "remove", "path": field}]).to_string();
     let crd = "crd/etcdmemberships.storage-based-remediation.medik8s.io";
-    stage.kubectl().run(&["patch", crd, "--type=json", "-p", &patch])?;
-    wait_for("the API server to drop the field", PATIENCE, || {
-        Ok((!try_status(&stage, "removing")?.contains("probe")).then_some(()))
+    fixture.kubectl().run(&["patch", crd, "--type=json", "-p", &patch])?;
+    wait_for("the API server to drop the field", WAIT_LIMIT, || {
+        Ok((!try_status(&fixture, "removing")?.contains("probe")).then_some(()))
     })?;
-    stage.delete_node("d")?;
-    stage.etcd.kill("d")?;
-    stage.is_kept("d", "RecordFailed", "apply the CRDs")?;
+    fixture.delete_node("d")?;
+    fixture.etcd.kill("d")?;
+    fixture.ensure_member_is_kept("d", "RecordFailed", "apply the CRDs")?;
 
     let crds = sbd_e2e::paths::repository().join("config/crd");
-    stage.kubectl().run(&["apply", "--server-side", "--force-conflicts", "-k", &crds.to_string_lossy()])?;
-    ensure!(stage.wait_for_members(3)? == ["a", "b", "c"]);
+    fixture.kubectl().run(&["apply", "--server-side", "--force-conflicts", "-k", &crds.to_string_lossy()])?;
+    ensure!(fixture.wait_for_members(3)? == ["a", "b", "c"]);
     Ok(())
 }

@@ -10,7 +10,7 @@ use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
 use sbd_e2e::{Lab, Workload};
 use serde_json::json;
 
-use super::{PATIENCE, eventually};
+use super::{WAIT_LIMIT, eventually};
 
 /// As the agents found it, and wrote it in the header.
 fn sector_bytes(device: &Path) -> Result<u32> {
@@ -48,7 +48,7 @@ fn block_volumes_of_both_sector_sizes_protect_the_nodes() -> Result<()> {
     let metadata = json!({"name": "n2", "namespace": NAMESPACE});
     let remediation = json!({"apiVersion": API_VERSION, "kind": "StorageBasedRemediation", "metadata": metadata, "spec": {}});
     kubectl.apply(&remediation.to_string())?;
-    db.wait_until_moved(0, N2, PATIENCE)?;
+    db.wait_until_moved(0, N2, WAIT_LIMIT)?;
 
     let dir = lab.dir().to_owned();
     ensure!(has_loop_device_under(&dir)?);

@@ -28,7 +28,7 @@ fn check(run: impl Fn(&str) -> Result<String>, read_only: &[&str]) -> Result<()>
     for path in read_only {
         let top = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some(path));
         let options = top.and_then(|line| line.split(' ').nth(3));
-        ensure!(options.is_some_and(|it| it.starts_with("ro")), "{path} is not read-only: {top:?}");
+        ensure!(options.is_some_and(|options| options.starts_with("ro")), "{path} is not read-only: {top:?}");
     }
 
     let sysrq = run("[ ! -e /proc/sysrq-trigger ] || stat -fc %T /proc/sysrq-trigger")?;
@@ -37,7 +37,7 @@ fn check(run: impl Fn(&str) -> Result<String>, read_only: &[&str]) -> Result<()>
     // In hexadecimal: memory devices such as null, the terminal, and pseudo-terminals.
     let devices = run(r"find /dev \( -type b -o -type c \) -exec stat -c '%t %F %n' {} +")?;
     for device in devices.lines() {
-        let harmless = ["1 char", "5 char", "88 char"].iter().any(|it| device.starts_with(it));
+        let harmless = ["1 char", "5 char", "88 char"].iter().any(|prefix| device.starts_with(prefix));
         ensure!(harmless, "one of the machine's devices is there: {device}");
     }
     Ok(())

@@ -13,10 +13,10 @@ use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2, N3};
 use sbd_e2e::{KubeletAction, Lab, StorageMode, Workload, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
 fn eventually(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
-    wait_for(what, PATIENCE, || Ok(check()?.then_some(())))
+    wait_for(what, WAIT_LIMIT, || Ok(check()?.then_some(())))
 }
 
 #[test]
@@ -48,8 +48,10 @@ fn the_lab_catches_a_pod_released_from_a_live_node_and_leaves_no_trace() -> Resu
 
     lab.kubectl().run(&["cordon", "n3"])?;
     lab.kubectl().run(&["delete", "pod", "db-0", "--force"])?;
-    db.wait_until_moved(0, N3, PATIENCE)?;
-    eventually("the overlap", || Ok(lab.check(&[]).is_err_and(|it| it.to_string().contains("two places"))))?;
+    db.wait_until_moved(0, N3, WAIT_LIMIT)?;
+    eventually("the overlap", || {
+        Ok(lab.check(&[]).is_err_and(|error| error.to_string().contains("two places")))
+    })?;
 
     lab.storage(N3, StorageMode::Hang)?;
     lab.freeze(N3)?;

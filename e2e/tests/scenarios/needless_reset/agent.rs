@@ -15,12 +15,12 @@ fn an_agent_that_is_killed_once_resumes() -> Result<()> {
     // The kubelet then has 11 s to restart it, on a busy machine.
     let lab = Lab::with_config(json!({"sbdTimeoutSeconds": 60}))?;
     with_agent(&lab, N2, "kill -KILL $agent")?;
-    wait_for("the agent to restart", PATIENCE, || Ok((restarts(&lab)? == 1).then_some(())))?;
-    nobody_resets_for(&lab, DEFAULT_T)?;
+    wait_for("the agent to restart", WAIT_LIMIT, || Ok((restarts(&lab)? == 1).then_some(())))?;
+    nobody_resets_for(&lab, DEFAULT_TIMEOUT)?;
     wait_until_protected(&lab)?;
     // It has the watchdog again, and not merely stopped it.
     lab.freeze(N2)?;
-    lab.wait_for_reset(N2, DEFAULT_T)?;
+    lab.wait_for_reset(N2, DEFAULT_TIMEOUT)?;
     lab.finish(&[N2])
 }
 
@@ -34,12 +34,12 @@ fn an_agent_that_crashes_after_arming_on_every_boot_stays_unarmed_after_three() 
     lab.shell(N2, crash)?.success()?;
     product::configure(
         &lab,
-        json!({"sbdTimeoutSeconds": SHORT_T.as_secs(), "automaticRemediation": {"enabled": false}}),
+        json!({"sbdTimeoutSeconds": SHORT_TIMEOUT.as_secs(), "automaticRemediation": {"enabled": false}}),
     )?;
     for boots in 1..=3 {
-        wait_for("a reset", PATIENCE, || Ok((lab.resets()?.len() == boots).then_some(())))?;
+        wait_for("a reset", WAIT_LIMIT, || Ok((lab.resets()?.len() == boots).then_some(())))?;
         if boots < 3 {
-            wait_for("the next boot", PATIENCE, || lab.shell(N2, crash)?.success().map(Some))?;
+            wait_for("the next boot", WAIT_LIMIT, || lab.shell(N2, crash)?.success().map(Some))?;
         }
     }
     ensure!(lab.kubectl().wait_for_config("default", "Ready", "CrashLoop")?.contains("delete its pod"));
@@ -51,7 +51,7 @@ fn an_agent_that_crashes_after_arming_on_every_boot_stays_unarmed_after_three() 
 #[test]
 fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> {
     let lab = unconfigured_lab()?;
-    lab.watchdog(N1, WatchdogMode::NoProofReason)?;
+    lab.watchdog(N1, WatchdogMode::Missing)?;
     lab.watchdog(N2, WatchdogMode::Busy)?;
     product::configure(&lab, json!({}))?;
     wait_until_armed(&lab, N3, true)?;
@@ -61,7 +61,9 @@ fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> 
     })?;
     ensure!(lab.kubectl().wait_for_config("default", "Ready", "WatchdogMissing")?.contains("/dev/watchdog"));
     lab.kubectl().request(N1, json!({}))?;
-    lab.kubectl().wait_for_remediation(N1, |it| it["reason"] == "NotArmed" && says(it, "does not exist"))?;
+    lab.kubectl().wait_for_remediation(N1, |status| {
+        status["reason"] == "NotArmed" && message_contains(status, "does not exist")
+    })?;
     lab.kubectl().run(&["delete", "sbr", "n1", "-n", product::NAMESPACE])?;
 
     lab.watchdog(N1, WatchdogMode::Ok)?;
@@ -73,8 +75,8 @@ fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> 
 
 #[test]
 fn busy_cpus_short_memory_and_an_unread_log_reset_nobody() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({}))?;
+    let victim = node_without_leader(&lab)?;
     // All of this runs in the agent's own cgroups, where it competes with the agent the most.
     let script = r#"
         for procs in $(grep -rlx --include=cgroup.procs $agent /sys/fs/cgroup/); do echo $$ >$procs; done
@@ -89,9 +91,9 @@ fn busy_cpus_short_memory_and_an_unread_log_reset_nobody() -> Result<()> {
     ensure!(locked.split_whitespace().nth(1) != Some("0"), "{locked}");
     // Each of these makes the agent log.
     lab.storage(victim, StorageMode::Fail)?;
-    nobody_resets_for(&lab, SHORT_T)?;
+    nobody_resets_for(&lab, SHORT_TIMEOUT)?;
     lab.heal(victim, Witness::Storage)?;
-    nobody_resets_for(&lab, SHORT_T)?;
+    nobody_resets_for(&lab, SHORT_TIMEOUT)?;
     ensure_no_remediations(&lab)?;
     lab.finish(&[])
 }

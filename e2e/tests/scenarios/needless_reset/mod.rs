@@ -1,8 +1,8 @@
 //! Faults and chores under which a healthy node could be reset.
 
+mod admin_tasks;
 mod agent;
-mod chores;
-mod cut_off;
+mod api_lost;
 mod outages;
 mod overload;
 mod slow_api;

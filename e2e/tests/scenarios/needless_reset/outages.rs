@@ -8,60 +8,62 @@ use crate::support::*;
 
 #[test]
 fn storage_that_hangs_everywhere_resets_nobody_and_a_live_node_can_still_be_fenced() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({}))?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     lab.storage(Nodes::All, StorageMode::Hang)?;
-    nobody_resets_for(&lab, 4 * SHORT_T)?;
+    nobody_resets_for(&lab, 4 * SHORT_TIMEOUT)?;
     lab.kubectl().request(victim, json!({}))?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     ensure!(status["evidence"]["kind"] == "LastWords" && status["pillWrittenAt"].is_null(), "{status}");
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     lab.finish(&[victim])
 }
 
 #[test]
 fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({}))?;
+    let victim = node_without_leader(&lab)?;
     let (db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.storage(Nodes::All, StorageMode::Fail)?;
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     lab.power_off(victim)?;
     lab.kubectl().request(victim, json!({}))?;
-    lab.kubectl()
-        .wait_for_remediation(victim, |it| says(it, "no proof can be had yet") && says(it, "storage"))?;
-    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
+    lab.kubectl().wait_for_remediation(victim, |status| {
+        message_contains(status, "no proof can be had yet") && message_contains(status, "storage")
+    })?;
+    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_TIMEOUT)?;
     lab.storage(Nodes::All, StorageMode::Ok)?;
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     lab.finish(&[])
 }
 
-fn outlasts(outage: ApiAction) -> Result<()> {
+fn survives_api_outage(outage: ApiAction) -> Result<()> {
     // Short, so that a node which is slow to come back gets a remediation. The simulator forces that case.
     let unhealthy = json!([{"type": "Ready", "status": "Unknown", "duration": "20s"}]);
-    let lab = short_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
+    let lab = short_timeout_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
     lab.api(outage)?;
-    nobody_resets_for(&lab, 5 * SHORT_T)?;
+    nobody_resets_for(&lab, 5 * SHORT_TIMEOUT)?;
     lab.api(ApiAction::Start)?;
     // Kubernetes may now call every node NotReady for a while. The brakes hold what that opens.
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     for node in Node::ALL {
-        lab.kubectl().wait_until(&format!("node/{node}"), |it| condition(it, "Ready")["status"] == "True")?;
+        lab.kubectl()
+            .wait_until(&format!("node/{node}"), |node| condition(node, "Ready")["status"] == "True")?;
     }
-    wait_for("every remediation to be withdrawn", PATIENCE, || ensure_no_remediations(&lab).map(Some))?;
+    wait_for("every remediation to be withdrawn", WAIT_LIMIT, || ensure_no_remediations(&lab).map(Some))?;
     wait_until_protected(&lab)?;
     lab.finish(&[])
 }
 
 #[test]
 fn an_api_that_is_down_resets_nobody_then_or_afterwards() -> Result<()> {
-    outlasts(ApiAction::Stop)
+    survives_api_outage(ApiAction::Stop)
 }
 
 #[test]
 fn an_api_that_hangs_resets_nobody_then_or_afterwards() -> Result<()> {
-    outlasts(ApiAction::Hang)
+    survives_api_outage(ApiAction::Hang)
 }
 
 #[test]
@@ -70,10 +72,10 @@ fn losing_both_witnesses_for_five_seconds_less_than_t_resets_nobody() -> Result<
     lab.cut(Nodes::All, Witness::Api)?;
     lab.cut(Nodes::All, Witness::Storage)?;
     // The wait runs up to half a second over.
-    nobody_resets_for(&lab, DEFAULT_T - Duration::from_secs(5))?;
+    nobody_resets_for(&lab, DEFAULT_TIMEOUT - Duration::from_secs(5))?;
     lab.heal(Nodes::All, Witness::Storage)?;
     lab.heal(Nodes::All, Witness::Api)?;
-    nobody_resets_for(&lab, DEFAULT_T / 2)?;
+    nobody_resets_for(&lab, DEFAULT_TIMEOUT / 2)?;
     Node::ALL.into_iter().try_for_each(|node| wait_until_armed(&lab, node, true))?;
     ensure_no_remediations(&lab)?;
     lab.finish(&[])

@@ -9,7 +9,7 @@ use crate::support::*;
 
 const QUEUE: &str = "sbd-agent-leases";
 
-/// Takes every seat from the agents' queue, and sends the user `hog` there too.
+/// Takes every seat from the agents' queue, and sends the user `start_endless_request` there too.
 fn shrink_the_queue(lab: &Lab) -> Result<()> {
     let limits = json!({"nominalConcurrencyShares": 0, "limitResponse": {"type": "Reject", "queuing": null}});
     lab.kubectl()
@@ -26,7 +26,7 @@ fn shrink_the_queue(lab: &Lab) -> Result<()> {
 
 /// A queue with no seats still serves one request at a time. This is one, whose body never ends.
 /// The API server bears with it for a minute.
-fn hog(lab: &Lab) -> Result<Process> {
+fn start_endless_request(lab: &Lab) -> Result<Process> {
     let mut command = lab.kubectl().command()?;
     command.args(["--as=hog", "create", "--raw=/apis/authentication.k8s.io/v1/selfsubjectreviews", "-f-"]);
     Ok(Process(command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?))
@@ -41,10 +41,10 @@ fn refusals(lab: &Lab) -> Result<f64> {
 fn agents_that_the_api_turns_away_back_off_and_then_outlast_a_storage_outage() -> Result<()> {
     let lab = Lab::start()?;
     shrink_the_queue(&lab)?;
-    let mut seat = hog(&lab)?;
-    let before = wait_for("a round to be refused", PATIENCE, || {
-        if seat.0.try_wait()?.is_some() {
-            seat = hog(&lab)?;
+    let mut endless_request = start_endless_request(&lab)?;
+    let before = wait_for("a round to be refused", WAIT_LIMIT, || {
+        if endless_request.0.try_wait()?.is_some() {
+            endless_request = start_endless_request(&lab)?;
         }
         refusals(&lab).map(Some)
     })?;
@@ -54,13 +54,13 @@ fn agents_that_the_api_turns_away_back_off_and_then_outlast_a_storage_outage() -
     // Each of the three waits 3 s or more, where after any other failure it would wait 1 s.
     ensure!((3.0..=seconds + 3.0).contains(&refused), "{refused} rounds were refused in {seconds} s");
 
-    drop(seat);
+    drop(endless_request);
     lab.kubectl().merge(
         &format!("prioritylevelconfiguration/{QUEUE}"),
         json!({"spec": {"limited": {"nominalConcurrencyShares": 10}}}),
     )?;
     lab.storage(Nodes::All, StorageMode::Hang)?;
-    nobody_resets_for(&lab, 3 * DEFAULT_T / 2)?;
+    nobody_resets_for(&lab, 3 * DEFAULT_TIMEOUT / 2)?;
     lab.storage(Nodes::All, StorageMode::Ok)?;
     Node::ALL.into_iter().try_for_each(|node| wait_until_armed(&lab, node, true))?;
     ensure_no_remediations(&lab)?;

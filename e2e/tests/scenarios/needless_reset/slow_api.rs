@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const T: Duration = Duration::from_secs(20);
+const SBD_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn delay_every_write(lab: &Lab) -> Result<()> {
     let drop_port =
@@ -30,19 +30,19 @@ fn delay_every_write(lab: &Lab) -> Result<()> {
     lab.kubectl().apply(&configuration.to_string())
 }
 
-/// The nodes live on their Leases alone for twice `T`, and then the operator's leader dies.
+/// The nodes live on their Leases alone for twice `SBD_TIMEOUT`, and then the operator's leader dies.
 fn resets_nobody_and_fails_over(mut spec: Value, storage: StorageMode) -> Result<()> {
-    spec["sbdTimeoutSeconds"] = T.as_secs().into();
+    spec["sbdTimeoutSeconds"] = SBD_TIMEOUT.as_secs().into();
     let lab = Lab::with_config(spec)?;
     let victim = node_of(&leader(&lab)?)?;
     let db = workload_on(&lab, victim)?;
     delay_every_write(&lab)?;
     lab.storage(Nodes::All, storage)?;
-    nobody_resets_for(&lab, 2 * T)?;
+    nobody_resets_for(&lab, 2 * SBD_TIMEOUT)?;
     lab.storage(Nodes::All, StorageMode::Ok)?;
     wait_until_protected(&lab)?;
     lab.power_off(victim)?;
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     lab.finish(&[])
 }
 

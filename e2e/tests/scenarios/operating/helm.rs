@@ -8,7 +8,7 @@ use sbd_e2e::Node::{N2, N3};
 use sbd_e2e::{Lab, STORAGE_CLASS, SYSRQ_PATH, WatchdogMode, Workload, holds_for, paths, product};
 use serde_json::json;
 
-use super::{PATIENCE, column, eventually, expect, run};
+use super::{WAIT_LIMIT, eventually, expect_sbdctl, json_column, run};
 
 fn helm(lab: &Lab, words: &str) -> Result<String> {
     let mut command = Command::new(paths::tool("helm")?);
@@ -32,26 +32,30 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
         ),
     )?;
 
-    expect(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
-    lab.watchdog(N3, WatchdogMode::NoProofReason)?;
-    let remedies = column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
+    expect_sbdctl(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
+    lab.watchdog(N3, WatchdogMode::Missing)?;
+    let remedies = json_column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
     ensure!(remedies[0].is_null() && remedies[1].is_null(), "{remedies}");
-    ensure!(remedies[2].as_str().is_some_and(|it| it.contains("load the watchdog's driver")), "{remedies}");
+    ensure!(
+        remedies[2].as_str().is_some_and(|remedy| remedy.contains("load the watchdog's driver")),
+        "{remedies}"
+    );
     lab.watchdog(N3, WatchdogMode::Ok)?;
 
     let upgrade =
         |values: &str| helm(&lab, &format!("upgrade sbd {chart} --reuse-values --wait --set {values}"));
     upgrade(&format!("config.sharedStorageClass={STORAGE_CLASS}"))?;
-    let is_protected = || expect(&lab, "status -n fencing --check", 0, "3/3 protected");
+    let is_protected = || expect_sbdctl(&lab, "status -n fencing --check", 0, "3/3 protected");
     eventually("every node to be protected", is_protected)?;
 
     upgrade("agent.resources.requests.memory=40Mi")?;
     eventually("the agents to be replaced", || {
         let pods = lab.kubectl().get(&["pods", "-n", "fencing", "-l", "app.kubernetes.io/name=sbd-agent"])?;
         let pods = pods["items"].as_array().into_iter().flatten();
-        let new = pods.filter(|it| it["spec"]["containers"][0]["resources"]["requests"]["memory"] == "40Mi");
+        let new =
+            pods.filter(|pod| pod["spec"]["containers"][0]["resources"]["requests"]["memory"] == "40Mi");
         ensure!(
-            new.filter(|it| it["status"]["containerStatuses"][0]["ready"] == true).count() == 3,
+            new.filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true).count() == 3,
             "some are old"
         );
         is_protected()
@@ -59,13 +63,13 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
 
     let db = Workload::start(&lab, "db", 1, N2)?;
     lab.power_off(N2)?;
-    db.wait_until_moved(0, N2, PATIENCE)?;
-    eventually("the record", || expect(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
+    db.wait_until_moved(0, N2, WAIT_LIMIT)?;
+    eventually("the record", || expect_sbdctl(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
     lab.power_on(N2)?;
     eventually("n2 to arm again", is_protected)?;
 
     helm(&lab, "uninstall sbd --wait")?;
-    assert_eq!(column(&lab, "status -n fencing", "config")?, json!([null, null, null]));
+    assert_eq!(json_column(&lab, "status -n fencing", "config")?, json!([null, null, null]));
     eventually("the pods to go", || {
         let left = lab.kubectl().run(&["get", "pods,pvc,daemonsets", "-n", "fencing", "-o", "name"])?;
         ensure!(left.is_empty(), "{left}");

@@ -1,18 +1,18 @@
 //! Installing, watching and operating the product.
 
-mod commands;
 mod helm;
+mod monitoring;
 mod prometheus;
-mod watching;
+mod sbdctl_commands;
 
 use anyhow::{Result, ensure};
 use sbd_e2e::{Cluster, Output, wait_for};
 use serde_json::Value;
 
-use crate::support::{PATIENCE, run, sbdctl};
+use crate::support::{WAIT_LIMIT, run, sbdctl};
 
 /// Runs `sbdctl`, which must exit with `code` and say `expected`.
-fn expect(lab: &Cluster, words: &str, code: i32, expected: &str) -> Result<()> {
+fn expect_sbdctl(lab: &Cluster, words: &str, code: i32, expected: &str) -> Result<()> {
     let Output { status, stdout, stderr, .. } = sbdctl(lab.kubectl(), words)?;
     let said = stdout + &stderr;
     ensure!(
@@ -23,7 +23,7 @@ fn expect(lab: &Cluster, words: &str, code: i32, expected: &str) -> Result<()> {
 }
 
 /// One field of each node, from a command's JSON.
-fn column(lab: &Cluster, words: &str, key: &str) -> Result<Value> {
+fn json_column(lab: &Cluster, words: &str, key: &str) -> Result<Value> {
     let output = sbdctl(lab.kubectl(), &format!("{words} -o json"))?;
     ensure!(!output.stdout.is_empty(), "`sbdctl {words}` failed: {}", output.stderr);
     let result: Value = serde_json::from_str(&output.stdout)?;
@@ -31,5 +31,5 @@ fn column(lab: &Cluster, words: &str, key: &str) -> Result<Value> {
 }
 
 fn eventually(what: &str, mut check: impl FnMut() -> Result<()>) -> Result<()> {
-    wait_for(what, PATIENCE, || check().map(Some))
+    wait_for(what, WAIT_LIMIT, || check().map(Some))
 }

@@ -71,7 +71,9 @@ scrape_configs:
             query,
         ]);
         let mut series: Vec<Value> = serde_json::from_str(&super::run(lab.kubectl(), command)?.success()?)?;
-        series.retain(|it| it["values"].as_array().into_iter().flatten().any(|sample| sample[1] != "NaN"));
+        series.retain(|series| {
+            series["values"].as_array().into_iter().flatten().any(|sample| sample[1] != "NaN")
+        });
         Ok(series)
     }
 }

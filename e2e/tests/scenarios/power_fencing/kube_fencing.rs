@@ -23,7 +23,7 @@ fn template(name: &str, image: &str, action: &str) -> String {
 
 /// Also returns a node without the leader.
 fn fenced_by_templates() -> Result<(Lab, Node)> {
-    let (lab, image) = wired_lab()?;
+    let (lab, image) = lab_with_bmcs()?;
     let kubectl = lab.kubectl();
     kubectl.run(&["create", "namespace", "fencing"])?;
     kubectl.run(&[
@@ -44,14 +44,14 @@ fn fenced_by_templates() -> Result<(Lab, Node)> {
     kubectl.apply(&template("power-on", &image, "on"))?;
     kubectl.apply(&template("fencing", &image, "off"))?;
     wait_until_protected(&lab)?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     Ok((lab, victim))
 }
 
 fn wait_for_annotation(lab: &Lab, node: Node, key: &str, value: Option<&str>) -> Result<()> {
-    let is_so = |it: &Value| it["metadata"]["annotations"][key].as_str() == value;
+    let predicate = |node: &Value| node["metadata"]["annotations"][key].as_str() == value;
     lab.kubectl()
-        .wait_until(&format!("node/{node}"), is_so)
+        .wait_until(&format!("node/{node}"), predicate)
         .map(drop)
         .context(format!("{key} never was {value:?}"))
 }
@@ -63,18 +63,19 @@ fn fence(lab: &Lab, victim: Node, mode: &str, start: impl Fn() -> Result<()>) ->
     ensure!(db.latest_run(0)?.node == victim);
     let boot = kubectl.object(&format!("node/{victim}"))?["status"]["nodeInfo"]["bootID"].take();
     start()?;
-    let status = kubectl.wait_for_remediation(victim, |it| {
-        it["bootID"] == boot && it["power"]["sequel"]["outcome"] == "Succeeded"
+    let status = kubectl.wait_for_remediation(victim, |status| {
+        status["bootID"] == boot && status["power"]["sequel"]["outcome"] == "Succeeded"
     })?;
     ensure!(status["evidence"]["kind"] == "FenceJob", "{status}");
-    let job = status["power"]["job"].as_str().and_then(|it| it.strip_prefix("fencing/")).context("no Job")?;
+    let job =
+        status["power"]["job"].as_str().and_then(|job| job.strip_prefix("fencing/")).context("no Job")?;
     ensure!(
         kubectl.run(&["logs", "-n", "fencing", &format!("job/{job}")])?.contains(&format!("off {victim}"))
     );
     let hosts = kubectl.run(&["get", "pods", "-n", "fencing", "-o", "jsonpath={.items[*].spec.nodeName}"])?;
     ensure!(!hosts.contains(victim.name()), "a Job ran on its victim: {hosts}");
     if status["releasedAt"].is_string() {
-        db.wait_until_moved(0, victim, PATIENCE)?;
+        db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     }
     Ok(status["releasedAt"].is_string())
 }
@@ -104,7 +105,7 @@ fn the_modes_flush_and_delete() -> Result<()> {
     let node = format!("node/{victim}");
     let uid = lab.kubectl().object(&node)?["metadata"]["uid"].take();
     ensure!(fence(&lab, victim, "delete", || lab.kubectl().request(victim, json!({})))?);
-    lab.kubectl().wait_until(&node, |it| it["metadata"]["uid"] != uid)?;
+    lab.kubectl().wait_until(&node, |node| node["metadata"]["uid"] != uid)?;
     lab.finish(&[])
 }
 
@@ -112,15 +113,16 @@ fn the_modes_flush_and_delete() -> Result<()> {
 fn a_node_that_shut_down_or_opted_out_is_not_fenced() -> Result<()> {
     let (lab, stopped) = fenced_by_templates()?;
     let leader = node_of(&leader(&lab)?)?;
-    let spared = Node::ALL.into_iter().find(|it| ![leader, stopped].contains(it)).context("no third node")?;
+    let spared =
+        Node::ALL.into_iter().find(|node| ![leader, stopped].contains(node)).context("no third node")?;
     [stopped, spared]
         .into_iter()
         .try_for_each(|node| wait_for_annotation(&lab, node, "fencing/enabled", Some("true")))?;
     annotate(&lab, spared, json!({"fencing/enabled": "false"}))?;
     lab.kubectl().wait_for_config("default", "Ready", "OptedOut")?;
     lab.kubectl().request(spared, json!({}))?;
-    ensure!(says(
-        &lab.kubectl().wait_for_remediation(spared, |it| says(it, "fencing/enabled"))?,
+    ensure!(message_contains(
+        &lab.kubectl().wait_for_remediation(spared, |status| message_contains(status, "fencing/enabled"))?,
         "cannot be cut"
     ));
     lab.kubectl().run(&["delete", "sbr", spared.name(), "-n", NAMESPACE])?;
@@ -132,7 +134,7 @@ fn a_node_that_shut_down_or_opted_out_is_not_fenced() -> Result<()> {
     lab.power_off(stopped)?;
     for node in [stopped, spared] {
         lab.kubectl()
-            .wait_until(&format!("node/{node}"), |it| condition(it, "Ready")["status"] == "Unknown")?;
+            .wait_until(&format!("node/{node}"), |node| condition(node, "Ready")["status"] == "Unknown")?;
     }
     holds_for("nothing is opened", Duration::from_secs(10), || ensure_no_remediations(&lab))?;
     wait_for_annotation(&lab, spared, "fencing/enabled", Some("false"))?;

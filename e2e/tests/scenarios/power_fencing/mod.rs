@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// The product and the BMCs, with no SBDConfig yet. Also returns the fence agents' image.
-fn wired_lab() -> Result<(Lab, String)> {
+fn lab_with_bmcs() -> Result<(Lab, String)> {
     let lab = unconfigured_lab()?;
     bmc::start_ipmi(&lab)?;
     set_password(&lab, bmc::PASSWORD)?;
@@ -41,7 +41,7 @@ fn ipmi(image: &str) -> Value {
     })
 }
 
-fn power_only(lab: &Lab, fencing: Value) -> Result<()> {
+fn configure_power_only(lab: &Lab, fencing: Value) -> Result<()> {
     let unhealthy = json!([{"type": "Ready", "status": "Unknown", "duration": "1s"}]);
     let (automatic, brakes) =
         (json!({"unhealthyConditions": unhealthy}), json!({"backoff": "1s", "maxOrdersPerHour": 9}));
@@ -52,8 +52,8 @@ fn power_only(lab: &Lab, fencing: Value) -> Result<()> {
 }
 
 fn is_released_after_its_power_cut(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<()> {
-    let status = lab.kubectl().wait_for_remediation(victim, |it| it["releasedAt"].is_string())?;
-    let run = db.wait_until_moved(0, victim, PATIENCE)?;
+    let status = lab.kubectl().wait_for_remediation(victim, |status| status["releasedAt"].is_string())?;
+    let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     ensure!(status["evidence"]["kind"] == "PowerOff", "{status}");
     let [begun, off] = [&status["escalatedAt"], &status["power"]["endedAt"]]
         .map(|time| seconds(time).unwrap_or(f64::NAN) - fault);
@@ -63,11 +63,11 @@ fn is_released_after_its_power_cut(lab: &Lab, db: &Workload, victim: Node, fault
 
 #[test]
 fn ipmi_shows_a_wrong_password_early_and_powers_a_frozen_node_off_and_on() -> Result<()> {
-    let (lab, image) = wired_lab()?;
+    let (lab, image) = lab_with_bmcs()?;
     let mut fencing = ipmi(&image);
     (fencing["powerOn"], fencing["checkInterval"]) = (true.into(), "15s".into());
     set_password(&lab, "wr0ng-h0rse")?;
-    power_only(&lab, fencing)?;
+    configure_power_only(&lab, fencing)?;
     let message = lab.kubectl().wait_for_config("default", "PowerFencingReady", "PowerCheckFailed")?;
     ensure!(message.contains("could not read the power state"), "{message}");
     set_password(&lab, bmc::PASSWORD)?;
@@ -75,7 +75,7 @@ fn ipmi_shows_a_wrong_password_early_and_powers_a_frozen_node_off_and_on() -> Re
     reconfigure(&lab, json!({"powerFencing": {"checkInterval": "1h"}}))?;
     ensure!(metrics(&lab, &leader(&lab)?)?.contains("sbd_power_fencing_ready{"));
 
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
     lab.freeze(victim)?;
@@ -95,21 +95,21 @@ fn ipmi_shows_a_wrong_password_early_and_powers_a_frozen_node_off_and_on() -> Re
 
 #[test]
 fn redfish_powers_off_only_the_machine_that_is_named() -> Result<()> {
-    let (lab, image) = wired_lab()?;
+    let (lab, image) = lab_with_bmcs()?;
     bmc::start_redfish(&lab)?;
     let parameters =
         json!({"ip": bmc::ADDRESS, "ipport": bmc::REDFISH_PORT.to_string(), "ssl_insecure": "1"});
     let mut fencing =
         json!({"agent": "fence_redfish", "image": image, "secretName": "bmc", "parameters": parameters});
     fencing["nodes"] = each_node(|node| json!({"power_timeout": format!("4{}", node.number())}));
-    power_only(&lab, fencing.clone())?;
+    configure_power_only(&lab, fencing.clone())?;
     let message = lab.kubectl().wait_for_config("default", "Ready", "PowerCheckFailed")?;
     ensure!(message.contains("without systems_uri"), "{message}");
     fencing["nodes"] = each_node(|node| json!({"systems_uri": bmc::systems_uri(node)}));
-    power_only(&lab, fencing)?;
+    configure_power_only(&lab, fencing)?;
     wait_until_protected(&lab)?;
 
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
     sbdctl(lab.kubectl(), &format!("fence {victim} --yes --timeout=3m"))?.success()?;
@@ -122,14 +122,14 @@ fn redfish_powers_off_only_the_machine_that_is_named() -> Result<()> {
 
 #[test]
 fn a_node_that_died_with_the_storage_down_is_released_by_escalation() -> Result<()> {
-    let (lab, image) = wired_lab()?;
+    let (lab, image) = lab_with_bmcs()?;
     let unhealthy = json!([{"type": "Ready", "status": "Unknown", "duration": "1s"}]);
     product::configure(
         &lab,
         json!({"powerFencing": ipmi(&image), "automaticRemediation": {"unhealthyConditions": unhealthy}}),
     )?;
     wait_until_protected(&lab)?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     lab.cut(Nodes::All, Witness::Storage)?;
     let fault = unix_time();

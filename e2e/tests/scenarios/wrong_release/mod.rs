@@ -19,14 +19,14 @@ const TOLERATED_SECONDS: f64 = 15.0;
 fn is_fenced_only_after_its_unhealthy_period(fault: fn(&Lab, Node) -> Result<()>) -> Result<()> {
     let unhealthy =
         json!([{"type": "Ready", "status": "Unknown", "duration": format!("{TOLERATED_SECONDS}s")}]);
-    let lab = short_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     fault(&lab, victim)?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     let node = lab.kubectl().object(&format!("node/{victim}"))?;
     let not_ready = seconds(&condition(&node, "Ready")["lastTransitionTime"])?;
-    let reset = lab.wait_for_reset(victim, PATIENCE)?;
+    let reset = lab.wait_for_reset(victim, WAIT_LIMIT)?;
     let proven = seconds(&status["evidence"]["provenAt"])?;
     let steps = [
         not_ready + TOLERATED_SECONDS,
@@ -37,7 +37,7 @@ fn is_fenced_only_after_its_unhealthy_period(fault: fn(&Lab, Node) -> Result<()>
     ];
     ensure!(steps.is_sorted() && reset.cause == ResetCause::Sysrq, "{steps:?}, {reset}, {status}");
     ensure!(status["pillWrittenAt"].is_string(), "{status}");
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     lab.finish(&[victim])
 }
 
@@ -53,23 +53,23 @@ fn a_node_cut_from_the_api_is_not_dead_until_it_is_fenced() -> Result<()> {
 
 #[test]
 fn a_node_that_has_lost_the_device_gets_its_order_through_its_lease() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({}))?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     lab.cut(victim, Witness::Storage)?;
     let is_marked = |node: &Value| condition(node, names::STORAGE_UNHEALTHY)["status"] == "True";
     lab.kubectl().wait_until(&format!("node/{victim}"), is_marked)?;
-    nobody_resets_for(&lab, SHORT_T)?;
+    nobody_resets_for(&lab, SHORT_TIMEOUT)?;
     lab.kubectl().request(victim, json!({}))?;
-    db.wait_until_moved(0, victim, PATIENCE)?;
-    ensure!(lab.wait_for_reset(victim, PATIENCE)?.cause == ResetCause::Sysrq);
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
+    ensure!(lab.wait_for_reset(victim, WAIT_LIMIT)?.cause == ResetCause::Sysrq);
     lab.finish(&[victim])
 }
 
 #[test]
 fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let (kubectl, victim) = (lab.kubectl(), follower(&lab)?);
+    let lab = short_timeout_lab(json!({}))?;
+    let (kubectl, victim) = (lab.kubectl(), node_without_leader(&lab)?);
     let (db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.watchdog(victim, WatchdogMode::Broken)?;
     kubectl.request(victim, json!({}))?;
@@ -78,25 +78,25 @@ fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> R
     ensure!(condition(&remediation, "OutlivedProof")["status"] == "True");
     ensure!(condition(&remediation, "FencingSucceeded")["status"] == "False");
     let alarm = format!("sbd_remediations_open{{node=\"{victim}\",phase=\"Failed\",reason=\"Outlived\"}} 1");
-    let page = wait_for("the alert's metric", PATIENCE, || {
-        Ok(Some(metrics(&lab, &leader(&lab)?)?).filter(|it| it.contains(&alarm)))
+    let page = wait_for("the alert's metric", WAIT_LIMIT, || {
+        Ok(Some(metrics(&lab, &leader(&lab)?)?).filter(|page| page.contains(&alarm)))
     })?;
     ensure!(page.contains("sbd_remediations_total{outcome=\"outlived\"} 1"));
 
     let confirm =
         |boot: &Value| kubectl.merge(&format!("sbr/{victim}"), json!({"spec": {"confirmPoweredOff": boot}}));
     confirm(&boot)?;
-    kubectl.wait_for_remediation(victim, |it| it["vetoedAt"].is_string())?;
+    kubectl.wait_for_remediation(victim, |status| status["vetoedAt"].is_string())?;
     // Neither the discredited proof nor the vetoed confirmation counts once the kubelet falls silent.
     lab.cut(victim, Witness::Api)?;
-    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
+    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_TIMEOUT)?;
 
     lab.power_off(victim)?;
     confirm(&Value::Null)?;
-    kubectl.wait_for_remediation(victim, |it| it["vetoedAt"].is_null())?;
+    kubectl.wait_for_remediation(victim, |status| status["vetoedAt"].is_null())?;
     confirm(&boot)?;
     ensure!(kubectl.wait_for_reason(victim, "Released")?["evidence"]["kind"] == "Confirmation");
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     lab.finish(&[])
 }
 
@@ -105,7 +105,7 @@ fn is_found_before_arming_and_afterwards(fault: StorageMode, later: Nodes) -> Re
     let lab = unconfigured_lab()?;
     let kubectl = lab.kubectl();
     lab.storage(Nodes::All, fault)?;
-    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs()}))?;
+    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_TIMEOUT.as_secs()}))?;
     kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
     ensure!(kubectl.object(CONFIG)?["status"]["armedNodes"] == 0);
 
@@ -116,12 +116,12 @@ fn is_found_before_arming_and_afterwards(fault: StorageMode, later: Nodes) -> Re
     lab.storage(later, fault)?;
     kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
     let is_named = |node: &Value| node["node"] == "n2" && node["reason"] == "NotShared";
-    kubectl.wait_until(CONFIG, |it| {
-        it["status"]["unprotected"].as_array().is_some_and(|it| it.iter().any(is_named))
+    kubectl.wait_until(CONFIG, |config| {
+        config["status"]["unprotected"].as_array().is_some_and(|nodes| nodes.iter().any(is_named))
     })?;
     // Its slot now stands still for the others, and with its Lease so would both witnesses.
     lab.cut(Node::N2, Witness::Api)?;
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     ensure_no_remediations(&lab)?;
     lab.finish(&[])
 }
@@ -138,10 +138,10 @@ fn a_volume_whose_reads_are_cached_is_found_before_arming_and_afterwards() -> Re
 
 #[test]
 fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot() -> Result<()> {
-    let lab = short_lab(json!({}))?;
+    let lab = short_timeout_lab(json!({}))?;
     let (kubectl, path) = (lab.kubectl(), lab.device_path()?);
     let recovers = || {
-        wait_for("every node to write the device again", PATIENCE, || {
+        wait_for("every node to write the device again", WAIT_LIMIT, || {
             let bytes = fs::read(&path)?;
             let header = sbd_protocol::device::Header::decode(&bytes)?;
             let mut slots = (0..3).map(|slot| bytes.get(header.slot_offset(slot)..).unwrap_or_default());
@@ -163,7 +163,7 @@ fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot
     fs::write(&stranger, "someone's data")?;
     fs::rename(&stranger, &path)?;
     kubectl.wait_for_config("default", "SharedStorageReady", "DeviceRefused")?;
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     ensure!(fs::read(&path)? == b"someone's data", "the file was overwritten");
     fs::remove_file(&path)?;
     recovers()?;
@@ -173,8 +173,8 @@ fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot
 
 #[test]
 fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let (kubectl, path, victim) = (lab.kubectl(), lab.device_path()?, follower(&lab)?);
+    let lab = short_timeout_lab(json!({}))?;
+    let (kubectl, path, victim) = (lab.kubectl(), lab.device_path()?, node_without_leader(&lab)?);
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     // In the copy the node is armed. It then disarms with only the device to tell, and lives on.
     lab.cut(victim, Witness::Api)?;
@@ -186,8 +186,8 @@ fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
     fs::rename(&copy, &path)?;
 
     kubectl.request(victim, json!({"passive": true}))?;
-    kubectl.wait_for_remediation(victim, |it| says(it, "restored"))?;
-    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
+    kubectl.wait_for_remediation(victim, |status| message_contains(status, "restored"))?;
+    nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_TIMEOUT)?;
     ensure!(kubectl.remediation(victim)?["status"]["evidence"].is_null());
 
     kubectl.run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
@@ -201,11 +201,11 @@ fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
 #[test]
 fn a_node_that_reboots_by_itself_before_the_proof_keeps_its_pods() -> Result<()> {
     let lab = Lab::with_config(json!({"sbdTimeoutSeconds": 120}))?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.power_off(victim)?;
     lab.kubectl().request(victim, json!({}))?;
-    lab.kubectl().wait_for_remediation(victim, |it| it["pillWrittenAt"].is_string())?;
+    lab.kubectl().wait_for_remediation(victim, |status| status["pillWrittenAt"].is_string())?;
     lab.power_on(victim)?;
     let status = lab.kubectl().wait_for_reason(victim, "Recovered")?;
     ensure!(status["evidence"]["kind"] == "NewBoot" && status["releasedAt"].is_null(), "{status}");
@@ -216,8 +216,8 @@ fn a_node_that_reboots_by_itself_before_the_proof_keeps_its_pods() -> Result<()>
 
 #[test]
 fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<()> {
-    let lab = short_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
-    let victim = follower(&lab)?;
+    let lab = short_timeout_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
+    let victim = node_without_leader(&lab)?;
     let db = Workload::start(&lab, "db", 3, victim)?;
     // A release begins 2 to 12 s after the reset, so these boots land before or around it.
     for delay in [0, 4, 8] {
@@ -235,8 +235,8 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
     lab.power_on(victim)?;
     lab.kubectl().wait_for_reason(victim, "Rebooted")?;
     let now = unix_time();
-    wait_for("every pod to run", PATIENCE, || {
-        Ok((0..3).all(|it| db.latest_run(it).is_ok_and(|run| run.last > now)).then_some(()))
+    wait_for("every pod to run", WAIT_LIMIT, || {
+        Ok((0..3).all(|ordinal| db.latest_run(ordinal).is_ok_and(|run| run.last > now)).then_some(()))
     })?;
     wait_until_protected(&lab)?;
     lab.finish(&[victim; 4])
@@ -246,22 +246,29 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
 fn detect_only_mode_fences_nothing_and_says_what_it_would_have() -> Result<()> {
     let lab = unconfigured_lab()?;
     let kubectl = lab.kubectl();
-    product::configure(&lab, json!({"sbdTimeoutSeconds": SHORT_T.as_secs(), "detectOnlyMode": "Enabled"}))?;
+    product::configure(
+        &lab,
+        json!({"sbdTimeoutSeconds": SHORT_TIMEOUT.as_secs(), "detectOnlyMode": "Enabled"}),
+    )?;
     kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
     kubectl.wait_for_config("default", "Ready", "DetectOnly")?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     kubectl.request(victim, json!({}))?;
-    kubectl.wait_for_remediation(victim, |it| it["reason"] == "NotArmed" && says(it, "detectOnlyMode"))?;
+    kubectl.wait_for_remediation(victim, |status| {
+        status["reason"] == "NotArmed" && message_contains(status, "detectOnlyMode")
+    })?;
 
     let detection = |config: &Value, field: &str| config["status"]["detection"][field].to_string();
     [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.cut(victim, witness))?;
-    kubectl.wait_until(CONFIG, |it| detection(it, "wouldHaveFenced").contains(&format!("{victim}, boot")))?;
+    kubectl.wait_until(CONFIG, |config| {
+        detection(config, "wouldHaveFenced").contains(&format!("{victim}, boot"))
+    })?;
     [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.heal(victim, witness))?;
-    kubectl.wait_until(CONFIG, |it| {
-        sbd_api::GoDuration::from(detection(it, "worstStallOfBoth").trim_matches('"'))
+    kubectl.wait_until(CONFIG, |config| {
+        sbd_api::GoDuration::from(detection(config, "worstStallOfBoth").trim_matches('"'))
             .parse()
-            .is_ok_and(|it| it > SHORT_T)
+            .is_ok_and(|stall| stall > SHORT_TIMEOUT)
     })?;
     ensure!(pod_uid(&lab)? == uid && kubectl.remediations()?.len() == 1);
     lab.finish(&[])

@@ -8,15 +8,15 @@ use crate::support::*;
 
 #[test]
 fn a_kubelet_with_a_long_lease_still_vetoes_a_confirmation_and_outlives_a_false_proof() -> Result<()> {
-    let lab = short_lab(json!({}))?;
-    let (kubectl, victim) = (lab.kubectl(), follower(&lab)?);
+    let lab = short_timeout_lab(json!({}))?;
+    let (kubectl, victim) = (lab.kubectl(), node_without_leader(&lab)?);
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.kubelet(victim, KubeletAction::Stop)?;
     lab.shell(victim, r#"sed -i 's/^{/{"nodeLeaseDurationSeconds":120,/' /etc/kubelet.json"#)?.success()?;
     kubectl.run(&["delete", "lease", victim.name(), "-n", "kube-node-lease"])?;
     lab.kubelet(victim, KubeletAction::Start)?;
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{victim}");
-    wait_for("the longer Lease", PATIENCE, || {
+    wait_for("the longer Lease", WAIT_LIMIT, || {
         Ok((kubectl.read(&lease)?["spec"]["leaseDurationSeconds"] == 120).then_some(()))
     })?;
 

@@ -12,7 +12,7 @@ use crate::support::*;
 /// n2 lives on without the API, and the storage works for one moment in between. Once everything
 /// works again, a real death of n2 must be proven.
 fn gives_no_proof_until_it_has_worked_again(faulty: Nodes, fault: StorageMode) -> Result<()> {
-    let lab = short_lab(json!({"automaticRemediation": {"unhealthyConditions": []}}))?;
+    let lab = short_timeout_lab(json!({"automaticRemediation": {"unhealthyConditions": []}}))?;
     let (kubectl, db) = (lab.kubectl(), workload_on(&lab, N2)?);
     lab.storage(faulty, fault)?;
     kubectl.wait_for_config("default", "SharedStorageReady", "NotShared")?;
@@ -21,7 +21,7 @@ fn gives_no_proof_until_it_has_worked_again(faulty: Nodes, fault: StorageMode) -
     lab.storage(faulty, StorageMode::Ok)?;
     nobody_resets_for(&lab, Duration::from_millis(1200))?;
     lab.storage(faulty, fault)?;
-    nobody_resets_for(&lab, 2 * SHORT_T)?;
+    nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     ensure_no_remediations(&lab)?;
     let config = kubectl.object(CONFIG)?;
     let message = &sbd_e2e::condition(&config, "Ready")["message"];
@@ -32,7 +32,7 @@ fn gives_no_proof_until_it_has_worked_again(faulty: Nodes, fault: StorageMode) -
     kubectl.wait_for_config("default", "SharedStorageReady", "Shared")?;
     wait_until_protected(&lab)?;
     lab.power_off(N2)?;
-    db.wait_until_moved(0, N2, PATIENCE)?;
+    db.wait_until_moved(0, N2, WAIT_LIMIT)?;
     lab.finish(&[])
 }
 

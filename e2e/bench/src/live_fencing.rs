@@ -1,0 +1,50 @@
+//! A live guest is fenced by us, and then by ClusterLabs sbd, with the same disk and watchdog.
+
+use anyhow::{Result, ensure};
+use sbd_e2e::unix_time;
+use sbd_guests::{GuestCluster, Storage, Watchdog};
+
+use crate::measurement::Measurement;
+
+const SBD: &str = "sbd -d /dev/vda";
+
+pub fn measure(runs: usize) -> Result<Vec<Measurement>> {
+    let cluster = GuestCluster::armed(Storage::Disk { sector_bytes: 512 }, Watchdog::I6300esb)?;
+    let ours = (0..runs).map(|run| time_sbd_operator(&cluster, run)).collect::<Result<Vec<_>>>()?;
+    cluster.nodes().into_iter().try_for_each(|node| cluster.stop_agent(node))?;
+    cluster.peer.run(&format!("{SBD} create"))?;
+    let theirs = (0..runs).map(|_| time_clusterlabs_sbd(&cluster)).collect::<Result<Vec<_>>>()?;
+    cluster.ensure_resets(2 * runs)?;
+    let ratios = theirs.iter().zip(&ours).map(|(theirs, ours)| theirs / ours);
+    Ok(vec![
+        Measurement::new("A live guest: request to FencingSucceeded", "s", ours.clone()),
+        Measurement::new("A live guest: `sbd message reset` returns", "s", theirs.clone()),
+        Measurement::new("A live guest: times as fast", "", ratios).at_least(2.5),
+    ])
+}
+
+fn time_sbd_operator(cluster: &GuestCluster, run: usize) -> Result<f64> {
+    let (name, asked) = (format!("run-{run}"), unix_time());
+    cluster.product.fence(cluster.victim.name, &name)?;
+    let (proven, _) = cluster.product.wait_for_proof(&name)?;
+    ensure!(cluster.victim.wait_for_reset(asked)?.time < proven, "the proof came before the reset");
+    cluster.recover()?;
+    Ok(proven - asked)
+}
+
+/// With their default timeouts.
+fn time_clusterlabs_sbd(cluster: &GuestCluster) -> Result<f64> {
+    let driver = cluster.watchdog.driver_script();
+    cluster.victim.run(&format!(
+        "load virtio_blk; {driver}; mkdir -p /var/run
+         SBD_PACEMAKER=no SBD_SYNC_RESOURCE_STARTUP=no {SBD} -n victim watch </dev/null >/dev/console 2>&1"
+    ))?;
+    cluster.peer.run(&format!("{SBD} ping victim"))?;
+    let asked = unix_time();
+    cluster.peer.run(&format!("{SBD} message victim reset"))?;
+    let returned = unix_time();
+    cluster.victim.wait_for_reset(asked)?;
+    cluster.victim.boot_again()?;
+    cluster.victim.wait_for_boot()?;
+    Ok(returned - asked)
+}

@@ -1,0 +1,66 @@
+//! What a process has used, as the kernel counts it.
+
+use std::fs;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+pub const MIB: f64 = 1024.0 * 1024.0;
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    taken: Instant,
+    cpu_seconds: f64,
+    pub resident_mib: f64,
+    pub peak_mib: f64,
+    /// The part that is not the program's file.
+    pub anonymous_mib: f64,
+}
+
+impl Usage {
+    pub fn of(pid: u32) -> Result<Self> {
+        let cpu = clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?.now()?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let mib = |name| field(&status, name).map(|kib| kib / 1024.0);
+        Ok(Self {
+            taken: Instant::now(),
+            cpu_seconds: std::time::Duration::from(cpu).as_secs_f64(),
+            resident_mib: mib("VmRSS")?,
+            peak_mib: mib("VmHWM")?,
+            anonymous_mib: mib("RssAnon")?,
+        })
+    }
+
+    pub fn millicores_since(&self, earlier: &Self) -> f64 {
+        1000.0 * (self.cpu_seconds - earlier.cpu_seconds) / (self.taken - earlier.taken).as_secs_f64()
+    }
+}
+
+pub fn descriptors(pid: u32) -> Result<usize> {
+    Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count())
+}
+
+/// The reads and writes of an agent's device thread, which does no other I/O.
+pub fn device_calls(pid: u32) -> Result<[f64; 2]> {
+    let tasks = format!("/proc/{pid}/task");
+    let io = fs::read_to_string(format!("{tasks}/{}/io", find(&tasks, "device")?))?;
+    Ok([field(&io, "syscr")?, field(&io, "syscw")?])
+}
+
+/// The process or thread in `directory` that has this name, of which the kernel keeps 15 bytes.
+pub fn find(directory: &str, name: &str) -> Result<u32> {
+    let is_named = |id: &u32| {
+        fs::read_to_string(format!("{directory}/{id}/comm"))
+            .is_ok_and(|comm| comm.trim() == name.get(..15).unwrap_or(name))
+    };
+    let mut ids = fs::read_dir(directory)?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    ids.find(is_named).with_context(|| format!("{directory} has no {name}"))
+}
+
+fn field(text: &str, name: &str) -> Result<f64> {
+    let value =
+        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
+    Ok(value.with_context(|| format!("the kernel shows no {name}"))?.parse()?)
+}

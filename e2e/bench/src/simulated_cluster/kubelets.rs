@@ -1,0 +1,28 @@
+//! The threads that stand in for a crowd's kubelets.
+
+use std::sync::Arc;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use super::{ApiClient, Machine, api_client};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+
+/// Each kubelet has its own moment in the interval. The threads last as long as the process.
+pub fn start(api: &ApiClient, machines: &Arc<[Machine]>) {
+    let (workers, step) =
+        (machines.len().min(4 * api_client::WORKERS), INTERVAL.div_f64(machines.len() as f64));
+    for worker in 0..workers {
+        let (api, machines) = (api.clone(), machines.clone());
+        thread::spawn(move || {
+            loop {
+                let begun = Instant::now();
+                for (number, machine) in (0..).zip(machines.iter()).skip(worker).step_by(workers) {
+                    sleep((step * number).saturating_sub(begun.elapsed()));
+                    machine.run_kubelet_sync(&api).ok();
+                }
+                sleep(INTERVAL.saturating_sub(begun.elapsed()));
+            }
+        });
+    }
+}

@@ -1,0 +1,171 @@
+//! One node of a crowd: the shipped agent on a watchdog of its own, and a stand-in for its kubelet.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use sbd_e2e::product::NAMESPACE;
+use sbd_e2e::{ResetDevices, append_to, paths};
+use serde_json::{Value, json};
+
+use super::{ApiClient, SimulatedCluster};
+
+pub const PODS: usize = 30;
+const FIRST_PORT: usize = 20_000;
+const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+
+pub struct Machine {
+    pub name: String,
+    number: usize,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    is_on: bool,
+    is_cut_off: bool,
+    agent: Option<Child>,
+    reset_devices: Option<ResetDevices>,
+    resets: usize,
+}
+
+impl Machine {
+    pub fn new(number: usize) -> Self {
+        Self { name: format!("node-{number:04}"), number, state: Arc::default() }
+    }
+
+    pub fn register(&self, api: &ApiClient) -> Result<()> {
+        let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": self.name, "node-role.kubernetes.io/worker": ""});
+        let metadata = json!({"name": self.name, "labels": labels});
+        api.create("/api/v1/nodes", &json!({"metadata": metadata, "status": self.status("")}))?;
+        api.create(
+            KUBELET_LEASES,
+            &json!({"metadata": {"name": self.name}, "spec": {"holderIdentity": self.name, "renewTime": now()}}),
+        )?;
+        self.state.lock().is_on = true;
+        Ok(())
+    }
+
+    /// About as large as a real one, most of which is its images.
+    fn status(&self, boot: &str) -> Value {
+        let capacity = json!({"pods": "110", "cpu": "64", "memory": "256Gi"});
+        let image = |index| json!({"names": [format!("lab.invalid/image-{index}@sha256:{index:064}")], "sizeBytes": 100_000_000});
+        let images: Vec<_> = (0..PODS).map(image).collect();
+        json!({"nodeInfo": {"bootID": boot}, "allocatable": capacity, "capacity": capacity, "conditions": [ready()], "images": images})
+    }
+
+    /// Binds its pods, which nothing runs.
+    pub fn create_pods(&self, api: &ApiClient) -> Result<()> {
+        let spec =
+            json!({"nodeName": self.name, "containers": [{"name": "work", "image": sbd_e2e::BUSYBOX_IMAGE}]});
+        let pod = json!({"metadata": {"generateName": format!("{}-", self.name)}, "spec": spec});
+        (0..PODS).try_for_each(|_| api.create("/api/v1/namespaces/default/pods", &pod).map(drop))
+    }
+
+    pub fn pods(&self, api: &ApiClient) -> Result<usize> {
+        let list = api.get(&format!(
+            "/api/v1/namespaces/default/pods?resourceVersion=0&fieldSelector=spec.nodeName={}",
+            self.name
+        ))?;
+        Ok(list["items"].as_array().context("no list")?.len())
+    }
+
+    pub fn boot(&self, cluster: &SimulatedCluster) -> Result<()> {
+        let boot = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
+        cluster
+            .api
+            .merge(&format!("/api/v1/nodes/{}/status", self.name), &json!({"status": self.status(&boot)}))?;
+        let bound = json!({"apiVersion": "v1", "kind": "Node", "name": self.name});
+        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound}});
+        let answer = cluster
+            .api
+            .create(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/sbd-agent/token"), &request)?;
+        let answer: Value = serde_json::from_str(&answer)?;
+        let kubeconfig =
+            cluster.control_plane.kubeconfig_for(answer["status"]["token"].as_str().context("no token")?)?;
+
+        let dir = cluster.control_plane.dir().join(&boot);
+        let state = self.state.clone();
+        // The board holds its own lock meanwhile, and the agent may be waiting for that.
+        let reset_devices = ResetDevices::mount(&dir.join("dev"), move |_| {
+            let mut state = state.lock();
+            (state.is_on, state.resets) = (false, state.resets + 1);
+            state.agent.as_mut().map(Child::kill);
+        })?;
+        fs::write(dir.join("boot_id"), &boot)?;
+        let log = append_to(&cluster.logs.join(format!("{}.log", self.name)))?;
+        let agent = Command::new(paths::shipped("sbd-agent"))
+            .current_dir(&dir)
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .envs([("NODE_NAME", &*self.name), ("POD_NAMESPACE", NAMESPACE), ("POD_UID", &boot)])
+            .args("--config=default --dev-dir=dev --sysrq-path=dev/sysrq-trigger --state-dir=run --boot-id-path=boot_id".split(' '))
+            .args(["--device-uuid", &cluster.device_uuid, "--device"])
+            .arg(cluster.volume().join("sbd-device"))
+            .arg(format!("--listen=127.0.0.1:{}", FIRST_PORT + self.number))
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        let mut state = self.state.lock();
+        (state.is_on, state.agent, state.reset_devices) = (true, Some(agent), Some(reset_devices));
+        Ok(())
+    }
+
+    pub fn power_off(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        let (agent, reset_devices) = (state.agent.take(), state.reset_devices.take());
+        state.is_on = false;
+        drop(state);
+        drop(reset_devices);
+        let mut agent = agent.context("it is off already")?;
+        Ok(agent.kill().and_then(|()| agent.wait()).map(drop)?)
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        self.state.lock().agent.as_ref().map(Child::id).context("it is off")
+    }
+
+    pub fn resets(&self) -> usize {
+        self.state.lock().resets
+    }
+
+    /// What a kubelet does every 10 s: it renews its Lease, and probes the agent. After an outage of
+    /// the API it also says again that it is Ready.
+    pub fn run_kubelet_sync(&self, api: &ApiClient) -> Result<()> {
+        if !self.state.lock().is_on {
+            return Ok(());
+        }
+        let was_cut_off = std::mem::replace(&mut self.state.lock().is_cut_off, true);
+        api.merge(&format!("{KUBELET_LEASES}/{}", self.name), &json!({"spec": {"renewTime": now()}}))?;
+        if was_cut_off {
+            api.merge(
+                &format!("/api/v1/nodes/{}/status", self.name),
+                &json!({"status": {"conditions": [ready()]}}),
+            )?;
+        }
+        self.state.lock().is_cut_off = false;
+        self.get_from_agent("/readyz").map(drop)
+    }
+
+    pub fn get_from_agent(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, u16::try_from(FIRST_PORT + self.number)?))?;
+        stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer)?;
+        Ok(answer)
+    }
+}
+
+fn ready() -> Value {
+    json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())})
+}
+
+fn now() -> String {
+    format!("{:.6}", jiff::Timestamp::now())
+}

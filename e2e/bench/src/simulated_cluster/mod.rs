@@ -1,0 +1,149 @@
+//! Many nodes on one control plane, with the shipped operator. It runs only in the sandbox.
+
+mod api_client;
+mod kubelets;
+mod machine;
+mod request_count;
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+pub use api_client::{ApiClient, for_each};
+pub use machine::{Machine, PODS};
+use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
+use sbd_e2e::{ControlPlane, Process, append_to, condition, paths, seconds, wait_for};
+use serde_json::Value;
+
+pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
+
+/// An agent reports again a few seconds after it has armed.
+const SETTLE_TIME: Duration = Duration::from_secs(10);
+
+pub fn logs() -> PathBuf {
+    paths::target().join("bench")
+}
+
+pub struct SimulatedCluster {
+    pub machines: Arc<[Machine]>,
+    pub api: ApiClient,
+    pub operator: Process,
+    pub control_plane: ControlPlane,
+    device_uuid: String,
+    logs: PathBuf,
+}
+
+/// A remediation that has released its node.
+pub struct ReleasedNode {
+    pub node: String,
+    pub proven: f64,
+    pub released: f64,
+}
+
+impl SimulatedCluster {
+    /// Returns when every node has its pods, and is protected.
+    pub fn start(name: &str, nodes: usize, spec: Value) -> Result<Self> {
+        let logs = logs().join(name);
+        fs::remove_dir_all(&logs).ok();
+        fs::create_dir_all(&logs)?;
+        let control_plane = ControlPlane::start()?;
+        let (api, machines) =
+            (ApiClient::of(&control_plane)?, (0..nodes).map(Machine::new).collect::<Arc<[_]>>());
+        kubelets::start(&api, &machines);
+        for_each(&machines, |machine| machine.register(&api))?;
+        for_each(&machines, |machine| machine.create_pods(&api))?;
+        let mut command = product::operator_on(&control_plane, &paths::shipped("sbd-operator"))?;
+        let log = logs.join("operator.log");
+        let operator = Process::spawn(command.stdout(append_to(&log)?), &log)?;
+        control_plane.kubectl().apply(&request_count::flow_schema().to_string())?;
+        product::configure_on(&control_plane, "Filesystem", spec)?;
+        let config = control_plane
+            .kubectl()
+            .wait_until("sbdconfig/default", |config| config["status"]["deviceUUID"].is_string())?;
+        let device_uuid = config["status"]["deviceUUID"].as_str().unwrap_or_default().into();
+        let cluster = Self { machines, api, operator, control_plane, device_uuid, logs };
+        fs::create_dir(cluster.volume())?;
+        for_each(&cluster.machines, |machine| machine.boot(&cluster))?;
+        cluster.wait_until_protected()?;
+        sleep(SETTLE_TIME);
+        Ok(cluster)
+    }
+
+    fn volume(&self) -> PathBuf {
+        self.control_plane.dir().join("volume")
+    }
+
+    /// While it is lost, every round on the device fails at once.
+    pub fn set_storage_lost(&self, is_lost: bool) -> Result<()> {
+        let (here, away) = (self.volume(), self.volume().with_extension("lost"));
+        Ok(if is_lost { fs::rename(here, away) } else { fs::rename(away, here) }?)
+    }
+
+    pub fn wait_until_protected(&self) -> Result<()> {
+        wait_for("every node to be protected", WAIT_LIMIT, || {
+            let config =
+                self.api.get(&format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/sbdconfigs/default"))?;
+            ensure!(
+                config["status"]["readyNodes"] == self.machines.len(),
+                "{}",
+                condition(&config, "Ready")["message"]
+            );
+            Ok(Some(()))
+        })
+    }
+
+    /// The observers, and the rest.
+    pub fn observers_and_others(&self) -> Result<(Vec<&Machine>, Vec<&Machine>)> {
+        let role = self
+            .api
+            .get(&format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles/sbd-observers"))?;
+        let names = role["rules"][0]["resourceNames"].as_array().context("there are no observers")?;
+        Ok(self.machines.iter().partition(|machine| names.iter().any(|name| *name == *machine.name)))
+    }
+
+    /// Waits until just these nodes stand released, and have no pods left.
+    pub fn wait_for_release(&self, victims: &[&Machine]) -> Result<Vec<ReleasedNode>> {
+        let statuses = wait_for("the release", WAIT_LIMIT, || {
+            // A list is costly, and the times are taken from the statuses.
+            sleep(Duration::from_secs(2));
+            let list = self.api.get(&format!("/apis/{API_VERSION}/storagebasedremediations"))?;
+            let all =
+                list["items"].as_array().into_iter().flatten().map(|remediation| &remediation["status"]);
+            let released: Vec<_> = all.filter(|status| status["reason"] == "Released").cloned().collect();
+            ensure!(released.len() >= victims.len(), "{} are released", released.len());
+            Ok(Some(released))
+        })?;
+        let releases = statuses.iter().map(|status| {
+            let victim = victims
+                .iter()
+                .find(|victim| status["nodeName"] == *victim.name)
+                .with_context(|| format!("a live node was released: {status}"))?;
+            ensure!(victim.pods(&self.api)? == 0, "{} was released with pods left", victim.name);
+            let (proven, released) =
+                (seconds(&status["evidence"]["provenAt"])?, seconds(&status["releasedAt"])?);
+            Ok(ReleasedNode { node: victim.name.clone(), proven, released })
+        });
+        releases.collect()
+    }
+
+    /// Boots nodes that were released, and gives them pods again.
+    pub fn return_to_service(&self, victims: &[&Machine]) -> Result<()> {
+        for_each(victims, |victim| victim.boot(self))?;
+        for_each(victims, |victim| {
+            wait_for("its taints to go", WAIT_LIMIT, || {
+                let node = self.api.get(&format!("/api/v1/nodes/{}", victim.name))?;
+                let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+                Ok(taints.all(|taint| taint["effect"] != "NoExecute").then_some(()))
+            })?;
+            victim.create_pods(&self.api)
+        })?;
+        self.wait_until_protected()
+    }
+
+    pub fn resets(&self) -> usize {
+        self.machines.iter().map(Machine::resets).sum()
+    }
+}

@@ -1,0 +1,27 @@
+//! Has the API server count the agents' requests.
+
+use anyhow::Result;
+use sbd_e2e::product::NAMESPACE;
+use serde_json::{Value, json};
+
+use super::SimulatedCluster;
+
+impl SimulatedCluster {
+    pub fn agent_request_count(&self) -> Result<f64> {
+        let prefix = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="sbd-agent"#;
+        sbd_e2e::metric(&self.api.text("/metrics")?, prefix)
+    }
+}
+
+/// For their other requests. It treats them as any ServiceAccount's, and only has them counted apart.
+pub fn flow_schema() -> Value {
+    let subject =
+        json!({"kind": "ServiceAccount", "serviceAccount": {"name": "sbd-agent", "namespace": NAMESPACE}});
+    let rule = json!({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true});
+    json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "metadata": {"name": "sbd-agents"}, "spec": {
+        "priorityLevelConfiguration": {"name": "workload-low"},
+        "matchingPrecedence": 8000,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [{"subjects": [subject], "resourceRules": [rule]}],
+    }})
+}

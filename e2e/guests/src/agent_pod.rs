@@ -1,0 +1,79 @@
+//! Does a kubelet's work in a guest: the mounts, environment and command of the operator's DaemonSet.
+
+use anyhow::{Context, Result, bail};
+use sbd_e2e::product::NAMESPACE;
+use serde_json::Value;
+
+use crate::nfs;
+
+/// Where a guest finds the API server: the address of the `kubernetes` Service.
+pub const API_ADDRESS: &str = "10.96.0.1";
+const SECRETS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// The pod template's spec.
+pub struct AgentPod(pub Value);
+
+impl AgentPod {
+    /// The script that mounts its volumes. `client` is the guest's number on the NFS server.
+    pub fn mount_script(&self, client: usize) -> Result<String> {
+        let container = &self.0["containers"][0];
+        let mut script = Vec::new();
+        for mount in items(&container["volumeMounts"]) {
+            let volume = items(&self.0["volumes"]).find(|volume| volume["name"] == mount["name"]);
+            let host = &volume.context("a mount has no volume")?["hostPath"];
+            let target = text(&mount["mountPath"])?;
+            let Some(source) = host["path"].as_str() else {
+                script.push(nfs::mount(client, target));
+                continue;
+            };
+            if host["type"] == "DirectoryOrCreate" {
+                script.push(format!("mkdir -p {source}"));
+            }
+            script.push(format!(
+                "if [ -d {source} ]; then mkdir -p {target}; else mkdir -p $(dirname {target}); touch {target}; fi
+                 mount --bind {source} {target}"
+            ));
+        }
+        for device in items(&container["volumeDevices"]) {
+            let target = text(&device["devicePath"])?;
+            script.push(format!("load virtio_blk; mkdir -p $(dirname {target}); cp -a /dev/vda {target}"));
+        }
+        Ok(script.join("\n"))
+    }
+
+    /// The script that starts the agent, and leaves its process id in `/run/agent.pid`.
+    pub fn start_script(&self, node: &str, uid: &str) -> Result<String> {
+        let container = &self.0["containers"][0];
+        let mut words = vec![format!("KUBERNETES_SERVICE_HOST={API_ADDRESS} KUBERNETES_SERVICE_PORT=443")];
+        for variable in items(&container["env"]) {
+            let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+                None => text(&variable["value"])?,
+                Some("spec.nodeName") => node,
+                Some("metadata.namespace") => NAMESPACE,
+                Some("metadata.uid") => uid,
+                Some(field) => bail!("a guest has no value for {field}"),
+            };
+            words.push(format!("{}='{value}'", text(&variable["name"])?));
+        }
+        for word in items(&container["command"]).chain(items(&container["args"])) {
+            words.push(format!("'{}'", text(word)?));
+        }
+        Ok(format!("{} >/dev/console 2>&1 &\necho $! >/run/agent.pid", words.join(" ")))
+    }
+}
+
+/// The script that puts a service account where a pod finds it.
+pub fn service_account_script(token: &str, ca_certificate: &str) -> String {
+    format!(
+        "mkdir -p {SECRETS}; cd {SECRETS}
+         printf %s '{token}' >token; printf %s {NAMESPACE} >namespace; printf %s '{ca_certificate}' >ca.crt"
+    )
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> Result<&str> {
+    value.as_str().with_context(|| format!("the DaemonSet has {value} in place of a string"))
+}

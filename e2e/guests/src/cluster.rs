@@ -1,0 +1,206 @@
+//! One scenario's world: a control plane, the operator, two nodes and their storage.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use sbd_e2e::{ControlPlane, paths};
+
+use crate::agent_pod::{self, API_ADDRESS};
+use crate::image::Image;
+use crate::{Guest, Product, Storage, Watchdog, nfs};
+
+const DISK: &str = "disk";
+const DISK_BYTES: u64 = 64 << 20;
+const API_NETWORK: &str = "api";
+
+/// All of it ends when it is dropped. Its logs stay in `target/guests`, under the test's name.
+pub struct GuestCluster {
+    /// The node that scenarios harm.
+    pub victim: Guest,
+    /// The node that observes it.
+    pub peer: Guest,
+    pub product: Product,
+    pub watchdog: Watchdog,
+    storage: Storage,
+    nfs_server: Option<Guest>,
+    logs: PathBuf,
+    pub control_plane: ControlPlane,
+}
+
+impl GuestCluster {
+    /// Both nodes are up, with their volumes, but have no watchdog driver and no agent yet.
+    pub fn start(storage: Storage, watchdog: Watchdog) -> Result<Self> {
+        // A start takes all the CPU that it can get, and two would upset the guests that are armed.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = STARTING.lock();
+        let test = std::thread::current().name().unwrap_or("site").replace("::", "-");
+        let logs = paths::target().join("guests").join(test);
+        fs::remove_dir_all(&logs).ok();
+        fs::create_dir_all(&logs)?;
+
+        let control_plane = ControlPlane::without_node_monitor()?;
+        let dir = control_plane.dir();
+        let image = Image::build(dir)?;
+        File::create(dir.join(DISK))?.set_len(DISK_BYTES)?;
+        let nfs_server =
+            (storage == Storage::Nfs).then(|| nfs::start_server(&image, dir, &logs)).transpose()?;
+        let node = |name, client| {
+            Guest::start(
+                name,
+                &image,
+                &qemu_arguments(&control_plane, storage, watchdog, client)?,
+                dir,
+                &logs,
+            )
+        };
+        let (victim, peer) = (node("victim", 0)?, node("peer", 1)?);
+        let product = Product::install(&control_plane, storage, &logs)?;
+        nfs_server.iter().try_for_each(nfs::serve)?;
+        let cluster = Self { victim, peer, product, watchdog, storage, nfs_server, logs, control_plane };
+        cluster.nodes().into_iter().try_for_each(|node| cluster.register_node(node))?;
+        Ok(cluster)
+    }
+
+    /// As [`GuestCluster::start`], with both nodes protected.
+    pub fn armed(storage: Storage, watchdog: Watchdog) -> Result<Self> {
+        let cluster = Self::start(storage, watchdog)?;
+        cluster.product.configure(&serde_json::json!({"allowSoftdog": watchdog == Watchdog::Softdog}))?;
+        cluster.protect()?;
+        Ok(cluster)
+    }
+
+    /// Loads the watchdog's driver and starts the agent on both nodes, and waits until they are protected.
+    pub fn protect(&self) -> Result<()> {
+        self.nodes().into_iter().try_for_each(|node| self.start_protection(node))?;
+        self.wait_until_protected()
+    }
+
+    pub fn nodes(&self) -> [&Guest; 2] {
+        [&self.victim, &self.peer]
+    }
+
+    /// Waits for the node's next boot, and does what its kubelet would, short of starting the agent.
+    fn register_node(&self, node: &Guest) -> Result<()> {
+        let boot = node.wait_for_boot()?;
+        let token = self.product.register(node.name, &boot)?;
+        node.run(&format!(
+            "hostname {}; ip address add 10.96.0.15/24 dev eth0; ip link set eth0 up",
+            node.name
+        ))?;
+        node.run(&agent_pod::service_account_script(
+            &token,
+            &fs::read_to_string(self.control_plane.ca_certificate())?,
+        ))?;
+        let pod = self.product.agent_pod()?;
+        node.run(&pod.mount_script(usize::from(node.name == self.peer.name))?)?;
+        // A new pod for each boot, or the agent would take a scenario's resets for a crash loop.
+        node.run(&format!("cat >/run/start-agent <<'END'\n{}\nEND", pod.start_script(node.name, &boot)?))
+            .map(drop)
+    }
+
+    pub fn start_agent(&self, node: &Guest) -> Result<()> {
+        node.run("sh /run/start-agent").map(drop)
+    }
+
+    /// Sends SIGTERM, and waits for the agent to exit.
+    pub fn stop_agent(&self, node: &Guest) -> Result<()> {
+        node.run("pid=$(cat /run/agent.pid); kill $pid; while [ -e /proc/$pid/exe ]; do sleep 0.1; done")
+            .map(drop)
+    }
+
+    fn start_protection(&self, node: &Guest) -> Result<()> {
+        node.run(self.watchdog.driver_script())?;
+        self.start_agent(node)
+    }
+
+    /// Brings the victim back into service after a reset.
+    pub fn recover(&self) -> Result<()> {
+        self.set_api_cut(&self.victim, false)?;
+        self.set_storage_cut(&self.victim, false)?;
+        self.victim.boot_again()?;
+        self.register_node(&self.victim)?;
+        self.start_protection(&self.victim)?;
+        self.wait_until_protected()
+    }
+
+    pub fn wait_until_protected(&self) -> Result<()> {
+        for node in self.nodes() {
+            // Unlike the status, the terms in the lock file cannot be those of an earlier boot.
+            node.run("until grep -qs boot /run/sbd-agent/*; do sleep 0.3; done")?;
+        }
+        self.product
+            .wait_for_status("both nodes to be protected", |status| status["readyNodes"] == 2)
+            .map(drop)
+    }
+
+    pub fn set_api_cut(&self, node: &Guest, cut: bool) -> Result<()> {
+        node.set_cut(API_NETWORK, cut)
+    }
+
+    /// The node's I/O hangs.
+    pub fn set_storage_cut(&self, node: &Guest, cut: bool) -> Result<()> {
+        match self.storage {
+            Storage::Disk { .. } => node.set_disk_stalled(cut),
+            Storage::Nfs => node.set_cut(nfs::NETWORK, cut),
+        }
+    }
+
+    /// Stalls the disk for both nodes, or pauses the NFS server.
+    pub fn set_storage_stalled(&self, stalled: bool) -> Result<()> {
+        match &self.nfs_server {
+            Some(server) => server.set_paused(stalled),
+            None => self.nodes().into_iter().try_for_each(|node| node.set_disk_stalled(stalled)),
+        }
+    }
+
+    /// The file behind the shared disk.
+    pub fn disk(&self) -> PathBuf {
+        self.control_plane.dir().join(DISK)
+    }
+
+    /// The victim has been reset exactly this often, and its peer never.
+    pub fn ensure_resets(&self, of_victim: usize) -> Result<()> {
+        let (victim, peer) = (self.victim.resets(), self.peer.resets());
+        ensure!(
+            victim.len() == of_victim && peer.is_empty(),
+            "expected {of_victim} resets of the victim and none of its peer, but saw {victim:?} and {peer:?}"
+        );
+        Ok(())
+    }
+}
+
+impl Drop for GuestCluster {
+    fn drop(&mut self) {
+        if let Ok(objects) = self.product.dump() {
+            fs::write(self.logs.join("objects.yaml"), objects).ok();
+        }
+    }
+}
+
+/// A node's network leads to the API server's port, and nowhere else.
+fn qemu_arguments(
+    control_plane: &ControlPlane,
+    storage: Storage,
+    watchdog: Watchdog,
+    client: usize,
+) -> Result<Vec<String>> {
+    let words = |text: &str| text.split(' ').map(String::from).collect::<Vec<_>>();
+    let (busybox, api) = (paths::tool("busybox")?, control_plane.api());
+    let busybox = busybox.to_str().context("the checkout's path is not UTF-8")?.replace(',', ",,");
+    let network = format!(
+        "user,id={API_NETWORK},restrict=on,ipv6=off,net=10.96.0.0/24,guestfwd=tcp:{API_ADDRESS}:443-cmd:'{busybox}' nc {} {}",
+        api.ip(),
+        api.port()
+    );
+    let storage = match storage {
+        Storage::Nfs => nfs::client_hardware(client),
+        Storage::Disk { sector_bytes } => words(&format!(
+            "-drive if=none,id=disk,file={DISK},format=raw,cache=unsafe -device virtio-blk-pci,drive=disk,\
+             share-rw=on,logical_block_size={sector_bytes},physical_block_size={sector_bytes}"
+        )),
+    };
+    let card = words(&format!("-device virtio-net-pci,netdev={API_NETWORK},romfile="));
+    Ok([words(watchdog.qemu_arguments()), vec!["-netdev".into(), network], card, storage].concat())
+}

@@ -1,0 +1,108 @@
+//! What the test workloads wrote, which shows a second running copy without trusting the product.
+//!
+//! A line is `POD NODE UNIX-TIME [UID]`. Without the UID, a copy is known only by its node.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::Node;
+
+/// One copy of a pod, from its first line to its last.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRun {
+    pub pod: String,
+    pub node: Node,
+    pub first: f64,
+    pub last: f64,
+}
+
+#[derive(Debug)]
+pub struct ActivityLog {
+    /// By their start.
+    runs: Vec<PodRun>,
+}
+
+impl ActivityLog {
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
+        let mut text = String::new();
+        for entry in fs::read_dir(dir)? {
+            let file = fs::read_to_string(entry?.path())?;
+            text.extend(file.split_inclusive('\n').filter(|line| line.ends_with('\n')));
+        }
+        Self::parse(&text)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let mut runs = BTreeMap::new();
+        for line in text.lines() {
+            let words: Vec<_> = line.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+            let [pod, node, time, ref uid @ ..] = words[..] else {
+                bail!("a bad line in the ledger: {line:?}")
+            };
+            let time: f64 = time.parse().with_context(|| format!("a bad time in the ledger: {line:?}"))?;
+            let new = PodRun { pod: pod.to_owned(), node: node.parse()?, first: time, last: time };
+            let run = runs.entry((pod, node, uid.first().copied())).or_insert(new);
+            (run.first, run.last) = (run.first.min(time), run.last.max(time));
+        }
+        let mut runs: Vec<_> = runs.into_values().collect();
+        runs.sort_by(|left, right| left.first.total_cmp(&right.first));
+        Ok(Self { runs })
+    }
+
+    /// The copies of one pod, oldest first.
+    pub fn runs(&self, pod: &str) -> Vec<PodRun> {
+        self.runs.iter().filter(|run| run.pod == pod).cloned().collect()
+    }
+
+    /// Fails if any copy of a pod wrote after its successor had started.
+    pub fn ensure_no_overlap(&self) -> Result<()> {
+        let mut latest = BTreeMap::new();
+        for run in &self.runs {
+            if let Some(earlier) = latest.insert(&run.pod, run) {
+                ensure!(
+                    earlier.last < run.first,
+                    "{} ran in two places: on {} until {:.3}, and on {} from {:.3}",
+                    run.pod,
+                    earlier.node,
+                    earlier.last,
+                    run.node,
+                    run.first
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &str) -> Result<()> {
+        ActivityLog::parse(text)?.ensure_no_overlap()
+    }
+
+    #[test]
+    fn a_pod_may_move_away_and_back() {
+        check("db-0 n1 1 a\ndb-0 n1 2 a\ndb-1 n3 2 x\ndb-0 n2 3 b\ndb-0 n1 4 c\ndb-1 n3 5 x\n").unwrap();
+    }
+
+    #[test]
+    fn one_late_line_from_the_old_copy_is_an_overlap() {
+        assert!(check("db-0 n1 1 a\ndb-0 n2 3 b\ndb-0 n1 3.1 a\n").is_err());
+        assert!(check("db-0, n1, 1\ndb-0, n2, 3\ndb-0, n1, 4\n").is_err());
+    }
+
+    #[test]
+    fn two_copies_on_one_node_overlap_too() {
+        assert!(check("db-0 n1 1 a\ndb-0 n1 2 b\ndb-0 n1 3 a\n").is_err());
+    }
+
+    #[test]
+    fn a_line_that_cannot_be_read_is_not_skipped() {
+        assert!(check("db-0 n1\n").is_err());
+    }
+}

@@ -1,0 +1,105 @@
+//! Starts the supervisor, ends it when the lab is no longer wanted, and removes what it leaves.
+
+use std::fs::{self, File};
+use std::hash::{Hash, Hasher};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::cgroup::Cgroup;
+use super::preflight;
+use crate::node::guards;
+use crate::paths::{self, LabDir};
+
+/// Printed once the marker is locked: from then on, an unlocked marker means that the lab has ended.
+pub const STARTED: &str = "started";
+
+pub fn run(dir: &LabDir) -> Result<()> {
+    let lock_file = File::open(dir.lock_file())?;
+    lock_file.lock()?;
+    println!("{STARTED}");
+    let name = cgroup_name(dir);
+    let cgroup =
+        preflight::check().and_then(|()| Cgroup::parent_of_labs()).map(|parent| parent.child(&name))?;
+    cgroup.save_as_lab(dir)?;
+    let result = supervise(dir, &cgroup);
+    // The cgroup goes even if the directory that names it was deleted.
+    remove_cgroup(&cgroup).and_then(|()| clean(dir)).and(result)
+}
+
+#[expect(clippy::disallowed_types, reason = "the name is computed once, and only has to be unique")]
+fn cgroup_name(dir: &LabDir) -> String {
+    let mut hasher = std::hash::DefaultHasher::new();
+    (dir.path(), std::process::id()).hash(&mut hasher);
+    format!("sbd-lab-{:08x}", hasher.finish() as u32)
+}
+
+fn supervise(dir: &LabDir, cgroup: &Cgroup) -> Result<()> {
+    cgroup.create()?;
+    cgroup.delegate()?;
+    cgroup.raise_cpu_weight();
+    // A socket stays in the network namespace where it was made.
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let mut supervisor = guards::without_dangerous_capabilities()?
+        .arg("--pdeathsig=KILL")
+        .arg(paths::tool("unshare")?)
+        .args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"])
+        .arg(dir.program())
+        .args(dir.hidden_command("supervise"))
+        .stdin(OwnedFd::from(listener))
+        .stdout(std::io::stderr())
+        .spawn()?;
+    while is_wanted(dir) && supervisor.try_wait()?.is_none() {
+        sleep(Duration::from_millis(100));
+    }
+    supervisor.kill()?;
+    supervisor.wait()?;
+    Ok(())
+}
+
+/// The lease is empty for a lab that stays up, and otherwise locked for as long as its owner lives.
+fn is_wanted(dir: &LabDir) -> bool {
+    let stays = |keep_alive_file: &File| keep_alive_file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+    File::open(dir.keep_alive_file())
+        .is_ok_and(|keep_alive_file| stays(&keep_alive_file) || keep_alive_file.try_lock().is_err())
+}
+
+fn remove_cgroup(cgroup: &Cgroup) -> Result<()> {
+    // On cgroup v1, a frozen process dies only once it is thawed.
+    cgroup.thaw()?;
+    cgroup.remove()
+}
+
+/// Removes all but the logs and the ledger, and gives those to the directory's owner.
+pub fn clean(dir: &LabDir) -> Result<()> {
+    ensure!(dir.lock_file().exists(), "{} is not a lab", dir.path().display());
+    if dir.cgroup().exists() {
+        remove_cgroup(&Cgroup::of_lab(dir)?)?;
+    }
+    for entry in fs::read_dir(dir.path())? {
+        let path = entry?.path();
+        if [dir.lock_file(), dir.logs(), dir.activity_log()].contains(&path) {
+            give_to_owner(dir, &path)?;
+        } else if path != dir.cgroup() {
+            let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            removed.with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+    }
+    // Last, because its presence says that there is cleaning left to do.
+    fs::remove_file(dir.cgroup()).ok();
+    Ok(())
+}
+
+pub(super) fn give_to_owner(dir: &LabDir, path: &Path) -> Result<()> {
+    let owner = fs::metadata(dir.path())?;
+    lchown(path, Some(owner.uid()), Some(owner.gid()))?;
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| give_to_owner(dir, &entry?.path()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! A real etcd of several members with mutual TLS, each on a loopback address of its own.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Child;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::process::{CommandExt, tool};
+use crate::{paths, wait_for};
+
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
+
+struct Member {
+    client_url: String,
+    peer_url: String,
+    process: Option<Child>,
+}
+
+/// Its members die when it is dropped, or with the thread that started them.
+pub struct EtcdCluster {
+    dir: TempDir,
+    members: BTreeMap<String, Member>,
+}
+
+impl EtcdCluster {
+    /// `names` get the addresses 127.0.1.1, 127.0.1.2 and so on.
+    pub fn start(names: &[&str]) -> Result<Self> {
+        let mut cluster = Self { dir: tempfile::tempdir()?, members: BTreeMap::new() };
+        let openssl = |args: &str| tool("openssl")?.args(args.split(' ')).current_dir(&cluster.dir).run();
+        let request =
+            "req -config /dev/null -x509 -days 365 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+        let addresses: Vec<_> =
+            (0..10).map(|host| format!("IP:127.0.1.{host}")).chain(["IP:127.0.0.1".into()]).collect();
+        for (ca, leaf) in [("ca", "tls"), ("other-ca", "other")] {
+            openssl(&format!(
+                "{request} -subj /CN={ca} -keyout {ca}.key -out {ca}.crt -addext basicConstraints=critical,CA:TRUE"
+            ))?;
+            openssl(&format!(
+                "{request} -subj /CN={leaf} -keyout {leaf}.key -out {leaf}.crt -CA {ca}.crt -CAkey {ca}.key \
+                 -addext basicConstraints=critical,CA:FALSE -addext subjectAltName={}",
+                addresses.join(",")
+            ))?;
+        }
+        names.iter().try_for_each(|name| cluster.reserve(name))?;
+        names.iter().try_for_each(|name| cluster.launch(name, "new"))?;
+        wait_for("etcd to start", WAIT_LIMIT, || cluster.etcdctl(&["endpoint", "health"]).map(Some))?;
+        Ok(cluster)
+    }
+
+    /// `ca.crt` with `tls.crt` and `tls.key`, or `other-ca.crt` with `other.crt` and `other.key`.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn endpoints(&self) -> Vec<&str> {
+        self.members.values().map(|member| member.client_url.as_str()).collect()
+    }
+
+    fn reserve(&mut self, name: &str) -> Result<()> {
+        let bind = || TcpListener::bind((format!("127.0.1.{}", self.members.len() + 1), 0));
+        let (client, peer) = (bind()?, bind()?);
+        let [client_url, peer_url] =
+            [client.local_addr()?, peer.local_addr()?].map(|address| format!("https://{address}"));
+        self.members.insert(name.into(), Member { client_url, peer_url, process: None });
+        Ok(())
+    }
+
+    /// Adds a member, and does not start it.
+    pub fn add(&mut self, name: &str, is_learner: bool) -> Result<()> {
+        self.reserve(name)?;
+        std::fs::remove_dir_all(self.file(name)).ok();
+        let (peer, learner) =
+            (format!("--peer-urls={}", self.members[name].peer_url), format!("--learner={is_learner}"));
+        // etcd takes none until its members have been connected for a while.
+        wait_for("etcd to take a member", WAIT_LIMIT, || {
+            self.etcdctl(&["member", "add", name, &peer, &learner]).map(|_| Some(()))
+        })
+    }
+
+    /// Starts a member that was added or killed.
+    pub fn start_member(&mut self, name: &str) -> Result<()> {
+        self.launch(name, "existing")
+    }
+
+    fn launch(&mut self, name: &str, state: &str) -> Result<()> {
+        let all: Vec<_> =
+            self.members.iter().map(|(name, member)| format!("{name}={}", member.peer_url)).collect();
+        let member = self.members.get_mut(name).context("no such member")?;
+        let (client, peer) = (&member.client_url, &member.peer_url);
+        let flags = format!(
+            "--name={name} --data-dir={name} --initial-cluster={} --initial-cluster-state={state} --unsafe-no-fsync \
+             --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
+             --client-cert-auth --trusted-ca-file=ca.crt --cert-file=tls.crt --key-file=tls.key --enable-grpc-gateway=false \
+             --peer-client-cert-auth --peer-trusted-ca-file=ca.crt --peer-cert-file=tls.crt --peer-key-file=tls.key",
+            all.join(",")
+        );
+        let mut etcd = tool("setpriv")?;
+        etcd.arg("--pdeathsig=KILL").arg(paths::tool("etcd")?).args(flags.split(' ')).current_dir(&self.dir);
+        member.process =
+            Some(etcd.spawn_logged(&self.dir.path().join(Path::new(name).with_extension("log")))?);
+        Ok(())
+    }
+
+    pub fn kill(&mut self, name: &str) -> Result<()> {
+        let mut process =
+            self.members.get_mut(name).and_then(|member| member.process.take()).context("it does not run")?;
+        process.kill()?;
+        Ok(process.wait().map(drop)?)
+    }
+
+    fn etcdctl(&self, words: &[&str]) -> Result<String> {
+        let running: Vec<_> = self
+            .members
+            .values()
+            .filter(|member| member.process.is_some())
+            .map(|member| &*member.client_url)
+            .collect();
+        let access =
+            ["--cacert=ca.crt", "--cert=tls.crt", "--key=tls.key", "--endpoints", &running.join(",")];
+        tool("etcdctl")?.args(access).args(words).current_dir(&self.dir).run()
+    }
+
+    /// The members' names in order, as etcd itself lists them. It needs no quorum.
+    pub fn names(&self) -> Result<Vec<String>> {
+        // Old releases lack that flag, and always answer so.
+        let ask = || {
+            self.etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
+                .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))
+        };
+        // etcdctl gives up after 5 s. A removal is final, so a later look misses none.
+        let list = wait_for("etcd to list its members", WAIT_LIMIT, || ask().map(Some))?;
+        let list: Value = serde_json::from_str(&list)?;
+        let members = list["members"].as_array().context("no members")?;
+        let mut names: Vec<_> =
+            members.iter().map(|member| member["name"].as_str().unwrap_or_default().to_owned()).collect();
+        names.sort();
+        Ok(names)
+    }
+}
+
+impl Drop for EtcdCluster {
+    fn drop(&mut self) {
+        let names: Vec<_> = self.members.keys().cloned().collect();
+        names.iter().for_each(|name| drop(self.kill(name)));
+    }
+}

@@ -1,0 +1,252 @@
+//! The two files that can reset a node: `watchdog` and `sysrq-trigger`.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use fuser::{
+    BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
+    IoctlFlags, LockOwner, OpenFlags, ReplyAttr, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyIoctl,
+    ReplyOpen, ReplyWrite, Request, TimeOrNow, WriteFlags,
+};
+use parking_lot::{Condvar, Mutex};
+
+use super::Mount;
+use super::watchdog::Watchdog;
+use crate::{ResetCause, WatchdogMode};
+
+const WATCHDOG: INodeNo = INodeNo(2);
+const SYSRQ: INodeNo = INodeNo(3);
+const FILES: [(&str, INodeNo); 2] = [("watchdog", WATCHDOG), ("sysrq-trigger", SYSRQ)];
+const NEVER_CHANGES: Duration = Duration::from_secs(3600);
+
+/// Once this is dropped it resets nothing, so it cannot touch the node's next boot.
+pub struct ResetDevices {
+    shared: Arc<Shared>,
+    _mount: Mount,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    deadline_moved: Condvar,
+}
+
+struct State {
+    watchdog: Watchdog,
+    mode: WatchdogMode,
+    /// `None` once it has been pulled, or the power has gone.
+    on_reset: Option<Box<dyn FnOnce(ResetCause) + Send>>,
+}
+
+impl State {
+    fn reset(&mut self, cause: ResetCause) {
+        if let Some(trigger_reset) = self.on_reset.take_if(|_| self.mode != WatchdogMode::Broken) {
+            trigger_reset(cause);
+        }
+    }
+}
+
+impl ResetDevices {
+    /// `reset` must not wait for the node's processes, which may be waiting for this filesystem.
+    pub fn mount(path: &Path, reset: impl FnOnce(ResetCause) + Send + 'static) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State {
+                watchdog: Watchdog::new(),
+                mode: WatchdogMode::Ok,
+                on_reset: Some(Box::new(reset)),
+            }),
+            deadline_moved: Condvar::new(),
+        });
+        let _mount = Mount::new(DeviceFiles(shared.clone()), path)?;
+        let timer = shared.clone();
+        thread::spawn(move || timer.count_down());
+        Ok(Self { shared, _mount })
+    }
+
+    pub fn set_mode(&self, mode: WatchdogMode) {
+        let mut state = self.shared.state.lock();
+        state.mode = mode;
+        state.watchdog.nowayout = mode == WatchdogMode::Nowayout;
+    }
+}
+
+impl Drop for ResetDevices {
+    fn drop(&mut self) {
+        self.shared.state.lock().on_reset = None;
+        self.shared.deadline_moved.notify_one();
+    }
+}
+
+impl Shared {
+    fn count_down(&self) {
+        let mut state = self.state.lock();
+        while state.on_reset.is_some() {
+            match state.watchdog.deadline() {
+                Some(deadline) => drop(self.deadline_moved.wait_until(&mut state, deadline)),
+                None => self.deadline_moved.wait(&mut state),
+            }
+            if state.watchdog.fires(Instant::now()) {
+                state.reset(ResetCause::Watchdog);
+            }
+        }
+    }
+}
+
+struct DeviceFiles(Arc<Shared>);
+
+impl DeviceFiles {
+    fn mode(&self) -> WatchdogMode {
+        self.0.state.lock().mode
+    }
+
+    fn present(&self) -> impl Iterator<Item = (&str, INodeNo)> {
+        FILES.into_iter().filter(|(_, ino)| *ino != WATCHDOG || self.mode() != WatchdogMode::Missing)
+    }
+
+    fn watchdog<T>(&self, action: impl FnOnce(&mut Watchdog, Instant) -> T) -> T {
+        let result = action(&mut self.0.state.lock().watchdog, Instant::now());
+        self.0.deadline_moved.notify_one();
+        result
+    }
+}
+
+fn attributes(ino: INodeNo) -> FileAttr {
+    let (kind, perm) = match ino {
+        INodeNo::ROOT => (FileType::Directory, 0o755),
+        _ => (FileType::RegularFile, 0o600),
+    };
+    FileAttr {
+        ino,
+        size: 0,
+        blocks: 0,
+        atime: UNIX_EPOCH,
+        mtime: UNIX_EPOCH,
+        ctime: UNIX_EPOCH,
+        crtime: UNIX_EPOCH,
+        kind,
+        perm,
+        nlink: 1,
+        uid: 0,
+        gid: 0,
+        rdev: 0,
+        blksize: 4096,
+        flags: 0,
+    }
+}
+
+impl Filesystem for DeviceFiles {
+    fn lookup(&self, _: &Request, _parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        match self.present().find(|(file, _)| *file == name) {
+            Some((_, ino)) => reply.entry(&Duration::ZERO, &attributes(ino), Generation(0)),
+            None => reply.error(Errno::ENOENT),
+        }
+    }
+
+    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        reply.attr(&NEVER_CHANGES, &attributes(ino));
+    }
+
+    /// A shell's `>` truncates, which a device ignores.
+    fn setattr(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _mode: Option<u32>,
+        _uid: Option<u32>,
+        _gid: Option<u32>,
+        _size: Option<u64>,
+        _: Option<TimeOrNow>,
+        _: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        _: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        reply.attr(&NEVER_CHANGES, &attributes(ino));
+    }
+
+    fn readdir(&self, _: &Request, _: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
+        for (next, (name, ino)) in (1..).zip(self.present()).filter(|(next, _)| *next > offset) {
+            if reply.add(ino, next, FileType::RegularFile, name) {
+                break;
+            }
+        }
+        reply.ok();
+    }
+
+    fn open(&self, _: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        if ino == WATCHDOG && self.mode() == WatchdogMode::Busy {
+            return reply.error(Errno::EBUSY);
+        }
+        if ino == WATCHDOG
+            && let Err(errno) = self.watchdog(Watchdog::open)
+        {
+            return reply.error(errno);
+        }
+        let flags = FopenFlags::FOPEN_DIRECT_IO | FopenFlags::FOPEN_NONSEEKABLE;
+        reply.opened(FileHandle(0), flags);
+    }
+
+    fn write(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        _offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        if ino == WATCHDOG {
+            self.watchdog(|watchdog, now| watchdog.write(data, now));
+        } else if data.starts_with(b"b") {
+            self.0.state.lock().reset(ResetCause::Sysrq);
+        }
+        reply.written(data.len() as u32);
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _flush: bool,
+        reply: ReplyEmpty,
+    ) {
+        if ino == WATCHDOG {
+            self.watchdog(Watchdog::close);
+        }
+        reply.ok();
+    }
+
+    fn ioctl(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        argument: &[u8],
+        _out_size: u32,
+        reply: ReplyIoctl,
+    ) {
+        if ino != WATCHDOG {
+            return reply.error(Errno::ENOTTY);
+        }
+        match self.watchdog(|watchdog, now| watchdog.ioctl(command, argument, now)) {
+            Ok(result) => reply.ioctl(0, &result),
+            Err(errno) => reply.error(errno),
+        }
+    }
+}

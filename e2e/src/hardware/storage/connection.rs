@@ -1,0 +1,167 @@
+//! The path from one boot of a node to the storage: a queue of requests, where faults happen.
+//!
+//! A request that is dropped without an answer fails with `EIO`.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fuser::{Request, RequestId};
+use nix::libc::SIGKILL;
+use parking_lot::{Condvar, Mutex};
+
+use super::backing_files::BackingFiles;
+use super::filesystem::StorageFilesystem;
+use super::{Locks, PrivateCopies};
+use crate::StorageMode;
+use crate::hardware::Mount;
+
+const RETRY: Duration = Duration::from_millis(50);
+
+/// Dropping it is the node's death: what is waiting is abandoned, and nothing more lands.
+pub struct StorageConnection {
+    queue: Arc<Queue>,
+    _mount: Mount,
+}
+
+impl StorageConnection {
+    pub fn mount(path: &Path, backing: &Path, locks: Arc<Locks>) -> Result<Self> {
+        let queue = Arc::new(Queue {
+            state: Mutex::new(State {
+                mode: StorageMode::Ok,
+                jobs: VecDeque::new(),
+                files: Some(BackingFiles::new(backing, locks)?),
+            }),
+            changed: Condvar::new(),
+        });
+        let _mount = Mount::new(StorageFilesystem(queue.clone()), path)?;
+        let worker = queue.clone();
+        thread::spawn(move || worker.work());
+        Ok(Self { queue, _mount })
+    }
+
+    pub fn set_mode(&self, mode: StorageMode, copies: Option<Arc<PrivateCopies>>) {
+        let mut state = self.queue.state.lock();
+        state.mode = mode;
+        if let Some(files) = &mut state.files {
+            (files.private, files.writes_through) = (copies, mode == StorageMode::Cached);
+        }
+        self.queue.changed.notify_one();
+    }
+}
+
+impl Drop for StorageConnection {
+    fn drop(&mut self) {
+        let mut state = self.queue.state.lock();
+        state.files = None;
+        state.jobs.clear();
+        self.queue.changed.notify_one();
+    }
+}
+
+pub(super) struct Queue {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    mode: StorageMode,
+    jobs: VecDeque<Job>,
+    /// `None` once the node is dead.
+    files: Option<BackingFiles>,
+}
+
+struct Job {
+    /// The request and its thread. Clean-up has none: it can be late, but cannot fail.
+    caller: Option<(RequestId, u32)>,
+    sent: Instant,
+    /// Returns whether it is finished.
+    attempt: Box<dyn FnMut(&mut BackingFiles) -> bool + Send>,
+}
+
+impl Queue {
+    pub fn send(&self, request: &Request, action: impl FnOnce(&mut BackingFiles) + Send + 'static) {
+        self.send_until_done(request, once(action));
+    }
+
+    pub fn send_until_done(
+        &self,
+        request: &Request,
+        attempt: impl FnMut(&mut BackingFiles) -> bool + Send + 'static,
+    ) {
+        self.push(Some((request.request_id(), request.pid())), Box::new(attempt));
+    }
+
+    pub fn clean_up(&self, action: impl FnOnce(&mut BackingFiles) + Send + 'static) {
+        self.push(None, Box::new(once(action)));
+    }
+
+    fn push(
+        &self,
+        caller: Option<(RequestId, u32)>,
+        attempt: Box<dyn FnMut(&mut BackingFiles) -> bool + Send>,
+    ) {
+        let mut state = self.state.lock();
+        if state.files.is_some() {
+            let sent = Instant::now();
+            state.jobs.push_back(Job { caller, sent, attempt });
+            self.changed.notify_one();
+        }
+    }
+
+    /// As on a hard NFS mount, only a fatal signal ends a wait. Returns whether this one ended.
+    pub fn abandon_if_killed(&self, request: RequestId) -> bool {
+        let jobs = &mut self.state.lock().jobs;
+        let killed = |job: &Job| job.caller.is_some_and(|(id, thread)| id == request && is_dying(thread));
+        jobs.iter().position(killed).and_then(|index| jobs.remove(index)).is_some()
+    }
+
+    /// Jobs run under the lock, so none is under way once the mode has changed or the node died.
+    fn work(&self) {
+        let mut state = self.state.lock();
+        loop {
+            let State { mode, jobs, files: Some(files) } = &mut *state else {
+                return;
+            };
+            let lag = match *mode {
+                StorageMode::Lag { millis } => Duration::from_millis(millis.into()),
+                _ => Duration::ZERO,
+            };
+            let next = jobs.iter().map(|job| job.sent + lag).enumerate().min_by_key(|(_, due)| *due);
+            match next.filter(|_| *mode != StorageMode::Hang) {
+                None => self.changed.wait(&mut state),
+                Some((_, due)) if Instant::now() < due => drop(self.changed.wait_until(&mut state, due)),
+                Some((index, _)) => {
+                    let fails = |job: &Job| *mode == StorageMode::Fail && job.caller.is_some();
+                    if let Some(mut job) = jobs.remove(index).filter(|job| !fails(job))
+                        && !(job.attempt)(files)
+                    {
+                        job.sent = Instant::now() + RETRY;
+                        jobs.push_back(job);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn once(action: impl FnOnce(&mut BackingFiles)) -> impl FnMut(&mut BackingFiles) -> bool {
+    let mut action = Some(action);
+    move |files| {
+        if let Some(action) = action.take() {
+            action(files);
+        }
+        true
+    }
+}
+
+fn is_dying(thread: u32) -> bool {
+    let status = fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default();
+    let pending = status.lines().find_map(|line| line.strip_prefix("SigPnd:"));
+    let pending = pending.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    pending.is_some_and(|mask| mask & (1 << (SIGKILL - 1)) != 0)
+}

@@ -1,0 +1,129 @@
+//! The product's resources, as tests and the demo ask about them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::product::{API_VERSION, NAMESPACE};
+use crate::{Kubectl, wait_for};
+
+/// Long enough for Kubernetes to notice a silent node, and then for any one step of ours.
+pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(150);
+
+/// The condition of this type, or null.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+/// A time from the API, on the clock of the ledger and of resets.
+pub fn seconds(time: &Value) -> Result<f64> {
+    let time: jiff::Timestamp = time.as_str().context("the time is not set")?.parse()?;
+    Ok(time.as_duration().as_secs_f64())
+}
+
+impl Kubectl {
+    /// Creates a remediation in the product's namespace.
+    pub fn request(&self, name: impl Display, spec: Value) -> Result<()> {
+        let metadata = json!({"name": name.to_string(), "namespace": NAMESPACE});
+        let kind = "StorageBasedRemediation";
+        self.apply(
+            &json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}).to_string(),
+        )
+    }
+
+    /// A merge patch on `kind/name`, in the product's namespace if the kind has any.
+    pub fn merge(&self, object: &str, patch: Value) -> Result<()> {
+        self.run(&["patch", object, "-n", NAMESPACE, "--type=merge", "-p", &patch.to_string()]).map(drop)
+    }
+
+    /// `kind/name`, in the product's namespace if the kind has any.
+    pub fn object(&self, object: &str) -> Result<Value> {
+        let (group, plural, name) = match object.split_once('/') {
+            Some(("node", name)) => return self.read(&format!("/api/v1/nodes/{name}")),
+            Some(("lease", name)) => ("coordination.k8s.io/v1", "leases", name),
+            Some(("sbdconfig", name)) => (API_VERSION, "sbdconfigs", name),
+            Some(("sbr", name)) => (API_VERSION, "storagebasedremediations", name),
+            _ => return self.get(&[object, "-n", NAMESPACE]),
+        };
+        self.read(&format!("/apis/{group}/namespaces/{NAMESPACE}/{plural}/{name}"))
+    }
+
+    /// Of all namespaces.
+    pub fn remediations(&self) -> Result<Vec<Value>> {
+        Ok(self.read(&format!("/apis/{API_VERSION}/storagebasedremediations"))?["items"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default())
+    }
+
+    /// The newest one for a node.
+    pub fn remediation(&self, node: impl Display) -> Result<Value> {
+        let all = self
+            .remediations()?
+            .into_iter()
+            .filter(|remediation| remediation["status"]["nodeName"] == node.to_string());
+        let newest = all.max_by_key(|remediation| remediation["metadata"]["creationTimestamp"].to_string());
+        newest.with_context(|| format!("{node} has no remediation"))
+    }
+
+    /// Waits until `predicate` holds of the status of a node's newest remediation, and returns that status.
+    pub fn wait_for_remediation(
+        &self,
+        node: impl Display,
+        predicate: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
+        wait_for(&format!("the remediation of {node}"), WAIT_LIMIT, || {
+            let status = self.remediation(&node)?["status"].take();
+            ensure!(predicate(&status), "it is {}: {}", status["reason"], status["message"]);
+            Ok(Some(status))
+        })
+    }
+
+    pub fn wait_for_reason(&self, node: impl Display, reason: &str) -> Result<Value> {
+        self.wait_for_remediation(node, |status| status["reason"] == reason)
+            .context(format!("it never got to {reason}"))
+    }
+
+    /// Waits until `predicate` holds of an [`object`](Self::object).
+    pub fn wait_until(&self, object: &str, predicate: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for(object, WAIT_LIMIT, || {
+            let found = self.object(object)?;
+            ensure!(
+                predicate(&found),
+                "its labels are {}, and its status is {}",
+                found["metadata"]["labels"],
+                found["status"]
+            );
+            Ok(Some(found))
+        })
+    }
+
+    /// Waits until a condition of an SBDConfig's current generation has `reason`, and returns its message.
+    pub fn wait_for_config(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
+        let predicate = |config: &Value| {
+            config["status"]["observedGeneration"] == config["metadata"]["generation"]
+                && condition(config, kind)["reason"] == reason
+        };
+        let config = self
+            .wait_until(&format!("sbdconfig/{name}"), predicate)
+            .context(format!("{kind} never was {reason}"))?;
+        Ok(condition(&config, kind)["message"].as_str().unwrap_or_default().into())
+    }
+
+    /// The operator's leading pod.
+    pub fn leader(&self) -> Result<Value> {
+        let lease = self.object("lease/sbd-operator-leader")?;
+        let holder = lease["spec"]["holderIdentity"].as_str().and_then(|identity| identity.split_once('_'));
+        self.object(&format!("pod/{}", holder.context("no leader")?.0))
+    }
+
+    /// Whether a Node has the taint that frees its volumes.
+    pub fn is_out_of_service(&self, node: impl Display) -> Result<bool> {
+        let node = self.object(&format!("node/{node}"))?;
+        let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        Ok(taints.any(|taint| taint["key"] == "node.kubernetes.io/out-of-service"))
+    }
+}
