@@ -5,14 +5,14 @@ GUEST_JOBS ?= 3
 # The commit that `make test-upgrade` upgrades from.
 FIRST_RELEASE := 59d54c4
 
-# The lab finds its tools, its image and itself here.
+# The lab looks for its tools, the image and its own binary in ./target, so cargo must build there.
 export CARGO_TARGET_DIR := $(CURDIR)/target
 TOOLS := target/tools/bin
 LAB := target/debug/lab
 ARCHIVE := target/image/sbd-operator.tar
 PROGRAMS := sbd-operator sbd-agent sbd-power sbdctl fence_sbd_k8s
 TRIPLE = $(shell rustc --print host-tuple)
-# A store of its own leaves the user's images alone, and vfs needs nothing of the kernel.
+# buildah gets its own store, so that the user's images are untouched. The vfs driver needs no kernel support.
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 
 .NOTPARALLEL:
@@ -41,7 +41,7 @@ lint: check-tools ## Check formatting, and run the linters
 	$(TOOLS)/shellcheck e2e/*.sh e2e/guests/src/image/*.sh power/tests/*.sh protocol/fuzz/run.sh .ci/run
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint
 
-# With the tests, so that dependencies get the same features as in `cargo test` and are built once.
+# This builds the tests too, so that dependencies get the same features as in `cargo test` and are built only once.
 build: check-tools
 	cargo build --workspace --bins --tests
 
@@ -67,31 +67,31 @@ crds: ## Generate the CRDs and docs/reference.md from the types
 public-names: build ## Add new reasons, labels, metrics, flags and fields to the list of public names
 	ADD_PUBLIC_NAMES=1 cargo test --workspace --test public_names
 
-lab-up: image lab-binary ## Start a three-node cluster with the product in it; then `. target/lab/env`
+lab-up: image lab-binary ## Start a three-node cluster with sbd-operator installed; then run `. target/lab/env`
 	$(LAB) --dir target/lab up
 
-lab-down: ## Remove that cluster
+lab-down: ## Stop and remove the cluster that `make lab-up` started
 	@[ ! -e target/lab ] || { { [ -x $(LAB) ] || $(MAKE) lab-binary; } && $(LAB) --dir target/lab down; }
 
-e2e: peer-tools image build ## Run the cluster scenarios: those with ONLY=word in their name, JOBS=n side by side
+e2e: peer-tools image build ## Run the cluster scenarios; ONLY=word selects by name, and JOBS=n runs n at once
 	cargo test --workspace --test scenarios -- --test-threads=$(JOBS) $(ONLY)
 
-test-guests: guest-tools image build ## Run the agent on real kernels, in QEMU: ONLY=word, GUEST_JOBS=n
+test-guests: guest-tools image build ## Test the agent on real kernels, in QEMU; ONLY=word selects by name, and GUEST_JOBS=n runs n at once
 	cargo test --workspace --test guests -- --test-threads=$(GUEST_JOBS) --show-output $(ONLY)
 
-test-upgrade: image build ## Upgrade from the first release and roll back, in a cluster: ONLY=helm or kustomize
+test-upgrade: image build ## Test an upgrade from the first release and a rollback; ONLY=helm or ONLY=kustomize selects one
 	e2e/build-release.sh $(FIRST_RELEASE)
 	FIRST_RELEASE=$(FIRST_RELEASE) cargo test --workspace --test upgrade -- --test-threads=$(JOBS) --nocapture $(ONLY)
 
 check: lint build ## Run the linters, and the unit, simulator and control-plane tests; needs no root
 	cargo test --workspace
 
-test: check ## Run all that a change must pass: `check`, the mutants, the main scenarios and a guest
+test: check ## Run everything that a change must pass: `check`, the mutants, the main scenarios and one QEMU test
 	cargo run -p sbd-sim --bin mutants
 	$(MAKE) e2e ONLY='core:: lab:: wrong_release:: needless_reset:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
 	$(MAKE) test-guests ONLY=short_
 
-bench: guest-tools image build ## Measure speed and cost, in over an hour; ONLY=--help lists the parts
+bench: guest-tools image build ## Measure speed and cost, which takes over an hour; ONLY=--help lists the parts
 	target/debug/bench $(ONLY)
 
 demo: image lab-binary ## Cut a node's power in a real cluster, and watch its pod move

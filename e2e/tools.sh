@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Finds or installs every program that the tests, the lab and the image build run, and links each
-# into target/tools/bin, which is the only place where the lab looks.
+# Finds or installs every program that the tests, the lab and the image build need. It links each into
+# target/tools/bin, which is the only place where the lab looks.
 #
-# A program comes from PATH if its version fits, else from the system's package manager or
-# micromamba, else from its makers. The argument `checks` adds those that only the tests need,
-# `guests` adds QEMU and what its guests run, and `peers` adds fence agents, BMCs and Pacemaker.
+# A program comes from PATH if its version fits, else from the system's package manager or micromamba, else
+# from its upstream download. Each argument adds more: `checks` adds the programs that only tests and linters
+# need, `guests` adds QEMU and the guests' packages, and `peers` adds the fence agents, the BMC simulators and
+# Pacemaker.
 set -euo pipefail
 
 KUBERNETES=1.34.3
@@ -31,6 +32,7 @@ as_root() {
   fi
 }
 
+# Succeeds if FILE is a version of the program NAME that the lab can use.
 fits() { # NAME FILE
   case $1 in
     kubectl) [[ $("$2" version --client 2>/dev/null) =~ Client\ Version:\ v1\.3[345]\. ]] ;;
@@ -45,7 +47,7 @@ link() { # NAME
   local name=$1 directory directories
   [ ! -x "$bin/$name" ] || return 0
   case $name in
-    # Not from PATH, where `bridge` is another program.
+    # The CNI plugins are not taken from PATH, where `bridge` is a different program.
     bridge | host-local | loopback) directories=(/opt/cni/bin {,"$unpacked"}/usr/{lib,libexec}/cni) ;;
     *)
       IFS=: read -ra directories <<<"$PATH"
@@ -61,7 +63,7 @@ link() { # NAME
   return 1
 }
 
-# PROGRAM APT-PACKAGE DNF-PACKAGE
+# The programs that come from the system's packages. Each row is: PROGRAM APT-PACKAGE DNF-PACKAGE
 SYSTEM="
 cc gcc gcc
 openssl openssl openssl
@@ -82,7 +84,7 @@ bridge containernetworking-plugins containernetworking-plugins
 host-local containernetworking-plugins containernetworking-plugins
 loopback containernetworking-plugins containernetworking-plugins"
 
-# PROGRAM CONDA-PACKAGE
+# The programs that come from conda-forge or from upstream. Each row is: PROGRAM CONDA-PACKAGE
 KUBERNETES_TOOLS="
 kubectl kubernetes-client=${KUBERNETES%.*}
 kube-apiserver kubernetes-server=${KUBERNETES%.*}
@@ -124,7 +126,7 @@ from_apt() { # PACKAGE...
   local package install=() unpack=()
   for package; do
     case $package in
-      # Installed, these would start a service, or replace the system's busybox.
+      # These are only unpacked. Installing them would start a service, or replace the system's busybox.
       containerd | prometheus | busybox-static) unpack+=("$package") ;;
       *) install+=("$package") ;;
     esac
@@ -148,13 +150,13 @@ system_tools() {
     mapfile -t packages < <(missing "$SYSTEM" 2)
     [ ${#packages[@]} = 0 ] || as_root dnf install -y "${packages[@]}"
   fi
-  # The image's binaries are linked statically, and Fedora packages that C library apart.
+  # The image's binaries are linked statically, and Fedora has the static C library in a separate package.
   if has dnf && has cc && [ "$(cc -print-file-name=libc.a)" = libc.a ]; then
     as_root dnf install -y glibc-static
   fi
 }
 
-# Downloads URL to the scratch directory, and checks it against the makers' list of SHA-256 sums.
+# Downloads URL to the scratch directory, and checks it against the upstream list of SHA-256 sums.
 fetch() { # URL SUMS-URL
   local file=${1##*/} sum
   has curl || die "downloading $file needs curl: install it, or micromamba"
@@ -163,7 +165,7 @@ fetch() { # URL SUMS-URL
   (cd "$scratch" && sha256sum --check --quiet <<<"$sum  $file") || die "$1 does not match $2"
 }
 
-from_makers() { # PROGRAM
+from_upstream() { # PROGRAM
   local arch url
   case $(uname -m) in
     x86_64) arch=amd64 ;;
@@ -199,9 +201,9 @@ kubernetes_tools() {
   if [ ${#packages[@]} != 0 ] && has micromamba; then
     [ ! -d "$tools/conda/conda-meta" ] || verb=install
     micromamba "$verb" -q -y -p "$tools/conda" -c conda-forge "${packages[@]}" ||
-      echo "tools.sh: micromamba failed; trying the makers' downloads" >&2
+      echo "tools.sh: micromamba failed; trying the upstream downloads" >&2
   fi
-  for program in $(missing "$KUBERNETES_TOOLS" 0); do from_makers "$program"; done
+  for program in $(missing "$KUBERNETES_TOOLS" 0); do from_upstream "$program"; done
 }
 
 # Unpacks Debian's kernel, ClusterLabs sbd and the NFS server, with the libraries that this machine

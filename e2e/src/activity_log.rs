@@ -1,6 +1,8 @@
-//! What the test workloads wrote, which shows a second running copy without trusting the product.
+//! Reads the activity log, in which each test pod records that it is running. The log shows whether a pod
+//! ever ran twice at the same time, without relying on anything that the product reports.
 //!
-//! A line is `POD NODE UNIX-TIME [UID]`. Without the UID, a copy is known only by its node.
+//! The log is the directory `/ledger` on every node. Each line is `POD NODE UNIX-TIME [UID]`. Lines without a
+//! UID count as one run for each pod name and node.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::Node;
 
-/// One copy of a pod, from its first line to its last.
+/// One instance of a pod, with the Unix times of the first and the last line that it wrote.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRun {
     pub pod: String,
@@ -19,13 +21,15 @@ pub struct PodRun {
     pub last: f64,
 }
 
+/// The contents of the activity log at the time that it was read.
 #[derive(Debug)]
 pub struct ActivityLog {
-    /// By their start.
+    /// Sorted by the time of their first line.
     runs: Vec<PodRun>,
 }
 
 impl ActivityLog {
+    /// Reads every file in `dir`, and skips a last line that a pod is still writing.
     pub(crate) fn read(dir: &Path) -> Result<Self> {
         let mut text = String::new();
         for entry in fs::read_dir(dir)? {
@@ -40,9 +44,11 @@ impl ActivityLog {
         for line in text.lines() {
             let words: Vec<_> = line.split([' ', ',']).filter(|word| !word.is_empty()).collect();
             let [pod, node, time, ref uid @ ..] = words[..] else {
-                bail!("a bad line in the ledger: {line:?}")
+                bail!("a line of the activity log is not `POD NODE UNIX-TIME [UID]`: {line:?}")
             };
-            let time: f64 = time.parse().with_context(|| format!("a bad time in the ledger: {line:?}"))?;
+            let time: f64 = time
+                .parse()
+                .with_context(|| format!("a line of the activity log has an invalid time: {line:?}"))?;
             let new = PodRun { pod: pod.to_owned(), node: node.parse()?, first: time, last: time };
             let run = runs.entry((pod, node, uid.first().copied())).or_insert(new);
             (run.first, run.last) = (run.first.min(time), run.last.max(time));
@@ -52,12 +58,12 @@ impl ActivityLog {
         Ok(Self { runs })
     }
 
-    /// The copies of one pod, oldest first.
+    /// Returns the instances of the pod with this name, oldest first.
     pub fn runs(&self, pod: &str) -> Vec<PodRun> {
         self.runs.iter().filter(|run| run.pod == pod).cloned().collect()
     }
 
-    /// Fails if any copy of a pod wrote after its successor had started.
+    /// Fails if an instance of a pod wrote a line after its replacement had started.
     pub fn ensure_no_overlap(&self) -> Result<()> {
         let mut latest = BTreeMap::new();
         for run in &self.runs {

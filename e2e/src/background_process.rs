@@ -1,4 +1,4 @@
-//! A program that runs beside a test.
+//! Runs a program in the background, so that it cannot outlive the test that started it.
 
 use std::path::Path;
 use std::process::{Child, Command};
@@ -7,16 +7,19 @@ use anyhow::{Context, Result};
 
 use crate::{append_to, paths};
 
-/// Ends when it is dropped, or when the thread that started it ends in any way.
+/// A child process that is killed when this value is dropped.
 pub struct Process(pub Child);
 
 impl Process {
+    /// Returns a command for `program`, which the kernel kills when the thread that spawned it ends in any
+    /// way.
     pub fn command(program: &Path) -> Result<Command> {
         let mut command = Command::new(paths::tool("setpriv")?);
         command.arg("--pdeathsig=KILL").arg(program);
         Ok(command)
     }
 
+    /// Starts `command`, and appends its standard error to the file `errors`.
     pub fn spawn(command: &mut Command, errors: &Path) -> Result<Self> {
         let errors = append_to(errors)?;
         Ok(Self(command.stderr(errors).spawn().with_context(|| format!("cannot start {command:?}"))?))

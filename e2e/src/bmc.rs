@@ -1,4 +1,5 @@
-//! Real BMC simulators on the lab's network, wired to the nodes' power.
+//! Runs IPMI and Redfish BMC simulators on the lab's network, and connects them to the nodes' power. The
+//! power fencing scenarios point real fence agents at them.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -13,17 +14,20 @@ use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Cluster, Node};
 
+/// The address of all the BMCs. The API server has the same address.
 pub const ADDRESS: Ipv4Addr = ROUTER;
 pub const USER: &str = "admin";
 pub const PASSWORD: &str = "c0rrect-h0rse";
 pub const REDFISH_PORT: u16 = 8443;
 
+/// The port on which [`redfish_hook`] listens, on the lab's own loopback.
 const HOOK_PORT: u16 = 9999;
 
 pub fn ipmi_port(node: Node) -> u16 {
     6230 + u16::from(node.number())
 }
 
+/// Returns the UUID of the node's Redfish system.
 fn system(node: Node) -> String {
     format!("00000000-0000-4000-8000-00000000000{}", node.number())
 }
@@ -32,12 +36,14 @@ pub fn systems_uri(node: Node) -> String {
     format!("/redfish/v1/Systems/{}", system(node))
 }
 
+/// Starts a program in the background on the lab's network, with its output in the log file `log`.
 fn start(cluster: &Cluster, log: &str, words: &[String]) -> Result<()> {
     let mut child = cluster.exec_on_lab_network(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }
 
+/// Returns the program and the arguments that run one of the lab's hidden commands.
 fn hidden_command_line(dir: &LabDir, command: &str) -> Vec<String> {
     let words =
         [dir.program().into_os_string()].into_iter().chain(dir.hidden_command(command).map(Into::into));
@@ -87,7 +93,7 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// What `ipmi_sim` runs.
+/// Reads or switches a node's power. `ipmi_sim` runs this as its `chassis_control` program.
 pub(crate) fn chassis_control(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     match &*words.join(" ") {
@@ -99,11 +105,11 @@ pub(crate) fn chassis_control(dir: &LabDir, node: Node, words: &[String]) -> Res
         }
         "set power 0" => cluster.power_off(node),
         "set power 1" => cluster.power_on(node),
-        other => bail!("the chassis cannot {other}"),
+        other => bail!("the IPMI simulator sent the unsupported chassis command `{other}`"),
     }
 }
 
-/// Starts sushy-tools' emulator, with a system for each node.
+/// Starts the Redfish emulator of sushy-tools, with one system for each node.
 pub fn start_redfish(cluster: &Cluster) -> Result<()> {
     let (dir, keys) = (cluster.dir.join("bmc/redfish"), cluster.dir.control_plane());
     fs::create_dir_all(&dir)?;
@@ -127,17 +133,20 @@ pub fn start_redfish(cluster: &Cluster) -> Result<()> {
     )
 }
 
-/// Takes the emulator's notice of each change, before it reports that change to anyone.
+/// Serves the Redfish emulator's notifications, and switches a node's power to match each one. The emulator
+/// notifies this hook of a change before it reports the change to any client.
 pub(crate) fn redfish_hook(dir: &LabDir) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     for stream in TcpListener::bind((Ipv4Addr::LOCALHOST, HOOK_PORT))?.incoming() {
         let mut stream = BufReader::new(stream?);
         let head: Vec<_> =
             stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length =
-            head.iter().find_map(|line| line.strip_prefix("Content-Length: ")).context("no length")?;
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("Content-Length: "))
+            .context("the Redfish notification has no Content-Length")?;
         let system: Value = serde_json::from_reader(stream.by_ref().take(length.parse()?))?;
-        let node = system["name"].as_str().context("no name")?.parse()?;
+        let node = system["name"].as_str().context("the Redfish notification names no system")?.parse()?;
         match (system["pending_power"].is_null(), system["power_state"] == "On") {
             (true, true) => cluster.power_on(node)?,
             (true, false) => cluster.power_off(node)?,

@@ -1,4 +1,5 @@
-//! A real etcd of several members with mutual TLS, each on a loopback address of its own.
+//! Runs a real etcd cluster with mutual TLS, for the tests of member removal. Each member has its own
+//! loopback address.
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -21,14 +22,15 @@ struct Member {
     process: Option<Child>,
 }
 
-/// Its members die when it is dropped, or with the thread that started them.
+/// An etcd cluster that is separate from the control plane's. Its members are killed when it is dropped, or
+/// when the thread that started them ends.
 pub struct EtcdCluster {
     dir: TempDir,
     members: BTreeMap<String, Member>,
 }
 
 impl EtcdCluster {
-    /// `names` get the addresses 127.0.1.1, 127.0.1.2 and so on.
+    /// Starts one member for each name, at the addresses 127.0.1.1, 127.0.1.2 and so on.
     pub fn start(names: &[&str]) -> Result<Self> {
         let mut cluster = Self { dir: tempfile::tempdir()?, members: BTreeMap::new() };
         let openssl = |args: &str| tool("openssl")?.args(args.split(' ')).current_dir(&cluster.dir).run();
@@ -52,7 +54,8 @@ impl EtcdCluster {
         Ok(cluster)
     }
 
-    /// `ca.crt` with `tls.crt` and `tls.key`, or `other-ca.crt` with `other.crt` and `other.key`.
+    /// Returns the path of a file in the cluster's directory. The members trust `ca.crt`, which signed
+    /// `tls.crt` for `tls.key`. They do not trust `other-ca.crt`, which signed `other.crt` for `other.key`.
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
@@ -61,6 +64,7 @@ impl EtcdCluster {
         self.members.values().map(|member| member.client_url.as_str()).collect()
     }
 
+    /// Chooses the address and the ports of a new member.
     fn reserve(&mut self, name: &str) -> Result<()> {
         let bind = || TcpListener::bind((format!("127.0.1.{}", self.members.len() + 1), 0));
         let (client, peer) = (bind()?, bind()?);
@@ -70,19 +74,19 @@ impl EtcdCluster {
         Ok(())
     }
 
-    /// Adds a member, and does not start it.
+    /// Adds a member to the cluster, without starting its process.
     pub fn add(&mut self, name: &str, is_learner: bool) -> Result<()> {
         self.reserve(name)?;
         std::fs::remove_dir_all(self.file(name)).ok();
         let (peer, learner) =
             (format!("--peer-urls={}", self.members[name].peer_url), format!("--learner={is_learner}"));
-        // etcd takes none until its members have been connected for a while.
-        wait_for("etcd to take a member", WAIT_LIMIT, || {
+        // etcd refuses a new member until the existing ones have been connected for a while.
+        wait_for("etcd to accept a new member", WAIT_LIMIT, || {
             self.etcdctl(&["member", "add", name, &peer, &learner]).map(|_| Some(()))
         })
     }
 
-    /// Starts a member that was added or killed.
+    /// Starts the process of a member that was added or killed.
     pub fn start_member(&mut self, name: &str) -> Result<()> {
         self.launch(name, "existing")
     }
@@ -107,8 +111,11 @@ impl EtcdCluster {
     }
 
     pub fn kill(&mut self, name: &str) -> Result<()> {
-        let mut process =
-            self.members.get_mut(name).and_then(|member| member.process.take()).context("it does not run")?;
+        let mut process = self
+            .members
+            .get_mut(name)
+            .and_then(|member| member.process.take())
+            .context("that etcd member is not running")?;
         process.kill()?;
         Ok(process.wait().map(drop)?)
     }
@@ -125,14 +132,14 @@ impl EtcdCluster {
         tool("etcdctl")?.args(access).args(words).current_dir(&self.dir).run()
     }
 
-    /// The members' names in order, as etcd itself lists them. It needs no quorum.
+    /// Returns the sorted names of the members, as etcd lists them. This works without a quorum.
     pub fn names(&self) -> Result<Vec<String>> {
-        // Old releases lack that flag, and always answer so.
+        // Old releases of etcdctl have no `--consistency` flag, and always answer without a quorum.
         let ask = || {
             self.etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
                 .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))
         };
-        // etcdctl gives up after 5 s. A removal is final, so a later look misses none.
+        // etcdctl gives up after 5 s, so retry. A removal is permanent, so a late answer cannot hide one.
         let list = wait_for("etcd to list its members", WAIT_LIMIT, || ask().map(Some))?;
         let list: Value = serde_json::from_str(&list)?;
         let members = list["members"].as_array().context("no members")?;

@@ -1,4 +1,5 @@
-//! What can be done to a lab. The command line, the library and the supervisor share these types.
+//! The faults that can be injected into a lab, and the resets that it records. The command line, the library
+//! and the supervisor share these types. Their doc comments are also the text of `lab --help`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,41 +10,42 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum Fault {
-    /// Cut or restore a node's power; off stays off
+    /// Turn a node's power off or on. A node that is turned off does not boot again by itself
     Power { state: Power, node: Node },
-    /// Pause all of a node's processes; its watchdog keeps running
+    /// Pause all of a node's processes. Its watchdog keeps running
     Freeze { node: Node },
     /// Resume a frozen node
     Thaw { node: Node },
-    /// Drop the packets to the API server, or make storage I/O hang; this outlasts a reboot
+    /// Cut a node off from the API server, or make its storage I/O hang. This lasts across reboots
     Cut {
         /// n1, n2, n3 or all
         nodes: Nodes,
         witness: Witness,
     },
-    /// Undo a cut
+    /// Restore a node's access to the API server or to the storage
     Heal {
         /// n1, n2, n3 or all
         nodes: Nodes,
         witness: Witness,
     },
-    /// Set how long a node stays down after a reset (at first, 45 s)
+    /// Set how long a node stays down after a reset (the default is 45 seconds)
     BootDelay { node: Node, seconds: u32 },
-    /// Set how the shared storage behaves for a node; this outlasts a reboot
+    /// Set how the shared storage behaves for a node. This lasts across reboots
     Storage {
         /// n1, n2, n3 or all
         nodes: Nodes,
         #[command(subcommand)]
         mode: StorageMode,
     },
-    /// Stop, start or pause the API server's process; etcd keeps its data
+    /// Stop, start or pause the API server. etcd keeps its data
     Api { action: ApiAction },
-    /// Stop or start a node's kubelet; its pods keep running, and a reboot starts it
+    /// Stop or start a node's kubelet. Its pods keep running, and a reboot starts the kubelet again
     Kubelet { node: Node, action: KubeletAction },
-    /// Set how a node's watchdog behaves; this outlasts a reboot
+    /// Set how a node's watchdog behaves. This lasts across reboots
     Watchdog { node: Node, mode: WatchdogMode },
 }
 
+/// One of the lab's three nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Node {
     N1 = 1,
@@ -82,6 +84,7 @@ impl FromStr for Node {
     }
 }
 
+/// The nodes that a fault applies to.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Nodes {
     One(Node),
@@ -120,6 +123,7 @@ pub enum Power {
     On,
 }
 
+/// What a node can be cut off from: the two places that it sends heartbeats to.
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize, Deserialize)]
 pub enum Witness {
     Api,
@@ -128,21 +132,22 @@ pub enum Witness {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Subcommand, Serialize, Deserialize)]
 pub enum StorageMode {
-    /// It works
+    /// I/O works normally
     Ok,
-    /// Requests wait, and complete when the mode changes
+    /// I/O waits, and completes when the mode changes
     Hang,
-    /// Requests fail with EIO
+    /// I/O fails with EIO
     Fail,
-    /// Each request takes this long
+    /// Each I/O request is delayed by this many milliseconds
     Lag { millis: u32 },
-    /// The node secretly has its own copy of each file's contents and locks
+    /// The volume only looks shared: the node has its own copy of each file's contents and locks
     Private,
-    /// Its writes land, but it never sees those of other nodes
+    /// The node's writes reach the shared storage, but it never sees the writes of other nodes
     Cached,
 }
 
 impl StorageMode {
+    /// Whether the node reads from private copies of the files in this mode.
     pub(crate) fn has_copies(self) -> bool {
         matches!(self, Self::Private | Self::Cached)
     }
@@ -150,11 +155,11 @@ impl StorageMode {
 
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize, Deserialize)]
 pub enum ApiAction {
-    /// Connections are refused
+    /// Kill the API server, so that connections are refused
     Stop,
-    /// Undo either, and wait until it is ready
+    /// Start or resume the API server, and wait until it is ready
     Start,
-    /// Connections are accepted, and never answered
+    /// Pause the API server, so that connections are accepted and never answered
     Hang,
 }
 
@@ -166,22 +171,22 @@ pub enum KubeletAction {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum WatchdogMode {
-    /// It works
+    /// The watchdog works normally
     Ok,
-    /// It looks fine, but neither it nor sysrq resets the node
+    /// The watchdog looks normal, but neither the watchdog nor sysrq resets the node
     Broken,
-    /// There is no /dev/watchdog; one that is already armed keeps running
+    /// /dev/watchdog does not exist. A watchdog that is already armed keeps running
     Missing,
-    /// Opening it fails with EBUSY, as where systemd holds it
+    /// Opening the watchdog fails with EBUSY, as it does when systemd holds it
     Busy,
-    /// A magic close succeeds, and does not disarm it
+    /// The watchdog cannot be disarmed: a magic close succeeds, and the timer keeps running
     Nowayout,
 }
 
-/// A node reset itself. Cutting its power is not a reset.
+/// A record that a node was reset by its watchdog or by sysrq. Cutting its power does not count as a reset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reset {
-    /// Unix time, taken once the node's processes had been stopped.
+    /// The Unix time just after the node's processes were stopped.
     pub time: f64,
     pub node: Node,
     pub cause: ResetCause,

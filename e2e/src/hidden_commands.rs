@@ -1,4 +1,7 @@
-//! The stages that a lab starts by running its own program again.
+//! The hidden `lab internal` subcommands. A lab starts each of its helper processes by running its own
+//! program again with one of these.
+//!
+//! Callers name them in strings, so search for the kebab-case name before you rename one.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -12,30 +15,34 @@ use crate::{Node, bmc, node};
 
 #[derive(Debug, Subcommand)]
 pub enum HiddenCommand {
+    /// Start the supervisor, and clean up when the lab ends
     HostDaemon,
+    /// Remove the cgroups and files of a lab that has ended
     Clean,
+    /// Run the control plane and the nodes, as PID 1 of the lab
     Supervise,
-    Launch {
-        node: Node,
-    },
-    Init {
-        node: Node,
-    },
+    /// Create a node's namespaces, and start its init in them
+    Launch { node: Node },
+    /// Boot a node, as its PID 1
+    Init { node: Node },
+    /// Run a command on a node
     Exec {
         node: Node,
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Run a command in the namespaces of the control plane
     ExecOnLabNetwork {
         #[arg(last = true)]
         command: Vec<OsString>,
     },
-    Chassis {
-        node: Node,
-        words: Vec<String>,
-    },
+    /// Read or switch a node's power, for the IPMI simulator
+    Chassis { node: Node, words: Vec<String> },
+    /// Switch the nodes' power, for the Redfish emulator
     RedfishHook,
+    /// On a node, import the lab's images into containerd
     Import,
+    /// On a node, add the lab's guards to a container, and then run runc
     Runc {
         #[arg(last = true)]
         arguments: Vec<OsString>,

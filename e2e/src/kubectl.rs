@@ -1,4 +1,4 @@
-//! kubectl, bound to one cluster and one identity.
+//! Runs kubectl against one cluster, as one user.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,19 +27,19 @@ impl Kubectl {
         &self.kubeconfig
     }
 
-    /// A bare command, for streaming.
+    /// Returns a kubectl command with no arguments, for a caller that needs to stream its input or output.
     pub fn command(&self) -> Result<Command> {
         let mut command = tool("kubectl")?;
         command
             .env("KUBECONFIG", &self.kubeconfig)
             .env("KUBECACHEDIR", self.kubeconfig.with_extension("cache"))
-            // Neither the user's preferences nor their proxy have a say here.
+            // Ignore the user's kubectl preferences and HTTP proxy.
             .env("KUBERC", "off")
             .env("NO_PROXY", "*");
         Ok(command)
     }
 
-    /// Runs kubectl. Its failure is not an error: see [`Output::status`].
+    /// Runs kubectl. A non-zero exit is not an error: check [`Output::status`].
     pub fn output(&self, args: &[&str], stdin: Option<&str>) -> Result<Output> {
         self.command()?.args(args).capture(stdin)
     }
@@ -49,19 +49,19 @@ impl Kubectl {
         self.output(args, None)?.success()
     }
 
-    /// Applies YAML or JSON.
+    /// Applies a manifest in YAML or JSON.
     pub fn apply(&self, manifest: &str) -> Result<()> {
         let output = self.output(&["apply", "-f", "-"], Some(manifest))?;
         output.success().map(drop)
     }
 
-    /// `kubectl get ARGS`, as JSON. It gives up on an API server that hangs.
+    /// Returns the output of `kubectl get ARGS` as JSON. It gives up after 10 s if the API server hangs.
     pub fn get(&self, args: &[&str]) -> Result<Value> {
         let args = [&["get", "--output=json", "--request-timeout=10s"], args].concat();
         serde_json::from_str(&self.run(&args)?).context("kubectl printed no JSON")
     }
 
-    /// A GET of an API path. It costs far less than a run of kubectl, so it is the one to poll.
+    /// Sends a GET for an API path. This costs far less than running kubectl, so use it for polling.
     pub fn read(&self, path: &str) -> Result<Value> {
         let socket = match &mut *self.proxy.lock() {
             Some(proxy) => proxy.socket(),

@@ -1,4 +1,4 @@
-//! One long-lived `kubectl proxy`, on a socket that only this user can reach.
+//! Runs one long-lived `kubectl proxy` for cheap API reads, on a Unix socket that only this user can reach.
 
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +15,8 @@ use crate::wait_for;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// It ends when its standard input closes, which even SIGKILL to this process does.
+/// A running proxy. It exits when its standard input closes, so it ends even if this process is killed with
+/// SIGKILL.
 #[derive(Debug)]
 pub struct Proxy {
     shell: Child,
@@ -52,7 +53,7 @@ impl Drop for Proxy {
     }
 }
 
-/// HTTP/1.0, whose body is simply all that follows the head.
+/// Sends a GET through the proxy. It uses HTTP/1.0, so that the body is everything after the headers.
 pub fn get(socket: &Path, path: &str) -> Result<Value> {
     let mut stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(DEADLINE))?;

@@ -1,4 +1,4 @@
-//! A lab that belongs to one scenario.
+//! Starts a lab for one scenario, and runs the checks that end every scenario.
 
 use std::fs::{self, File};
 use std::ops::Deref;
@@ -10,25 +10,26 @@ use serde_json::{Value, json};
 
 use crate::{Cluster, Node, paths, product};
 
-/// It ends when it is dropped, or when this process ends in any way. Unless [`Lab::finish`] passed,
-/// its logs stay under `target/labs`.
+/// A lab that stops when it is dropped, or when this process ends in any way. Its logs stay under
+/// `target/labs`, unless [`Lab::finish`] succeeds.
 pub struct Lab {
     cluster: Cluster,
     _keep_alive_file: File,
 }
 
 impl Lab {
-    /// Three ready nodes, without the product.
+    /// Starts three Ready nodes, without the product.
     pub fn bare() -> Result<Self> {
         Self::start_and(|_| Ok(()))
     }
 
-    /// With the product, and an SBDConfig `default` that has default settings and is Ready.
+    /// Starts a lab with the product installed, and waits until the SBDConfig `default` is Ready with default
+    /// settings.
     pub fn start() -> Result<Self> {
         Self::with_config(json!({}))
     }
 
-    /// As [`Lab::start`], with these fields in the SBDConfig's spec.
+    /// Like [`Lab::start`], with these fields in the SBDConfig's spec.
     pub fn with_config(spec: Value) -> Result<Self> {
         Self::start_and(|cluster| {
             product::install(cluster)?;
@@ -39,7 +40,8 @@ impl Lab {
 
     fn start_and(install: impl FnOnce(&Cluster) -> Result<()>) -> Result<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        // A start takes all the CPU that it can get, and two would upset the labs that are running.
+        // Labs start one at a time. A start uses all the CPU that it can get, and two at once would disturb
+        // the labs that are already running.
         static STARTING: Mutex<()> = Mutex::new(());
         let test = std::thread::current().name().unwrap_or("lab").replace("::", "-");
         let name = format!("{test}-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
@@ -52,14 +54,14 @@ impl Lab {
         Ok(lab)
     }
 
-    /// Ends every scenario: no pod ever ran in two places, and the nodes that were reset are exactly
-    /// `expected`, in any order, with a node named once for each of its resets.
+    /// Runs [`Lab::check`], and removes the lab if that passes. Every scenario ends with this.
     pub fn finish(self, expected: &[Node]) -> Result<()> {
         self.check(expected)?;
         self.cluster.down()
     }
 
-    /// What [`Lab::finish`] checks.
+    /// Fails if a pod ever ran in two places, or if the nodes that were reset are not exactly `expected`.
+    /// Name a node once for each of its resets, in any order.
     pub fn check(&self, expected: &[Node]) -> Result<()> {
         self.activity_log()?.ensure_no_overlap()?;
         let resets = self.resets()?;
@@ -74,6 +76,7 @@ impl Lab {
         Ok(())
     }
 
+    /// Saves the cluster's objects among the logs, to help explain a failure.
     fn save_objects(&self) {
         for (file, query) in [
             ("pods.txt", "pods --all-namespaces --output=wide"),

@@ -1,5 +1,7 @@
-//! Real Kubernetes on one machine, at two levels: a [`ControlPlane`] with no nodes, which needs no
-//! root, and a [`Lab`] with three nodes whose power, network, storage and watchdog can fail.
+//! The lab: real Kubernetes on one Linux machine, for tests, the demo and the benchmarks.
+//!
+//! A [`ControlPlane`] has no nodes and needs no root. A [`Lab`] adds three nodes, whose power, network,
+//! storage and watchdog can be made to fail. `docs/lab.md` describes both.
 
 mod activity_log;
 mod background_process;
@@ -49,9 +51,9 @@ pub use wait::{holds_for, unix_time, wait_for};
 pub use watch::Watch;
 pub use workload::Workload;
 
-/// A static busybox, present on every node.
+/// An image with a static busybox, which every node has.
 pub const BUSYBOX_IMAGE: &str = "lab.invalid/busybox:1";
 /// The storage class whose volumes all nodes share.
 pub const STORAGE_CLASS: &str = "shared";
-/// On every node, the file that resets it when `b` is written there.
+/// The path of each node's emulated `sysrq-trigger`. Writing `b` to it resets the node.
 pub const SYSRQ_PATH: &str = "/run/lab/hardware/sysrq-trigger";

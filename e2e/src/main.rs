@@ -1,4 +1,4 @@
-//! The `lab` command.
+//! The `lab` command, which starts a lab, injects faults into it and removes it.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -10,11 +10,12 @@ use clap::{Parser, Subcommand, ValueEnum};
 use sbd_e2e::{Cluster, Fault, HiddenCommand, Node, demo, paths, product};
 use serde_json::json;
 
-/// Three real Kubernetes nodes on this machine, whose power, network, storage and watchdog can fail
+/// Run a three-node Kubernetes cluster on this machine, and make its power, network, storage or watchdogs
+/// fail
 #[derive(Parser)]
 #[command(name = "lab")]
 struct Arguments {
-    /// The directory that holds the lab; each one is a separate lab
+    /// The directory that holds the lab's state. Use different directories to run several labs
     #[arg(long, global = true, env = "LAB_DIR", default_value_os_t = paths::target().join("lab"))]
     dir: PathBuf,
     #[command(subcommand)]
@@ -23,17 +24,17 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Start the cluster, install the product, and wait until its SBDConfig is Ready
+    /// Start the cluster, install sbd-operator, and wait until its SBDConfig is Ready
     Up {
-        /// Leave the product out
+        /// Do not install sbd-operator
         #[arg(long)]
         bare: bool,
     },
-    /// Remove every trace of the lab
+    /// Stop the lab, and delete all its files, including the logs
     Down,
-    /// Put the image that `make image` last built, and config/default, into the running lab
+    /// Install the image from the last `make image`, and config/default, in the running lab
     Reload,
-    /// In a lab of its own, cut a node's power and show its pod moving
+    /// Start a separate lab, cut a node's power, and show its pod moving to another node
     Demo,
     #[command(flatten)]
     Fault(Fault),
@@ -43,9 +44,9 @@ enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Print a line for each reset: UNIX-TIME NODE watchdog|sysrq
+    /// List the resets of nodes, one on each line: UNIX-TIME NODE watchdog|sysrq
     Resets,
-    /// Print where something is on this machine
+    /// Print the path on this machine of one of the lab's files
     Path { what: PathKind },
     #[command(subcommand, hide = true)]
     Internal(HiddenCommand),
@@ -53,9 +54,9 @@ enum Command {
 
 #[derive(Clone, ValueEnum)]
 enum PathKind {
-    /// The device of the SBDConfig `default`
+    /// The SBD device of the SBDConfig `default`
     Device,
-    /// The directory that is /ledger on every node
+    /// The activity log: the directory /ledger on every node, where test pods record that they are running
     #[value(name = "ledger")]
     ActivityLog,
 }
@@ -94,12 +95,17 @@ fn up(cluster: &Cluster, bare: bool) -> Result<()> {
     eprintln!("Starting the control plane and three nodes");
     cluster.up()?;
     if !bare {
-        eprintln!("Installing the product");
+        eprintln!("Installing sbd-operator");
         product::install(cluster)
             .and_then(|()| product::configure(cluster, json!({})))
             .and_then(|()| product::wait_until_ready(cluster))
-            .with_context(|| format!("the lab stays up for a look (. {})", env.display()))?;
+            .with_context(|| {
+                format!(
+                    "the installation failed; the lab is still up, and to inspect it run `. {}`",
+                    env.display()
+                )
+            })?;
     }
-    eprintln!("The lab is up. To use it:  . {}", env.display());
+    eprintln!("The lab is up. To use it in this shell, run:  . {}", env.display());
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! Reading a Prometheus page.
+//! Reads values from the text of a Prometheus `/metrics` page.
 
 use anyhow::{Context, Result};
 
-/// The sum of a Prometheus page's samples whose line starts with `prefix`.
+/// Returns the sum of the samples whose line starts with `prefix`. It fails if there are none.
 pub fn metric(page: &str, prefix: &str) -> Result<f64> {
     let values = page
         .lines()

@@ -1,4 +1,4 @@
-//! Where things are on this machine.
+//! The paths of the tools, the built programs and a lab's files on this machine.
 
 use std::env;
 use std::ffi::OsStr;
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::Node;
 
-/// The root of the checkout.
+/// Returns the root of the checkout.
 pub fn repository() -> &'static Path {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     package.parent().unwrap_or(package)
@@ -18,26 +18,27 @@ pub fn target() -> PathBuf {
     repository().join("target")
 }
 
-/// A program that `make tools` found or installed.
+/// Returns the path of a program that `make tools` found or installed.
 pub fn tool(name: &str) -> Result<PathBuf> {
     let path = target().join("tools/bin").join(name);
     ensure!(path.exists(), "{name} is missing: run `make tools`");
     Ok(path)
 }
 
-/// Something of the fence agents, the BMCs or Pacemaker, as `make e2e` unpacks them.
+/// Returns the path of a file of the fence agents, the BMC simulators or Pacemaker, which `make peer-tools`
+/// unpacks.
 pub fn peer(path: &str) -> Result<PathBuf> {
     let path = target().join("tools/peers").join(path);
     ensure!(path.exists(), "{} is missing: run `make peer-tools`", path.display());
     Ok(path)
 }
 
-/// A static binary, as it is in the image.
+/// Returns the path of one of the static binaries that `make image` puts into the image.
 pub fn shipped(name: &str) -> PathBuf {
     target().join("image/bin").join(name)
 }
 
-/// One of the workspace's binaries, from the same build as the running program or test.
+/// Returns the path of one of the workspace's binaries, from the same build as the running program or test.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let running = env::current_exe()?;
     let mut candidates = running.ancestors().skip(1).take(2).map(|dir| dir.join(name));
@@ -63,7 +64,7 @@ impl LabDir {
         self.0.join(path)
     }
 
-    /// Marks the directory as safe to delete, and is locked for as long as the lab runs.
+    /// This file marks the directory as a lab, and so as safe to delete. It is locked while the lab runs.
     pub fn lock_file(&self) -> PathBuf {
         self.join("lab.lock")
     }
@@ -92,36 +93,38 @@ impl LabDir {
         self.join("ledger")
     }
 
-    /// What backs the shared storage: one directory for each volume.
+    /// This directory backs the shared storage, with one subdirectory for each volume.
     pub fn volumes(&self) -> PathBuf {
         self.join("volumes")
     }
 
-    /// A link to a claim's volume, which can be followed while the API is down.
+    /// A link to a claim's volume, so that the volume can be found while the API server is down.
     pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
         self.join("claims").join(namespace).join(name)
     }
 
-    /// The lab's own copy of `lab`, which a rebuild leaves alone.
+    /// The lab's own copy of the `lab` program, which a rebuild does not replace.
     pub fn program(&self) -> PathBuf {
         self.join("program/lab")
     }
 
-    /// The arguments that make `lab` run one of its [`HiddenCommand`](crate::HiddenCommand) commands here.
+    /// Returns the arguments that make `lab` run a [`HiddenCommand`](crate::HiddenCommand) for this lab.
     pub fn hidden_command<'a>(&'a self, command: &'a str) -> [&'a OsStr; 4] {
         ["--dir".as_ref(), self.0.as_ref(), "internal".as_ref(), command.as_ref()]
     }
 
-    /// The lab ends when this is deleted, or when an owner that wrote in it no longer has it locked.
+    /// The lab stops when this file is deleted. If an owner has written its process id in the file, the lab
+    /// also stops when that owner no longer holds the file's lock.
     pub fn keep_alive_file(&self) -> PathBuf {
         self.join("lease")
     }
 
+    /// This file records the lab's cgroup.
     pub fn cgroup(&self) -> PathBuf {
         self.join("cgroup.json")
     }
 
-    /// One of a node's directories. Its mount points are empty when seen from outside the lab.
+    /// Returns one of a node's directories. Those that are mount points look empty from outside the lab.
     pub fn node(&self, node: Node, part: &str) -> PathBuf {
         self.join(format!("nodes/{node}/{part}"))
     }

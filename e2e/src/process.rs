@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Helpers that run other programs, and capture or log their output.
 
 use std::fs::File;
 use std::io::Write;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::paths;
 
-/// What a finished command said.
+/// The exit status and the output of a finished command.
 #[derive(Debug)]
 pub struct Output {
     pub command: String,
@@ -20,18 +20,19 @@ pub struct Output {
 }
 
 impl Output {
-    /// Its standard output if it succeeded, else an error that quotes it.
+    /// Returns the standard output if the command succeeded, or else an error that quotes its standard error.
     pub fn success(self) -> Result<String> {
         ensure!(self.status.success(), "`{}` failed ({}): {}", self.command, self.status, self.stderr.trim());
         Ok(self.stdout)
     }
 }
 
+/// Returns a command for a program that `make tools` found or installed.
 pub(crate) fn tool(name: &str) -> Result<Command> {
     Ok(Command::new(paths::tool(name)?))
 }
 
-/// `program`, through sudo unless this process is root.
+/// Returns a command that runs `program` as root, through sudo if this process is not root.
 pub(crate) fn as_root(program: &Path) -> Result<Command> {
     if nix::unistd::geteuid().is_root() {
         return Ok(Command::new(program));
@@ -44,12 +45,13 @@ pub(crate) fn as_root(program: &Path) -> Result<Command> {
 }
 
 pub(crate) trait CommandExt {
-    /// Runs to the end, whatever the exit status.
+    /// Runs the command to its end, with `input` as its standard input. A non-zero exit is not an error.
     fn capture(&mut self, input: Option<&str>) -> Result<Output>;
 
-    /// Starts in the background, appending all output to `log`.
+    /// Starts the command in the background, and appends all its output to `log`.
     fn spawn_logged(&mut self, log: &Path) -> Result<Child>;
 
+    /// Runs the command, which must succeed, and returns its standard output.
     fn run(&mut self) -> Result<String> {
         self.capture(None)?.success()
     }
@@ -102,7 +104,7 @@ pub fn append_to(path: &Path) -> Result<File> {
     file.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// The end of a log, for an error message.
+/// Returns the last ten lines of a log, for an error message.
 pub(crate) fn tail(log: &Path) -> String {
     let text = std::fs::read_to_string(log).unwrap_or_default();
     let lines: Vec<_> = text.lines().collect();

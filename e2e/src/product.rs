@@ -1,4 +1,4 @@
-//! Installs the image and the manifests that users get.
+//! Installs and configures the product, sbd-operator, from the same image and manifests that users get.
 
 use std::path::Path;
 use std::process::Command;
@@ -21,10 +21,10 @@ pub fn install(cluster: &Cluster) -> Result<()> {
     kubectl.run(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=60s"]).map(drop)
 }
 
-/// Applies the SBDConfig `default`, on the class `shared` unless `spec` names another, or
-/// has `diskless`.
+/// Applies the SBDConfig `default` with `spec`. It uses the storage class `shared`, unless `spec` names
+/// another class or has the field `diskless`.
 pub fn configure(cluster: &Cluster, mut spec: Value) -> Result<()> {
-    let fields = spec.as_object_mut().context("an SBDConfig's spec is an object")?;
+    let fields = spec.as_object_mut().context("an SBDConfig's spec must be a JSON object")?;
     if !fields.contains_key("diskless") {
         fields.entry("sharedStorageClass").or_insert(STORAGE_CLASS.into());
     }
@@ -42,12 +42,12 @@ pub fn wait_until_ready(cluster: &Cluster) -> Result<()> {
     let kubectl = cluster.kubectl();
     kubectl.wait_for_config("default", "Ready", "Protected").map(drop).with_context(|| {
         let pods = kubectl.run(&["get", "pods", "-o", "wide", "-n", NAMESPACE]).unwrap_or_default();
-        format!("the product did not come up\n{pods}")
+        format!("the SBDConfig `default` did not become Ready; the pods in {NAMESPACE} are:\n{pods}")
     })
 }
 
-/// Puts a rebuilt image and manifests into a running lab, whose nodes must be on, and replaces
-/// the product's pods.
+/// Installs a rebuilt image and the manifests in a running lab, and replaces the product's pods. Every node
+/// must be on.
 pub fn reload(cluster: &Cluster) -> Result<()> {
     install(cluster)?;
     let kubectl = cluster.kubectl();
@@ -55,13 +55,13 @@ pub fn reload(cluster: &Cluster) -> Result<()> {
     kubectl.run(&["rollout", "status", "deployment,daemonset", "-n", NAMESPACE, "--timeout=120s"]).map(drop)
 }
 
-/// Gives every node the image, as [`IMAGE`].
+/// Imports the product's image on every node, under the name [`IMAGE`].
 pub fn import_image(cluster: &Cluster) -> Result<()> {
-    Release::current().import_image(cluster).context("run `make image`")
+    Release::current().import_image(cluster).context("cannot import the image: build it with `make image`")
 }
 
-/// Applies `config/default` without the Deployment, and returns a command that runs the operator
-/// with that one's rights. It dies with the thread that starts it.
+/// Applies `config/default` without the Deployment. Returns a command that runs the operator as a local
+/// process, with the Deployment's ServiceAccount. The process is killed when the thread that starts it ends.
 pub fn operator_on(control_plane: &ControlPlane, binary: &Path) -> Result<Command> {
     let (kubectl, manifests) = (control_plane.kubectl(), paths::repository().join("config/default"));
     kubectl.run(&["apply", "--server-side", "-k", &manifests.to_string_lossy()])?;
@@ -75,8 +75,9 @@ pub fn operator_on(control_plane: &ControlPlane, binary: &Path) -> Result<Comman
     Ok(operator)
 }
 
-/// For a control plane, which has no provisioner: applies the SBDConfig `default` with `spec`, on a
-/// claim `default` whose volume only stands for the storage that the caller gives the agents.
+/// Applies the SBDConfig `default` with `spec` on a bare control plane, which has no provisioner. It also
+/// creates a claim `default` with the volume mode `mode`. The claim's volume is a placeholder: the caller
+/// must give the agents their real storage.
 pub fn configure_on(control_plane: &ControlPlane, mode: &str, mut spec: Value) -> Result<()> {
     let metadata = json!({"name": "default", "namespace": NAMESPACE});
     let (access, size) = (["ReadWriteMany"], json!({"storage": "64Mi"}));

@@ -1,4 +1,4 @@
-//! The product's resources, as tests and the demo ask about them.
+//! Reads and waits for the product's resources: SBDConfigs, remediations, Leases and Nodes.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -9,16 +9,16 @@ use serde_json::{Value, json};
 use crate::product::{API_VERSION, NAMESPACE};
 use crate::{Kubectl, wait_for};
 
-/// Long enough for Kubernetes to notice a silent node, and then for any one step of ours.
+/// Long enough for Kubernetes to notice a silent node, and then for any one step of a remediation.
 pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(150);
 
-/// The condition of this type, or null.
+/// Returns the object's status condition of the type `kind`, or null.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
-/// A time from the API, on the clock of the ledger and of resets.
+/// Converts a timestamp from the API to Unix time, which the activity log and the resets also use.
 pub fn seconds(time: &Value) -> Result<f64> {
     let time: jiff::Timestamp = time.as_str().context("the time is not set")?.parse()?;
     Ok(time.as_duration().as_secs_f64())
@@ -34,12 +34,12 @@ impl Kubectl {
         )
     }
 
-    /// A merge patch on `kind/name`, in the product's namespace if the kind has any.
+    /// Applies a merge patch to `kind/name`. A namespaced object must be in the product's namespace.
     pub fn merge(&self, object: &str, patch: Value) -> Result<()> {
         self.run(&["patch", object, "-n", NAMESPACE, "--type=merge", "-p", &patch.to_string()]).map(drop)
     }
 
-    /// `kind/name`, in the product's namespace if the kind has any.
+    /// Reads `kind/name`. A namespaced object must be in the product's namespace.
     pub fn object(&self, object: &str) -> Result<Value> {
         let (group, plural, name) = match object.split_once('/') {
             Some(("node", name)) => return self.read(&format!("/api/v1/nodes/{name}")),
@@ -51,7 +51,7 @@ impl Kubectl {
         self.read(&format!("/apis/{group}/namespaces/{NAMESPACE}/{plural}/{name}"))
     }
 
-    /// Of all namespaces.
+    /// Lists the remediations in all namespaces.
     pub fn remediations(&self) -> Result<Vec<Value>> {
         Ok(self.read(&format!("/apis/{API_VERSION}/storagebasedremediations"))?["items"]
             .as_array()
@@ -59,7 +59,7 @@ impl Kubectl {
             .unwrap_or_default())
     }
 
-    /// The newest one for a node.
+    /// Returns the newest remediation for a node.
     pub fn remediation(&self, node: impl Display) -> Result<Value> {
         let all = self
             .remediations()?
@@ -69,7 +69,7 @@ impl Kubectl {
         newest.with_context(|| format!("{node} has no remediation"))
     }
 
-    /// Waits until `predicate` holds of the status of a node's newest remediation, and returns that status.
+    /// Waits until the status of a node's newest remediation satisfies `predicate`, and returns that status.
     pub fn wait_for_remediation(
         &self,
         node: impl Display,
@@ -77,17 +77,18 @@ impl Kubectl {
     ) -> Result<Value> {
         wait_for(&format!("the remediation of {node}"), WAIT_LIMIT, || {
             let status = self.remediation(&node)?["status"].take();
-            ensure!(predicate(&status), "it is {}: {}", status["reason"], status["message"]);
+            ensure!(predicate(&status), "its reason is {}: {}", status["reason"], status["message"]);
             Ok(Some(status))
         })
     }
 
+    /// Waits until a node's newest remediation has this `status.reason`, and returns its status.
     pub fn wait_for_reason(&self, node: impl Display, reason: &str) -> Result<Value> {
         self.wait_for_remediation(node, |status| status["reason"] == reason)
-            .context(format!("it never got to {reason}"))
+            .context(format!("the remediation never had the reason {reason}"))
     }
 
-    /// Waits until `predicate` holds of an [`object`](Self::object).
+    /// Waits until an [`object`](Self::object) satisfies `predicate`, and returns the object.
     pub fn wait_until(&self, object: &str, predicate: impl Fn(&Value) -> bool) -> Result<Value> {
         wait_for(object, WAIT_LIMIT, || {
             let found = self.object(object)?;
@@ -109,18 +110,18 @@ impl Kubectl {
         };
         let config = self
             .wait_until(&format!("sbdconfig/{name}"), predicate)
-            .context(format!("{kind} never was {reason}"))?;
+            .context(format!("the condition {kind} never had the reason {reason}"))?;
         Ok(condition(&config, kind)["message"].as_str().unwrap_or_default().into())
     }
 
-    /// The operator's leading pod.
+    /// Returns the operator's pod that holds the leader Lease.
     pub fn leader(&self) -> Result<Value> {
         let lease = self.object("lease/sbd-operator-leader")?;
         let holder = lease["spec"]["holderIdentity"].as_str().and_then(|identity| identity.split_once('_'));
-        self.object(&format!("pod/{}", holder.context("no leader")?.0))
+        self.object(&format!("pod/{}", holder.context("no operator holds the leader Lease")?.0))
     }
 
-    /// Whether a Node has the taint that frees its volumes.
+    /// Whether a Node has the out-of-service taint, which frees its volumes.
     pub fn is_out_of_service(&self, node: impl Display) -> Result<bool> {
         let node = self.object(&format!("node/{node}"))?;
         let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();

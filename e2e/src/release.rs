@@ -1,4 +1,4 @@
-//! One version of the product: its image, its programs and its manifests.
+//! Locates the image, programs and manifests of one version of the product, and installs them in a lab.
 
 use std::fs;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::{Cluster, SYSRQ_PATH, paths};
 
 /// Where `make image` leaves the image, in a source tree.
 const ARCHIVE: &str = "target/image/sbd-operator.tar";
-/// In a lab, the archive of a release is named with this, and then its tag.
+/// In a lab, a release's image archive is named with this prefix and the release's tag.
 const ARCHIVE_PREFIX: &str = "product-";
 
 /// A source tree in which `make image` has run.
@@ -22,34 +22,34 @@ pub struct Release {
 }
 
 impl Release {
-    /// This checkout. Its image is [`IMAGE`].
+    /// Returns the release that is built from this checkout. Its image is [`IMAGE`].
     pub fn current() -> Self {
         Self { root: paths::repository().into(), tag: repository_and_tag().1.into() }
     }
 
-    /// A commit that `e2e/build-release.sh` has built. The commit is also the image's tag.
+    /// Returns a release that `e2e/build-release.sh` has built. The commit is also the image's tag.
     pub fn of_commit(commit: &str) -> Result<Self> {
         let root = paths::target().join("releases").join(commit);
         ensure!(root.join(ARCHIVE).exists(), "{commit} is not built: run `e2e/build-release.sh {commit}`");
         Ok(Self { root, tag: commit.into() })
     }
 
-    /// The image's name on the lab's nodes.
+    /// Returns the image's name on the lab's nodes.
     pub fn image(&self) -> String {
         image_with_tag(&self.tag)
     }
 
-    /// A static binary, as it is in the image.
+    /// Returns the path of one of the static binaries that are in the image.
     pub fn program(&self, name: &str) -> PathBuf {
         self.root.join("target/image/bin").join(name)
     }
 
-    /// A directory in `config`, such as `crd` or `chart`.
+    /// Returns the path of a directory in `config`, such as `crd` or `chart`.
     pub fn manifests(&self, name: &str) -> PathBuf {
         self.root.join("config").join(name)
     }
 
-    /// Gives every node the image.
+    /// Imports the image on every node.
     pub fn import_image(&self, cluster: &Cluster) -> Result<()> {
         cluster.import(&self.root.join(ARCHIVE), &format!("{ARCHIVE_PREFIX}{}.tar", self.tag))
     }
@@ -58,7 +58,7 @@ impl Release {
     pub fn write_overlay(&self, cluster: &Cluster) -> Result<PathBuf> {
         let overlay = cluster.dir.join("overlay");
         fs::create_dir_all(&overlay)?;
-        // kustomize takes no absolute path.
+        // kustomize accepts only a relative path here.
         let to_root = "../".repeat(overlay.canonicalize()?.components().count() - 1);
         let base = PathBuf::from(to_root).join(self.manifests("default").strip_prefix("/")?);
         let patch = json!({
@@ -79,7 +79,7 @@ impl Release {
     }
 }
 
-/// The name that a node gives to the image in one of the lab's archives, if that is a release's.
+/// Returns the name under which a node imports this archive, or `None` if the archive is not a release's.
 pub(crate) fn image_of_archive(file: &str) -> Option<String> {
     file.strip_prefix(ARCHIVE_PREFIX)?.strip_suffix(".tar").map(image_with_tag)
 }

@@ -1,5 +1,6 @@
-//! Namespaces in which a program may run agents directly, each with a [`ResetDevices`](crate::ResetDevices).
-//! Nothing there can reach this machine's watchdog, its `sysrq-trigger` or its network.
+//! A sandbox of namespaces, in which the benchmarks run agents as plain processes, each with its own
+//! [`ResetDevices`](crate::ResetDevices). Nothing in the sandbox can reach this machine's watchdog, its
+//! `sysrq-trigger` or its network.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,10 +13,11 @@ use crate::node::{guards, mounts};
 use crate::paths;
 use crate::process::{CommandExt, as_root, tool};
 
-/// It is in memory, and ends with the sandbox.
+/// The directory for temporary files. It is in memory, and disappears with the sandbox.
 const SCRATCH: &str = "/dev/shm";
 
-/// Runs `program` there as root. It must call [`enter`] first, and all that it starts ends with it.
+/// Returns a command that runs `program` as root in a new sandbox. The program must call [`enter`] first.
+/// Every process that it starts ends when it does.
 pub fn command(program: &Path) -> Result<Command> {
     let setpriv = guards::without_dangerous_capabilities()?;
     let mut command = as_root(setpriv.get_program().as_ref())?;
@@ -25,14 +27,19 @@ pub fn command(program: &Path) -> Result<Command> {
         .arg(paths::tool("unshare")?)
         .args(["--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "env"])
         .arg(format!("TMPDIR={SCRATCH}"))
-        // Each board has a buffer of 16 MiB, which takes no memory if it is freshly mapped.
+        // Each FUSE mount has a buffer of 16 MiB. This setting makes malloc map it freshly, so that its
+        // unused pages take no memory.
         .arg("MALLOC_MMAP_THRESHOLD_=1048576")
         .arg(program);
     Ok(command)
 }
 
+/// Finishes the sandbox from inside: applies and checks the guards, replaces /dev, and brings loopback up.
 pub fn enter() -> Result<()> {
-    ensure!(std::process::id() == 1, "this runs only in namespaces of its own");
+    ensure!(
+        std::process::id() == 1,
+        "this must run as PID 1 of a sandbox, or it would reconfigure this machine: use `make bench`"
+    );
     guards::check_capabilities()?;
     mounts::tmpfs("/run")?;
     guards::protect_proc()?;

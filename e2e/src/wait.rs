@@ -1,18 +1,18 @@
-//! Waiting on conditions.
+//! Polls a condition, either until it becomes true or to check that it stays true.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 
-/// Seconds since the epoch: the clock of the ledger and of resets.
+/// Returns the seconds since the Unix epoch. The activity log and the resets use this clock.
 pub fn unix_time() -> f64 {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
     since_epoch.unwrap_or_default().as_secs_f64()
 }
 
-/// Polls `probe` until it finds something. An error counts as "not yet", and the last one is
-/// reported on timeout.
+/// Polls `probe` until it returns a value. An error counts as "not yet", and the last error is reported on
+/// timeout.
 pub fn wait_for<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
     loop {
@@ -23,18 +23,20 @@ pub fn wait_for<T>(what: &str, timeout: Duration, mut probe: impl FnMut() -> Res
             Err(error) => format!(": {error:#}"),
         };
         if start.elapsed() >= timeout {
-            bail!("timed out after {timeout:?} waiting for {what}{cause}");
+            bail!("timed out after {} s waiting for {what}{cause}", timeout.as_secs_f64());
         }
         pause_after(polled_at, start);
     }
 }
 
-/// Polls `check` for all of `period`, and fails as soon as it does.
+/// Polls `check` for all of `period`, and fails as soon as `check` fails.
 pub fn holds_for(what: &str, period: Duration, mut check: impl FnMut() -> Result<()>) -> Result<()> {
     let start = Instant::now();
     loop {
         let polled_at = Instant::now();
-        check().with_context(|| format!("after {:.1?}, no longer: {what}", start.elapsed()))?;
+        check().with_context(|| {
+            format!("this stopped being true after {:.1} s: {what}", start.elapsed().as_secs_f64())
+        })?;
         if polled_at - start >= period {
             return Ok(());
         }
@@ -42,7 +44,8 @@ pub fn holds_for(what: &str, period: Duration, mut check: impl FnMut() -> Result
     }
 }
 
-/// Costly probes and long waits are polled less often, to leave the CPU to what they wait for.
+/// Sleeps between two polls. Slow probes and long waits get longer pauses, to leave the CPU to the processes
+/// that the test is waiting for.
 fn pause_after(polled_at: Instant, start: Instant) {
     let pause = (polled_at.elapsed() * 4).max(start.elapsed() / 10);
     sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(500)));

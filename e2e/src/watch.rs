@@ -1,4 +1,4 @@
-//! Every version of some objects, with the time at which a watch showed it.
+//! Watches Kubernetes objects, and records each version with the Unix time at which it arrived.
 
 use std::io::BufReader;
 use std::process::Stdio;
@@ -18,7 +18,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// `what` follows `kubectl get`.
+    /// Starts `kubectl get --watch`, with `what` as the remaining arguments.
     pub fn start(kubectl: &Kubectl, what: &[&str]) -> Result<Self> {
         let mut command = Process::command(&paths::tool("kubectl")?)?;
         command
@@ -38,7 +38,8 @@ impl Watch {
         Ok(watch)
     }
 
-    /// Waits for the first version of `name` that passes `test`. Returns when it appeared, and it.
+    /// Waits for the first version of the object `name` that passes `test`. Returns its time of arrival and
+    /// the object. `what` describes it in the error on timeout.
     pub fn first(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<(f64, Value)> {
         let named = || -> Vec<_> {
             self.versions

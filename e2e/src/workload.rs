@@ -1,4 +1,4 @@
-//! A StatefulSet whose pods write to the ledger five times a second.
+//! The test workload: a StatefulSet whose pods write to the activity log five times a second.
 
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ pub struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    /// Starts it in the namespace `default`, on `preferred` whenever that node takes pods, and
-    /// returns once every pod has written.
+    /// Creates the StatefulSet in the namespace `default`, and waits until every pod has written a line. The
+    /// pods run on `preferred` whenever that node accepts pods.
     pub fn start(cluster: &'a Cluster, name: &str, replicas: u32, preferred: Node) -> Result<Self> {
         cluster.kubectl().apply(&manifest(name, replicas, preferred).to_string())?;
         let workload = Self { cluster, name: name.to_owned() };
@@ -30,11 +30,12 @@ impl<'a> Workload<'a> {
         Ok(workload)
     }
 
+    /// Returns the name of the pod with this ordinal.
     pub fn pod(&self, ordinal: u32) -> String {
         format!("{}-{ordinal}", self.name)
     }
 
-    /// The newest copy of a pod that has run, by the ledger.
+    /// Returns the newest instance of a pod that the activity log shows.
     pub fn latest_run(&self, ordinal: u32) -> Result<PodRun> {
         let pod = self.pod(ordinal);
         self.cluster.activity_log()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))

@@ -1,4 +1,4 @@
-//! Keeps the table in `docs/failures.md` tied to the tests that it names.
+//! Checks that every test that the tables in `docs/failures.md` name exists.
 
 use std::fs;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use sbd_e2e::paths;
 
+/// Returns the names of the `#[test]` functions in a file, or in all files under a directory.
 fn test_names(path: &Path) -> Result<Vec<String>> {
     if path.is_dir() && !path.ends_with("target") {
         let each = path.read_dir()?.map(|entry| test_names(&entry?.path()));

@@ -1,4 +1,7 @@
-//! Three real nodes. Each run has a lab of its own, and the labs take turns at what is timed.
+//! Measures failover, and the longest outage that resets no node, in labs of three real nodes.
+//!
+//! Each run has its own lab. The labs run at the same time, and stagger their timed steps so that they do not
+//! compete for the CPU.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -15,7 +18,7 @@ const WAIT_LIMIT: Duration = Duration::from_secs(150);
 /// Kubernetes starts to evict a silent node's pods after this long.
 const EVICTION_SECONDS: f64 = 360.0;
 
-/// Seconds from the power cut.
+/// The times of one failover's steps, in seconds after the power cut.
 struct Failover {
     victim: Node,
     proven: f64,
@@ -78,8 +81,9 @@ fn is_not_ready(node: &Value) -> bool {
     condition(node, "Ready")["status"] == "Unknown"
 }
 
-/// Cuts the power of a node that does not lead, and brings it back. The first time, when no node is
-/// `earlier_victim`, it stays off until Kubernetes has noticed.
+/// Cuts the power of a node that does not run the operator's leader, times the failover, and boots the node
+/// again. In the first failover, which has no `earlier_victim`, the node stays off until Kubernetes marks it
+/// NotReady.
 fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<Failover> {
     let (kubectl, name) = (lab.kubectl(), if earlier_victim.is_some() { "second" } else { "first" });
     let leader: Node = kubectl.leader()?["spec"]["nodeName"].as_str().context("no leader")?.parse()?;
@@ -102,7 +106,7 @@ fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<F
         earlier_victim.is_none().then(|| nodes.first(victim.name(), "NotReady", is_not_ready)).transpose()?;
     let (proven, released) =
         (seconds(&status["evidence"]["provenAt"])? - cut, seconds(&status["releasedAt"])? - cut);
-    // A boot must not take the CPU from a lab whose turn is later.
+    // Wait before booting, so that the boot takes no CPU from a lab whose failover is still being timed.
     sleep(STAGGER * 5);
     lab.power_on(victim)?;
     kubectl.wait_for_reason(victim, "Rebooted")?;
@@ -117,6 +121,7 @@ fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<F
     })
 }
 
+/// Sets `sbdTimeoutSeconds`, and waits until every agent has armed with the new value.
 fn set_timeout(lab: &Lab, seconds: u32) -> Result<()> {
     lab.kubectl().merge("sbdconfig/default", json!({"spec": {"sbdTimeoutSeconds": seconds}}))?;
     let terms = format!(r#"grep -q '"timeoutMs":{seconds}000,' /run/sbd-agent/agent.lock"#);
@@ -126,7 +131,8 @@ fn set_timeout(lab: &Lab, seconds: u32) -> Result<()> {
     product::wait_until_ready(lab)
 }
 
-/// Cuts every node from both witnesses, for a second longer each time, until one resets.
+/// Cuts every node off from the API and the storage, for a second longer each time, until a node resets.
+/// Returns the longest outage that reset no node, in seconds.
 fn longest_outage(lab: &Lab, position: u32) -> Result<f64> {
     const GUARANTEED: u64 = 26;
     sleep(STAGGER * position);

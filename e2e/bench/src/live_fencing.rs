@@ -1,4 +1,5 @@
-//! A live guest is fenced by us, and then by ClusterLabs sbd, with the same disk and watchdog.
+//! Measures how long it takes to fence a live QEMU guest: first with sbd-operator, and then with ClusterLabs
+//! sbd on the same disk and watchdog.
 
 use anyhow::{Result, ensure};
 use sbd_e2e::unix_time;
@@ -23,6 +24,7 @@ pub fn measure(runs: usize) -> Result<Vec<Measurement>> {
     ])
 }
 
+/// Returns the seconds from a remediation request to `FencingSucceeded`.
 fn time_sbd_operator(cluster: &GuestCluster, run: usize) -> Result<f64> {
     let (name, asked) = (format!("run-{run}"), unix_time());
     cluster.product.fence(cluster.victim.name, &name)?;
@@ -32,7 +34,7 @@ fn time_sbd_operator(cluster: &GuestCluster, run: usize) -> Result<f64> {
     Ok(proven - asked)
 }
 
-/// With their default timeouts.
+/// Returns the seconds that `sbd message reset` takes, with the default timeouts of ClusterLabs sbd.
 fn time_clusterlabs_sbd(cluster: &GuestCluster) -> Result<f64> {
     let driver = cluster.watchdog.driver_script();
     cluster.victim.run(&format!(

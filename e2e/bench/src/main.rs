@@ -1,4 +1,7 @@
-//! `make bench`. A missed target is shown, and is no error. A wrong release or a stray reset is one.
+//! `make bench`: measures the product's speed and cost, and prints a table.
+//!
+//! A missed target is shown in the table, and does not fail the run. A wrong release or an unexpected reset
+//! does.
 
 mod failover;
 mod live_fencing;
@@ -17,54 +20,55 @@ use clap::{Parser, ValueEnum};
 use measurement::Measurement;
 use sbd_e2e::{paths, sandbox};
 
-/// Between two timed deaths: long enough for one release to be over, and not in step with any round.
+/// The pause between two timed node failures. It is long enough for one release to finish, and is not a
+/// multiple of any heartbeat interval.
 const STAGGER: Duration = Duration::from_millis(3200);
-/// By default, a node that is cut off ends within this, and no proof comes sooner.
+/// With default settings, a node that is cut off resets within this time, and no proof comes sooner.
 const BOUND: Duration = Duration::from_secs(32);
 
-/// Measures the shipped programs, and prints a table
+/// Measure the speed and cost of the programs in the image, and print a table
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Arguments {
     /// What to measure [default: everything]
     parts: Vec<Part>,
 
-    /// How often each time is taken
+    /// How many times to repeat each timing
     #[arg(long, default_value = "5", value_parser = clap::value_parser!(u8).range(1..=6))]
     runs: u8,
 
-    /// The size of the large cluster
+    /// The number of nodes in the large cluster
     #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u16).range(100..=4096))]
     nodes: u16,
 
-    /// How long the soak lasts
+    /// How many minutes the soak test lasts
     #[arg(long, default_value = "20", value_parser = clap::value_parser!(u16).range(5..))]
     minutes: u16,
 
-    /// This process is in the sandbox, and measures one part
+    /// Set when the benchmark runs itself again inside the sandbox, to measure one part
     #[arg(long, hide = true)]
     inside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
-    /// The binaries
+    /// The sizes of the binaries
     Size,
-    /// Three real nodes: failover, and outages
+    /// Failover time and the longest survivable outage, on three real nodes
     Failover,
-    /// A live guest, beside ClusterLabs sbd
+    /// The time to fence a live QEMU guest, compared with ClusterLabs sbd
     Live,
-    /// 10 nodes
+    /// Idle cost and one failover, with 10 simulated nodes
     Small,
-    /// 100 nodes
+    /// Idle cost and one failover, with 100 simulated nodes
     Medium,
-    /// 1,000 nodes
+    /// Idle cost and one failover, in the large cluster
     Large,
-    /// 1,000 nodes lose the storage
+    /// Every node of the large cluster loses the storage
     Outage,
-    /// 100 of 1,000 nodes die
+    /// A tenth of the large cluster's nodes lose power at once
     Disaster,
-    /// Memory and descriptors through faults
+    /// Growth of memory and file descriptors during repeated faults
     Soak,
 }
 
@@ -100,6 +104,8 @@ fn measure(part: Part, arguments: &Arguments) -> Result<Vec<Measurement>> {
     }
 }
 
+/// Runs this program again in the sandbox for one part, and reads the measurements from its output. Agents
+/// may run as plain processes only there.
 fn measure_in_sandbox(
     part: Part,
     Arguments { runs, nodes, minutes, .. }: &Arguments,
@@ -112,7 +118,7 @@ fn measure_in_sandbox(
         .output()?;
     ensure!(
         output.status.success(),
-        "it failed, and its logs are in {}",
+        "the benchmark failed; its logs are in {}",
         simulated_cluster::logs().display()
     );
     Ok(serde_json::from_slice(&output.stdout)?)
@@ -124,7 +130,7 @@ fn binary_size((program, target): (&str, f64)) -> Result<Measurement> {
         .at_most(target))
 }
 
-/// Does `work` on each item, in a thread each.
+/// Runs `work` on each item in a thread of its own, and returns the results in order.
 fn in_parallel<T: Send, U: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<U> + Sync,

@@ -1,18 +1,20 @@
-//! One row of the table: what was measured, its samples and its target.
+//! A measurement with its samples and its target, and the table that shows all the measurements.
 
 use serde::{Deserialize, Serialize};
 
+/// One row of the table.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Measurement {
     what: String,
     unit: String,
-    /// In rising order.
+    /// Sorted in ascending order.
     samples: Vec<f64>,
     target: Option<f64>,
     more_is_better: bool,
 }
 
 impl Measurement {
+    /// Creates a measurement with no target, and prints it to standard error as progress.
     pub fn new(what: impl Into<String>, unit: &str, samples: impl IntoIterator<Item = f64>) -> Self {
         let mut samples: Vec<_> = samples.into_iter().collect();
         samples.sort_by(f64::total_cmp);
@@ -45,7 +47,7 @@ impl Measurement {
         if self.more_is_better { self.samples.first() } else { self.samples.last() }.copied()
     }
 
-    /// To three digits, or as a whole number.
+    /// Formats a value with its unit, to three significant digits or as a whole number.
     fn format_value(&self, value: Option<f64>) -> String {
         let Some(value) = value else { return "none".into() };
         let decimals = [100.0, 10.0, 1.0]
@@ -55,7 +57,7 @@ impl Measurement {
         format!("{value:.decimals$} {}", self.unit).trim_end().into()
     }
 
-    /// A target is met only if the worst sample meets it.
+    /// Says whether the target is met. It is met only if the worst sample meets it.
     fn verdict(&self) -> String {
         let Some(target) = self.target else { return String::new() };
         let is_met = self
@@ -66,7 +68,7 @@ impl Measurement {
     }
 }
 
-/// In Markdown.
+/// Formats the measurements as a Markdown table.
 pub fn table(measurements: &[Measurement]) -> String {
     let head = ["Measure", "Median", "Worst", "Samples", "Target"].map(String::from);
     let row = |measurement: &Measurement| {

@@ -1,4 +1,4 @@
-//! What a process has used, as the kernel counts it.
+//! Reads a process's CPU time, memory, file descriptors and I/O counts from the kernel.
 
 use std::fs;
 use std::time::Instant;
@@ -9,13 +9,14 @@ use nix::unistd::Pid;
 
 pub const MIB: f64 = 1024.0 * 1024.0;
 
+/// A process's CPU time and memory at one moment.
 #[derive(Clone, Copy)]
 pub struct Usage {
     taken: Instant,
     cpu_seconds: f64,
     pub resident_mib: f64,
     pub peak_mib: f64,
-    /// The part that is not the program's file.
+    /// The resident memory that is not backed by a file, such as the program's binary.
     pub anonymous_mib: f64,
 }
 
@@ -38,18 +39,20 @@ impl Usage {
     }
 }
 
+/// Counts a process's open file descriptors.
 pub fn descriptors(pid: u32) -> Result<usize> {
     Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count())
 }
 
-/// The reads and writes of an agent's device thread, which does no other I/O.
+/// Counts the read calls and the write calls of an agent's device thread, which does no other I/O.
 pub fn device_calls(pid: u32) -> Result<[f64; 2]> {
     let tasks = format!("/proc/{pid}/task");
     let io = fs::read_to_string(format!("{tasks}/{}/io", find(&tasks, "device")?))?;
     Ok([field(&io, "syscr")?, field(&io, "syscw")?])
 }
 
-/// The process or thread in `directory` that has this name, of which the kernel keeps 15 bytes.
+/// Returns the id of the process or thread with this name in a /proc `directory`. The kernel keeps only 15
+/// bytes of a name.
 pub fn find(directory: &str, name: &str) -> Result<u32> {
     let is_named = |id: &u32| {
         fs::read_to_string(format!("{directory}/{id}/comm"))
@@ -59,6 +62,7 @@ pub fn find(directory: &str, name: &str) -> Result<u32> {
     ids.find(is_named).with_context(|| format!("{directory} has no {name}"))
 }
 
+/// Returns the number on the line `name:` of a /proc file.
 fn field(text: &str, name: &str) -> Result<f64> {
     let value =
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());

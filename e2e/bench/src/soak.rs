@@ -1,4 +1,5 @@
-//! The same faults again and again, around an observer, a plain agent and the operator that live through all.
+//! The soak test, which looks for leaks. It repeats the same faults many times, and tracks the memory and
+//! file descriptors of the operator, an observer and an ordinary agent, none of which restarts.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -16,7 +17,7 @@ const NODES: usize = 10;
 const OUTAGE: Duration = Duration::from_secs(10);
 
 pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
-    // The history is kept short, or it would be what grows.
+    // Keep few finished remediations, or their growing number would look like a leak.
     let brakes = json!({"backoff": "1ms", "maxOrdersPerHour": 100, "maxUnhealthy": "100%"});
     let mut cluster = SimulatedCluster::start(
         "soak",
@@ -60,7 +61,8 @@ pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
     Ok(measurements)
 }
 
-/// The storage is lost, the API server is killed, one node dies, and another is fenced alive.
+/// Runs one cycle of faults: a storage outage, an API outage, one node's power loss, and the fencing of a
+/// live node. Then it brings both nodes back.
 fn run_fault_cycle(cluster: &mut SimulatedCluster, to_power_off: &Machine, to_fence: &Machine) -> Result<()> {
     cluster.set_storage_lost(true)?;
     sleep(OUTAGE);

@@ -1,4 +1,5 @@
-//! Does a kubelet's work in a guest: the mounts, environment and command of the operator's DaemonSet.
+//! Turns the pod template of the agents' DaemonSet into shell scripts. A guest has no kubelet, so these
+//! scripts mount the volumes and start the agent.
 
 use anyhow::{Context, Result, bail};
 use sbd_e2e::product::NAMESPACE;
@@ -6,15 +7,15 @@ use serde_json::Value;
 
 use crate::nfs;
 
-/// Where a guest finds the API server: the address of the `kubernetes` Service.
+/// The address at which a guest reaches the API server. It is that of the `kubernetes` Service.
 pub const API_ADDRESS: &str = "10.96.0.1";
 const SECRETS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// The pod template's spec.
+/// The pod spec from the DaemonSet's template.
 pub struct AgentPod(pub Value);
 
 impl AgentPod {
-    /// The script that mounts its volumes. `client` is the guest's number on the NFS server.
+    /// Returns a script that mounts the pod's volumes. `client` is the guest's number on the NFS server.
     pub fn mount_script(&self, client: usize) -> Result<String> {
         let container = &self.0["containers"][0];
         let mut script = Vec::new();
@@ -41,7 +42,7 @@ impl AgentPod {
         Ok(script.join("\n"))
     }
 
-    /// The script that starts the agent, and leaves its process id in `/run/agent.pid`.
+    /// Returns a script that starts the agent, and writes its process id to `/run/agent.pid`.
     pub fn start_script(&self, node: &str, uid: &str) -> Result<String> {
         let container = &self.0["containers"][0];
         let mut words = vec![format!("KUBERNETES_SERVICE_HOST={API_ADDRESS} KUBERNETES_SERVICE_PORT=443")];
@@ -62,7 +63,7 @@ impl AgentPod {
     }
 }
 
-/// The script that puts a service account where a pod finds it.
+/// Returns a script that writes a ServiceAccount's token, namespace and CA where a pod expects them.
 pub fn service_account_script(token: &str, ca_certificate: &str) -> String {
     format!(
         "mkdir -p {SECRETS}; cd {SECRETS}

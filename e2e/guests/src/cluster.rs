@@ -1,4 +1,4 @@
-//! One scenario's world: a control plane, the operator, two nodes and their storage.
+//! The cluster of one guest test: a control plane, the operator, two QEMU nodes and their shared storage.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -15,11 +15,12 @@ const DISK: &str = "disk";
 const DISK_BYTES: u64 = 64 << 20;
 const API_NETWORK: &str = "api";
 
-/// All of it ends when it is dropped. Its logs stay in `target/guests`, under the test's name.
+/// Everything in the cluster stops when it is dropped. Its logs stay in `target/guests`, under the test's
+/// name.
 pub struct GuestCluster {
-    /// The node that scenarios harm.
+    /// The node into which tests inject faults.
     pub victim: Guest,
-    /// The node that observes it.
+    /// The node that observes the victim.
     pub peer: Guest,
     pub product: Product,
     pub watchdog: Watchdog,
@@ -30,12 +31,13 @@ pub struct GuestCluster {
 }
 
 impl GuestCluster {
-    /// Both nodes are up, with their volumes, but have no watchdog driver and no agent yet.
+    /// Boots both nodes and mounts their volumes. It loads no watchdog driver and starts no agent.
     pub fn start(storage: Storage, watchdog: Watchdog) -> Result<Self> {
-        // A start takes all the CPU that it can get, and two would upset the guests that are armed.
+        // Clusters start one at a time. A start uses all the CPU that it can get, and two at once could make
+        // another test's armed guests reset.
         static STARTING: Mutex<()> = Mutex::new(());
         let _one_at_a_time = STARTING.lock();
-        let test = std::thread::current().name().unwrap_or("site").replace("::", "-");
+        let test = std::thread::current().name().unwrap_or("cluster").replace("::", "-");
         let logs = paths::target().join("guests").join(test);
         fs::remove_dir_all(&logs).ok();
         fs::create_dir_all(&logs)?;
@@ -63,7 +65,7 @@ impl GuestCluster {
         Ok(cluster)
     }
 
-    /// As [`GuestCluster::start`], with both nodes protected.
+    /// Like [`GuestCluster::start`], and then waits until both nodes are protected.
     pub fn armed(storage: Storage, watchdog: Watchdog) -> Result<Self> {
         let cluster = Self::start(storage, watchdog)?;
         cluster.product.configure(&serde_json::json!({"allowSoftdog": watchdog == Watchdog::Softdog}))?;
@@ -81,7 +83,8 @@ impl GuestCluster {
         [&self.victim, &self.peer]
     }
 
-    /// Waits for the node's next boot, and does what its kubelet would, short of starting the agent.
+    /// Waits for the node's next boot. Then it does a kubelet's work: registers the Node, mounts the agent's
+    /// volumes and writes its start script. It does not start the agent.
     fn register_node(&self, node: &Guest) -> Result<()> {
         let boot = node.wait_for_boot()?;
         let token = self.product.register(node.name, &boot)?;
@@ -95,7 +98,8 @@ impl GuestCluster {
         ))?;
         let pod = self.product.agent_pod()?;
         node.run(&pod.mount_script(usize::from(node.name == self.peer.name))?)?;
-        // A new pod for each boot, or the agent would take a scenario's resets for a crash loop.
+        // The boot id serves as the pod's UID. If the UID stayed the same, the agent would take a test's
+        // resets for a crash loop.
         node.run(&format!("cat >/run/start-agent <<'END'\n{}\nEND", pod.start_script(node.name, &boot)?))
             .map(drop)
     }
@@ -127,7 +131,8 @@ impl GuestCluster {
 
     pub fn wait_until_protected(&self) -> Result<()> {
         for node in self.nodes() {
-            // Unlike the status, the terms in the lock file cannot be those of an earlier boot.
+            // The SBDConfig's status may still describe an earlier boot, so first wait for the terms in the
+            // agent's lock file, which cannot.
             node.run("until grep -qs boot /run/sbd-agent/*; do sleep 0.3; done")?;
         }
         self.product
@@ -139,7 +144,7 @@ impl GuestCluster {
         node.set_cut(API_NETWORK, cut)
     }
 
-    /// The node's I/O hangs.
+    /// Makes the node's storage I/O hang, or lets it continue.
     pub fn set_storage_cut(&self, node: &Guest, cut: bool) -> Result<()> {
         match self.storage {
             Storage::Disk { .. } => node.set_disk_stalled(cut),
@@ -155,12 +160,12 @@ impl GuestCluster {
         }
     }
 
-    /// The file behind the shared disk.
+    /// Returns the path of the file that backs the shared disk.
     pub fn disk(&self) -> PathBuf {
         self.control_plane.dir().join(DISK)
     }
 
-    /// The victim has been reset exactly this often, and its peer never.
+    /// Fails unless the victim has been reset exactly `of_victim` times, and its peer never.
     pub fn ensure_resets(&self, of_victim: usize) -> Result<()> {
         let (victim, peer) = (self.victim.resets(), self.peer.resets());
         ensure!(
@@ -179,7 +184,8 @@ impl Drop for GuestCluster {
     }
 }
 
-/// A node's network leads to the API server's port, and nowhere else.
+/// Returns the QEMU arguments for a node's watchdog, network and storage. The network reaches only the API
+/// server's port.
 fn qemu_arguments(
     control_plane: &ControlPlane,
     storage: Storage,

@@ -1,4 +1,4 @@
-//! One QEMU guest: its life, its shell, and its faults.
+//! Controls one QEMU guest: boots it, runs scripts in it, and injects faults.
 
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -14,8 +14,8 @@ use crate::image::Image;
 use crate::qmp::{Qmp, Reset};
 use crate::shell::Shell;
 
-/// The CPU is emulated, so the kernel is spared what it would only do slowly. A panic hangs.
-/// On a busy machine the kernel misjudges the rate of the TSC, so it keeps time by the HPET.
+/// The CPU is emulated and slow, so these turn off costly work in the kernel. `panic=0` makes a panic hang.
+/// The kernel keeps time with the HPET, because on a busy machine it measures the TSC's rate wrongly.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=0 mitigations=off cryptomgr.notests init_on_alloc=0 \
                                 tsc=unstable clocksource=hpet no_timer_check";
 
@@ -27,7 +27,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Returns while it boots. `dir` gets its sockets and `logs` its console.
+    /// Starts QEMU, and returns while the guest is still booting. Its sockets go in `dir`, and its console
+    /// log in `logs`.
     pub(crate) fn start(
         name: &'static str,
         image: &Image,
@@ -59,15 +60,16 @@ impl Guest {
         Ok(guest)
     }
 
-    /// After a reset. The firmware makes several more of its own.
+    /// Boots a guest that is paused after a reset. The firmware resets the machine several more times while
+    /// it boots, so resets do not pause the guest until it has booted.
     pub fn boot_again(&self) -> Result<()> {
         self.qmp.pause_on_reset(false)?;
         self.qmp.execute("system_reset", json!({}))?;
-        // QEMU answers before it has acted, and cannot go on until it has.
+        // QEMU answers before it has done the reset, and refuses to resume the guest until then.
         wait_for("the machine to start", WAIT_LIMIT, || self.set_paused(false).map(Some))
     }
 
-    /// Returns the id of the next boot.
+    /// Waits for the next boot, and returns its boot id.
     pub fn wait_for_boot(&self) -> Result<String> {
         let boot =
             self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
@@ -80,7 +82,8 @@ impl Guest {
         self.shell.lock().run(script).with_context(|| format!("on {}", self.name))
     }
 
-    /// For a script that prints nothing, and that the guest may not survive.
+    /// Starts a script and does not wait for it, for when the guest may not survive it. The script must print
+    /// nothing.
     pub fn send(&self, script: &str) -> Result<()> {
         self.shell.lock().send(script)
     }
@@ -89,7 +92,7 @@ impl Guest {
         self.qmp.resets()
     }
 
-    /// The first reset after the time `after`.
+    /// Waits for the first reset after the Unix time `after`.
     pub fn wait_for_reset(&self, after: f64) -> Result<Reset> {
         wait_for(&format!("{} to be reset", self.name), WAIT_LIMIT, || {
             Ok(self.resets().into_iter().find(|reset| reset.time > after))
@@ -100,12 +103,13 @@ impl Guest {
         self.qmp.execute(if paused { "stop" } else { "cont" }, json!({}))
     }
 
-    /// Pulls the cable of a network, or puts it back.
+    /// Takes the link of one of the guest's networks down, or brings it up again.
     pub(crate) fn set_cut(&self, network: &str, cut: bool) -> Result<()> {
         self.qmp.execute("set_link", json!({"name": network, "up": !cut}))
     }
 
-    /// At one byte a second, the request after the next one waits for minutes.
+    /// Stalls the disk by limiting it to one byte a second. The next request still completes, and the one
+    /// after it waits for minutes.
     pub(crate) fn set_disk_stalled(&self, stalled: bool) -> Result<()> {
         let limits = json!({
             "device": "disk", "bps": u8::from(stalled), "bps_rd": 0, "bps_wr": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0,

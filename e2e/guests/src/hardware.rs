@@ -1,4 +1,4 @@
-//! The watchdogs and the storage that a guest can have.
+//! The kinds of watchdog and shared storage that a guest can have.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watchdog {
@@ -20,7 +20,7 @@ impl Watchdog {
         }
     }
 
-    /// The script that loads its driver.
+    /// Returns the script that loads this watchdog's driver in a guest.
     pub fn driver_script(self) -> &'static str {
         match self {
             Self::I6300esb => "load i6300esb",

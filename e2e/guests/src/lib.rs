@@ -1,7 +1,7 @@
-//! The shipped agent on real kernels: QEMU guests with real watchdog drivers and a shared disk or
-//! kernel NFS, against a real control plane and the shipped operator.
+//! Runs the image's agent on real kernels, in QEMU guests. The guests have real watchdog drivers, and a
+//! shared disk or kernel NFS. They use a real control plane and the image's operator.
 //!
-//! QEMU's own events are the truth about when a guest ended.
+//! Tests take the time of a guest's reset from QEMU's own events, and not from the product.
 
 mod agent_pod;
 mod cluster;
@@ -22,7 +22,8 @@ pub use hardware::{Storage, Watchdog};
 pub use product::Product;
 pub use qmp::Reset;
 
-/// `sbdTimeoutSeconds`. Its quarter is how long an emulated guest may stall on a busy machine.
+/// The `sbdTimeoutSeconds` of the tests. A guest that stalls for a quarter of this, as it may on a busy
+/// machine, is reset.
 pub const TIMEOUT: Duration = Duration::from_secs(12);
 
 /// How long to wait for anything that must happen.

@@ -1,4 +1,4 @@
-//! A guest that serves NFS from its kernel, with a cable of its own to each client.
+//! Runs an NFS server in the kernel of a third guest, with a separate network link to each client.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use sbd_e2e::wait_for;
 use crate::image::Image;
 use crate::{Guest, WAIT_LIMIT};
 
-/// A client's name for its cable.
+/// The QEMU id of a client's link to the server.
 pub const NETWORK: &str = "nfs";
 const CLIENTS: [usize; 2] = [0, 1];
 
@@ -22,7 +22,8 @@ pub fn start_server(image: &Image, dir: &Path, logs: &Path) -> Result<Guest> {
     Ok(server)
 }
 
-/// Leases last the usual 90 s. The grace period is cut short, since there is nothing to reclaim.
+/// Waits for the server to boot, and exports a directory. NFS leases last the usual 90 s. The grace period is
+/// ended early, because no client has anything to reclaim.
 pub fn serve(server: &Guest) -> Result<()> {
     server.wait_for_boot()?;
     for client in CLIENTS {
@@ -41,11 +42,12 @@ pub fn serve(server: &Guest) -> Result<()> {
     server.run(script).map(drop)
 }
 
+/// Returns the QEMU arguments that connect a client to the server.
 pub fn client_hardware(client: usize) -> Vec<String> {
     link_arguments(NETWORK, client, false)
 }
 
-/// The script that mounts the export on `path`, hard and with the default caching.
+/// Returns a script that mounts the export on `path`, as a hard mount with the default caching.
 pub fn mount(client: usize, path: &str) -> String {
     let (server, own) = (format!("10.1.{client}.1"), format!("10.1.{client}.2"));
     format!(
@@ -57,9 +59,10 @@ pub fn mount(client: usize, path: &str) -> String {
 }
 
 fn socket(client: usize) -> String {
-    format!("nfs-{client}.cable")
+    format!("nfs-{client}.socket")
 }
 
+/// Returns the QEMU arguments for one end of the link between the server and a client.
 fn link_arguments(id: &str, client: usize, is_server: bool) -> Vec<String> {
     let (socket, server) = (socket(client), if is_server { "on" } else { "off" });
     let mac = format!("52:54:00:01:0{client}:0{}", u8::from(is_server));

@@ -1,4 +1,4 @@
-//! Running other programs.
+//! Runs a program on this machine, and turns its failure into an error that quotes its standard error.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! `config/default` on a control plane, with the shipped operator running beside it.
+//! Installs the product for the guest tests, and waits for what it reports. It applies `config/default` to a
+//! control plane, and runs the image's operator as a local process.
 
 use std::path::Path;
 
@@ -24,7 +25,7 @@ impl Product {
         let kubectl = control_plane.kubectl().clone();
         let log = logs.join("operator.log");
         let mut command = product::operator_on(control_plane, &shipped("sbd-operator")?)?;
-        // The operator only copies this path into the DaemonSet.
+        // The operator does not open this path. It only copies it into the DaemonSet, for the guests.
         command.arg("--sysrq-path=/proc/sysrq-trigger").stdout(append_to(&log)?);
         let spec = json!({
             "sbdTimeoutSeconds": TIMEOUT.as_secs(),
@@ -50,7 +51,7 @@ impl Product {
         self.kubectl.merge("sbdconfig/default", json!({"spec": spec}))
     }
 
-    /// Posts what a kubelet would after a boot. Returns a token for the node's agent.
+    /// Creates the Node and posts its boot id, as a kubelet would. Returns a token for the node's agent.
     pub(crate) fn register(&self, node: &str, boot: &str) -> Result<String> {
         let metadata = json!({"name": node, "labels": {"kubernetes.io/os": "linux"}});
         self.kubectl.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())?;
@@ -71,7 +72,7 @@ impl Product {
         })
     }
 
-    /// The SBDConfig's status, once it passes `test`.
+    /// Waits until the SBDConfig's status passes `test`, and returns the status.
     pub fn wait_for_status(&self, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
         let status = wait_for(what, WAIT_LIMIT, || {
@@ -81,7 +82,7 @@ impl Product {
         status.with_context(|| format!("the SBDConfig's status is {last:#}"))
     }
 
-    /// What a node's agent says of itself on its Lease, once that passes `test`.
+    /// Waits until the report that a node's agent writes on its Lease passes `test`, and returns the report.
     pub fn wait_for_report(&self, node: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
         let report = wait_for(what, WAIT_LIMIT, || {
@@ -92,23 +93,25 @@ impl Product {
         report.with_context(|| format!("{node} reports {last:#}"))
     }
 
-    /// Creates the remediation `name`.
+    /// Creates a remediation called `name` for the node.
     pub fn fence(&self, node: &str, name: &str) -> Result<()> {
         self.kubectl.request(name, json!({"nodeName": node}))
     }
 
-    /// When `FencingSucceeded` appeared, and the evidence.
+    /// Waits for the condition `FencingSucceeded`. Returns the Unix time at which it appeared, and the
+    /// evidence.
     pub fn wait_for_proof(&self, name: &str) -> Result<(f64, Value)> {
         let has_proof = |remediation: &Value| condition(remediation, "FencingSucceeded")["status"] == "True";
         let (time, mut remediation) = self.remediations.first(name, "FencingSucceeded", has_proof)?;
         Ok((time, remediation["status"]["evidence"].take()))
     }
 
-    /// When a field of the remediation's status appeared.
+    /// Waits for a field of the remediation's status, and returns the Unix time at which it appeared.
     pub fn wait_for_field(&self, name: &str, field: &str) -> Result<f64> {
         Ok(self.remediations.first(name, field, |remediation| !remediation["status"][field].is_null())?.0)
     }
 
+    /// Returns the product's objects as YAML, for the logs.
     pub(crate) fn dump(&self) -> Result<String> {
         let kinds = "sbdconfig,sbdremediation,leases,nodes";
         self.kubectl.run(&["get", kinds, "-n", NAMESPACE, "--output=yaml", "--request-timeout=3s"])

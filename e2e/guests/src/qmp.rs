@@ -1,4 +1,5 @@
-//! QEMU's monitor: commands, and the events that say when a guest ended.
+//! A client of QMP, the QEMU Machine Protocol. It sends commands, and records the events that show a guest's
+//! resets.
 
 use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdin};
@@ -12,12 +13,12 @@ use serde_json::{Deserializer, Value, json};
 
 use crate::WAIT_LIMIT;
 
-/// The machine's reset line was pulled. It stays down until the test boots it again.
+/// A record that a guest was reset. The guest stays paused until the test boots it again.
 #[derive(Clone, Copy, Debug)]
 pub struct Reset {
-    /// QEMU's own stamp, on the clock of [`sbd_e2e::unix_time`].
+    /// QEMU's own timestamp, on the clock of [`sbd_e2e::unix_time`].
     pub time: f64,
-    /// A WATCHDOG event came before it.
+    /// Whether QEMU sent a WATCHDOG event before the reset.
     pub by_watchdog: bool,
 }
 
@@ -27,7 +28,7 @@ pub struct Qmp {
 }
 
 impl Qmp {
-    /// `qemu` has its monitor on its standard input and output.
+    /// Connects to a QEMU that has its monitor on its standard input and output.
     pub fn attach(qemu: &mut Child) -> Result<Self> {
         let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
         let (answer, answers) = mpsc::channel();
@@ -64,8 +65,9 @@ impl Qmp {
         Ok(())
     }
 
-    /// A RESET event is stamped only when QEMU has reloaded the kernel, which on a busy machine is
-    /// up to a second after the guest's last instruction. A reset that is held is announced at once.
+    /// Sets whether a reset pauses the guest. QEMU reports such a reset at once, as a SHUTDOWN event. It
+    /// stamps an ordinary RESET event only after it has reloaded the kernel, which on a busy machine is up to
+    /// a second after the guest's last instruction.
     pub fn pause_on_reset(&self, pause: bool) -> Result<()> {
         let reboot = if pause { "shutdown" } else { "reset" };
         self.execute("set-action", json!({"reboot": reboot, "shutdown": "pause"}))

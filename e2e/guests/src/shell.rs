@@ -1,4 +1,4 @@
-//! A guest's shell, on a virtio port that no fault touches.
+//! Runs scripts in a guest's shell, over a virtio port that no injected fault affects.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -7,7 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::WAIT_LIMIT;
 
+/// The guest's init prints this at each boot, followed by the boot id.
 const BOOTED: &str = "@booted ";
+/// The shell prints this after each script, followed by the exit status.
 const EXITED: &str = "@exited ";
 
 pub struct Shell(BufReader<UnixStream>);
@@ -18,7 +20,7 @@ impl Shell {
         Ok(Self(BufReader::new(port)))
     }
 
-    /// Returns the new boot's id.
+    /// Waits for the next boot, and returns its boot id.
     pub fn wait_for_boot(&mut self) -> Result<String> {
         loop {
             if let Some((_, id)) = self.read_line()?.split_once(BOOTED) {
@@ -34,7 +36,7 @@ impl Shell {
         loop {
             let line = self.read_line().with_context(|| format!("in `{script}`, after: {output}"))?;
             if line.contains(BOOTED) {
-                bail!("it was reset before the end of `{script}`");
+                bail!("the guest was reset before the end of `{script}`");
             }
             let Some((rest, status)) = line.split_once(EXITED) else {
                 output += &line;
@@ -46,14 +48,17 @@ impl Shell {
         }
     }
 
-    /// For a script that prints nothing, and may never end.
+    /// Starts a script and does not wait for it. The script must print nothing, and may run forever.
     pub fn send(&mut self, script: &str) -> Result<()> {
         Ok(self.0.get_mut().write_all(format!("{script}\n").as_bytes())?)
     }
 
     fn read_line(&mut self) -> Result<String> {
         let mut line = Vec::new();
-        ensure!(self.0.read_until(b'\n', &mut line).context("the guest is silent")? > 0, "QEMU has ended");
+        ensure!(
+            self.0.read_until(b'\n', &mut line).context("the guest's shell did not answer")? > 0,
+            "QEMU has ended"
+        );
         Ok(String::from_utf8_lossy(&line).into_owned())
     }
 }

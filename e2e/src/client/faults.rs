@@ -1,4 +1,4 @@
-//! Each [`Fault`] as a method, so that a scenario reads like the command line.
+//! One method of [`Cluster`] for each [`Fault`], so that a scenario reads like the `lab` command line.
 
 use anyhow::Result;
 

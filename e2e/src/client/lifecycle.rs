@@ -1,4 +1,4 @@
-//! Bringing a lab up and down.
+//! Starts, stops and removes a lab.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{BufRead, BufReader, Write};
@@ -13,17 +13,19 @@ use crate::cluster::host_daemon;
 use crate::process::{CommandExt, append_to, as_root, tail};
 use crate::{Cluster, Node, paths, wait_for};
 
+/// How long a lab may take to start or to stop.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Cluster {
-    /// Starts a lab without the product. It stays until [`Cluster::down`].
+    /// Starts a lab without the product. The lab runs until [`Cluster::down`], even if this process exits.
     pub fn up(&self) -> Result<()> {
         self.prepare()?;
         File::create(self.dir.keep_alive_file())?;
         self.start()
     }
 
-    /// Makes the lab's directory, and returns what keeps the lab alive once it is started.
+    /// Creates the directory of a lab that belongs to this process. Once started, the lab runs only while the
+    /// returned file is open.
     pub(crate) fn prepare_owned(&self) -> Result<File> {
         self.prepare()?;
         let mut keep_alive_file = File::create(self.dir.keep_alive_file())?;
@@ -32,17 +34,21 @@ impl Cluster {
         Ok(keep_alive_file)
     }
 
-    /// Removes every trace, and is safe to repeat.
+    /// Stops the lab and deletes its directory. It is safe to call this again.
     pub fn down(&self) -> Result<()> {
         if fs::read_dir(self.dir()).map_or(true, |mut entries| entries.next().is_none()) {
             return Ok(());
         }
-        ensure!(self.dir.lock_file().exists(), "{} is neither empty nor a lab", self.dir().display());
+        ensure!(
+            self.dir.lock_file().exists(),
+            "{} has files and is not a lab, so it was left alone: choose another --dir",
+            self.dir().display()
+        );
         self.stop()?;
         Ok(fs::remove_dir_all(self.dir())?)
     }
 
-    /// Leaves only the logs and the ledger.
+    /// Stops the lab, and deletes everything except its logs and its activity log.
     pub fn stop(&self) -> Result<()> {
         fs::remove_file(self.dir.keep_alive_file()).ok();
         wait_for("the lab to end", TIMEOUT, || Ok((!self.is_running()).then_some(())))?;
@@ -56,20 +62,25 @@ impl Cluster {
         File::open(self.dir.lock_file()).is_ok_and(|lock_file| lock_file.try_lock_shared().is_err())
     }
 
+    /// Removes what an earlier lab left in the directory, and creates the files that a new lab starts from.
     fn prepare(&self) -> Result<()> {
         ensure!(!self.is_running(), "a lab is already up in {}: run `make lab-down`", self.dir().display());
         self.down()?;
-        fs::create_dir_all(self.dir().parent().context("a lab cannot live in /")?)?;
+        fs::create_dir_all(
+            self.dir().parent().context("the lab's directory cannot be /: choose another --dir")?,
+        )?;
         DirBuilder::new().recursive(true).mode(0o700).create(self.dir())?;
         File::create(self.dir.lock_file())?;
         for path in [self.dir.logs(), self.dir.images(), self.dir.join("program"), self.dir.join("bin")] {
             fs::create_dir(path)?;
         }
-        // By another process: a child forked while this one had the file open would keep it busy.
+        // `cp` makes the copy. If this process wrote the file, a child that another thread forked meanwhile
+        // would hold it open, and running the copy would fail with ETXTBSY.
         std::process::Command::new("cp").arg(paths::binary("lab")?).arg(self.dir.program()).run()?;
         self.write_env()
     }
 
+    /// Writes the file `env`, which a shell sources to use the lab, and the links that it puts on `PATH`.
     fn write_env(&self) -> Result<()> {
         for name in ["kubectl", "helm"] {
             symlink(paths::tool(name)?, self.dir.join("bin").join(name))?;
@@ -89,7 +100,7 @@ impl Cluster {
         Ok(fs::write(self.dir.join("env"), env)?)
     }
 
-    /// Returns once every node can take pods.
+    /// Starts the host daemon as root, and waits until every node can run pods.
     pub(crate) fn start(&self) -> Result<()> {
         let log = self.dir.supervisor_log();
         let mut launcher = as_root(&paths::tool("setsid")?)?
@@ -102,11 +113,13 @@ impl Cluster {
             .spawn()?;
         let answer = launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
         launcher.wait()?;
-        let what = format!("the nodes, whose logs are in {}", self.dir.logs().display());
+        let what = format!("the nodes to become Ready (their logs are in {})", self.dir.logs().display());
         let started = answer.as_deref() == Some(host_daemon::STARTED)
-            && wait_for(&what, TIMEOUT, || match self.is_running() {
-                true => self.nodes_are_ready().map(|ready| ready.then_some(true)),
-                false => Ok(Some(false)),
+            && wait_for(&what, TIMEOUT, || {
+                if !self.is_running() {
+                    return Ok(Some(false));
+                }
+                self.nodes_are_ready().map(|ready| ready.then_some(true))
             })?;
         ensure!(started, "the lab did not start:\n{}", tail(&log));
         Ok(())

@@ -1,4 +1,5 @@
-//! A running lab, as the command line and the scenarios see it. None of this needs to be root.
+//! The client of a running lab, which the `lab` command and the scenarios use. The client itself does not run
+//! as root: it uses sudo for the steps that need it.
 
 mod faults;
 mod lifecycle;
@@ -15,7 +16,7 @@ use crate::paths::LabDir;
 use crate::process::{CommandExt, as_root};
 use crate::{ActivityLog, Fault, Kubectl, Node, Output, Reset, paths, product, wait_for};
 
-/// A handle on the lab in one directory. It does not own the lab: [`Lab`](crate::Lab) does.
+/// A handle on the lab in one directory. Dropping it leaves the lab running, unlike a [`Lab`](crate::Lab).
 pub struct Cluster {
     pub(crate) dir: LabDir,
     kubectl: Kubectl,
@@ -31,22 +32,22 @@ impl Cluster {
         self.dir.path()
     }
 
-    /// kubectl, as the cluster's administrator.
+    /// Returns a kubectl that acts as the cluster's administrator.
     pub fn kubectl(&self) -> &Kubectl {
         &self.kubectl
     }
 
-    /// Returns once the fault is in effect.
+    /// Injects a fault, and returns once it is in effect.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         self.call_supervisor(&Request::Inject(fault)).map(drop)
     }
 
-    /// Oldest first.
+    /// Returns every reset of a node so far, oldest first.
     pub fn resets(&self) -> Result<Vec<Reset>> {
         self.call_supervisor(&Request::Status)
     }
 
-    /// The node's first reset, whether it is past or to come.
+    /// Returns the node's first reset, and waits for it if it has not happened yet.
     pub fn wait_for_reset(&self, node: Node, timeout: Duration) -> Result<Reset> {
         wait_for(&format!("{node} to reset"), timeout, || {
             Ok(self.resets()?.into_iter().find(|reset| reset.node == node))
@@ -59,7 +60,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// The directory that is /ledger on every node.
+    /// Returns the directory on this machine that every node has as `/ledger`.
     pub fn activity_log_path(&self) -> PathBuf {
         self.dir.activity_log()
     }
@@ -68,18 +69,19 @@ impl Cluster {
         ActivityLog::read(&self.dir.activity_log())
     }
 
-    /// The directory behind a claim of the class `shared`. No fault touches it.
+    /// Returns the directory on this machine that backs a claim of the class `shared`. Storage faults do not
+    /// affect access through this path.
     pub fn volume_path(&self, namespace: &str, claim: &str) -> Result<PathBuf> {
         let link = self.dir.claim(namespace, claim);
         link.read_link().with_context(|| format!("the claim {claim} in {namespace} has no volume"))
     }
 
-    /// The device of the SBDConfig `default`.
+    /// Returns the path on this machine of the SBD device of the SBDConfig `default`.
     pub fn device_path(&self) -> Result<PathBuf> {
         Ok(self.volume_path(product::NAMESPACE, "default-sbd-device")?.join("sbd-device"))
     }
 
-    /// A command that runs on a node, as root.
+    /// Returns a command that runs on a node, as root.
     pub fn command(&self, node: Node, words: &[impl AsRef<OsStr>]) -> Result<Command> {
         self.resets()?;
         let mut command = as_root(&self.dir.program())?;
@@ -87,14 +89,14 @@ impl Cluster {
         Ok(command)
     }
 
-    /// A command that runs on the lab's network, beside the control plane, and ends with the lab.
+    /// Returns a command that runs in the namespaces of the lab's control plane, and ends with the lab.
     pub(crate) fn exec_on_lab_network(&self, words: &[impl AsRef<OsStr>]) -> Result<Command> {
         let mut command = as_root(&self.dir.program())?;
         command.args(self.dir.hidden_command("exec-on-lab-network")).arg("--").args(words);
         Ok(command)
     }
 
-    /// Gives every node the image in an archive.
+    /// Imports an image archive on every node. `name` is the archive's file name in the lab.
     pub(crate) fn import(&self, archive: &Path, name: &str) -> Result<()> {
         let partial = self.dir.images().join("partial");
         std::fs::copy(archive, &partial).with_context(|| format!("cannot read {}", archive.display()))?;
@@ -104,17 +106,18 @@ impl Cluster {
             .try_for_each(|node| self.shell(node, "lab internal import")?.success().map(drop))
     }
 
-    /// Gives every node the image `fence-agents` or `pacemaker`, and returns its full name.
+    /// Imports the image `fence-agents` or `pacemaker` on every node, and returns its full name.
     pub fn import_peer(&self, name: &str) -> Result<String> {
         let file = format!("{name}.tar");
         self.import(&paths::peer(&file)?, &file).map(|()| format!("lab.invalid/{name}:1"))
     }
 
-    /// Runs a shell script on a node. Its failure is not an error: see [`Output::success`].
+    /// Runs a shell script on a node. A script that fails is not an error: use [`Output::success`] for that.
     pub fn shell(&self, node: Node, script: &str) -> Result<Output> {
         self.command(node, &["sh", "-ec", script])?.capture(None)
     }
 
+    /// Sends one request to the supervisor, which replies with the resets so far.
     fn call_supervisor(&self, request: &Request) -> Result<Vec<Reset>> {
         let stream = supervisor_socket::connect(&self.dir)
             .with_context(|| format!("no lab is up in {}: run `make lab-up`", self.dir().display()))?;

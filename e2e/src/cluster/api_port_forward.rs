@@ -1,4 +1,4 @@
-//! Carries connections from the machine's loopback to the API server inside the lab.
+//! Forwards TCP connections from this machine's loopback to the API server inside the lab's network.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -12,6 +12,7 @@ pub fn serve(listener: &TcpListener) {
     }
 }
 
+/// Copies bytes in both directions, until either side closes.
 fn relay(outside: &TcpStream) -> io::Result<()> {
     let inside = &TcpStream::connect(API)?;
     let copy = |mut from: &TcpStream, mut to: &TcpStream| {

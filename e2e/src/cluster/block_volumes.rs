@@ -1,4 +1,4 @@
-//! Block volumes: a loop device over a file, which every node is given by one device file.
+//! Creates Block volumes. Each is a loop device over a file, with one device file that all nodes share.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -10,22 +10,22 @@ use nix::sys::stat::{Mode, SFlag, mknod};
 use crate::paths::LabDir;
 use crate::process::{CommandExt, tool};
 
-/// Whatever the claim asks for. The file is sparse.
+/// The size of every Block volume, whatever its claim asks for. The backing file is sparse.
 const BYTES: u64 = 64 << 20;
 
-/// Holds the device files.
+/// Returns the directory that holds the device files.
 pub fn directory(dir: &LabDir) -> PathBuf {
     dir.join("disks")
 }
 
-/// The kernel frees the loop device when this process has ended and no pod has it open. Until
-/// then its number cannot pass to another user of the machine.
+/// An open loop device. The kernel frees it when this process has ended and no pod has it open. Until then,
+/// the kernel cannot give its number to another user of this machine.
 pub struct BlockVolume {
     _open: File,
 }
 
 impl BlockVolume {
-    /// Makes the file `backing`, and the device file `device`.
+    /// Creates the file `backing`, a loop device over it, and the device file `device`.
     pub fn create(backing: &Path, sector_bytes: u16, device: &Path) -> Result<Self> {
         File::create_new(backing)?.set_len(BYTES)?;
         let name = tool("losetup")?
@@ -34,7 +34,7 @@ impl BlockVolume {
             .run()
             .context("a Block volume needs a loop device: try `modprobe loop`")?;
         let open = File::open(name.trim());
-        // For a device that is open, this takes effect at the last close.
+        // Because the device is open, the kernel delays the detach until the last close.
         tool("losetup")?.args(["--detach", name.trim()]).run()?;
         let open = open?;
         fs::remove_file(device).ok();

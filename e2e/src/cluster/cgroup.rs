@@ -1,4 +1,4 @@
-//! One control group, across all the hierarchies of cgroup v1 or in the one of v2.
+//! Creates, freezes and removes the cgroups of a lab, on cgroup v1 or v2.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -18,14 +18,16 @@ const V1_CONTROLLERS: [&str; 8] =
     ["cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids"];
 const V2_CONTROLLERS: [&str; 5] = ["cpu", "cpuset", "memory", "io", "pids"];
 
+/// One cgroup. It has a directory in each hierarchy of cgroup v1, or in the single hierarchy of v2.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroup {
     pub hierarchies: Vec<Hierarchy>,
 }
 
+/// The directory of a cgroup in one hierarchy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hierarchy {
-    /// As in /proc/self/cgroup: separated by commas, and empty for v2.
+    /// The controllers as /proc/self/cgroup lists them: separated by commas, and empty for v2.
     pub controllers: String,
     path: PathBuf,
 }
@@ -41,10 +43,11 @@ impl Hierarchy {
 }
 
 impl Cgroup {
-    /// Where labs go. On v1 that is the caller's group, whose limits then hold. On v2 a group with
-    /// processes cannot pass controllers down, so it is the root.
+    /// Returns the cgroup under which labs are created. On v1 it is the caller's cgroup, so that the caller's
+    /// limits apply to the lab. On v2 it is the root, because a cgroup that has processes cannot delegate
+    /// controllers.
     pub fn parent_of_labs() -> Result<Self> {
-        if statfs(MOUNT_POINT).context("no cgroups at /sys/fs/cgroup")?.filesystem_type()
+        if statfs(MOUNT_POINT).context("the lab needs cgroups mounted at /sys/fs/cgroup")?.filesystem_type()
             == CGROUP2_SUPER_MAGIC
         {
             let root = Hierarchy { controllers: String::new(), path: MOUNT_POINT.into() };
@@ -56,7 +59,7 @@ impl Cgroup {
                 && let Some(name) = controllers.split(',').find(|name| V1_CONTROLLERS.contains(name))
             {
                 let root = Path::new(MOUNT_POINT).join(name);
-                // In a container, what is mounted may be the caller's group itself.
+                // In a container, the mount's root may already be the caller's cgroup.
                 let path = Some(root.join(path.trim_start_matches('/'))).filter(|path| path.is_dir());
                 hierarchies.push(Hierarchy { controllers: controllers.into(), path: path.unwrap_or(root) });
             }
@@ -68,10 +71,12 @@ impl Cgroup {
         Ok(Self { hierarchies })
     }
 
+    /// Records in the lab's directory that this is the lab's cgroup.
     pub fn save_as_lab(&self, dir: &LabDir) -> Result<()> {
         Ok(fs::write(dir.cgroup(), serde_json::to_string(self)?)?)
     }
 
+    /// Returns the cgroup that [`Self::save_as_lab`] recorded.
     pub fn of_lab(dir: &LabDir) -> Result<Self> {
         Ok(serde_json::from_slice(&fs::read(dir.cgroup())?)?)
     }
@@ -94,7 +99,7 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Lets the children use the controllers. On v2, this group must then have no processes.
+    /// Lets the child cgroups use the controllers. On v2, this cgroup must have no processes of its own.
     pub fn delegate(&self) -> Result<()> {
         for Hierarchy { path, .. } in self.hierarchies.iter().filter(|hierarchy| hierarchy.is_v2()) {
             let available = fs::read_to_string(path.join("cgroup.controllers"))?;
@@ -105,14 +110,15 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Weighs as much as eight processes, so that a build nearby does not starve a watchdog's feeder.
+    /// Gives this cgroup eight times the default CPU weight, so that a build on the same machine cannot
+    /// starve an agent until its watchdog fires.
     pub fn raise_cpu_weight(&self) {
         for Hierarchy { path, .. } in &self.hierarchies {
             write(path, "cpu.shares", "8192").or_else(|_| write(path, "cpu.weight", "800")).ok();
         }
     }
 
-    /// Moves this process here.
+    /// Moves the calling process into this cgroup.
     pub fn join(&self) -> Result<()> {
         self.hierarchies.iter().try_for_each(|hierarchy| write(&hierarchy.path, "cgroup.procs", "0"))
     }
@@ -121,7 +127,7 @@ impl Cgroup {
         self.hierarchies
             .iter()
             .find(|hierarchy| hierarchy.is_v2() || hierarchy.has("freezer"))
-            .context("there is no freezer")
+            .context("the cgroup freezer controller is not mounted")
     }
 
     pub fn freeze(&self) -> Result<()> {
@@ -129,7 +135,7 @@ impl Cgroup {
         set_frozen(freezer, &freezer.path, true)
     }
 
-    /// Thaws this group and all below it.
+    /// Thaws this cgroup and all its descendants.
     pub fn thaw(&self) -> Result<()> {
         let freezer = self.freezer()?;
         for path in subtree(&freezer.path) {
@@ -139,7 +145,7 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Those here and below that the caller's PID namespace can see.
+    /// Returns the processes in this cgroup and its descendants that the caller's PID namespace can see.
     pub fn processes(&self) -> Result<Vec<Pid>> {
         let mut all = Vec::new();
         for path in subtree(&self.freezer()?.path) {
@@ -151,7 +157,7 @@ impl Cgroup {
         Ok(all)
     }
 
-    /// Removes this group and all below it, once their dying processes have gone.
+    /// Removes this cgroup and its descendants, waiting for processes that are still exiting.
     pub fn remove(&self) -> Result<()> {
         wait_for("the cgroups to empty", Duration::from_secs(60), || {
             for path in self.hierarchies.iter().flat_map(|hierarchy| subtree(&hierarchy.path)) {
@@ -166,9 +172,10 @@ impl Cgroup {
 }
 
 fn set_frozen(freezer: &Hierarchy, path: &Path, frozen: bool) -> Result<()> {
-    match freezer.is_v2() {
-        true => write(path, "cgroup.freeze", if frozen { "1" } else { "0" }),
-        false => write(path, "freezer.state", if frozen { "FROZEN" } else { "THAWED" }),
+    if freezer.is_v2() {
+        write(path, "cgroup.freeze", if frozen { "1" } else { "0" })
+    } else {
+        write(path, "freezer.state", if frozen { "FROZEN" } else { "THAWED" })
     }
 }
 
@@ -177,7 +184,7 @@ fn write(group: &Path, file: &str, value: &str) -> Result<()> {
     fs::write(&path, value).with_context(|| format!("cannot write {value:?} to {}", path.display()))
 }
 
-/// Children come before their parents.
+/// Lists a cgroup's directory and all directories below it, with children before their parents.
 fn subtree(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else {
         return Vec::new();

@@ -1,4 +1,5 @@
-//! Starts the supervisor, ends it when the lab is no longer wanted, and removes what it leaves.
+//! The one process of a lab that stays in the host's namespaces. It starts the supervisor, kills it when the
+//! lab should end, and then removes the lab's cgroups and files.
 
 use std::fs::{self, File};
 use std::hash::{Hash, Hasher};
@@ -16,7 +17,8 @@ use super::preflight;
 use crate::node::guards;
 use crate::paths::{self, LabDir};
 
-/// Printed once the marker is locked: from then on, an unlocked marker means that the lab has ended.
+/// The line that the daemon prints once it holds the lab's lock file. After that, an unlocked file means that
+/// the lab has ended.
 pub const STARTED: &str = "started";
 
 pub fn run(dir: &LabDir) -> Result<()> {
@@ -28,7 +30,8 @@ pub fn run(dir: &LabDir) -> Result<()> {
         preflight::check().and_then(|()| Cgroup::parent_of_labs()).map(|parent| parent.child(&name))?;
     cgroup.save_as_lab(dir)?;
     let result = supervise(dir, &cgroup);
-    // The cgroup goes even if the directory that names it was deleted.
+    // Remove the cgroup first, because someone may have deleted the directory from which `clean` reads its
+    // path.
     remove_cgroup(&cgroup).and_then(|()| clean(dir)).and(result)
 }
 
@@ -39,11 +42,13 @@ fn cgroup_name(dir: &LabDir) -> String {
     format!("sbd-lab-{:08x}", hasher.finish() as u32)
 }
 
+/// Runs the supervisor in new namespaces, until it exits or the lab is no longer wanted.
 fn supervise(dir: &LabDir, cgroup: &Cgroup) -> Result<()> {
     cgroup.create()?;
     cgroup.delegate()?;
     cgroup.raise_cpu_weight();
-    // A socket stays in the network namespace where it was made.
+    // A socket stays in the network namespace where it was created. The supervisor inherits this one as its
+    // standard input, and so can accept connections from the host's loopback.
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let mut supervisor = guards::without_dangerous_capabilities()?
         .arg("--pdeathsig=KILL")
@@ -62,7 +67,8 @@ fn supervise(dir: &LabDir, cgroup: &Cgroup) -> Result<()> {
     Ok(())
 }
 
-/// The lease is empty for a lab that stays up, and otherwise locked for as long as its owner lives.
+/// Whether the lab should keep running. The keep-alive file is empty for a lab from `lab up`. For a test's
+/// lab it is not empty, and is locked for as long as the test's process lives.
 fn is_wanted(dir: &LabDir) -> bool {
     let stays = |keep_alive_file: &File| keep_alive_file.metadata().is_ok_and(|metadata| metadata.len() == 0);
     File::open(dir.keep_alive_file())
@@ -75,7 +81,8 @@ fn remove_cgroup(cgroup: &Cgroup) -> Result<()> {
     cgroup.remove()
 }
 
-/// Removes all but the logs and the ledger, and gives those to the directory's owner.
+/// Removes the lab's cgroups and files, except the logs, the activity log and the lock file. Those pass to
+/// the owner of the lab's directory.
 pub fn clean(dir: &LabDir) -> Result<()> {
     ensure!(dir.lock_file().exists(), "{} is not a lab", dir.path().display());
     if dir.cgroup().exists() {
@@ -90,11 +97,12 @@ pub fn clean(dir: &LabDir) -> Result<()> {
             removed.with_context(|| format!("cannot remove {}", path.display()))?;
         }
     }
-    // Last, because its presence says that there is cleaning left to do.
+    // This file goes last, because the client takes its presence to mean that cleaning has not finished.
     fs::remove_file(dir.cgroup()).ok();
     Ok(())
 }
 
+/// Changes the owner of `path`, and of everything under it, to the owner of the lab's directory.
 pub(super) fn give_to_owner(dir: &LabDir, path: &Path) -> Result<()> {
     let owner = fs::metadata(dir.path())?;
     lchown(path, Some(owner.uid()), Some(owner.gid()))?;

@@ -1,4 +1,4 @@
-//! The images that every node has, packed here because the lab has no registry.
+//! Builds the busybox and pause images that every node has. The lab has no registry to pull them from.
 
 use std::fs;
 use std::path::Path;
@@ -12,8 +12,10 @@ use crate::node::guards::UNLINKED_APPLETS;
 use crate::process::{CommandExt, tool};
 use crate::{BUSYBOX_IMAGE, paths};
 
+/// The command of the pause image, which waits until it is told to stop.
 const PAUSE: &str = "trap 'exit 0' TERM INT; while :; do sleep 100000 & wait; done";
 
+/// Writes both images into one archive in `dir`.
 pub fn write_all(dir: &Path) -> Result<()> {
     let layer = busybox_layer()?;
     let digest = sha256(&layer)?;

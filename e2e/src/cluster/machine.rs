@@ -1,4 +1,5 @@
-//! A node from the outside: its power, its resets, and the faults that outlast a boot.
+//! Controls one node from the outside: boots it, cuts its power, resets it, and remembers the faults that
+//! last across reboots.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -21,10 +22,11 @@ use crate::paths::LabDir;
 use crate::process::{append_to, tail};
 use crate::{KubeletAction, Node, Reset, ResetCause, StorageMode, WatchdogMode, unix_time, wait_for};
 
-/// Long enough for a proof of death to come before the next boot.
+/// How long a node stays down after a reset, by default. It is long enough for a proof of death to come
+/// before the next boot.
 const BOOT_DELAY: Duration = Duration::from_secs(45);
 
-/// What the machines share.
+/// The state that all of a lab's machines share.
 pub struct SharedState {
     dir: LabDir,
     cgroup: Cgroup,
@@ -42,6 +44,7 @@ impl SharedState {
     }
 }
 
+/// The emulated machine of one node.
 pub struct Machine {
     node: Node,
     shared: Arc<SharedState>,
@@ -52,13 +55,14 @@ pub struct Machine {
 
 struct State {
     boot: Option<Boot>,
-    /// Counts the uses of the power switch, each of which cancels a pending reset or reboot.
+    /// Increases at each boot and each power cut, which cancels a reset or a reboot that is still pending.
     generation: u64,
     boot_delay: Duration,
     storage: StorageMode,
     watchdog: WatchdogMode,
 }
 
+/// What exists only while the node is on.
 struct Boot {
     init: Pid,
     init_stdin: ChildStdin,
@@ -119,6 +123,7 @@ impl Machine {
         Ok(())
     }
 
+    /// Tells the node's init to start or stop the kubelet, and waits until it has.
     pub fn control_kubelet(&self, action: KubeletAction) -> Result<()> {
         let wanted = matches!(action, KubeletAction::Start);
         match &mut self.state.lock().boot {
@@ -127,11 +132,14 @@ impl Machine {
         }
         let is_kubelet =
             |pid: &Pid| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm == b"kubelet\n");
-        wait_for("the node to obey (is it frozen?)", Duration::from_secs(30), || {
-            Ok((self.cgroup.processes()?.iter().any(is_kubelet) == wanted).then_some(()))
-        })
+        wait_for(
+            "the kubelet to start or stop (if the node is frozen, run `lab thaw`)",
+            Duration::from_secs(30),
+            || Ok((self.cgroup.processes()?.iter().any(is_kubelet) == wanted).then_some(())),
+        )
     }
 
+    /// Passes the watchdog and storage modes to the devices of the current boot, if the node is on.
     fn apply_faults(&self, state: &State) {
         if let Some(boot) = &state.boot {
             boot.reset_devices.set_mode(state.watchdog);
@@ -145,7 +153,8 @@ impl Machine {
         state.generation += 1;
         let (machine, generation) = (self.clone(), state.generation);
         let reset_devices = ResetDevices::mount(&dir.node(node, "reset-devices"), move |cause| {
-            // Stops the node now; killing it takes a lock and a few milliseconds.
+            // Freezing stops the node at once. Killing it needs a lock and a few milliseconds, so another
+            // thread does that.
             machine.cgroup.freeze().ok();
             thread::spawn(move || {
                 machine.reset(generation, cause).unwrap_or_else(|error| eprintln!("{node}: {error:#}"));
@@ -162,7 +171,7 @@ impl Machine {
         Ok(())
     }
 
-    /// Returns once the node has checked its guards and has a network.
+    /// Starts the node's init, and waits until the node has checked its guards and has a network.
     fn start_init(&self) -> Result<(Pid, ChildStdin)> {
         let (dir, node) = (&self.shared.dir, self.node);
         let log = dir.logs().join(format!("{node}.log"));
@@ -174,10 +183,10 @@ impl Machine {
             .stderr(append_to(&log)?)
             .spawn()?;
         let (mut init_stdin, output) =
-            launcher.stdin.take().zip(launcher.stdout.take()).context("no pipes")?;
+            launcher.stdin.take().zip(launcher.stdout.take()).context("the node's launcher has no pipes")?;
         launcher.wait()?;
         let mut lines = BufReader::new(output).lines().map_while(Result::ok);
-        let mut next = || lines.next().with_context(|| format!("{node} refused to boot:\n{}", tail(&log)));
+        let mut next = || lines.next().with_context(|| format!("{node} did not boot:\n{}", tail(&log)));
         let init = Pid::from_raw(next()?.parse()?);
         network::connect_node(node, init)?;
         writeln!(init_stdin)?;
@@ -185,7 +194,8 @@ impl Machine {
         Ok((init, init_stdin))
     }
 
-    /// As when power goes, nothing leaves the node: no closed connection, no released lock.
+    /// Ends a boot as a power cut would: the node closes no connection and releases no lock. With a `cause`,
+    /// it also records a reset.
     fn kill_boot(&self, boot: Boot, cause: Option<ResetCause>) -> Result<()> {
         let Boot { init, init_stdin: _init_stdin, reset_devices, storage_connection } = boot;
         self.cgroup.freeze()?;
@@ -194,7 +204,7 @@ impl Machine {
         for pid in self.cgroup.processes()? {
             kill(pid, Signal::SIGKILL).ok();
         }
-        // The cable is already gone if the node's init has failed.
+        // The veth pair is already gone if the node's init has failed.
         network::disconnect_node(self.node).unwrap_or_else(|error| eprintln!("{error:#}"));
         self.cgroup.thaw()?;
         waitpid(init, None)?;
@@ -206,6 +216,8 @@ impl Machine {
         Ok(())
     }
 
+    /// Ends the boot `generation`, and boots again after the boot delay, unless someone switches the node's
+    /// power first.
     fn reset(self: &Arc<Self>, generation: u64, cause: ResetCause) -> Result<()> {
         let start = Instant::now();
         loop {

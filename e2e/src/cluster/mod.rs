@@ -1,7 +1,8 @@
-//! The part of a lab that runs as root, outside its nodes.
+//! The part of a lab that runs as root, outside the nodes.
 //!
-//! The keeper stays in the machine's namespaces, to clean up. It starts the supervisor, which is
-//! PID 1 of the lab's own network, mount and PID namespaces, so that one kill ends everything.
+//! The host daemon stays in this machine's namespaces, so that it can clean up. It starts the supervisor,
+//! which is PID 1 of the lab's own network, mount and PID namespaces. Killing the supervisor therefore ends
+//! everything in the lab.
 
 mod api_port_forward;
 pub(crate) mod block_volumes;

@@ -1,4 +1,5 @@
-//! The lab's network: one bridge, with the control plane as its router, and no way out.
+//! Sets up the lab's network: one bridge that joins the nodes to the control plane, which is also their
+//! router. No route leads out of the lab.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -17,10 +18,12 @@ pub fn address(node: Node) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, 0, 10 + node.number())
 }
 
+/// Returns the node's pod CIDR.
 pub fn pods(node: Node) -> String {
     format!("10.244.{}.0/24", node.number())
 }
 
+/// Creates the bridge, the routes to the pods, and an empty nftables chain for each node's API cut.
 pub(super) fn create() -> Result<()> {
     let routes = Node::ALL.map(|node| format!("route add {} via {}\n", pods(node), address(node)));
     ip(&format!(
@@ -45,7 +48,7 @@ pub(super) fn create() -> Result<()> {
     .context("the lab needs the kernel's nf_tables")
 }
 
-/// Gives the network namespace of `init` an `eth0` on the bridge.
+/// Gives the network namespace of the process `init` an `eth0` that is connected to the bridge.
 pub(super) fn connect_node(node: Node, init: Pid) -> Result<()> {
     ip(&format!(
         "link add {node} type veth peer name eth0 address 02:00:00:00:00:1{} netns {init}
@@ -59,7 +62,7 @@ pub(super) fn disconnect_node(node: Node) -> Result<()> {
     ip(&format!("link delete {node}"))
 }
 
-/// Drops, or stops dropping, what passes between the API server's port and a node or its pods.
+/// Starts or stops dropping packets between the API server's port and a node or its pods.
 pub(super) fn set_api_cut(node: Node, cut: bool) -> Result<()> {
     let (addresses, port) = (format!("{{ {}, {} }}", address(node), pods(node)), API.port());
     let mut script = format!("flush chain ip lab {node}\n");

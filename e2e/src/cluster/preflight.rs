@@ -1,4 +1,4 @@
-//! What a lab needs of this machine, checked first so that the message can name it.
+//! Checks that this machine can run a lab before anything starts, so that the error names what is missing.
 
 use std::fs::{self, File};
 
@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::cgroup::Cgroup;
 use crate::node::guards::capabilities;
 
+/// The capabilities that the lab needs, each with its bit number.
 const NEEDED: [(u32, &str); 3] = [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN"), (27, "CAP_MKNOD")];
 
 pub fn check() -> Result<()> {
@@ -14,7 +15,7 @@ pub fn check() -> Result<()> {
     for (bit, name) in NEEDED {
         ensure!(
             effective & (1 << bit) != 0,
-            "the lab needs root with {name}: a container must be privileged"
+            "the lab needs root with {name}: if this is a container, run it as privileged"
         );
     }
     File::open("/dev/fuse").context("the lab needs /dev/fuse: try `modprobe fuse`")?;
@@ -30,5 +31,5 @@ pub fn check() -> Result<()> {
             );
         }
     }
-    parent.delegate().context("the lab needs a writable root cgroup that can pass controllers down")
+    parent.delegate().context("the lab needs a writable root cgroup that can delegate controllers")
 }

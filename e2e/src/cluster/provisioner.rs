@@ -1,4 +1,5 @@
-//! The storage classes: each claim gets a new directory of the shared storage, or a new disk.
+//! The provisioner of the lab's storage classes. Each claim gets a new directory on the shared storage, or a
+//! new Block volume.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -16,10 +17,11 @@ use crate::node::{DISKS, SHARED_STORAGE};
 use crate::paths::LabDir;
 use crate::{Kubectl, STORAGE_CLASS};
 
-/// Each with the sector size of its Block volumes.
+/// The name of each storage class, and the sector size of its Block volumes.
 const CLASSES: [(&str, u16); 2] = [(STORAGE_CLASS, 512), ("shared-4k", 4096)];
 
-/// By volume. A disk is kept for as long as the lab, since a node may still have its number.
+/// The Block volumes, by the name of their PersistentVolume. Each is kept until the lab ends, because a node
+/// may still use its device number.
 type BlockVolumes = HashMap<String, BlockVolume>;
 
 pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
@@ -34,6 +36,7 @@ pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
     kubectl.apply(&json!({"apiVersion": "v1", "kind": "List", "items": classes}).to_string())
 }
 
+/// Watches claims and provisions their volumes until the lab ends.
 pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
     let mut disks = BlockVolumes::new();
     loop {
@@ -57,6 +60,7 @@ fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes) -> Result<()
     result
 }
 
+/// Handles one watch event: creates the volume of a new claim, or deletes the volume of a deleted one.
 fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Value) -> Result<()> {
     let (metadata, spec) = (&event["object"]["metadata"], &event["object"]["spec"]);
     let Some((class, sector_bytes)) = CLASSES.into_iter().find(|(name, _)| spec["storageClassName"] == *name)

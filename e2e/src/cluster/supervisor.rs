@@ -1,4 +1,5 @@
-//! PID 1 of a lab: runs the control plane and the nodes' hardware, and injects the faults.
+//! The supervisor, which is PID 1 of a lab. It runs the control plane and the nodes' emulated hardware, and
+//! injects the faults that clients ask for.
 
 use std::fs::{self, Permissions};
 use std::net::{SocketAddr, TcpListener};
@@ -28,7 +29,10 @@ struct Supervisor {
 }
 
 pub fn run(dir: &LabDir) -> Result<()> {
-    ensure!(std::process::id() == 1, "the supervisor would reconfigure this machine: use `lab up`");
+    ensure!(
+        std::process::id() == 1,
+        "the supervisor must run in the lab's own namespaces, or it would reconfigure this machine: use `lab up`"
+    );
     let outside = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let supervisor = &Supervisor::start(dir, outside.local_addr()?)?;
     let kubectl = supervisor.control_plane.lock().admin().clone();
@@ -46,6 +50,8 @@ pub fn run(dir: &LabDir) -> Result<()> {
 }
 
 impl Supervisor {
+    /// Starts the network, the control plane and the nodes. `outside` is the address at which the host
+    /// reaches the API server.
     fn start(dir: &LabDir, outside: SocketAddr) -> Result<Self> {
         let cgroup = Cgroup::of_lab(dir)?;
         let own = cgroup.child("control-plane");
@@ -75,6 +81,7 @@ impl Supervisor {
         Ok(Self { control_plane, shared, machines })
     }
 
+    /// Serves one client's request.
     fn answer(&self, stream: &UnixStream) -> Result<()> {
         let done = match supervisor_socket::receive(stream)? {
             Request::Inject(fault) => self.inject(fault),

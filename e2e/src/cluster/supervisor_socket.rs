@@ -1,4 +1,4 @@
-//! The supervisor's socket: one line of JSON each way.
+//! The protocol of the supervisor's Unix socket. The client sends one line of JSON, and gets one line back.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -20,7 +20,7 @@ pub enum Request {
     Status,
 }
 
-/// Every request that succeeds is answered with the resets so far.
+/// The resets so far if the request succeeded, or else an error message.
 pub type Reply = Result<Vec<Reset>, String>;
 
 pub fn listen(dir: &LabDir) -> io::Result<UnixListener> {
@@ -31,7 +31,8 @@ pub fn connect(dir: &LabDir) -> io::Result<UnixStream> {
     by_short_path(dir, UnixStream::connect)
 }
 
-/// A socket's path may have only 107 bytes, and a checkout can be anywhere.
+/// Opens the socket through /proc/self/fd, because a socket's path is limited to 107 bytes and the lab's
+/// directory may be longer.
 fn by_short_path<T>(dir: &LabDir, open: fn(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(dir.path())?;
     open(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))

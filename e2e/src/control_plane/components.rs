@@ -1,4 +1,5 @@
-//! etcd, the API server, the controller manager and the scheduler, for both levels of the lab.
+//! Runs etcd, the API server, the controller manager and the scheduler. A lab with nodes and a bare
+//! [`ControlPlane`](crate::ControlPlane) both use this.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddrV4;
@@ -19,17 +20,19 @@ const API_SERVER: &str = "kube-apiserver";
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub(crate) struct Settings {
-    /// Holds the [`Credentials`], and gets etcd's data.
+    /// The directory that holds the [`Credentials`]. etcd also stores its data there.
     pub dir: PathBuf,
     pub logs: PathBuf,
     pub api: SocketAddrV4,
     pub etcd_port: u16,
     pub etcd_peer_port: u16,
+    /// The process group that the components join, if any.
     pub process_group: Option<u32>,
-    /// Whether a node whose kubelet is silent turns NotReady.
+    /// Whether Kubernetes marks a node NotReady when its kubelet stops reporting.
     pub monitors_nodes: bool,
 }
 
+/// The running processes of a control plane. They are killed when this value is dropped.
 pub(crate) struct Components {
     settings: Settings,
     admin: Kubectl,
@@ -37,7 +40,7 @@ pub(crate) struct Components {
 }
 
 impl Components {
-    /// Returns once pods can be created in the default namespace.
+    /// Starts all the components, and waits until pods can be created in the default namespace.
     pub fn start(settings: Settings, credentials: &Credentials) -> Result<Self> {
         for (file, user, group) in [
             ("admin.conf", "admin", "system:masters"),
@@ -139,6 +142,7 @@ impl Components {
         self.settings.logs.join(format!("{program}.log"))
     }
 
+    /// Waits until `kubectl get WHAT` succeeds. It fails at once if a component exits.
     fn wait_until_answered(&mut self, what: &str) -> Result<()> {
         let exited = wait_for(&format!("`kubectl get {what}`"), START_TIMEOUT, || {
             for (program, child) in &mut self.running {

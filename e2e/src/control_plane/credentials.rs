@@ -1,4 +1,4 @@
-//! A control plane's certificates, tokens and kubeconfigs.
+//! Creates a control plane's certificates, tokens and kubeconfigs.
 
 use std::fs;
 use std::io::Write;
@@ -35,7 +35,8 @@ impl Credentials {
         Ok(Self { dir: dir.to_owned(), ca_base64: openssl("base64 -A -in ca.crt")?.trim().to_owned() })
     }
 
-    /// Returns the token of a new user. The API server reads them only when it starts.
+    /// Adds a user, and returns its token. Call this before the API server starts, which is the only time
+    /// that it reads the tokens.
     pub fn add_user(&self, user: &str, group: &str) -> Result<String> {
         let random = fs::read_to_string("/proc/sys/kernel/random/uuid")?;
         let token = random.trim();

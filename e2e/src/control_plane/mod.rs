@@ -1,4 +1,4 @@
-//! A real control plane with no nodes, for tests.
+//! A real Kubernetes control plane with no nodes, for tests that need no root.
 
 mod components;
 mod credentials;
@@ -16,8 +16,8 @@ pub(crate) use credentials::Credentials;
 
 /// etcd, the API server with RBAC on, the controller manager and the scheduler, on loopback.
 ///
-/// Its processes and its directory go when it is dropped, or when this process ends in any way,
-/// so it may live in a `static`.
+/// Its processes and its directory are removed when it is dropped, or when this process ends in any way. It
+/// is therefore safe to keep one in a `static`.
 pub struct ControlPlane {
     components: Components,
     credentials: Credentials,
@@ -31,13 +31,14 @@ impl ControlPlane {
         Self::start_with(true)
     }
 
-    /// For Nodes that have no kubelet: each keeps the conditions that it is given.
+    /// Starts without the node lifecycle controller, so that a Node with no kubelet keeps the conditions that
+    /// a test gives it.
     pub fn without_node_monitor() -> Result<Self> {
         Self::start_with(false)
     }
 
     fn start_with(monitors_nodes: bool) -> Result<Self> {
-        // Another process can take a port between our choosing it and its use.
+        // Another process can take a free port before a component binds it, so try up to three times.
         let lost_a_port = |error: &anyhow::Error| error.to_string().contains("already in use");
         for _ in 0..2 {
             match Self::start_on_free_ports(monitors_nodes) {
@@ -74,12 +75,12 @@ impl ControlPlane {
         })
     }
 
-    /// kubectl, as the cluster's administrator.
+    /// Returns a kubectl that acts as the cluster's administrator.
     pub fn kubectl(&self) -> &Kubectl {
         self.components.admin()
     }
 
-    /// The administrator's kubeconfig.
+    /// Returns the path of the administrator's kubeconfig.
     pub fn kubeconfig(&self) -> &Path {
         self.kubectl().kubeconfig()
     }
@@ -88,7 +89,8 @@ impl ControlPlane {
         self.api
     }
 
-    /// The certificate that signed the API server's, which is also valid for 10.96.0.1.
+    /// Returns the path of the CA certificate. The API server's certificate is also valid for 10.96.0.1, the
+    /// address of the `kubernetes` Service.
     pub fn ca_certificate(&self) -> PathBuf {
         self.dir.join("ca.crt")
     }
@@ -102,7 +104,7 @@ impl ControlPlane {
         self.components.start_api()
     }
 
-    /// Holds the components' logs, and has room for a test's own files.
+    /// Returns the directory that holds the components' logs. A test may put its own files there.
     pub fn dir(&self) -> &Path {
         &self.dir
     }
@@ -129,8 +131,9 @@ fn free_ports() -> Result<[u16; 3]> {
     Ok([api?.port(), etcd?.port(), etcd_peer?.port()])
 }
 
-/// Leads the process group of the components. When its standard input closes, which even SIGKILL
-/// to this process does, it steps out of the group, kills it and removes the directory.
+/// A shell that cleans up even if this process is killed with SIGKILL. It leads the components' process
+/// group. When its standard input closes, it starts a process outside that group, which kills the group and
+/// removes the directory.
 struct CleanupProcess(Child);
 
 impl CleanupProcess {
@@ -154,7 +157,7 @@ impl CleanupProcess {
 impl Drop for CleanupProcess {
     fn drop(&mut self) {
         self.0.wait().ok();
-        // The output closes only when the directory has been removed.
+        // The pipe closes only after the directory has been removed, so this waits for the removal.
         if let Some(mut output) = self.0.stdout.take() {
             std::io::copy(&mut output, &mut std::io::sink()).ok();
         }

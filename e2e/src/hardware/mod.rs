@@ -1,4 +1,5 @@
-//! A node's hardware, served over FUSE from outside the node. Each boot gets its own.
+//! A node's emulated hardware: its watchdog, its `sysrq-trigger` and its shared storage. The supervisor
+//! serves them over FUSE from outside the node, and creates new ones for each boot.
 
 mod reset_devices;
 mod storage;
@@ -16,9 +17,10 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 pub use reset_devices::ResetDevices;
 pub(crate) use storage::{Locks, PrivateCopies, StorageConnection};
 
-/// A mounted filesystem, served by its own thread until the last node that sees it is gone.
+/// A mounted FUSE filesystem. Its own thread serves it until no node has it mounted any more.
 ///
-/// The supervisor must never look inside one: if it waited on itself, nothing could end it.
+/// The supervisor must never access a file inside one. It would be waiting for itself, and nothing could kill
+/// it.
 struct Mount(PathBuf);
 
 impl Mount {

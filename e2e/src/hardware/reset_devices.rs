@@ -1,4 +1,4 @@
-//! The two files that can reset a node: `watchdog` and `sysrq-trigger`.
+//! A FUSE filesystem with the two emulated devices that can reset a node: `watchdog` and `sysrq-trigger`.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -21,9 +21,11 @@ use crate::{ResetCause, WatchdogMode};
 const WATCHDOG: INodeNo = INodeNo(2);
 const SYSRQ: INodeNo = INodeNo(3);
 const FILES: [(&str, INodeNo); 2] = [("watchdog", WATCHDOG), ("sysrq-trigger", SYSRQ)];
+/// How long the kernel may cache the files' attributes, which are constant.
 const NEVER_CHANGES: Duration = Duration::from_secs(3600);
 
-/// Once this is dropped it resets nothing, so it cannot touch the node's next boot.
+/// The watchdog and the `sysrq-trigger` of one boot. Once dropped they reset nothing, so they cannot affect
+/// the node's next boot.
 pub struct ResetDevices {
     shared: Arc<Shared>,
     _mount: Mount,
@@ -37,7 +39,7 @@ struct Shared {
 struct State {
     watchdog: Watchdog,
     mode: WatchdogMode,
-    /// `None` once it has been pulled, or the power has gone.
+    /// The callback that resets the node. It is `None` once it has been called, or the power is off.
     on_reset: Option<Box<dyn FnOnce(ResetCause) + Send>>,
 }
 
@@ -50,7 +52,8 @@ impl State {
 }
 
 impl ResetDevices {
-    /// `reset` must not wait for the node's processes, which may be waiting for this filesystem.
+    /// Mounts the devices at `path`. They call `reset` at most once. `reset` must not wait for the node's
+    /// processes, because those may be waiting for this filesystem.
     pub fn mount(path: &Path, reset: impl FnOnce(ResetCause) + Send + 'static) -> Result<Self> {
         let shared = Arc::new(Shared {
             state: Mutex::new(State {
@@ -81,6 +84,7 @@ impl Drop for ResetDevices {
 }
 
 impl Shared {
+    /// Resets the node when the watchdog expires. Returns when this boot has ended.
     fn count_down(&self) {
         let mut state = self.state.lock();
         while state.on_reset.is_some() {
@@ -102,10 +106,12 @@ impl DeviceFiles {
         self.0.state.lock().mode
     }
 
+    /// Lists the files that exist in the current mode.
     fn present(&self) -> impl Iterator<Item = (&str, INodeNo)> {
         FILES.into_iter().filter(|(_, ino)| *ino != WATCHDOG || self.mode() != WatchdogMode::Missing)
     }
 
+    /// Runs `action` on the watchdog, and wakes the timer thread in case the deadline has moved.
     fn watchdog<T>(&self, action: impl FnOnce(&mut Watchdog, Instant) -> T) -> T {
         let result = action(&mut self.0.state.lock().watchdog, Instant::now());
         self.0.deadline_moved.notify_one();
@@ -149,7 +155,7 @@ impl Filesystem for DeviceFiles {
         reply.attr(&NEVER_CHANGES, &attributes(ino));
     }
 
-    /// A shell's `>` truncates, which a device ignores.
+    /// Accepts and ignores every change, as a real device ignores the truncation by a shell's `>`.
     fn setattr(
         &self,
         _: &Request,

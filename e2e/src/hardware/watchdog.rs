@@ -1,4 +1,5 @@
-//! The semantics of the kernel's watchdog core, with time as an argument.
+//! A model of a Linux watchdog device: open, write, ioctl, magic close and expiry. The caller passes in the
+//! time, so the model needs no clock.
 
 use std::time::{Duration, Instant};
 
@@ -15,9 +16,10 @@ const WDIOF_KEEPALIVEPING: u32 = 0x8000;
 
 pub struct Watchdog {
     timeout_seconds: u16,
-    /// `None` while disarmed.
+    /// When the watchdog fires, or `None` while it is disarmed.
     deadline: Option<Instant>,
     is_open: bool,
+    /// Whether the last write contained `V`, which makes the next close disarm the watchdog.
     saw_magic_character: bool,
     pub nowayout: bool,
 }
@@ -37,13 +39,14 @@ impl Watchdog {
         self.deadline
     }
 
-    /// Whether it fires now. It does so once, unless it is pinged again.
+    /// Returns whether the watchdog has expired. It returns true only once, unless the watchdog is pinged
+    /// again.
     pub fn fires(&mut self, now: Instant) -> bool {
         self.deadline.take_if(|deadline| *deadline <= now).is_some()
     }
 
     fn ping(&mut self, now: Instant) {
-        // A ping that comes too late saves nothing, even if the expiry has not been noticed yet.
+        // A ping after the deadline has no effect, even if nobody has noticed the expiry yet.
         if self.deadline.is_none_or(|deadline| now < deadline) {
             self.deadline = Some(now + Duration::from_secs(self.timeout_seconds.into()));
         }
@@ -74,7 +77,7 @@ impl Watchdog {
         }
     }
 
-    /// Returns the bytes that the kernel copies back to the caller.
+    /// Handles an ioctl, and returns the bytes that the kernel copies back to the caller.
     pub fn ioctl(&mut self, command: u32, argument: &[u8], now: Instant) -> Result<Vec<u8>, Errno> {
         match command {
             WDIOC_GETSUPPORT => {
@@ -104,7 +107,8 @@ impl Watchdog {
 mod tests {
     use super::*;
 
-    /// A watchdog opened at second 0 with its default of 30 s, and the clock that says so.
+    /// Returns a watchdog with the default timeout of 30 s, and a function that gives the time a number of
+    /// seconds after it was opened.
     fn opened() -> (Watchdog, impl Fn(u64) -> Instant) {
         let start = Instant::now();
         let mut watchdog = Watchdog::new();

@@ -1,4 +1,4 @@
-//! A node's /etc.
+//! Writes a node's /etc, with the configuration of containerd, the kubelet and CNI.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,6 +11,7 @@ use super::PAUSE_IMAGE;
 use crate::Node;
 use crate::cluster::network;
 
+/// The script that containerd runs in place of runc. It calls [`super::runc_wrapper`].
 const RUNC_GUARD: &str = "/lab/bin/runc-guard";
 
 pub fn write(node: Node) -> Result<()> {
@@ -31,7 +32,8 @@ pub fn write(node: Node) -> Result<()> {
     Ok(fs::set_permissions(RUNC_GUARD, Permissions::from_mode(0o755))?)
 }
 
-/// overlayfs cannot be stacked on itself, which is what a checkout inside a container asks of it.
+/// Chooses containerd's snapshotter. overlayfs cannot be stacked on overlayfs, which would happen if the
+/// checkout is inside a container.
 pub fn snapshotter() -> Result<&'static str> {
     Ok(if statfs("/var/lib")?.filesystem_type() == OVERLAYFS_SUPER_MAGIC { "native" } else { "overlayfs" })
 }
@@ -71,7 +73,7 @@ conf_dir = "/etc/cni/net.d""#,
     ))
 }
 
-/// Every timing is Kubernetes' default.
+/// Returns the kubelet's configuration, which leaves every timing at Kubernetes' default.
 fn kubelet() -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",

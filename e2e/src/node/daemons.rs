@@ -1,4 +1,4 @@
-//! containerd, the kubelet and kube-proxy, each restarted if it ends.
+//! Runs a node's containerd, kubelet and kube-proxy, and restarts each one if it exits.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,11 +12,13 @@ use crate::Node;
 use crate::cluster::network;
 use crate::process::CommandExt;
 
+/// The minimum time between two starts of a daemon.
 const RESTART_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
     program: &'static str,
     flags: String,
+    /// Whether the daemon should be running.
     pub wanted: bool,
     running: Option<Pid>,
     next_start: Instant,
@@ -36,7 +38,8 @@ impl Daemon {
         Self::new("kubelet", format!("{flags} --node-ip={}", network::address(node)))
     }
 
-    /// The zeros keep it from writing conntrack settings, some of which are machine-wide.
+    /// Returns kube-proxy. The conntrack flags are zero so that it does not write those settings, some of
+    /// which apply to the whole machine.
     pub fn proxy() -> Self {
         let flags = "--kubeconfig=/etc/kubernetes/proxy.conf --proxy-mode=nftables --oom-score-adj=0
                      --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0
@@ -44,7 +47,7 @@ impl Daemon {
         Self::new("kube-proxy", format!("{flags} --cluster-cidr={}", network::ALL_PODS))
     }
 
-    /// Starts or kills it, if it is not as wanted.
+    /// Starts or kills the daemon, so that its state matches `wanted`.
     pub fn converge(&mut self) -> Result<()> {
         match self.running {
             Some(pid) if !self.wanted => kill(pid, Signal::SIGKILL)?,
@@ -60,6 +63,7 @@ impl Daemon {
         Ok(())
     }
 
+    /// Marks the daemon as stopped, if `pid` was its process.
     pub fn note_exit(&mut self, pid: Pid) {
         self.running.take_if(|running| *running == pid);
     }

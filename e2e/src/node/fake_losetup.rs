@@ -1,5 +1,6 @@
-//! Stands in for losetup, with which a kubelet pins each Block volume that a pod uses. The real one
-//! would need the machine's loop devices, and the lab's supervisor pins the volume anyway.
+//! Installs a fake `losetup` on a node. A kubelet runs `losetup` to hold open each Block volume that a pod
+//! uses. The real program would need this machine's loop devices, and the lab's supervisor already holds each
+//! volume open.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +9,8 @@ use anyhow::Result;
 
 use super::mounts::tmpfs;
 
-/// The kubelet runs `fake_losetup -f FILE` and `fake_losetup -d /dev/NAME`, and looks for the outcome in sysfs.
+/// The kubelet runs `losetup -f FILE` and `losetup -d /dev/NAME`, and then looks for the result in sysfs.
+/// This script only makes those entries, on a tmpfs.
 const SCRIPT: &str = r#"#!/bin/sh
 set -e
 case $1 in

@@ -1,6 +1,8 @@
-//! What keeps a node, and the privileged pods on it, from resetting or retuning this machine.
+//! The guards that stop a node, and the privileged pods on it, from resetting this machine or changing its
+//! kernel settings.
 //!
-//! These stop accidents, not a hostile pod. [`super::runc_wrapper`] has the ones for containers.
+//! They prevent accidents, and do not stop a hostile pod. The guards for containers are in
+//! [`super::runc_wrapper`].
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -16,10 +18,12 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use super::mounts::{bind, make_read_only};
 use crate::process::tool;
 
+/// The capabilities that nothing in a lab may have, each with its bit number.
 const DANGEROUS_CAPABILITIES: [(u32, &str); 4] =
     [(16, "sys_module"), (17, "sys_rawio"), (22, "sys_boot"), (25, "sys_time")];
 
-/// The kernel's reset switch, and the settings that a kubelet writes, with the values that it wants.
+/// The kernel files that a node sees only as plain files, and the contents of each. They are the kernel's
+/// reset trigger, and the settings that a kubelet would write, with the values that it expects.
 const COVERED: [(&str, &str); 7] = [
     ("/proc/sysrq-trigger", ""),
     ("/proc/sys/vm/overcommit_memory", "1"),
@@ -30,14 +34,14 @@ const COVERED: [(&str, &str); 7] = [
     ("/proc/sys/kernel/keys/root_maxbytes", "25000000"),
 ];
 
-/// Busybox itself, and those of its applets that call reboot(2).
+/// The busybox applets that get no link: busybox itself, and those that call reboot(2).
 pub const UNLINKED_APPLETS: [&str; 6] = ["busybox", "reboot", "poweroff", "halt", "init", "linuxrc"];
 
-/// The major number of null, zero, full, random and urandom.
+/// The major device number of null, zero, full, random and urandom.
 pub(super) const MEMORY_DEVICES: u64 = 1;
 
-/// `setpriv`, so that the program given to it and all its descendants can never reboot the machine,
-/// set its clock, load a module or do raw I/O.
+/// Returns a `setpriv` command. The program that it runs, and all that program's descendants, can never
+/// reboot the machine, set its clock, load a module or do raw I/O.
 pub fn without_dangerous_capabilities() -> Result<Command> {
     let dropped = DANGEROUS_CAPABILITIES.map(|(_, name)| format!("-{name}")).join(",");
     let mut setpriv = tool("setpriv")?;
@@ -45,14 +49,15 @@ pub fn without_dangerous_capabilities() -> Result<Command> {
     Ok(setpriv)
 }
 
-/// One of this process's capability sets, by its name in /proc/self/status.
+/// Returns one of this process's capability sets, given its name in /proc/self/status.
 pub fn capabilities(set: &str) -> Result<u64> {
     let status = fs::read_to_string("/proc/self/status")?;
     let mask = status.lines().find_map(|line| line.strip_prefix(set)?.strip_prefix(":\t"));
     Ok(u64::from_str_radix(mask.with_context(|| format!("the kernel shows no {set}"))?, 16)?)
 }
 
-/// Makes /proc/sys read-only but for `net`, which is the node's own, and puts plain files over the rest.
+/// Makes /proc/sys read-only, except for `net`, which belongs to the node's own network namespace. Then
+/// mounts a plain file over each path in [`COVERED`].
 pub(crate) fn protect_proc() -> Result<()> {
     bind("/proc/sys", "/proc/sys")?;
     bind("/proc/sys/net", "/proc/sys/net")?;
@@ -63,6 +68,7 @@ pub(crate) fn protect_proc() -> Result<()> {
         .try_for_each(|(path, value)| cover(path, value))
 }
 
+/// Mounts a plain file that holds `value` over `path`.
 pub(super) fn cover(path: &str, value: &str) -> Result<()> {
     fs::create_dir_all("/run/lab/covers")?;
     let file = Path::new("/run/lab/covers").join(path.replace('/', "-"));
@@ -70,19 +76,22 @@ pub(super) fn cover(path: &str, value: &str) -> Result<()> {
     bind(file, path)
 }
 
-/// Looks at the outcome of every guard. A node that fails this starts nothing.
+/// Checks that every guard is in effect. A node that fails this check starts no daemon.
 pub(super) fn check() -> Result<()> {
     check_capabilities()?;
     check_covers()?;
     for path in ["/proc/sys", "/sys", "/usr"] {
-        ensure!(statvfs(path)?.flags().contains(FsFlags::ST_RDONLY), "{path} is writable");
+        ensure!(
+            statvfs(path)?.flags().contains(FsFlags::ST_RDONLY),
+            "a guard failed: {path} must be read-only, and is writable"
+        );
     }
     for entry in fs::read_dir("/dev")? {
         let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
         let kind = metadata.file_type();
         let real =
             kind.is_block_device() || (kind.is_char_device() && major(metadata.rdev()) != MEMORY_DEVICES);
-        ensure!(!real, "{} is one of the machine's devices", path.display());
+        ensure!(!real, "a guard failed: {} is a real device of this machine", path.display());
     }
     Ok(())
 }
@@ -90,11 +99,15 @@ pub(super) fn check() -> Result<()> {
 pub(crate) fn check_capabilities() -> Result<()> {
     let within_reach = capabilities("CapBnd")? | capabilities("CapPrm")? | capabilities("CapInh")?;
     for (bit, name) in DANGEROUS_CAPABILITIES {
-        ensure!(within_reach & (1 << bit) == 0, "the node has the capability {name}");
+        ensure!(
+            within_reach & (1 << bit) == 0,
+            "a guard failed: this process can still use the capability {name}"
+        );
     }
     Ok(())
 }
 
+/// Fails if any path in [`COVERED`] is still the real kernel's file.
 pub(crate) fn check_covers() -> Result<()> {
     COVERED.iter().try_for_each(|(path, _)| check_covered_or_absent(path))
 }
@@ -102,7 +115,10 @@ pub(crate) fn check_covers() -> Result<()> {
 fn check_covered_or_absent(path: &str) -> Result<()> {
     match statfs(path) {
         Err(Errno::ENOENT) => {}
-        found => ensure!(found?.filesystem_type() != PROC_SUPER_MAGIC, "{path} is the real kernel's"),
+        found => ensure!(
+            found?.filesystem_type() != PROC_SUPER_MAGIC,
+            "a guard failed: {path} is the real kernel's file"
+        ),
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Loads the lab's image archives into a node's containerd.
+//! Imports the lab's image archives into a node's containerd.
 
 use std::fs;
 use std::process::Command;
@@ -9,7 +9,7 @@ use super::config::snapshotter;
 use crate::process::CommandExt;
 use crate::release;
 
-/// Imports those that are new, or have changed since this node last did.
+/// Imports each archive that is new, or has changed since this node last imported it.
 pub fn import() -> Result<()> {
     for entry in fs::read_dir("/lab/images")? {
         let entry = entry?;

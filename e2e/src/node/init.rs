@@ -1,4 +1,5 @@
-//! PID 1 of a node. It is not a real init on purpose: those call reboot(2).
+//! PID 1 of a node, which boots the node and supervises its daemons. The lab does not use a real init system,
+//! because those call reboot(2).
 
 use std::io::stdin;
 use std::path::{Path, PathBuf};
@@ -19,8 +20,11 @@ use crate::process::CommandExt;
 use crate::{Node, wait_for};
 
 pub fn run(dir: &LabDir, node: Node) -> Result<()> {
-    ensure!(std::process::id() == 1, "a node's init would reconfigure this machine: use `lab up`");
-    stdin().lines().next().context("the supervisor did not plug the network in")??;
+    ensure!(
+        std::process::id() == 1,
+        "a node's init must run in the node's own namespaces, or it would reconfigure this machine: use `lab up`"
+    );
+    stdin().lines().next().context("the supervisor did not connect the node's network")??;
     root_filesystem::enter(dir, node)?;
     guards::check()?;
     sethostname(node.name())?;
@@ -52,6 +56,8 @@ fn configure_network(node: Node) -> Result<()> {
     Ok(fs::write("/proc/sys/net/ipv4/ip_forward", "1")?)
 }
 
+/// Keeps the daemons running, reaps orphans, and starts or stops the kubelet when the supervisor says so. The
+/// kubelet must be the first daemon.
 fn supervise(mut daemons: [Daemon; 3]) -> Result<()> {
     let (sender, commands) = mpsc::channel();
     thread::spawn(move || stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
@@ -68,7 +74,8 @@ fn supervise(mut daemons: [Daemon; 3]) -> Result<()> {
     }
 }
 
-/// The kubelet deletes the logs of pods that are gone, which are the ones that explain a failure.
+/// Hard-links every pod's log into /var/log/all-pods. The kubelet deletes the logs of deleted pods, and those
+/// are often the logs that explain a failure.
 fn keep_pod_logs() {
     let children = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     fs::create_dir_all("/var/log/all-pods").ok();

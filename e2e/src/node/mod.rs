@@ -1,4 +1,5 @@
-//! A node from the inside: its namespaces, its filesystem, its guards and its daemons.
+//! The code that runs inside a node, or enters one: it sets up the node's namespaces, filesystem, guards and
+//! daemons.
 
 mod config;
 mod daemons;
@@ -12,14 +13,16 @@ mod root_filesystem;
 pub(crate) mod runc_wrapper;
 
 pub(crate) const PAUSE_IMAGE: &str = "lab.invalid/pause:1";
+/// Where a node mounts the shared storage.
 pub(crate) const SHARED_STORAGE: &str = "/run/lab/shared";
-/// Has a device file for each Block volume.
+/// The directory on a node that has a device file for each Block volume.
 pub(crate) const DISKS: &str = "/run/lab/disks";
 
-/// Lines that a node's init obeys on its standard input.
+/// This and [`STOP_KUBELET`] are the commands that a node's init reads from its standard input.
 pub(crate) const START_KUBELET: &str = "start kubelet";
 pub(crate) const STOP_KUBELET: &str = "stop kubelet";
 
-/// Exists once the guards have been checked.
+/// A file that a node's init creates once the guards have passed their check. `lab exec` enters no node
+/// without it.
 const GUARDED: &str = "/run/lab/guarded";
 const PATH: &str = "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin:/lab/busybox";

@@ -1,4 +1,4 @@
-//! mount(2), with errors that name the path.
+//! Wrappers for mount(2), whose errors name the path.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -8,6 +8,7 @@ use nix::mount::{MsFlags, mount};
 
 const NONE: Option<&str> = None;
 
+/// Creates the directory `path`, and mounts a new filesystem of the type `kind` on it.
 pub fn new(kind: &str, path: impl AsRef<Path>, flags: MsFlags, options: &str) -> Result<()> {
     let path = path.as_ref();
     fs::create_dir_all(path)?;
@@ -25,13 +26,14 @@ pub fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
         .with_context(|| format!("cannot bind {} to {}", source.display(), target.display()))
 }
 
-/// Makes the mount point too. It never looks at `source`, which may be storage that hangs.
+/// Creates the directory `target`, and binds `source` to it. It does not stat `source`, which may be storage
+/// that hangs.
 pub fn bind_directory(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
     fs::create_dir_all(&target)?;
     bind(source, target)
 }
 
-/// Makes the mount point too, for a file or a directory.
+/// Creates `target` as a file or a directory to match `source`, and binds `source` to it read-only.
 pub fn bind_read_only(source: &Path, target: &Path) -> Result<()> {
     if source.is_dir() {
         fs::create_dir_all(target)?;
@@ -47,6 +49,7 @@ pub fn make_read_only(path: impl AsRef<Path>) -> Result<()> {
     change(path, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY)
 }
 
+/// Changes the flags or the propagation of an existing mount.
 pub fn change(path: impl AsRef<Path>, flags: MsFlags) -> Result<()> {
     let path = path.as_ref();
     mount(NONE, path, NONE, flags, NONE).with_context(|| format!("cannot remount {}", path.display()))

@@ -1,4 +1,5 @@
-//! The ways into a lab: as a node's first process, as a command on a running node, or beside the nodes.
+//! Starts processes inside a lab's namespaces: a node's init, a command on a running node, or a command
+//! beside the control plane.
 
 use std::ffi::OsString;
 use std::fs;
@@ -15,10 +16,12 @@ use crate::Node;
 use crate::cluster::cgroup::Cgroup;
 use crate::paths::{self, LabDir};
 
-/// On cgroup v2 processes may only be in leaves, and the node's root group also has the pods.
+/// The child cgroup for a node's own processes. On cgroup v2 only leaf cgroups may have processes, and the
+/// node's cgroup is also the parent of its pods' cgroups.
 const SYSTEM: &str = "system";
 
-/// Starts the node's init in new namespaces, prints its process id, and leaves it to the supervisor.
+/// Starts the node's init in new namespaces, and prints its process id. The supervisor adopts the init when
+/// this process exits.
 pub fn launch(dir: &LabDir, node: Node) -> Result<()> {
     let cgroup = Cgroup::of_lab(dir)?.child(node.name());
     cgroup.join()?;
@@ -40,7 +43,8 @@ pub fn launch(dir: &LabDir, node: Node) -> Result<()> {
     Ok(())
 }
 
-/// Becomes `command`, under the same guards and faults as the node's own processes.
+/// Replaces this process with `command` on the node, under the same guards and faults as the node's own
+/// processes.
 pub fn exec(dir: &LabDir, node: Node, command: &[OsString]) -> Result<()> {
     let system = Cgroup::of_lab(dir)?.child(node.name()).child(SYSTEM);
     let init = system.processes()?.into_iter().find(is_guarded_init);
@@ -57,7 +61,7 @@ pub fn exec(dir: &LabDir, node: Node, command: &[OsString]) -> Result<()> {
     Err(error.into())
 }
 
-/// Becomes `command`, in the namespaces of the supervisor.
+/// Replaces this process with `command`, in the supervisor's namespaces.
 pub fn exec_on_lab_network(dir: &LabDir, command: &[OsString]) -> Result<()> {
     let group = Cgroup::of_lab(dir)?.child("control-plane");
     let supervisor = group.processes()?.into_iter().find(is_init).context("the lab is not up")?;
@@ -73,6 +77,7 @@ pub fn exec_on_lab_network(dir: &LabDir, command: &[OsString]) -> Result<()> {
     Err(error.into())
 }
 
+/// Whether the process is PID 1 of its own PID namespace.
 fn is_init(pid: &Pid) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))

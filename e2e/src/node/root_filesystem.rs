@@ -1,5 +1,5 @@
-//! A node's filesystem: a new tmpfs for each boot, with the machine's programs lent read-only.
-//! Only /var, which is its disk, outlasts a boot.
+//! Builds a node's root filesystem: a new tmpfs for each boot, with this machine's programs mounted
+//! read-only. Only /var/lib and /var/log, which are the node's disk, last across reboots.
 
 use std::env::set_current_dir;
 use std::fs;
@@ -21,12 +21,14 @@ use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Node, SYSRQ_PATH};
 
+/// The paths of this machine that a node sees read-only, if they exist.
 const HOST_PATHS: [&str; 9] =
     ["usr", "bin", "sbin", "lib", "lib64", "nix", "etc/alternatives", "etc/ld.so.cache", "etc/os-release"];
 const PROGRAMS: [&str; 9] =
     ["busybox", "containerd", "containerd-shim-runc-v2", "ctr", "ip", "kubelet", "kube-proxy", "nft", "runc"];
 const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
 
+/// Builds the node's root filesystem, makes it the root of this process, and applies the guards to /proc.
 pub fn enter(dir: &LabDir, node: Node) -> Result<()> {
     let cgroup = Cgroup::of_lab(dir)?;
     let root = dir.node(node, "root");
@@ -84,12 +86,13 @@ fn attach_disks(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     bind_directory(dir.node(node, "storage"), root.join(SHARED_STORAGE.trim_start_matches('/')))
 }
 
-/// A privileged pod gets every device that containerd sees, so it sees none of the machine's.
+/// Creates the node's /dev. It has none of this machine's hardware, because a privileged pod gets every
+/// device that containerd can see.
 fn make_devices(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     let dev = root.join("dev");
     tmpfs(&dev)?;
     umask(Mode::empty());
-    // kmsg is really null.
+    // kmsg gets the device number of /dev/null.
     for (name, minor) in [("null", 3), ("zero", 5), ("full", 7), ("random", 8), ("urandom", 9), ("kmsg", 3)] {
         mknod(
             &dev.join(name),
@@ -101,7 +104,7 @@ fn make_devices(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     umask(Mode::from_bits_truncate(0o022));
     mounts::new("devpts", dev.join("pts"), MsFlags::empty(), "newinstance,ptmxmode=666")?;
     tmpfs(dev.join("shm"))?;
-    // The watchdog is a relative link, so that it can vanish and return in a pod that mounts /dev.
+    // /dev/watchdog is a relative link, so that a pod that mounts /dev also sees it disappear and return.
     for (name, target) in [
         ("watchdog", ".reset-devices/watchdog"),
         ("ptmx", "pts/ptmx"),
@@ -117,7 +120,7 @@ fn make_devices(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     bind_directory(dir.node(node, "reset-devices"), sysrq.parent().unwrap_or(root))
 }
 
-/// Mounted afresh, so that their root is the node's own group.
+/// Mounts the cgroup filesystems again, so that their root is the node's own cgroup.
 fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {
     let top = Path::new(cgroup::MOUNT_POINT);
     if cgroup.hierarchies.iter().any(|hierarchy| hierarchy.is_v2()) {
@@ -134,7 +137,8 @@ fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {
     Ok(())
 }
 
-/// Last on the node's PATH, so that `lab exec` finds the same basic tools on every machine.
+/// Links the busybox applets into the last directory on the node's PATH, so that `lab exec` finds the same
+/// basic tools on every machine.
 fn link_applets() -> Result<()> {
     fs::create_dir("/lab/busybox")?;
     for applet in Command::new("/lab/bin/busybox").arg("--list").run()?.lines() {

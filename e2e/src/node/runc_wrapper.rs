@@ -1,5 +1,5 @@
-//! Stands in for runc. A privileged pod would otherwise get the real kernel's /proc and /sys,
-//! writable, with `sysrq-trigger` in them.
+//! Wraps runc on a node, and edits each container's spec before runc sees it. Without this, a privileged pod
+//! would get the real kernel's /proc and /sys writable, including `sysrq-trigger`.
 
 use std::ffi::OsString;
 use std::fs;
@@ -22,12 +22,13 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
             !arguments
                 .iter()
                 .any(|argument| argument == "create" || argument == "run" || argument == "restore"),
-            "a container without --bundle cannot be guarded"
+            "runc was called without --bundle, so the lab cannot add its guards to the container"
         ),
     }
     Err(Command::new("/lab/bin/runc").args(arguments).exec().into())
 }
 
+/// Makes /proc and /sys read-only in a container's spec, and masks `sysrq-trigger`.
 fn guard(spec: &mut Value) -> Result<()> {
     append(&mut spec["linux"]["readonlyPaths"], "/proc")?;
     append(&mut spec["linux"]["maskedPaths"], "/proc/sysrq-trigger")?;

@@ -1,4 +1,5 @@
-//! That the operator feeds the brakes the true state of the cluster. Their rules are tested in `protocol`.
+//! Checks that the operator gives the brakes the true state of the cluster. The brakes' own rules are tested
+//! in `protocol`.
 
 use anyhow::{Result, ensure};
 use sbd_api::lease::Order;

@@ -1,4 +1,5 @@
-//! What an SBDConfig makes, and what its status says when it cannot.
+//! Checks the objects that the operator creates for an SBDConfig, and what the status says when it cannot
+//! create them.
 
 use anyhow::{Result, ensure};
 use sbd_api::names;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use crate::fixture::*;
 
-/// A class that has no provisioner.
+/// Returns a StorageClass that has no provisioner.
 fn class(name: &str) -> Value {
     json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}, "provisioner": "none"})
 }
@@ -54,7 +55,7 @@ fn each_thing_that_is_missing_is_named_until_the_agents_start() -> Result<()> {
         "{container}"
     );
 
-    // An edit by hand is undone, and a typo in the class leaves the agents alone.
+    // The operator undoes a manual edit of the DaemonSet. A typo in the class does not change the agents.
     kubectl.run(&["set", "image", "daemonset/sbd-agent-steps", "-n", NAMESPACE, "agent=other"])?;
     kubectl.wait_until("daemonset/sbd-agent-steps", |daemon_set| {
         daemon_set["spec"]["template"] == agents["spec"]["template"]
@@ -113,7 +114,7 @@ fn a_node_belongs_to_the_older_config_and_the_newer_says_so() -> Result<()> {
 
 #[test]
 fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
-    // As if the CRDs were a later release's.
+    // Add an enum value that this operator does not know, as the CRDs of a later release might.
     for (plural, field) in [("sbdconfigs", "logLevel"), ("storagebasedremediations", "reason")] {
         let path =
             format!("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/{field}/enum/-");
@@ -136,7 +137,7 @@ fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
         ],
     )?;
     let [node, _] = armed_nodes("decodable", json!({}))?;
-    // Bookkeeping that we cannot decode does not make its object undecodable.
+    // A managedFields entry that the operator cannot decode must not hide the whole Node from it.
     let entry = json!({
         "manager": "odd", "operation": "Update", "apiVersion": "v1", "time": "9999-12-31T23:59:59Z",
         "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:labels": {"f:test": {}}}},

@@ -1,4 +1,5 @@
-//! One control plane and one operator for all the tests. Each test has nodes and a config of its own.
+//! The fixture of the control-plane tests: one control plane and one operator that all the tests share, and
+//! fake nodes. Each test creates its own nodes and SBDConfig.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -16,16 +17,18 @@ use sbd_e2e::{ControlPlane, Kubectl, paths, wait_for};
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time, record};
 use serde_json::{Value, json};
 
+/// The boot id that every fake node starts with.
 pub const BOOT: BootId = BootId::from_u128(0xb007 << 112);
 pub const NEXT_BOOT: BootId = BootId::from_u128(0xb008 << 112);
 
 pub const WAIT_LIMIT: Duration = Duration::from_secs(120);
 
-/// What [`refuse`] has the API server answer.
+/// The message with which the API server denies a request, after [`refuse`].
 pub const REFUSAL: &str = "the guard says no";
 
 /// The file that holds the offset of the operator's wall clock.
 const CLOCK: &str = "clock";
+/// How often the fake kubelets renew their Leases.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(2);
 
 static CONTROL_PLANE: LazyLock<ControlPlane> = LazyLock::new(|| start().expect("the control plane starts"));
@@ -43,7 +46,8 @@ pub fn kubectl() -> &'static Kubectl {
     CONTROL_PLANE.kubectl()
 }
 
-/// The other tests run meanwhile, and must not notice either.
+/// Sets the operator's wall clock this many hours ahead. Other tests share the operator and run meanwhile, so
+/// they too must pass whatever its clock says.
 pub fn set_operators_clock_ahead(hours: u32) -> Result<()> {
     let next = CONTROL_PLANE.dir().join("next-clock");
     std::fs::write(&next, format!("+{hours}h"))?;
@@ -62,7 +66,8 @@ fn start() -> Result<ControlPlane> {
         .env("FAKETIME_TIMESTAMP_FILE", control_plane.dir().join(CLOCK))
         .envs([("FAKETIME_CACHE_DURATION", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")])
         .stdout(File::create(paths::target().join(concat!(env!("CARGO_CRATE_NAME"), "-operator.log")))?);
-    // The operator dies with the thread that started it, and these last as long as the process.
+    // The operator is killed when the thread that started it ends, so start it from a thread that lasts as
+    // long as the process.
     thread::spawn(move || {
         let mut child = operator.spawn()?;
         OPERATOR.get_or_init(|| Pid::from_raw(child.id().cast_signed()));
@@ -77,7 +82,8 @@ fn start() -> Result<ControlPlane> {
     Ok(control_plane)
 }
 
-/// The kubelets' wall clocks are an hour behind, which must change nothing.
+/// Renews the kubelet Leases of `nodes`. The times are an hour behind, to show that the operator does not
+/// rely on a kubelet's wall clock.
 fn renew_kubelet_leases(kubectl: &Kubectl, nodes: &BTreeSet<String>) -> Result<()> {
     let time = format!("{:.6}", jiff::Timestamp::now() - Duration::from_secs(3600));
     let leases = nodes.iter().map(|node| {
@@ -109,8 +115,8 @@ impl Drop for Applied {
     }
 }
 
-/// Has the API server refuse one operation on one object. It returns once a dry run of the kubectl
-/// command `probe` is refused.
+/// Makes the API server deny one operation on one object, until the result is dropped. It waits until a dry
+/// run of the kubectl command `probe` is denied.
 pub fn refuse(group: &str, resource: &str, name: &str, operation: &str, probe: &[&str]) -> Result<Applied> {
     let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "resourceNames": [name], "operations": [operation]});
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -132,11 +138,13 @@ pub fn refuse(group: &str, resource: &str, name: &str, operation: &str, probe: &
     Ok(guard)
 }
 
+/// Returns the manifest of one of the product's custom resources.
 pub fn resource(kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": spec})
 }
 
-/// An SBDConfig for the nodes with the label `test=NAME`, unless `spec` says otherwise.
+/// Applies an SBDConfig that selects the nodes with the label `test=NAME`, unless `spec` has its own
+/// selector.
 pub fn configure(name: &str, mut spec: Value) -> Result<()> {
     let fields = spec.as_object_mut().context("a spec is an object")?;
     fields.entry("nodeSelector").or_insert(json!({"test": name}));
@@ -146,9 +154,10 @@ pub fn configure(name: &str, mut spec: Value) -> Result<()> {
     kubectl().apply(&resource("SBDConfig", NAMESPACE, name, spec).to_string())
 }
 
+/// A fake node, by name. It has a Node object, but no kubelet and no agent.
 pub struct Node(pub String);
 
-/// Ready nodes `NAME-0`, `NAME-1`, … with the label `test=NAME`.
+/// Creates the Ready nodes `NAME-0`, `NAME-1` and so on, with the label `test=NAME`.
 pub fn nodes<const N: usize>(name: &str) -> Result<[Node; N]> {
     let nodes: [Node; N] = std::array::from_fn(|number| Node(format!("{name}-{number}")));
     let manifests = nodes.iter().map(|node| {
@@ -160,7 +169,7 @@ pub fn nodes<const N: usize>(name: &str) -> Result<[Node; N]> {
     Ok(nodes)
 }
 
-/// [`nodes`] in a config of their own, each with an armed promise on its Lease.
+/// Creates [`nodes`] and an SBDConfig for them, and writes an armed promise on each node's Lease.
 pub fn armed_nodes<const N: usize>(name: &str, spec: Value) -> Result<[Node; N]> {
     let nodes = nodes(name)?;
     configure(name, spec)?;
@@ -169,6 +178,7 @@ pub fn armed_nodes<const N: usize>(name: &str, spec: Value) -> Result<[Node; N]>
 }
 
 impl Node {
+    /// Returns the node's name as kubectl takes it: `node/NAME`.
     pub fn object(&self) -> String {
         format!("node/{}", self.0)
     }
@@ -177,6 +187,7 @@ impl Node {
         kubectl().object(&self.object())
     }
 
+    /// Reports the node Ready with this boot id, and starts renewing its kubelet's Lease.
     pub fn boot(&self, boot: BootId) -> Result<()> {
         NODES_WITH_KUBELET.lock().insert(self.0.clone());
         let capacity = json!({"pods": "110", "cpu": "8", "memory": "8Gi"});
@@ -193,11 +204,13 @@ impl Node {
         NODES_WITH_KUBELET.lock().remove(&self.0);
     }
 
+    /// Reads and decodes an annotation of the node's Lease in the product's namespace.
     pub fn annotation<T: Annotation>(&self) -> Result<Option<T>> {
         let lease = kubectl().object(&format!("lease/{}", self.0))?;
         Ok(lease["metadata"]["annotations"][T::KEY].as_str().map(record::decode).transpose()?)
     }
 
+    /// Writes a promise on the node's Lease, as its agent would.
     pub fn write_promise(&self, state: State) -> Result<()> {
         self.write_promise_for_boot(BOOT, state)
     }
@@ -219,7 +232,8 @@ impl Node {
         kubectl().merge(&lease, json!({"metadata": {"annotations": {LeasePromise::KEY: text}}}))
     }
 
-    /// Writes what an observer would, whose wall clock is an hour ahead.
+    /// Writes a proof of death into a remediation, as an observer would. The observer's wall clock is an hour
+    /// ahead, which must not matter.
     pub fn write_proof(&self, remediation: &str) -> Result<()> {
         let time = format!("{:.6}", jiff::Timestamp::now() + Duration::from_secs(3600));
         let evidence = json!({"kind": "Silence", "bootID": BOOT, "observer": "test", "detail": "silent", "provenAt": time});

@@ -1,5 +1,5 @@
-//! The CRDs, the admission policies and the operator, against a real control plane. The tests play
-//! the kubelets and the agents.
+//! Tests of the CRDs, the admission policies and the operator, against a real control plane. No kubelet or
+//! agent runs: the tests write what those would write.
 
 mod brakes;
 mod configs;

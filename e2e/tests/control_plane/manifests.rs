@@ -1,4 +1,4 @@
-//! What the CRDs accept and refuse.
+//! Checks which manifests the CRDs' validation accepts, and that each refusal names the field.
 
 use anyhow::{Result, ensure};
 use sbd_e2e::product::NAMESPACE;

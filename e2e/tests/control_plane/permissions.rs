@@ -1,4 +1,5 @@
-//! Who may do what, by impersonation. Each refusal stands beside a like request that is allowed.
+//! Checks what RBAC and the admission policies let each user do. Each denied request is paired with a similar
+//! one that is allowed.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::fixture::*;
 const KIND: &str = "StorageBasedRemediation";
 const AGENT: &str = "system:serviceaccount:sbd-system:sbd-agent";
 
-/// Nothing that it does is stored.
+/// The kubectl flags that act as one user. Every request is a dry run, so nothing is stored.
 struct User(Vec<String>);
 
 impl User {
@@ -23,7 +24,7 @@ impl User {
         Self(vec![format!("--as={name}")])
     }
 
-    /// With a real token that names the node, as a pod's does.
+    /// Acts as the agent on `node`, with a real token that is bound to the node, as a pod's token is.
     fn agent_on(node: &Node) -> Result<Self> {
         let bound = ["--bound-object-kind=Node", "--bound-object-name", &node.0];
         let token =
@@ -65,7 +66,7 @@ fn ensure_refused(result: Result<()>, words: &str) -> Result<()> {
     Ok(())
 }
 
-/// The API server learns of a new policy or Role a moment after it is stored.
+/// Retries `check`, because the API server applies a new policy or Role a moment after it is stored.
 fn eventually(check: impl Fn() -> Result<()>) -> Result<()> {
     wait_for("the API server to agree", Duration::from_secs(60), || check().map(Some))
 }
@@ -123,7 +124,7 @@ fn an_agent_can_neither_delete_pods_nor_read_secrets() -> Result<()> {
 #[test]
 fn only_a_named_observer_can_write_evidence_or_open_a_remediation_and_never_one_that_kills() -> Result<()> {
     let [observer, other] = armed_nodes("evidence", json!({}))?;
-    // The operator names an agent that reports a working device.
+    // The operator chooses as an observer only an agent that reports a working device.
     kubectl().wait_for_config("evidence", "SharedStorageReady", "StorageClassMissing")?;
     let pin = json!({"status": {"deviceUUID": sbd_protocol::DeviceId::max()}}).to_string();
     kubectl().run(&[
@@ -216,6 +217,6 @@ fn owning_a_namespace_is_not_enough_to_fence() -> Result<()> {
             "cluster-wide grant",
         )?;
     }
-    // The policy must not keep the namespace from going.
+    // The policy must not block the deletion of the namespace.
     kubectl().run(&["delete", "namespace", "tenant", "--timeout=120s"]).map(drop)
 }

@@ -1,4 +1,4 @@
-//! The Jobs that cut and check the power. No pod runs here: the tests post each pod's status.
+//! Checks the Jobs that cut and check a node's power. No pod runs here, so the tests write each pod's status.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::fixture::{Node, apply_all, kubectl, nodes, resource};
 /// Well under the 150 s after which a Job whose pod never starts has failed.
 const WAIT_LIMIT: Duration = Duration::from_secs(45);
 
-/// What the first release stored in `tried` for the first config of the node `miswired-0`.
+/// The digest that the first release stored in `tried`, for the first power settings of the node
+/// `miswired-0`.
 const FIRST_RELEASE_DIGEST: &str = "8c87d07568c65d11";
 
 fn configure_power(name: &str, fencing: Value) -> Result<()> {
@@ -23,7 +24,7 @@ fn configure_power(name: &str, fencing: Value) -> Result<()> {
     kubectl().apply(&resource("SBDConfig", NAMESPACE, name, spec).to_string())
 }
 
-/// The pods of the Jobs that are about `node`, without those that are being deleted.
+/// Lists the pods of the Jobs that target `node`, except those that are being deleted.
 fn pods_about(node: &Node) -> Result<Vec<Value>> {
     let list = kubectl().read(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
     let pods = list["items"].as_array().into_iter().flatten().filter(|pod| {
@@ -39,7 +40,7 @@ fn post_status(pod: &Value, status: Value) -> Result<()> {
     kubectl().run(&["patch", "pod", name, "-n", NAMESPACE, "--subresource=status", "-p", &patch]).map(drop)
 }
 
-/// Lets every check of `node` pass, until its Lease has the result for another config than `tried`.
+/// Makes every power check of `node` succeed, until its Lease has a result whose digest differs from `tried`.
 fn pass_checks(node: &Node, tried: &str) -> Result<PowerCheck> {
     wait_for("the result of a new check", WAIT_LIMIT, || {
         for pod in pods_about(node)?.iter().filter(|pod| pod["status"]["phase"] == "Pending") {
@@ -77,7 +78,7 @@ fn a_miswired_bmc_stays_unused_with_a_new_image_until_its_parameters_change() ->
     kubectl().run(&["delete", "sbdconfig", "miswired", "-n", NAMESPACE]).map(drop)
 }
 
-/// Has each target's power cut by a PodTemplate of its own, with the given pod spec.
+/// Gives each target its own PodTemplate with the given pod spec, and requests a remediation for it.
 fn request_power_cuts(config: &str, targets: &[(&Node, Value)]) -> Result<()> {
     for (target, spec) in targets {
         let mut spec = spec.clone();

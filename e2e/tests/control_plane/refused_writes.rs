@@ -1,4 +1,4 @@
-//! A release while someone else's admission policy refuses some of its writes.
+//! Checks that a release continues while another admission policy denies some of its writes.
 
 use anyhow::{Result, ensure};
 use sbd_api::lease::Order;

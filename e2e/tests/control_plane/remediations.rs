@@ -1,4 +1,4 @@
-//! What the operator does for a request, and for a proof.
+//! Checks what the operator does to a node and its pods, for a remediation request and for a proof.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::fixture::*;
 
+/// Whether the node has no cordon, no out-of-service taint and no order.
 fn is_untouched(node: &Node) -> Result<bool> {
     let is_cordoned = node.get()?["spec"]["unschedulable"] == true;
     Ok(!is_cordoned && !kubectl().is_out_of_service(&node.0)? && node.annotation::<Order>()?.is_none())
@@ -124,7 +125,7 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
     kubectl().run(&["patch", "pod/held", "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#])?;
     kubectl().wait_for_remediation(&node.0, |status| !status["remaining"].to_string().contains("pod "))?;
 
-    // From here on the Node alone carries the state.
+    // Once the remediation is deleted, only the Node records that it was fenced.
     delete(&node.0)?;
     holds_for("the taint and the order stay", Duration::from_secs(3), || {
         ensure!(kubectl().is_out_of_service(&node.0)? && node.annotation::<Order>()?.is_some());

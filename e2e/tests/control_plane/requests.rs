@@ -1,4 +1,4 @@
-//! Which requests and conditions lead to an order, and which must not.
+//! Checks which requests and node conditions lead to an order, and which must not.
 
 use anyhow::{Context, Result, ensure};
 use sbd_api::lease::Order;
@@ -78,7 +78,7 @@ fn of_two_hundred_requests_for_one_node_ten_are_served_and_the_rest_are_refused(
         Ok(Some(counts))
     })?;
     ensure!(counts == (10, 190), "{counts:?}");
-    // The other tests list every remediation again and again.
+    // Delete these, because the other tests list all remediations at every poll.
     let these =
         format!("/apis/{}/namespaces/{NAMESPACE}/storagebasedremediations", sbd_e2e::product::API_VERSION);
     kubectl().run(&["delete", "--raw", &format!("{these}?labelSelector=test%3Dflood")]).map(drop)

@@ -1,5 +1,5 @@
-//! Leader election and admission, against a real control plane. These tests hold up the whole
-//! operator, so they have a control plane of their own and take turns.
+//! Tests of leader election, and of how a leader admits nodes past the brakes, against a real control plane.
+//! These tests stall the whole operator, so they have their own control plane and run one at a time.
 
 #[allow(dead_code, reason = "the other control-plane tests use the rest")]
 #[path = "../control_plane/fixture.rs"]
@@ -22,8 +22,8 @@ const LEADER: &str = "sbd-operator-leader";
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
-/// A webhook that never answers and fails open, so that each matching write succeeds `seconds` late.
-/// Each such write connects to the listener.
+/// Installs a webhook that never answers and fails open, so that each matching write of the operator succeeds
+/// `seconds` late. Each such write connects to the returned listener.
 fn delay_writes(seconds: u32, resources: &[&str], condition: &str) -> Result<(TcpListener, Applied)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     listener.set_nonblocking(true)?;
@@ -64,8 +64,8 @@ fn when_no_operator_can_lead_the_config_says_so_and_why() -> Result<()> {
     kubectl().wait_for_config("leaderless", "Ready", "StorageClassMissing").map(drop)
 }
 
-/// The leader is paused while the API server holds its admission of one node, and the next leader
-/// is asked to fence another. The budget allows one.
+/// The leader is paused while the API server delays its write that admits one node. The next leader is then
+/// asked to fence another node. The budget allows only one.
 #[test]
 fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_budget() -> Result<()> {
     let _one_at_a_time = ONE_AT_A_TIME.lock();
@@ -86,7 +86,8 @@ fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_bud
     let (mut held, _) = wait_for("the admission to be held", WAIT_LIMIT, || Ok(listener.accept().ok()))?;
     kill(operator_pid(), Signal::SIGSTOP)?;
     let outcome = (|| {
-        // The next leader finds the status of the first remediation as it would write it itself.
+        // Exclude the first node again, so that the next leader has no reason to rewrite the status of its
+        // remediation.
         exclude("true".into())?;
         kubectl().merge(&format!("lease/{LEADER}"), json!({"spec": null}))?;
         kubectl().request(&second.0, json!({}))?;

@@ -1,4 +1,5 @@
-//! The product's main job, with default settings.
+//! The main scenarios, with default settings: a failed node is fenced and its pod moves, and an outage of the
+//! storage or the API resets no node.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::{ApiAction, Lab, Node, Nodes, ResetCause, Witness, Workload};
@@ -8,9 +9,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The longest allowed time from a fault to the scheduling of the replacement pod.
 const FAILOVER_SECONDS: f64 = 40.0;
 
-/// Waits for the replacement, and returns the remediation's status.
+/// Checks that the pod is replaced in time, on a proof by silence. Returns the remediation's status.
 fn fails_over(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<Value> {
     let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let pod = lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?;
@@ -172,7 +174,7 @@ fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()>
         ensure!(left.is_empty(), "there are still {left}");
         Ok(Some(()))
     })?;
-    // A watchdog that was left running would fire within a quarter of T.
+    // A watchdog that was left running would fire within a quarter of the SBD timeout.
     nobody_resets_for(&lab, DEFAULT_TIMEOUT / 2)?;
     lab.finish(&[])
 }

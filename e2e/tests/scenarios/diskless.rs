@@ -1,4 +1,4 @@
-//! The watchdog with the Lease as its only witness.
+//! Scenarios for diskless mode, in which a node has a watchdog and its Lease is its only witness.
 
 use std::fs::File;
 
@@ -97,7 +97,8 @@ fn maintenance_disarms_and_an_uninstall_resets_nobody() -> Result<()> {
     lab.finish(&[])
 }
 
-/// With Deckhouse's variables, as the cluster's administrator.
+/// Starts an agent on `node` without the operator. It has Deckhouse's environment variables and the
+/// administrator's credentials.
 fn start_by_hand(lab: &Lab, node: Node, watchdog: &str) -> Result<()> {
     let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(lab.kubectl().kubeconfig())?)?;
     kubeconfig["clusters"][0]["cluster"]["server"] = format!("https://{}:6443", sbd_e2e::bmc::ADDRESS).into();

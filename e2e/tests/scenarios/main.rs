@@ -1,4 +1,5 @@
-//! Scenarios on a three-node cluster. They need root and the image: run them with `make e2e`.
+//! The scenarios, most of which run the product in a three-node lab. They need root and the image: run them
+//! with `make e2e`.
 
 mod core;
 mod diskless;

@@ -1,4 +1,5 @@
-//! A real `pacemaker-fenced`, in a pod, with the rights and the marks of `config/samples`.
+//! Checks `fence_sbd_k8s` under a real `pacemaker-fenced`. That runs in a pod, with the RBAC and the
+//! SBDConfig from `config/samples`.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,6 +13,7 @@ use crate::support::*;
 
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
+/// Runs a script in the Pacemaker pod.
 fn shell(lab: &Lab, script: &str) -> Result<Output> {
     lab.kubectl().output(&["exec", "-n", NAMESPACE, "pacemaker", "--", "sh", "-ec", script], None)
 }
@@ -52,7 +54,7 @@ fn start_pacemaker(lab: &Lab, host: Node) -> Result<()> {
     copy_into_pod(lab, &paths::shipped("fence_sbd_k8s"), "/usr/sbin/fence_sbd_k8s")
 }
 
-/// As `fence_nnf` is configured.
+/// Returns the device options for reaching the API server, with the names that `fence_nnf` uses.
 fn api_options() -> String {
     format!(
         "-o kubernetes-service-host={} -o service-token-file={TOKEN}/token -o service-cert-file={TOKEN}/ca.crt",
@@ -60,7 +62,8 @@ fn api_options() -> String {
     )
 }
 
-/// Has Pacemaker fence `node` through a device with these options, and returns whether it takes it for fenced.
+/// Asks Pacemaker to fence `node` through a device with these options. Returns whether Pacemaker considers
+/// the node fenced.
 fn fences(lab: &Lab, node: Node, options: &str) -> Result<bool> {
     shell(
         lab,
@@ -74,7 +77,8 @@ fn fences(lab: &Lab, node: Node, options: &str) -> Result<bool> {
     shell(lab, "stonith_admin --deregister k8s")?.success().map(|_| is_fenced)
 }
 
-/// A resource of each of NNF's designs, whose version is not the one that `fence_nnf` knew.
+/// Creates the node's `NnfNode` and `Storage` resources, one for each of NNF's designs. Their API version
+/// differs from the one that `fence_nnf` knew.
 fn create_resources(lab: &Lab, node: Node) -> Result<()> {
     let kubectl = lab.kubectl();
     let kinds = [

@@ -1,4 +1,4 @@
-//! Faults under which a fence could stall, or take one node too many.
+//! Scenarios with faults that could stall fencing, or make it reset one node too many.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::Node::{N1, N2};

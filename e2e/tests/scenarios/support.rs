@@ -1,4 +1,4 @@
-//! What several scenarios need.
+//! Helpers that several scenarios share.
 
 use std::process::Command;
 use std::time::Duration;
@@ -11,34 +11,36 @@ use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{device, record};
 use serde_json::{Value, json};
 
-/// `T`, by default.
+/// The default `sbdTimeoutSeconds`, which the docs call `T`.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// `T`, where a scenario waits for several.
+/// A shorter `sbdTimeoutSeconds`, for scenarios that wait for several timeouts.
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(12);
-/// For what has no deadline of its own.
+/// How long to wait for something that has no deadline of its own.
 pub const WAIT_LIMIT: Duration = Duration::from_secs(150);
 
 pub const CONFIG: &str = "sbdconfig/default";
 
+/// Starts a lab whose SBDConfig has `spec` and [`SHORT_TIMEOUT`].
 pub fn short_timeout_lab(mut spec: Value) -> Result<Lab> {
     spec["sbdTimeoutSeconds"] = SHORT_TIMEOUT.as_secs().into();
     Lab::with_config(spec)
 }
 
-/// The product, with no SBDConfig yet.
+/// Starts a lab with the product installed, and no SBDConfig yet.
 pub fn unconfigured_lab() -> Result<Lab> {
     let lab = Lab::bare()?;
     product::install(&lab)?;
     Ok(lab)
 }
 
-/// A one-pod StatefulSet that runs on `node`.
+/// Starts the StatefulSet `db`, with one pod that runs on `node`.
 pub fn workload_on(lab: &Lab, node: Node) -> Result<Workload<'_>> {
     let workload = Workload::start(lab, "db", 1, node)?;
     ensure!(workload.latest_run(0)?.node == node, "the workload did not start on {node}");
     Ok(workload)
 }
 
+/// Returns the UID of the pod of [`workload_on`].
 pub fn pod_uid(lab: &Lab) -> Result<Value> {
     Ok(lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?["metadata"]["uid"].take())
 }
@@ -47,7 +49,8 @@ pub fn nobody_resets_for(lab: &Lab, period: Duration) -> Result<()> {
     holds_for("nobody has reset", period, || lab.ensure_no_resets())
 }
 
-/// The pod with this UID stays, and its node is not tainted.
+/// Checks for all of `period` that the workload's pod keeps this UID, and that its node gets no
+/// out-of-service taint.
 pub fn nothing_is_released_for(lab: &Lab, node: Node, uid: &Value, period: Duration) -> Result<()> {
     holds_for("nothing is released", period, || {
         ensure!(pod_uid(lab)? == *uid && !lab.kubectl().is_out_of_service(node)?);
@@ -78,7 +81,7 @@ pub fn message_contains(status: &Value, words: &str) -> bool {
     status["message"].as_str().is_some_and(|message| message.contains(words))
 }
 
-/// What a node's mailbox holds, read from the device itself.
+/// Reads a node's mailbox directly from the SBD device.
 pub fn mailbox(lab: &Lab, node: Node) -> Result<Option<Mail>> {
     let lease = lab.kubectl().get(&["lease", node.name(), "-n", product::NAMESPACE])?;
     let assignment = lease["metadata"]["annotations"][Assignment::KEY].as_str().context("no assignment")?;
@@ -88,7 +91,7 @@ pub fn mailbox(lab: &Lab, node: Node) -> Result<Option<Mail>> {
     Ok(device::decode_mail(&bytes[header.mailbox_offset(slot)..], header.device))
 }
 
-/// The pods of `sbd-agent` or `sbd-operator`.
+/// Lists the pods of `sbd-agent` or `sbd-operator`.
 pub fn pods(lab: &Lab, program: &str) -> Result<Vec<Value>> {
     let query = format!("labelSelector=app.kubernetes.io/name={program}");
     let list = lab.kubectl().read(&format!("/api/v1/namespaces/{}/pods?{query}", product::NAMESPACE))?;
@@ -99,17 +102,19 @@ pub fn node_of(pod: &Value) -> Result<Node> {
     pod["spec"]["nodeName"].as_str().context("the pod is not scheduled")?.parse()
 }
 
-/// The operator's leading pod.
+/// Returns the operator's pod that holds the leader Lease.
 pub fn leader(lab: &Lab) -> Result<Value> {
     lab.kubectl().leader()
 }
 
-/// A node without the operator's leader, for a scenario that is not about losing it.
+/// Returns a node that does not run the operator's leader, for a scenario that is not about losing the
+/// leader.
 pub fn node_without_leader(lab: &Lab) -> Result<Node> {
     let leader = node_of(&leader(lab)?)?;
     Node::ALL.into_iter().find(|node| *node != leader).context("no other node")
 }
 
+/// Returns the text of a pod's `/metrics` page.
 pub fn metrics(lab: &Lab, pod: &Value) -> Result<String> {
     let (name, port) = (&pod["metadata"]["name"], &pod["spec"]["containers"][0]["ports"][0]["containerPort"]);
     let name = name.as_str().context("the pod has no name")?;
@@ -123,7 +128,7 @@ pub fn with_agent(lab: &Lab, node: Node, script: &str) -> Result<String> {
     lab.shell(node, &format!("{find}\n{script}"))?.success()
 }
 
-/// Runs a program on the cluster of `kubectl`. Its failure is not an error.
+/// Runs a program with the kubeconfig of `kubectl`. A non-zero exit is not an error.
 pub fn run(kubectl: &Kubectl, mut command: Command) -> Result<Output> {
     let output = command.env("KUBECONFIG", kubectl.kubeconfig()).env("NO_PROXY", "*").output()?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

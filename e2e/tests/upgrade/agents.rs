@@ -1,4 +1,5 @@
-//! Which release's agent runs on a node. This is read from the running process, and not from a tag.
+//! Checks which release's agent runs on a node, by the checksum of the running program and not by the image's
+//! tag.
 
 use std::process::Command;
 
@@ -8,7 +9,7 @@ use sbd_e2e::{Lab, Node, Release, wait_for};
 
 use crate::support::{WAIT_LIMIT, pods, with_agent};
 
-/// Without this, [`ensure_runs`] could not tell one release from the other.
+/// Fails if both releases have the same agent binary, because [`ensure_runs`] could not then tell them apart.
 pub fn ensure_programs_differ(old: &Release, new: &Release) -> Result<()> {
     let are_different = checksum(old)? != checksum(new)?;
     ensure!(are_different, "{} and {} have the same agent: run `make image`", old.image(), new.image());

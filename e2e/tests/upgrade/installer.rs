@@ -1,4 +1,5 @@
-//! The commands of `docs/install.md` and `docs/upgrade.md`.
+//! Installs, upgrades and rolls back a release, with the commands from `docs/install.md` and
+//! `docs/upgrade.md`.
 
 use std::process::Command;
 
@@ -40,7 +41,7 @@ impl Installer {
         }
     }
 
-    /// Helm keeps the newer CRDs, and kustomize restores those of `release`.
+    /// Rolls back to `release`. Helm keeps the newer CRDs, and kustomize restores those of `release`.
     pub fn roll_back(self, lab: &Lab, release: &Release) -> Result<()> {
         match self {
             Self::Helm => helm(lab, &["rollback", "sbd"]),

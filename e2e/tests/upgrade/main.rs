@@ -109,7 +109,7 @@ fn upgrade_during_a_remediation(lab: &Lab, installer: Installer, new: &Release, 
     victim.power_on_and_recover()
 }
 
-/// Takes a paused rollout as far as the point where only `last` still has the agent of `from`.
+/// Continues a paused rollout by hand, until only the node `last` still runs the agent of `from`.
 fn mix_agents(lab: &Lab, last: Node, from: &Release, to: &Release) -> Result<()> {
     for node in other_nodes(last) {
         agents::replace(lab, node, to)?;

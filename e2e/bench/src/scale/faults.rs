@@ -1,4 +1,5 @@
-//! Deaths and outages in a crowd. No victim is an observer.
+//! Measures node failures and storage outages in a simulated cluster. The nodes that fail are never
+//! observers.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use crate::{BOUND, STAGGER};
 
 const OUTAGE: Duration = Duration::from_secs(40);
 
-/// The cores that Kubernetes' own processes use between two looks.
+/// Measures the CPU that etcd and Kubernetes' own processes use from the moment that it is started.
 struct ControlPlaneCpu(Vec<(u32, Usage)>);
 
 impl ControlPlaneCpu {
@@ -32,6 +33,7 @@ impl ControlPlaneCpu {
     }
 }
 
+/// Measures the time from one node's power loss to its release.
 pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurement> {
     let victims: Vec<_> = cluster.observers_and_others()?.1.into_iter().rev().take(runs).collect();
     let mut cuts = Vec::new();
@@ -48,6 +50,8 @@ pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurem
     Ok(labelled_by_size(cluster, "one dies, to released", "s", cuts.iter().filter_map(took)))
 }
 
+/// Cuts the power of a tenth of the nodes at once, and measures the time and the CPU that their release
+/// takes.
 pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
     let (count, mut samples) = (cluster.machines.len() / 10, Vec::new());
     for run in 0..runs {
@@ -75,6 +79,7 @@ pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<V
     ])
 }
 
+/// Takes the storage from every node, and measures the load that the agents then put on the API server.
 pub fn storage_is_lost(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
     let failures =
         |machine: &Machine| sbd_e2e::metric(&machine.get_from_agent("/metrics")?, "sbd_lease_errors_total");

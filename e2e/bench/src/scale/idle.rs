@@ -1,4 +1,4 @@
-//! What a crowd costs while nothing happens.
+//! Measures the memory, CPU, device I/O and API requests of a simulated cluster in which nothing fails.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,10 +10,11 @@ use crate::measurement::Measurement;
 use crate::resource_usage::{self, Usage};
 use crate::simulated_cluster::{Machine, SimulatedCluster};
 
-/// All that recurs does so a whole number of times in it.
+/// How long the measurement lasts. It is a multiple of the interval of every periodic task.
 const PERIOD: Duration = Duration::from_secs(120);
 
-/// An agent is one sample, over the whole period. An observer or the operator gives one for each of `runs` parts of it.
+/// Each ordinary agent gives one sample, over the whole period. Each observer and the operator give `runs`
+/// samples, one for each equal part of the period.
 pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
     let pids = |machines: Vec<&Machine>| machines.into_iter().map(Machine::pid).collect::<Result<Vec<_>>>();
     let (observers, agents) = cluster.observers_and_others()?;

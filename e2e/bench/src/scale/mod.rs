@@ -1,4 +1,4 @@
-//! A crowd of one size, at rest and in trouble.
+//! Measures a simulated cluster of a given size, both idle and during faults.
 
 mod faults;
 mod idle;
@@ -18,6 +18,7 @@ pub fn idle_then_one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Resul
     Ok(measurements)
 }
 
+/// Starts a cluster of `nodes` nodes and runs `scenario` in it. It fails if any node was reset.
 pub fn measure(
     nodes: usize,
     runs: usize,
@@ -32,6 +33,7 @@ pub fn measure(
     Ok(measurements)
 }
 
+/// Creates a measurement whose label starts with the number of nodes.
 fn labelled_by_size(
     cluster: &SimulatedCluster,
     what: &str,

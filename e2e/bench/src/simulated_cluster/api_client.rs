@@ -1,4 +1,5 @@
-//! The API server, as its administrator, over connections that are kept: kubectl is too slow for a crowd.
+//! An HTTP client for the API server, with the administrator's token. It keeps its connections open, because
+//! running kubectl is too slow for a thousand nodes.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,6 +12,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::in_parallel;
 
+/// How many items [`for_each`] works on at once.
 pub const WORKERS: usize = 8;
 
 #[derive(Clone)]
@@ -50,6 +52,7 @@ impl ApiClient {
         self.send("POST", path, object.to_string())
     }
 
+    /// Applies a JSON merge patch.
     pub fn merge(&self, path: &str, patch: &Value) -> Result<String> {
         self.send("PATCH", path, patch.to_string())
     }
@@ -70,7 +73,7 @@ impl ApiClient {
     }
 }
 
-/// Does `work` on every item, a few at a time.
+/// Runs `work` on every item, in [`WORKERS`] threads.
 pub fn for_each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let take = || items.get(next.fetch_add(1, Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! The threads that stand in for a crowd's kubelets.
+//! Starts the threads that act as the kubelets of the simulated nodes.
 
 use std::sync::Arc;
 use std::thread::{self, sleep};
@@ -8,7 +8,8 @@ use super::{ApiClient, Machine, api_client};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
-/// Each kubelet has its own moment in the interval. The threads last as long as the process.
+/// Syncs each node's kubelet once in every interval, with the nodes spread evenly over it. The threads run
+/// until the process exits.
 pub fn start(api: &ApiClient, machines: &Arc<[Machine]>) {
     let (workers, step) =
         (machines.len().min(4 * api_client::WORKERS), INTERVAL.div_f64(machines.len() as f64));

@@ -1,4 +1,4 @@
-//! One node of a crowd: the shipped agent on a watchdog of its own, and a stand-in for its kubelet.
+//! One simulated node: the image's agent as a process with its own emulated watchdog, and a fake kubelet.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 
 use super::{ApiClient, SimulatedCluster};
 
+/// The number of pods on each node.
 pub const PODS: usize = 30;
+/// Each agent listens on this port plus its node's number.
 const FIRST_PORT: usize = 20_000;
 const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
@@ -28,6 +30,7 @@ pub struct Machine {
 #[derive(Default)]
 struct State {
     is_on: bool,
+    /// Whether the kubelet's last sync failed to reach the API server.
     is_cut_off: bool,
     agent: Option<Child>,
     reset_devices: Option<ResetDevices>,
@@ -39,6 +42,7 @@ impl Machine {
         Self { name: format!("node-{number:04}"), number, state: Arc::default() }
     }
 
+    /// Creates the Node and its kubelet's Lease.
     pub fn register(&self, api: &ApiClient) -> Result<()> {
         let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": self.name, "node-role.kubernetes.io/worker": ""});
         let metadata = json!({"name": self.name, "labels": labels});
@@ -51,7 +55,8 @@ impl Machine {
         Ok(())
     }
 
-    /// About as large as a real one, most of which is its images.
+    /// Returns a Node status that is about as large as a real one. As in a real one, most of it is the list
+    /// of images.
     fn status(&self, boot: &str) -> Value {
         let capacity = json!({"pods": "110", "cpu": "64", "memory": "256Gi"});
         let image = |index| json!({"names": [format!("lab.invalid/image-{index}@sha256:{index:064}")], "sizeBytes": 100_000_000});
@@ -59,7 +64,7 @@ impl Machine {
         json!({"nodeInfo": {"bootID": boot}, "allocatable": capacity, "capacity": capacity, "conditions": [ready()], "images": images})
     }
 
-    /// Binds its pods, which nothing runs.
+    /// Creates pods that are bound to this node. Nothing runs them.
     pub fn create_pods(&self, api: &ApiClient) -> Result<()> {
         let spec =
             json!({"nodeName": self.name, "containers": [{"name": "work", "image": sbd_e2e::BUSYBOX_IMAGE}]});
@@ -67,6 +72,7 @@ impl Machine {
         (0..PODS).try_for_each(|_| api.create("/api/v1/namespaces/default/pods", &pod).map(drop))
     }
 
+    /// Counts the pods that are bound to this node.
     pub fn pods(&self, api: &ApiClient) -> Result<usize> {
         let list = api.get(&format!(
             "/api/v1/namespaces/default/pods?resourceVersion=0&fieldSelector=spec.nodeName={}",
@@ -75,6 +81,7 @@ impl Machine {
         Ok(list["items"].as_array().context("no list")?.len())
     }
 
+    /// Posts a new boot id, and starts the agent with a new watchdog and a token for this node.
     pub fn boot(&self, cluster: &SimulatedCluster) -> Result<()> {
         let boot = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
         cluster
@@ -91,7 +98,8 @@ impl Machine {
 
         let dir = cluster.control_plane.dir().join(&boot);
         let state = self.state.clone();
-        // The board holds its own lock meanwhile, and the agent may be waiting for that.
+        // The callback must not wait for the agent to exit. It runs with the devices' lock held, and the
+        // agent may be waiting for that lock.
         let reset_devices = ResetDevices::mount(&dir.join("dev"), move |_| {
             let mut state = state.lock();
             (state.is_on, state.resets) = (false, state.resets + 1);
@@ -122,20 +130,20 @@ impl Machine {
         state.is_on = false;
         drop(state);
         drop(reset_devices);
-        let mut agent = agent.context("it is off already")?;
+        let mut agent = agent.context("the node is already off")?;
         Ok(agent.kill().and_then(|()| agent.wait()).map(drop)?)
     }
 
     pub fn pid(&self) -> Result<u32> {
-        self.state.lock().agent.as_ref().map(Child::id).context("it is off")
+        self.state.lock().agent.as_ref().map(Child::id).context("the node is off")
     }
 
     pub fn resets(&self) -> usize {
         self.state.lock().resets
     }
 
-    /// What a kubelet does every 10 s: it renews its Lease, and probes the agent. After an outage of
-    /// the API it also says again that it is Ready.
+    /// Does what a kubelet does every 10 s: renews its Lease and probes the agent. After an API outage, it
+    /// also reports the node Ready again.
     pub fn run_kubelet_sync(&self, api: &ApiClient) -> Result<()> {
         if !self.state.lock().is_on {
             return Ok(());
@@ -152,6 +160,7 @@ impl Machine {
         self.get_from_agent("/readyz").map(drop)
     }
 
+    /// Sends an HTTP GET to the agent, and returns the whole response.
     pub fn get_from_agent(&self, path: &str) -> Result<String> {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, u16::try_from(FIRST_PORT + self.number)?))?;
         stream.set_read_timeout(Some(Duration::from_secs(10)))?;

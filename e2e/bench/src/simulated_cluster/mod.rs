@@ -1,4 +1,6 @@
-//! Many nodes on one control plane, with the shipped operator. It runs only in the sandbox.
+//! A cluster of up to thousands of simulated nodes, with a real control plane and the image's operator. Each
+//! node is a real agent process with an emulated watchdog and a fake kubelet. This code must run only in the
+//! sandbox.
 
 mod api_client;
 mod kubelets;
@@ -20,7 +22,7 @@ use serde_json::Value;
 
 pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
 
-/// An agent reports again a few seconds after it has armed.
+/// How long to wait before measuring, because an agent reports once more a few seconds after it arms.
 const SETTLE_TIME: Duration = Duration::from_secs(10);
 
 pub fn logs() -> PathBuf {
@@ -36,7 +38,7 @@ pub struct SimulatedCluster {
     logs: PathBuf,
 }
 
-/// A remediation that has released its node.
+/// A node that a remediation has released, with the Unix times of the proof and of the release.
 pub struct ReleasedNode {
     pub node: String,
     pub proven: f64,
@@ -44,7 +46,7 @@ pub struct ReleasedNode {
 }
 
 impl SimulatedCluster {
-    /// Returns when every node has its pods, and is protected.
+    /// Starts the cluster, and waits until every node has its pods and is protected.
     pub fn start(name: &str, nodes: usize, spec: Value) -> Result<Self> {
         let logs = logs().join(name);
         fs::remove_dir_all(&logs).ok();
@@ -72,11 +74,12 @@ impl SimulatedCluster {
         Ok(cluster)
     }
 
+    /// Returns the directory that serves as the shared volume.
     fn volume(&self) -> PathBuf {
         self.control_plane.dir().join("volume")
     }
 
-    /// While it is lost, every round on the device fails at once.
+    /// Moves the shared volume away, or back. While it is away, every heartbeat to the device fails at once.
     pub fn set_storage_lost(&self, is_lost: bool) -> Result<()> {
         let (here, away) = (self.volume(), self.volume().with_extension("lost"));
         Ok(if is_lost { fs::rename(here, away) } else { fs::rename(away, here) }?)
@@ -95,7 +98,7 @@ impl SimulatedCluster {
         })
     }
 
-    /// The observers, and the rest.
+    /// Returns the nodes that are observers, and then all the other nodes.
     pub fn observers_and_others(&self) -> Result<(Vec<&Machine>, Vec<&Machine>)> {
         let role = self
             .api
@@ -104,10 +107,12 @@ impl SimulatedCluster {
         Ok(self.machines.iter().partition(|machine| names.iter().any(|name| *name == *machine.name)))
     }
 
-    /// Waits until just these nodes stand released, and have no pods left.
+    /// Waits until the `victims` are released. It fails if another node was released, or if a victim still
+    /// has pods.
     pub fn wait_for_release(&self, victims: &[&Machine]) -> Result<Vec<ReleasedNode>> {
         let statuses = wait_for("the release", WAIT_LIMIT, || {
-            // A list is costly, and the times are taken from the statuses.
+            // Poll seldom, because a list is costly. This loses no accuracy, because the times come from the
+            // statuses.
             sleep(Duration::from_secs(2));
             let list = self.api.get(&format!("/apis/{API_VERSION}/storagebasedremediations"))?;
             let all =
@@ -129,7 +134,7 @@ impl SimulatedCluster {
         releases.collect()
     }
 
-    /// Boots nodes that were released, and gives them pods again.
+    /// Boots nodes that were released, and creates their pods again.
     pub fn return_to_service(&self, victims: &[&Machine]) -> Result<()> {
         for_each(victims, |victim| victim.boot(self))?;
         for_each(victims, |victim| {

@@ -1,4 +1,4 @@
-//! Has the API server count the agents' requests.
+//! Counts the agents' API requests, with the API server's flow control metrics.
 
 use anyhow::Result;
 use sbd_e2e::product::NAMESPACE;
@@ -13,7 +13,8 @@ impl SimulatedCluster {
     }
 }
 
-/// For their other requests. It treats them as any ServiceAccount's, and only has them counted apart.
+/// Returns a FlowSchema for the agents' requests that the product's own FlowSchema does not match. It gives
+/// them the priority of any ServiceAccount, and exists only so that they are counted separately.
 pub fn flow_schema() -> Value {
     let subject =
         json!({"kind": "ServiceAccount", "serviceAccount": {"name": "sbd-agent", "namespace": NAMESPACE}});

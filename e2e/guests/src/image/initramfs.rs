@@ -1,4 +1,5 @@
-//! A guest's whole file system: busybox, the agent, some modules, ClusterLabs sbd and an NFS server.
+//! Builds the initramfs, which is a guest's whole filesystem: busybox, the agent, kernel modules, ClusterLabs
+//! sbd and an NFS server.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -45,7 +46,8 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
     fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
 }
 
-/// With its libraries, which come from the unpacked packages or else from this machine.
+/// Copies a program and its shared libraries into `root`. The libraries come from the unpacked packages, or
+/// else from this machine.
 fn add_program(packages: &Path, program: &Path, root: &Path) -> Result<()> {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_owned();
     copy(program, &root.join("bin").join(name(program)))?;
@@ -73,7 +75,8 @@ fn add_program(packages: &Path, program: &Path, root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Each goes in as `NAME.ko`, beside a `NAME.needs` that `load` reads.
+/// Copies each of [`MODULES`] and its dependencies into `dir` as `NAME.ko`. Beside each, `NAME.needs` lists
+/// the dependencies for the `load` script.
 fn add_modules(packages: &Path, dir: &Path) -> Result<()> {
     let available: HashMap<_, _> = (files_under(&packages.join("lib/modules"))?.into_iter())
         .filter_map(|path| Some((path.file_name()?.to_str()?.strip_suffix(".ko")?.replace('-', "_"), path)))

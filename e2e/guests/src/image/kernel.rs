@@ -1,4 +1,5 @@
-//! Debian's kernel as a plain `vmlinux`, since an emulated CPU takes seconds to decompress it.
+//! Decompresses Debian's kernel to a plain `vmlinux` once, because an emulated CPU would take seconds to do
+//! that at each boot.
 
 use std::fs;
 use std::io::{Seek, Write};
@@ -11,7 +12,7 @@ use sbd_e2e::paths;
 use super::files_under;
 use crate::process::run;
 
-/// Offsets in the header of the x86 boot protocol.
+/// This and [`PAYLOAD_OFFSET`] are the offsets of two fields in the header of the x86 boot protocol.
 const SETUP_SECTORS: usize = 0x1f1;
 const PAYLOAD_OFFSET: usize = 0x248;
 

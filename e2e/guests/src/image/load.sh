@@ -1,5 +1,8 @@
 #!/bin/sh
-# load MODULE [PARAMETER...]: modprobe, without the index that only an installed kernel has.
+# Usage: load MODULE [PARAMETER...]
+#
+# Loads a kernel module and its dependencies. A guest cannot use modprobe, which needs the module index of an
+# installed kernel.
 set -e
 module=$1
 shift

@@ -1,4 +1,5 @@
-//! What a guest boots, made of the packages that `e2e/tools.sh guests` unpacked.
+//! Builds the kernel and the initramfs that a guest boots, from the packages that `e2e/tools.sh guests`
+//! unpacked.
 
 mod initramfs;
 mod kernel;
@@ -22,7 +23,7 @@ impl Image {
     }
 }
 
-/// One of the static binaries that are in the product's image.
+/// Returns the path of one of the static binaries that are in the product's image.
 pub fn shipped(name: &str) -> Result<PathBuf> {
     let path = paths::target().join("image/bin").join(name);
     ensure!(path.exists(), "{} is missing: run `make image`", path.display());

@@ -1,4 +1,5 @@
-//! Debian's `sbd`, run on the peer against the device that the agents use.
+//! Checks that ClusterLabs `sbd`, as Debian packages it, works with the agents' SBD device. The tool runs on
+//! the peer.
 
 use anyhow::{Result, ensure};
 use sbd_e2e::unix_time;
@@ -9,6 +10,7 @@ use crate::outages::nobody_is_reset;
 
 const SBD: &str = "sbd -d /dev/vda";
 
+/// Whether a line of `text` contains `words`, ignoring differences in spacing.
 fn has_line(text: &str, words: &str) -> bool {
     text.lines().any(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").contains(words))
 }
@@ -48,7 +50,7 @@ fn clusterlabs_sbd_lists_pings_and_resets_a_node_with_the_api_down() -> Result<(
     reset_victim(&cluster)?;
     let list = cluster.peer.run(&format!("{SBD} list"))?;
     ensure!(has_line(&list, "victim reset peer"), "{list}");
-    // That message is still in the mailbox, and is not for the next boot.
+    // The reset message is still in the mailbox, and must not reset the next boot.
     nobody_is_reset(&cluster, TIMEOUT / 2, || cluster.recover())?;
 
     cluster.control_plane.stop_api()?;

@@ -1,4 +1,4 @@
-//! A disk that holds anything else is refused, and not a byte of it changes.
+//! Checks that the agents refuse a disk that holds other data, and do not change a byte of it.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use sbd_guests::{GuestCluster, Storage, Watchdog};
 
 use crate::{DISK_512, DISK_4096};
 
-/// How each is put on a blank disk, and what the status must call it.
+/// Scripts that put other data on a blank disk, each with the text that the status must then contain.
 const CONTENTS: [(&str, &str); 5] = [
     ("sbd -d /dev/vda create", "belongs to ClusterLabs sbd"),
     ("mke2fs -b 4096 /dev/vda", "holds an ext2, ext3 or ext4 file system"),

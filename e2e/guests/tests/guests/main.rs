@@ -1,5 +1,7 @@
-//! Each test has a control plane and guests of its own, and takes them through several checks,
-//! because a start costs more than most checks.
+//! Tests of the agent on real kernels and watchdog drivers. Run them with `make test-guests`.
+//!
+//! Each test has its own control plane and guests. It runs several checks on them, because starting them
+//! takes longer than most checks.
 
 mod clusterlabs;
 mod foreign_disks;
@@ -15,7 +17,7 @@ use sbd_guests::{GuestCluster, Storage, Watchdog};
 const DISK_512: Storage = Storage::Disk { sector_bytes: 512 };
 const DISK_4096: Storage = Storage::Disk { sector_bytes: 4096 };
 
-/// The one case that `make test` runs.
+/// This is the only guest test that `make test` runs.
 #[test]
 fn short_a_real_watchdog_ends_a_panicked_kernel_before_the_proof() -> Result<()> {
     let cluster = GuestCluster::armed(DISK_4096, Watchdog::I6300esb)?;
@@ -24,6 +26,7 @@ fn short_a_real_watchdog_ends_a_panicked_kernel_before_the_proof() -> Result<()>
     cluster.ensure_resets(1)
 }
 
+/// Injects each failure in turn, checks that the reset comes before the proof, and brings the victim back.
 fn fence_after_each_failure(
     cluster: &GuestCluster,
     failures: impl IntoIterator<Item = Failure>,
@@ -41,6 +44,7 @@ fn fence_after_every_kind_of_failure(storage: Storage) -> Result<()> {
     fence_after_each_failure(&GuestCluster::armed(storage, Watchdog::I6300esb)?, Failure::ALL)
 }
 
+/// Runs the failures with this watchdog, and then checks that stopping the agents resets no node.
 fn fence_then_stop_agents(watchdog: Watchdog, failures: impl IntoIterator<Item = Failure>) -> Result<()> {
     let cluster = GuestCluster::armed(DISK_512, watchdog)?;
     fence_after_each_failure(&cluster, failures)?;
@@ -71,7 +75,7 @@ fn fencing_with_itco() -> Result<()> {
     fence_then_stop_agents(Watchdog::Itco, all_but(&[Failure::Order]))
 }
 
-/// A kernel's timer does not fire after its panic.
+/// This leaves out the panic, because softdog is a kernel timer, which does not fire after one.
 #[test]
 fn fencing_with_softdog() -> Result<()> {
     fence_then_stop_agents(Watchdog::Softdog, all_but(&[Failure::Order, Failure::Panic]))

@@ -1,4 +1,4 @@
-//! An NFS server keeps a dead client's lock for 90 s.
+//! Checks that fencing does not wait for a dead node's file lock, which an NFS server keeps for 90 s.
 
 use anyhow::{Result, ensure};
 use sbd_guests::{GuestCluster, Storage, Watchdog};
@@ -7,7 +7,8 @@ use crate::node_failures::{self, Failure};
 
 const LOCK: &str = "/sbd/sbd-device.lock";
 
-/// The seconds from the order to the pill, and from the death to the proof.
+/// Panics the victim's kernel. Returns the seconds from the order to the pill, and from the panic to the
+/// proof.
 fn time_fencing(cluster: &GuestCluster) -> Result<(f64, f64)> {
     let proof = node_failures::ensure_reset_precedes_proof(cluster, Failure::Panic)?;
     let time_of = |field| cluster.product.wait_for_field(&proof.remediation, field);
@@ -17,7 +18,8 @@ fn time_fencing(cluster: &GuestCluster) -> Result<(f64, f64)> {
 #[test]
 fn a_node_that_dies_holding_the_nfs_lock_delays_its_fencing_by_under_a_second() -> Result<()> {
     let cluster = GuestCluster::start(Storage::Nfs, Watchdog::I6300esb)?;
-    // The wait for the next write and the next read would otherwise differ by over a second.
+    // With the default intervals, the waits for the next write and the next read could differ by over a
+    // second between the two runs.
     cluster
         .product
         .configure(&serde_json::json!({"sbdUpdateInterval": "200ms", "peerCheckInterval": "200ms"}))?;

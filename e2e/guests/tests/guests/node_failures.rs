@@ -1,4 +1,5 @@
-//! The ways in which a node ends. In each, QEMU must have reset it before anyone calls it fenced.
+//! Injects each kind of node failure, and checks that QEMU reset the node before the product reported it
+//! fenced.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::unix_time;
@@ -7,15 +8,19 @@ use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// A healthy node is told to end, and resets itself through sysrq.
+    /// A healthy node gets an order, and resets itself through sysrq.
     Order,
-    /// The order can only come by the device, and only the watchdog can carry it out.
+    /// The node has no API and no sysrq, so the order must come through the device, and the watchdog must
+    /// carry it out.
     Pill,
+    /// The agent gets SIGSTOP.
     Stopped,
-    /// The kernel pings the watchdog once more when its holder dies.
+    /// The agent is stopped, and then killed late in the watchdog's timeout. The kernel pings the watchdog
+    /// once more when the agent dies.
     KilledLate,
+    /// The kernel panics and hangs.
     Panic,
-    /// From both the storage and the API.
+    /// The node loses both the storage and the API.
     CutOff,
 }
 
@@ -23,6 +28,7 @@ impl Failure {
     pub const ALL: [Self; 6] =
         [Self::Order, Self::Pill, Self::Stopped, Self::KilledLate, Self::Panic, Self::CutOff];
 
+    /// Injects this failure into the victim. `long` is its normal watchdog timeout, in seconds.
     fn inject(self, cluster: &GuestCluster, long: f64) -> Result<()> {
         let victim = &cluster.victim;
         match self {
@@ -46,11 +52,12 @@ impl Failure {
 pub struct Proof {
     pub remediation: String,
     pub reset: Reset,
-    /// From the fault to `FencingSucceeded`.
+    /// The time from the fault to `FencingSucceeded`.
     pub seconds: f64,
 }
 
-/// The victim's everyday watchdog timeout and its bound, in real seconds, as it reports them.
+/// Returns the victim's normal watchdog timeout and its bound, in real seconds. They are the first two
+/// durations in the message of its report.
 pub fn reported_timeout_and_bound(cluster: &GuestCluster) -> Result<(f64, f64)> {
     let report =
         cluster.product.wait_for_report("victim", "its terms", |report| report["reason"] == "Armed")?;
@@ -85,16 +92,17 @@ fn check(cluster: &GuestCluster, failure: Failure) -> Result<Proof> {
             let least = sbd_guests::TIMEOUT.as_secs_f64() - 4.0;
             ensure!(lived > least, "a node must outlive {least} s without its witnesses");
         }
-        _ => {}
+        Failure::Order | Failure::Pill | Failure::Stopped | Failure::Panic => {}
     }
     Ok(Proof { remediation, reset, seconds: proven - start })
 }
 
+/// Checks that the cause of the reset and the kind of evidence are the right ones for this failure.
 fn ensure_cause(cluster: &GuestCluster, failure: Failure, reset: Reset, evidence: &Value) -> Result<()> {
-    // QEMU has a WATCHDOG event for neither a kernel's timer nor a BMC's.
+    // QEMU sends no WATCHDOG event for softdog or for the IPMI watchdog.
     let has_event = !matches!(cluster.watchdog, Watchdog::Softdog | Watchdog::Ipmi);
     ensure!(reset.by_watchdog == (has_event && failure != Failure::Order), "the wrong cause: {reset:?}");
-    // A node's last words get half a second to leave it, so a slow guest may end without them.
+    // A node has only half a second to acknowledge an order, so a slow guest may reset without doing so.
     let could_acknowledge = matches!(failure, Failure::Order | Failure::Pill);
     let is_expected = evidence["kind"] == "Silence" || (could_acknowledge && evidence["kind"] == "LastWords");
     ensure!(is_expected && evidence["observer"] == cluster.peer.name, "the wrong evidence: {evidence}");

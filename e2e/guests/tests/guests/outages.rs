@@ -1,4 +1,4 @@
-//! What must reset nobody.
+//! Checks that stalled storage, a restarted agent and SIGTERM reset no node.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use sbd_guests::{GuestCluster, Storage, TIMEOUT, Watchdog};
 use crate::DISK_512;
 use crate::node_failures::reported_timeout_and_bound;
 
+/// Runs `fault`, and then checks for all of `period` that no node has been reset.
 pub fn nobody_is_reset(
     cluster: &GuestCluster,
     period: Duration,

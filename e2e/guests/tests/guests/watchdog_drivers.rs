@@ -1,4 +1,5 @@
-//! Watchdogs that cannot keep the promise, and what a driver remembers of the last boot.
+//! Checks that the agent refuses watchdogs that cannot guarantee a reset, and that it reports whether the
+//! watchdog ended the last boot.
 
 use anyhow::{Context, Result, ensure};
 use sbd_guests::{GuestCluster, Reset, TIMEOUT, Watchdog};
@@ -10,13 +11,14 @@ use crate::outages::nobody_is_reset;
 pub fn ensure_agent_reports_cause_of_last_reset(cluster: &GuestCluster, reset: Reset) -> Result<()> {
     let report =
         cluster.product.wait_for_report("victim", "its watchdog", |report| report["reason"] == "Armed")?;
-    // The other drivers keep no record.
+    // Only the i6300esb driver records that it caused the last reset.
     let expected = reset.by_watchdog && cluster.watchdog == Watchdog::I6300esb;
     ensure!((report["watchdog"]["endedLastBoot"] == true) == expected, "after {reset:?}: {report}");
     Ok(())
 }
 
-/// Runs the victim's agent between the scripts `before` and `after`.
+/// Runs the script `before`, starts the victim's agent, and waits until the status lists the victim as
+/// unprotected with `reason` and `words`. Then it stops the agent and runs the script `after`.
 fn ensure_refused(
     cluster: &GuestCluster,
     before: &str,

@@ -1,4 +1,5 @@
-//! One boot's view of the backing directory: its inodes, open files and locks.
+//! Performs one node's file operations on the directory that backs the shared storage. It tracks the inodes,
+//! open files and locks of one boot.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -18,13 +19,14 @@ use parking_lot::Mutex;
 
 use super::locks::{Holder, Locks};
 
-/// A node's own copies of shared files, by inode number. They outlast its reboots.
+/// A node's own copies of shared files, by inode number, for the modes `private` and `cached`. They last
+/// across the node's reboots.
 #[derive(Default)]
 pub struct PrivateCopies(Mutex<HashMap<u64, PrivateCopy>>);
 
 struct PrivateCopy {
     contents: Arc<File>,
-    /// Keeps the inode number from passing to a new file.
+    /// Held open so that the kernel cannot reuse the inode number for a new file.
     _original: File,
 }
 
@@ -33,6 +35,7 @@ impl PrivateCopies {
         self.0.lock().clear();
     }
 
+    /// Returns the node's copy of a file, and makes the copy on first use.
     fn of(&self, ino: INodeNo, original: &Path) -> Result<Arc<File>> {
         Ok(match self.0.lock().entry(ino.0) {
             Entry::Occupied(entry) => entry.get().contents.clone(),
@@ -47,20 +50,24 @@ impl PrivateCopies {
     }
 }
 
-/// Held by descriptor and not by name, so that it stays the same file when deleted or replaced.
+/// A file that the node has looked up. It is held by descriptor, so that it stays the same file when its name
+/// is deleted or replaced.
 struct Inode {
     file: File,
     lookups: u64,
 }
 
+/// The backing directory, as one boot of one node sees it.
 pub struct BackingFiles {
+    /// Identifies this boot as a holder of locks.
     client: u64,
-    /// By the backing file's inode number, which is also the one that the node sees.
+    /// Keyed by the backing file's inode number, which is also the number that the node sees.
     inodes: HashMap<INodeNo, Inode>,
     handles: HashMap<FileHandle, Arc<File>>,
     locks: Arc<Locks>,
+    /// When set, reads, writes and locks use the node's own copies of the files.
     pub private: Option<Arc<PrivateCopies>>,
-    /// What is written to a private copy also reaches the shared file.
+    /// Whether a write to a private copy also goes to the shared file.
     pub writes_through: bool,
 }
 
@@ -124,7 +131,7 @@ impl BackingFiles {
         Ok(attributes(ino, &metadata, size))
     }
 
-    /// Anyone may write what is created, so that a scenario can damage it without being root.
+    /// Creates a file that every user may write, so that a scenario can damage it without being root.
     pub fn create(&mut self, parent: INodeNo, name: &OsStr, exclusive: bool) -> Result<FileAttr> {
         let path = self.path(parent)?.join(name);
         let file = File::options().append(true).create(true).create_new(exclusive).open(path)?;
@@ -160,6 +167,8 @@ impl BackingFiles {
         self.handles.remove(&handle);
     }
 
+    /// Returns the file that I/O goes to: the node's private copy if it has such copies, or else the shared
+    /// file.
     fn contents(&self, ino: INodeNo, handle: Option<FileHandle>) -> Result<Arc<File>> {
         match (&self.private, handle) {
             (Some(copies), _) => copies.of(ino, &self.path(ino)?),

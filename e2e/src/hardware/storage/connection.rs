@@ -1,4 +1,5 @@
-//! The path from one boot of a node to the storage: a queue of requests, where faults happen.
+//! The connection from one boot of a node to the shared storage. It is a queue of requests, which a storage
+//! fault delays, blocks or fails.
 //!
 //! A request that is dropped without an answer fails with `EIO`.
 
@@ -20,9 +21,11 @@ use super::{Locks, PrivateCopies};
 use crate::StorageMode;
 use crate::hardware::Mount;
 
+/// The pause before an unfinished job, such as a wait for a lock, is tried again.
 const RETRY: Duration = Duration::from_millis(50);
 
-/// Dropping it is the node's death: what is waiting is abandoned, and nothing more lands.
+/// A node's mount of the shared storage. It is dropped when the node dies: queued requests are then
+/// discarded, and no further write reaches the storage.
 pub struct StorageConnection {
     queue: Arc<Queue>,
     _mount: Mount,
@@ -76,18 +79,21 @@ struct State {
 }
 
 struct Job {
-    /// The request and its thread. Clean-up has none: it can be late, but cannot fail.
+    /// The FUSE request, and the id of the thread that made it. A clean-up job has no caller: faults can
+    /// delay it, but cannot make it fail.
     caller: Option<(RequestId, u32)>,
     sent: Instant,
-    /// Returns whether it is finished.
+    /// Tries to do the job, and returns whether it is finished.
     attempt: Box<dyn FnMut(&mut BackingFiles) -> bool + Send>,
 }
 
 impl Queue {
+    /// Queues `action` to run once.
     pub fn send(&self, request: &Request, action: impl FnOnce(&mut BackingFiles) + Send + 'static) {
         self.send_until_done(request, once(action));
     }
 
+    /// Queues `attempt` to run repeatedly, until it returns true.
     pub fn send_until_done(
         &self,
         request: &Request,
@@ -96,6 +102,7 @@ impl Queue {
         self.push(Some((request.request_id(), request.pid())), Box::new(attempt));
     }
 
+    /// Queues an action that no caller waits for, such as closing a file.
     pub fn clean_up(&self, action: impl FnOnce(&mut BackingFiles) + Send + 'static) {
         self.push(None, Box::new(once(action)));
     }
@@ -113,14 +120,16 @@ impl Queue {
         }
     }
 
-    /// As on a hard NFS mount, only a fatal signal ends a wait. Returns whether this one ended.
+    /// Drops a request if its thread is being killed, and returns whether it did. As on a hard NFS mount, no
+    /// other signal ends a wait.
     pub fn abandon_if_killed(&self, request: RequestId) -> bool {
         let jobs = &mut self.state.lock().jobs;
         let killed = |job: &Job| job.caller.is_some_and(|(id, thread)| id == request && is_dying(thread));
         jobs.iter().position(killed).and_then(|index| jobs.remove(index)).is_some()
     }
 
-    /// Jobs run under the lock, so none is under way once the mode has changed or the node died.
+    /// Runs the queued jobs until the node dies. A job runs with the lock held, so none is still in progress
+    /// after a change of mode or the node's death.
     fn work(&self) {
         let mut state = self.state.lock();
         loop {
@@ -129,7 +138,11 @@ impl Queue {
             };
             let lag = match *mode {
                 StorageMode::Lag { millis } => Duration::from_millis(millis.into()),
-                _ => Duration::ZERO,
+                StorageMode::Ok
+                | StorageMode::Hang
+                | StorageMode::Fail
+                | StorageMode::Private
+                | StorageMode::Cached => Duration::ZERO,
             };
             let next = jobs.iter().map(|job| job.sent + lag).enumerate().min_by_key(|(_, due)| *due);
             match next.filter(|_| *mode != StorageMode::Hang) {
@@ -159,6 +172,7 @@ fn once(action: impl FnOnce(&mut BackingFiles)) -> impl FnMut(&mut BackingFiles)
     }
 }
 
+/// Whether SIGKILL is pending for this thread.
 fn is_dying(thread: u32) -> bool {
     let status = fs::read_to_string(format!("/proc/{thread}/status")).unwrap_or_default();
     let pending = status.lines().find_map(|line| line.strip_prefix("SigPnd:"));

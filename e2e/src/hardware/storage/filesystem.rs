@@ -1,4 +1,5 @@
-//! Turns FUSE requests into jobs on the link. Nothing is cached, so each one meets its faults.
+//! The FUSE filesystem of the shared storage. It queues each request on the node's connection. The kernel is
+//! told to cache nothing, so that faults affect every request.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -43,13 +44,14 @@ fn answer(reply: ReplyEmpty, result: io::Result<()>) {
 
 impl Filesystem for StorageFilesystem {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        // Otherwise the kernel keeps locks to each mount, and so to each node.
+        // Without this, the kernel handles `flock` within each mount, and nodes would not see each other's
+        // locks.
         let added = config.add_capabilities(InitFlags::FUSE_FLOCK_LOCKS);
         added.map_err(|_| io::Error::other("this kernel's FUSE does not pass on flock"))
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
-        // EAGAIN has fuser ask again, since a fatal signal may follow a harmless one.
+        // EAGAIN makes fuser ask again, because a fatal signal may follow a harmless one.
         self.0.abandon_if_killed(request).then_some(()).ok_or(Errno::EAGAIN)
     }
 
@@ -66,7 +68,7 @@ impl Filesystem for StorageFilesystem {
         self.0.send(request, move |files| answer_attributes(reply, files.attributes(ino)));
     }
 
-    /// Only the size can be set: owners, modes and times are ignored.
+    /// Sets the size, and ignores changes of owner, mode and times.
     fn setattr(
         &self,
         request: &Request,
@@ -132,7 +134,7 @@ impl Filesystem for StorageFilesystem {
         reply: ReplyEmpty,
     ) {
         if !flags.is_empty() {
-            return reply.error(Errno::EINVAL); // As NFS does.
+            return reply.error(Errno::EINVAL); // NFS also refuses the flags of renameat2.
         }
         let (name, new_name) = (name.to_owned(), new_name.to_owned());
         self.0.send(request, move |files| {
@@ -234,7 +236,8 @@ impl Filesystem for StorageFilesystem {
         });
     }
 
-    /// What the machine's page cache holds already survives a node, so this only makes the trip.
+    /// Writes nothing, because this machine's page cache already survives a node's death. The request is
+    /// still queued, so that faults affect it.
     fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         self.0.send(request, move |_| reply.ok());
     }

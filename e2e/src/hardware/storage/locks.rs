@@ -1,4 +1,4 @@
-//! `flock` across nodes. As on NFS, a dead node's locks last until its lease ends.
+//! Implements `flock` across nodes. As on NFS, a dead node keeps its locks until its lease expires.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+/// How long a lock lasts after its holder's node has died.
 const LEASE: Duration = Duration::from_secs(90);
 
-/// An open file on one boot of one node.
+/// Identifies one open file in one boot of one node.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Holder {
     pub client: u64,
@@ -20,10 +21,11 @@ struct Lock {
     holder: Holder,
     exclusive: bool,
     expires: Option<Instant>,
-    /// Keeps the inode number from passing to a new file while the lock lingers.
+    /// Held open so that the kernel cannot reuse the inode number while the lock exists.
     _file: Arc<File>,
 }
 
+/// All the locks on a lab's shared storage.
 #[derive(Default)]
 pub struct Locks(Mutex<Vec<Lock>>);
 

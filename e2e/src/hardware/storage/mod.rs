@@ -1,4 +1,5 @@
-//! Shared storage: one directory of this machine, seen by each node through a link that can fail.
+//! The lab's shared storage. It is one directory of this machine, which each node reaches through its own
+//! FUSE mount, where faults can be injected.
 
 mod backing_files;
 mod connection;

@@ -1,4 +1,5 @@
-//! A real API server and operator, an etcd of its own to look after, and an inventory.
+//! The fixture of the etcd scenarios: a control plane, the operator, a separate etcd cluster for the operator
+//! to manage, and a fake machine inventory.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -14,16 +15,19 @@ use serde_json::{Value, json};
 
 use crate::support::WAIT_LIMIT;
 
+/// The `gracePeriod` of the EtcdMembership.
 pub const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Fixture {
     pub etcd: EtcdCluster,
+    /// The command that starts the operator, and its running process.
     operator: (Command, Child),
     control_plane: ControlPlane,
 }
 
 impl Fixture {
-    /// The members are `NAME-0a1b2c3d` as in k3s, or just `NAME` as in kubeadm. Each has a Node `NAME`.
+    /// Starts everything, and applies an EtcdMembership with `spec`. Each member is named `NAME-0a1b2c3d` as
+    /// in k3s, or `NAME` as in kubeadm, and gets a Node called `NAME`.
     pub fn start(members: &[&str], mut spec: Value) -> Result<Self> {
         let control_plane = ControlPlane::without_node_monitor()?;
         let mut command = product::operator_on(&control_plane, &paths::shipped("sbd-operator"))?;
@@ -61,6 +65,8 @@ impl Fixture {
         self.kubectl().run(&["delete", "node", name]).map(drop)
     }
 
+    /// Gives the operator the CA `ca` and the client certificate `leaf`, by their names in
+    /// [`EtcdCluster::file`].
     pub fn set_secret(&self, ca: &str, leaf: &str) -> Result<()> {
         let read = |name: String| std::fs::read_to_string(self.etcd.file(&name));
         let data = json!({"ca.crt": read(format!("{ca}.crt"))?, "tls.crt": read(format!("{leaf}.crt"))?, "tls.key": read(format!("{leaf}.key"))?});
@@ -85,6 +91,7 @@ impl Fixture {
         Ok(())
     }
 
+    /// Waits until the EtcdMembership's status is up to date and the object satisfies `predicate`.
     pub fn wait_until(&self, predicate: impl Fn(&Value) -> bool) -> Result<Value> {
         wait_for("the EtcdMembership", WAIT_LIMIT, || {
             let membership = self
@@ -100,7 +107,7 @@ impl Fixture {
         })
     }
 
-    /// Returns the message.
+    /// Waits until the Ready condition has this reason, and returns its message.
     pub fn wait_until_ready_is(&self, reason: &str) -> Result<String> {
         let membership = self
             .wait_until(|membership| condition(membership, "Ready")["reason"] == reason)
@@ -108,7 +115,8 @@ impl Fixture {
         Ok(condition(&membership, "Ready")["message"].to_string())
     }
 
-    /// Waits until the status says why, and then for longer than a removal would take.
+    /// Waits until the status says why the member is kept. Then it checks that no member is removed, for
+    /// longer than a removal would take.
     pub fn ensure_member_is_kept(&self, name: &str, reason: &str, words: &str) -> Result<()> {
         let is_expected = |member: &Value| {
             member["name"] == name
@@ -130,6 +138,7 @@ impl Fixture {
         })
     }
 
+    /// Waits until etcd has at most `count` members, and returns their names.
     pub fn wait_for_members(&self, count: usize) -> Result<Vec<String>> {
         wait_for(
             "a removal",
@@ -145,7 +154,7 @@ impl Drop for Fixture {
     }
 }
 
-/// Answers every request with the status and the body that it was last given.
+/// An HTTP server that answers every request with the status code and the body that it was last given.
 pub struct Inventory {
     pub url: String,
     answer: Arc<Mutex<(u16, Value)>>,

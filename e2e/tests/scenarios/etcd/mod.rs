@@ -1,4 +1,5 @@
-//! Removing stale members from a real etcd. The Nodes have no kubelets.
+//! Scenarios in which the operator removes stale members from a real etcd cluster. They use a bare control
+//! plane, so the Nodes have no kubelets.
 
 mod fixture;
 mod restart;
@@ -13,7 +14,8 @@ use serde_json::{Value, json};
 use crate::support::{WAIT_LIMIT, sbdctl};
 use fixture::{Fixture, GRACE, Inventory};
 
-/// An SBDConfig whose nodes may be fenced, though no Job will ever run here.
+/// Applies an SBDConfig under which the nodes may be fenced. Its power Jobs never run, because there are no
+/// kubelets.
 fn allow_fencing(fixture: &Fixture) -> Result<()> {
     let fencing = json!({"agent": "fence_dummy", "image": "none", "nodeNameParameter": "plug"});
     let spec = json!({"powerFencing": fencing, "nodeSelector": {}, "deleteNodeAfterRelease": true, "brakes": {"maxUnhealthy": "100%"}});
@@ -135,7 +137,7 @@ fn two_stale_members_of_five_wait_for_a_quorum_and_go_in_turn_across_a_crash() -
 fn the_control_plane_brake_goes_by_the_health_of_etcd() -> Result<()> {
     let mut fixture = Fixture::start(&["a", "b", "c"], json!({}))?;
     allow_fencing(&fixture)?;
-    // Every Node is Ready, so a count of them would let this through.
+    // Every Node is Ready, so a brake that only counted Ready Nodes would allow this request.
     fixture.etcd.kill("c")?;
     fixture.wait_until(|membership| membership["status"]["healthy"] == "2/3")?;
     fixture.kubectl().request("a", json!({}))?;

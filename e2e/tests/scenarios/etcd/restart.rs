@@ -1,4 +1,4 @@
-//! An entry of `spec.retired` serves for one removal, whenever the operator stops.
+//! Checks that an entry of `spec.retired` removes only one member, at whatever moment the operator stops.
 
 use anyhow::{Result, ensure};
 use sbd_e2e::product::NAMESPACE;
@@ -8,7 +8,8 @@ use serde_json::json;
 use super::fixture::Fixture;
 use crate::support::WAIT_LIMIT;
 
-/// Keeps a finished removal out of the status, as a crash just after the removal would.
+/// An admission policy that keeps a finished removal out of the status, as a crash just after the removal
+/// would.
 const POLICY: &str = r#"
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -25,7 +26,8 @@ metadata: {name: no-removals}
 spec: {policyName: no-removals, validationActions: [Deny]}
 "#;
 
-/// Returns the status that the API server would store for this patch.
+/// Adds an entry to the status field `list` in a dry run, and returns the status that the API server would
+/// store.
 fn try_status(fixture: &Fixture, list: &str) -> Result<String> {
     let patch = json!({"status": {list: [{"id": "1", "name": "probe", "at": "2026-01-01T00:00:00Z"}]}});
     let flags = ["--subresource=status", "--type=merge", "--dry-run=server", "--output=jsonpath={.status}"];

@@ -1,4 +1,4 @@
-//! `sharedStorageVolumeMode: Block`, through the operator's DaemonSet and real kubelets.
+//! Checks `sharedStorageVolumeMode: Block`, with the operator's DaemonSet and real kubelets.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{WAIT_LIMIT, eventually};
 
-/// As the agents found it, and wrote it in the header.
+/// Returns the sector size that the agents detected and wrote in the device's header.
 fn sector_bytes(device: &Path) -> Result<u32> {
     let mut header = [0; 16];
     File::open(device)?.read_exact(&mut header)?;
@@ -41,7 +41,7 @@ fn block_volumes_of_both_sector_sizes_protect_the_nodes() -> Result<()> {
         Ok(sector_bytes(&volume.join("sbd-device"))? == 4096)
     })?;
     product::wait_until_ready(&lab)?;
-    // It goes only once every kubelet has let go of it.
+    // The first claim is deleted only after every kubelet has unmapped its volume.
     eventually("the first claim to go", || Ok(lab.device_path().is_err()))?;
 
     let db = Workload::start(&lab, "db", 1, N2)?;

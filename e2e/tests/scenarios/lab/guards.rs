@@ -1,4 +1,5 @@
-//! These only look. A test that tried a guard by writing would be a disaster on the day that it failed.
+//! Checks that nodes and privileged pods cannot reset this machine. These checks only read. A check that
+//! tried to write past a guard would reset the machine on the day that the guard failed.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::Lab;
@@ -6,6 +7,7 @@ use sbd_e2e::Node::N1;
 
 use super::pods;
 
+/// The bits of the four capabilities that nothing in a lab may have.
 const SYS_MODULE_RAWIO_BOOT_AND_TIME: u64 = 1 << 16 | 1 << 17 | 1 << 22 | 1 << 25;
 
 pub fn nodes_and_privileged_pods_cannot_reach_the_machine(lab: &Lab) -> Result<()> {
@@ -34,7 +36,8 @@ fn check(run: impl Fn(&str) -> Result<String>, read_only: &[&str]) -> Result<()>
     let sysrq = run("[ ! -e /proc/sysrq-trigger ] || stat -fc %T /proc/sysrq-trigger")?;
     ensure!(sysrq.trim() != "proc", "the real sysrq-trigger is there");
 
-    // In hexadecimal: memory devices such as null, the terminal, and pseudo-terminals.
+    // stat prints major numbers in hexadecimal. The harmless ones are memory devices such as null (1), the
+    // terminal (5) and pseudo-terminals (88).
     let devices = run(r"find /dev \( -type b -o -type c \) -exec stat -c '%t %F %n' {} +")?;
     for device in devices.lines() {
         let harmless = ["1 char", "5 char", "88 char"].iter().any(|prefix| device.starts_with(prefix));

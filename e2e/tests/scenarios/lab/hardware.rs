@@ -1,3 +1,5 @@
+//! Checks the lab's emulated watchdog and `sysrq-trigger`.
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};

@@ -1,4 +1,5 @@
-//! The lab's tests of itself. The checks share two labs, because a start costs more than most of them.
+//! Tests of the lab itself: that its guards hold, and that its faults have their effect. Most checks share
+//! one lab, because starting a lab takes longer than they do.
 
 mod block;
 mod guards;
@@ -23,7 +24,7 @@ fn eventually(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()>
 fn the_lab_guards_this_machine_and_its_faults_are_real() -> Result<()> {
     let lab = Lab::bare()?;
     pods::start(&lab)?;
-    // Nothing touches a reset switch until the guards have passed.
+    // The guards are checked first, before any check writes to a watchdog or to `sysrq-trigger`.
     guards::nodes_and_privileged_pods_cannot_reach_the_machine(&lab)?;
     network::pods_reach_each_other_and_the_api(&lab)?;
     network::a_cut_takes_only_the_api_from_only_that_node(&lab)?;

@@ -1,3 +1,5 @@
+//! Checks the lab's network, and the faults that take the API server away.
+
 use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2};
 use sbd_e2e::{ApiAction, Lab, Node, Witness};

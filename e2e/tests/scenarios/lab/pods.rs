@@ -1,4 +1,4 @@
-//! A privileged pod on each node, with the mounts that the agent has.
+//! Starts a privileged pod on each node, with the same mounts as the agent, and runs scripts in it.
 
 use anyhow::Result;
 use sbd_e2e::{Lab, Node, Output};

@@ -1,3 +1,5 @@
+//! Checks the lab's shared storage, its locks and its faults.
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -8,7 +10,8 @@ use sbd_e2e::{Lab, Node, Output, StorageMode};
 
 use super::{eventually, pods};
 
-/// Runs on the node and not in its pod, whose busybox has no `flock`.
+/// Runs a script with the volume's path in `$V`. It runs on the node, because the pod's busybox has no
+/// `flock`.
 fn in_volume(lab: &Lab, node: Node, script: &str) -> Result<Output> {
     let volume = lab.volume_path("default", "probe")?;
     let name = volume.file_name().unwrap_or_default().display();

@@ -1,3 +1,6 @@
+//! Checks that routine administration resets no node: upgrades, changes of settings, drains, maintenance,
+//! deletions and uninstalls.
+
 use anyhow::{Result, ensure};
 use sbd_api::names;
 use sbd_e2e::Node::{N1, N2, N3};
@@ -20,7 +23,7 @@ fn wait_for_agents(lab: &Lab, predicate: impl Fn(&[Value]) -> bool) -> Result<()
 #[test]
 fn a_rolling_upgrade_and_an_image_that_cannot_be_pulled_reset_nobody() -> Result<()> {
     let lab = short_timeout_lab(json!({}))?;
-    // Kubernetes replaces all at once the pods that it does not yet count as available.
+    // Wait until every agent is available, because Kubernetes replaces unavailable pods all at once.
     wait_for_rollout(&lab)?;
     reconfigure(&lab, json!({"image": "lab.invalid/missing:1"}))?;
     lab.kubectl().wait_until(CONFIG, |config| {

@@ -1,3 +1,5 @@
+//! Scenarios in which the agent is killed, crashes, is starved of resources or cannot open its watchdog.
+
 use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2, N3};
 use sbd_e2e::{Lab, StorageMode, WatchdogMode, Witness, product, wait_for};
@@ -5,6 +7,7 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// Returns the total restart count of the agents' containers.
 fn restarts(lab: &Lab) -> Result<u64> {
     let pods = pods(lab, "sbd-agent")?;
     Ok(pods.iter().filter_map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64()).sum())
@@ -12,13 +15,13 @@ fn restarts(lab: &Lab) -> Result<u64> {
 
 #[test]
 fn an_agent_that_is_killed_once_resumes() -> Result<()> {
-    // The kubelet then has 11 s to restart it, on a busy machine.
+    // This timeout gives the kubelet 11 s to restart the agent, which it may need on a busy machine.
     let lab = Lab::with_config(json!({"sbdTimeoutSeconds": 60}))?;
     with_agent(&lab, N2, "kill -KILL $agent")?;
     wait_for("the agent to restart", WAIT_LIMIT, || Ok((restarts(&lab)? == 1).then_some(())))?;
     nobody_resets_for(&lab, DEFAULT_TIMEOUT)?;
     wait_until_protected(&lab)?;
-    // It has the watchdog again, and not merely stopped it.
+    // Freeze the node, to show that the new agent armed the watchdog again and did not just stop it.
     lab.freeze(N2)?;
     lab.wait_for_reset(N2, DEFAULT_TIMEOUT)?;
     lab.finish(&[N2])
@@ -28,7 +31,7 @@ fn an_agent_that_is_killed_once_resumes() -> Result<()> {
 fn an_agent_that_crashes_after_arming_on_every_boot_stays_unarmed_after_three() -> Result<()> {
     let lab = unconfigured_lab()?;
     lab.boot_delay(N2, 0)?;
-    // Stopped and not killed, so that the kubelet starts no successor.
+    // The script stops the agent and does not kill it, so that the kubelet starts no replacement.
     let crash = r#"setsid sh -c 'until [ -s /run/sbd-agent/agent.lock ]; do sleep 0.2; done
         kill -STOP $(grep -lx sbd-agent /proc/[0-9]*/comm | cut -d/ -f3)' </dev/null >/dev/null 2>&1 &"#;
     lab.shell(N2, crash)?.success()?;
@@ -89,7 +92,7 @@ fn busy_cpus_short_memory_and_an_unread_log_reset_nobody() -> Result<()> {
         grep VmLck /proc/$agent/status"#;
     let locked = with_agent(&lab, victim, script)?;
     ensure!(locked.split_whitespace().nth(1) != Some("0"), "{locked}");
-    // Each of these makes the agent log.
+    // Each change of the storage makes the agent write to its log, which nothing is reading.
     lab.storage(victim, StorageMode::Fail)?;
     nobody_resets_for(&lab, SHORT_TIMEOUT)?;
     lab.heal(victim, Witness::Storage)?;

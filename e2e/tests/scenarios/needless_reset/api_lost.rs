@@ -1,4 +1,4 @@
-//! A node that has lost the API, and lives on its device alone.
+//! Scenarios in which one node has lost the API, and stays alive only through the SBD device.
 
 use std::time::Duration;
 
@@ -33,7 +33,8 @@ fn a_device_that_is_deleted_while_a_node_has_lost_the_api_is_made_again_before_i
     let timeout = Duration::from_secs(20);
     let lab = Lab::with_config(json!({"sbdTimeoutSeconds": timeout.as_secs()}))?;
     let (kubectl, victim, path) = (lab.kubectl(), node_without_leader(&lab)?, lab.device_path()?);
-    // Its last report, that the device works, is as recent as it can be.
+    // Cut the API just after a renewal, so that the node's last report of a working device is as recent as
+    // possible.
     let lease = format!("lease/{victim}");
     let renewed = kubectl.object(&lease)?["spec"]["renewTime"].take();
     kubectl.wait_until(&lease, |lease| lease["spec"]["renewTime"] != renewed)?;

@@ -1,4 +1,4 @@
-//! Faults and chores under which a healthy node could be reset.
+//! Scenarios that try to make the product reset a healthy node, through faults and routine administration.
 
 mod admin_tasks;
 mod agent;

@@ -1,3 +1,5 @@
+//! Checks that an outage of the storage, an outage of the API, or a short outage of both resets no node.
+
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -39,13 +41,15 @@ fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() ->
 }
 
 fn survives_api_outage(outage: ApiAction) -> Result<()> {
-    // Short, so that a node which is slow to come back gets a remediation. The simulator forces that case.
+    // The duration is short, so that a node that is slow to come back gets a remediation. The simulator's
+    // tests force that case.
     let unhealthy = json!([{"type": "Ready", "status": "Unknown", "duration": "20s"}]);
     let lab = short_timeout_lab(json!({"automaticRemediation": {"unhealthyConditions": unhealthy}}))?;
     lab.api(outage)?;
     nobody_resets_for(&lab, 5 * SHORT_TIMEOUT)?;
     lab.api(ApiAction::Start)?;
-    // Kubernetes may now call every node NotReady for a while. The brakes hold what that opens.
+    // Kubernetes may now mark every node NotReady for a while. The brakes must block the remediations that
+    // this opens.
     nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     for node in Node::ALL {
         lab.kubectl()
@@ -71,7 +75,7 @@ fn losing_both_witnesses_for_five_seconds_less_than_t_resets_nobody() -> Result<
     let lab = Lab::start()?;
     lab.cut(Nodes::All, Witness::Api)?;
     lab.cut(Nodes::All, Witness::Storage)?;
-    // The wait runs up to half a second over.
+    // This wait can last up to half a second longer than asked.
     nobody_resets_for(&lab, DEFAULT_TIMEOUT - Duration::from_secs(5))?;
     lab.heal(Nodes::All, Witness::Storage)?;
     lab.heal(Nodes::All, Witness::Api)?;

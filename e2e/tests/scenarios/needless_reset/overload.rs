@@ -1,3 +1,6 @@
+//! Checks that agents back off when the API server's flow control rejects their heartbeats, and that no node
+//! resets.
+
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -7,9 +10,11 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// The name of the priority level and the FlowSchema for the agents' Lease writes.
 const QUEUE: &str = "sbd-agent-leases";
 
-/// Takes every seat from the agents' queue, and sends the user `start_endless_request` there too.
+/// Takes all concurrency shares from the agents' priority level, and sends the requests of the user `hog`
+/// there too.
 fn shrink_the_queue(lab: &Lab) -> Result<()> {
     let limits = json!({"nominalConcurrencyShares": 0, "limitResponse": {"type": "Reject", "queuing": null}});
     lab.kubectl()
@@ -24,14 +29,15 @@ fn shrink_the_queue(lab: &Lab) -> Result<()> {
     lab.kubectl().run(&["wait", "flowschema/hog", "--for=condition=Dangling=False"]).map(drop)
 }
 
-/// A queue with no seats still serves one request at a time. This is one, whose body never ends.
-/// The API server bears with it for a minute.
+/// Starts a request whose body never ends. A priority level with no shares still serves one request at a
+/// time, and this request takes that place. The API server ends it after a minute.
 fn start_endless_request(lab: &Lab) -> Result<Process> {
     let mut command = lab.kubectl().command()?;
     command.args(["--as=hog", "create", "--raw=/apis/authentication.k8s.io/v1/selfsubjectreviews", "-f-"]);
     Ok(Process(command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?))
 }
 
+/// Returns how many of the agents' Lease writes the API server has rejected.
 fn refusals(lab: &Lab) -> Result<f64> {
     let prefix = format!("apiserver_flowcontrol_rejected_requests_total{{flow_schema=\"{QUEUE}\"");
     metric(&lab.kubectl().run(&["get", "--raw=/metrics"])?, &prefix)
@@ -51,7 +57,8 @@ fn agents_that_the_api_turns_away_back_off_and_then_outlast_a_storage_outage() -
     let start = Instant::now();
     nobody_resets_for(&lab, Duration::from_secs(30))?;
     let (refused, seconds) = (refusals(&lab)? - before, start.elapsed().as_secs_f64());
-    // Each of the three waits 3 s or more, where after any other failure it would wait 1 s.
+    // Each of the three agents waits at least 3 s after a rejection. After any other failure it would wait 1
+    // s.
     ensure!((3.0..=seconds + 3.0).contains(&refused), "{refused} rounds were refused in {seconds} s");
 
     drop(endless_request);

@@ -1,4 +1,5 @@
-//! Someone else's webhook has stopped answering and fails open, so every write succeeds 3 s late.
+//! Scenarios in which an unrelated webhook has stopped answering and fails open, so that every API write
+//! succeeds 3 s late.
 
 use std::time::Duration;
 
@@ -30,7 +31,8 @@ fn delay_every_write(lab: &Lab) -> Result<()> {
     lab.kubectl().apply(&configuration.to_string())
 }
 
-/// The nodes live on their Leases alone for twice `SBD_TIMEOUT`, and then the operator's leader dies.
+/// Makes the nodes depend on their Leases alone for twice the SBD timeout. Then it cuts the power of the node
+/// that runs the operator's leader.
 fn resets_nobody_and_fails_over(mut spec: Value, storage: StorageMode) -> Result<()> {
     spec["sbdTimeoutSeconds"] = SBD_TIMEOUT.as_secs().into();
     let lab = Lab::with_config(spec)?;

@@ -1,4 +1,4 @@
-//! The life of a Helm release.
+//! Installs the packaged Helm chart, upgrades it, fails a node over and uninstalls it.
 
 use std::process::Command;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use sbd_e2e::Node::{N2, N3};
 use sbd_e2e::{Lab, STORAGE_CLASS, SYSRQ_PATH, WatchdogMode, Workload, holds_for, paths, product};
 use serde_json::json;
 
-use super::{WAIT_LIMIT, eventually, expect_sbdctl, json_column, run};
+use super::{WAIT_LIMIT, eventually, expect, json_column, run};
 
 fn helm(lab: &Lab, words: &str) -> Result<String> {
     let mut command = Command::new(paths::tool("helm")?);
@@ -32,7 +32,7 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
         ),
     )?;
 
-    expect_sbdctl(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
+    expect(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
     lab.watchdog(N3, WatchdogMode::Missing)?;
     let remedies = json_column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
     ensure!(remedies[0].is_null() && remedies[1].is_null(), "{remedies}");
@@ -45,7 +45,7 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
     let upgrade =
         |values: &str| helm(&lab, &format!("upgrade sbd {chart} --reuse-values --wait --set {values}"));
     upgrade(&format!("config.sharedStorageClass={STORAGE_CLASS}"))?;
-    let is_protected = || expect_sbdctl(&lab, "status -n fencing --check", 0, "3/3 protected");
+    let is_protected = || expect(&lab, "status -n fencing --check", 0, "3/3 protected");
     eventually("every node to be protected", is_protected)?;
 
     upgrade("agent.resources.requests.memory=40Mi")?;
@@ -64,7 +64,7 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
     let db = Workload::start(&lab, "db", 1, N2)?;
     lab.power_off(N2)?;
     db.wait_until_moved(0, N2, WAIT_LIMIT)?;
-    eventually("the record", || expect_sbdctl(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
+    eventually("the record", || expect(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
     lab.power_on(N2)?;
     eventually("n2 to arm again", is_protected)?;
 
@@ -75,7 +75,7 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
         ensure!(left.is_empty(), "{left}");
         Ok(())
     })?;
-    // Longer than the watchdog's timeout.
+    // This is longer than the watchdog's timeout, so a watchdog that was left running would fire.
     holds_for("nobody resets", Duration::from_secs(10), || lab.ensure_no_resets())?;
     lab.finish(&[])
 }

@@ -1,4 +1,4 @@
-//! Installing, watching and operating the product.
+//! Scenarios for installing, monitoring and operating the product.
 
 mod helm;
 mod monitoring;
@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::support::{WAIT_LIMIT, run, sbdctl};
 
-/// Runs `sbdctl`, which must exit with `code` and say `expected`.
-fn expect_sbdctl(lab: &Cluster, words: &str, code: i32, expected: &str) -> Result<()> {
+/// Runs `sbdctl`, which must exit with `code` and print `expected`.
+fn expect(lab: &Cluster, words: &str, code: i32, expected: &str) -> Result<()> {
     let Output { status, stdout, stderr, .. } = sbdctl(lab.kubectl(), words)?;
     let said = stdout + &stderr;
     ensure!(
@@ -22,7 +22,7 @@ fn expect_sbdctl(lab: &Cluster, words: &str, code: i32, expected: &str) -> Resul
     Ok(())
 }
 
-/// One field of each node, from a command's JSON.
+/// Runs `sbdctl` with `-o json`, and returns the field `key` of each node.
 fn json_column(lab: &Cluster, words: &str, key: &str) -> Result<Value> {
     let output = sbdctl(lab.kubectl(), &format!("{words} -o json"))?;
     ensure!(!output.stdout.is_empty(), "`sbdctl {words}` failed: {}", output.stderr);

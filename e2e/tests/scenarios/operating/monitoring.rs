@@ -1,4 +1,4 @@
-//! A fence, as Prometheus and the dashboard see it.
+//! Fences a node, and checks the metrics, the alerts and the dashboard's queries in a real Prometheus.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::product::NAMESPACE;
@@ -6,9 +6,9 @@ use sbd_e2e::{Lab, Node, Workload, paths};
 use serde_json::Value;
 
 use super::prometheus::Prometheus;
-use super::{WAIT_LIMIT, eventually, expect_sbdctl};
+use super::{WAIT_LIMIT, eventually, expect};
 
-/// As Grafana would send them.
+/// Returns the dashboard's queries, with their variables filled in as Grafana would.
 fn dashboard_queries() -> Result<Vec<String>> {
     let text = std::fs::read_to_string(paths::repository().join("config/monitoring/dashboard.json"))?;
     let text = text.replace("$node", ".*").replace("$__rate_interval", "20s").replace("$__range", "1h");
@@ -18,7 +18,8 @@ fn dashboard_queries() -> Result<Vec<String>> {
     targets.map(|target| Ok(target["expr"].as_str().context("a panel has no query")?.into())).collect()
 }
 
-/// Pods are listed for Prometheus only once, so a replica that moved would not be scraped.
+/// Returns a node that runs no replica of the operator. Prometheus gets its list of pods only once, so it
+/// would not scrape a replica that moved.
 fn node_without_an_operator(lab: &Lab) -> Result<Node> {
     let selector = "app.kubernetes.io/name=sbd-operator";
     let hosts = lab.kubectl().run(&[
@@ -47,9 +48,9 @@ fn prometheus_scrapes_a_fence_and_every_panel_has_data() -> Result<()> {
         has_data("count(up == 1) == 5 and sum(sbd_agent_status_healthy) == 3")
     })?;
 
-    expect_sbdctl(&lab, &format!("fence {victim} --yes"), 0, "workloads released")?;
+    expect(&lab, &format!("fence {victim} --yes"), 0, "workloads released")?;
     db.wait_until_moved(0, victim, WAIT_LIMIT)?;
-    expect_sbdctl(&lab, &format!("explain {victim}"), 0, "proven dead by")?;
+    expect(&lab, &format!("explain {victim}"), 0, "proven dead by")?;
 
     let queries = dashboard_queries()?;
     ensure!(!queries.is_empty(), "the dashboard has no queries");

@@ -1,4 +1,4 @@
-//! A real Prometheus on loopback, which reaches the lab's pods through the API server's proxy.
+//! Runs a real Prometheus on loopback, which scrapes the lab's pods through the API server's proxy.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -16,21 +16,22 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// With the shipped relabelling and alerts. Distributions build Prometheus without Kubernetes
-    /// discovery, so the pods are listed with the labels that it would give them.
+    /// Starts Prometheus with the relabelling and alerts from `config/monitoring`. Distributions build
+    /// Prometheus without Kubernetes discovery, so the pods are static targets, with the labels that
+    /// discovery would give them.
     pub fn start(lab: &Cluster) -> Result<Self> {
         let (dir, shipped) = (lab.dir().join("prometheus"), paths::repository().join("config/monitoring"));
         fs::create_dir(&dir)?;
         fs::copy(shipped.join("alerts.yaml"), dir.join("alerts.yaml"))?;
-        let view = lab.kubectl().run(&["config", "view", "--raw", "--minify", "-o", "json"])?;
-        let view: Value = serde_json::from_str(&view)?;
-        let server = view["clusters"][0]["cluster"]["server"].as_str().context("no server")?;
+        let kubeconfig = lab.kubectl().run(&["config", "view", "--raw", "--minify", "-o", "json"])?;
+        let kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
+        let server = kubeconfig["clusters"][0]["cluster"]["server"].as_str().context("no server")?;
         let pods = lab.kubectl().get(&["pods", "-n", NAMESPACE])?;
         let targets: Value =
             pods["items"].as_array().into_iter().flatten().map(|pod| target(pod, server)).collect();
         let config = fs::read_to_string(shipped.join("prometheus.yaml"))?;
         let relabelling = config.split_once("    relabel_configs:\n").context("no relabelling")?.1;
-        let token = &view["users"][0]["user"]["token"];
+        let token = &kubeconfig["users"][0]["user"]["token"];
         let config = format!(
             "global: {{scrape_interval: 2s, evaluation_interval: 2s}}
 rule_files: [alerts.yaml]
@@ -45,7 +46,7 @@ scrape_configs:
         );
         fs::write(dir.join("prometheus.yml"), config)?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        // It ends with this thread, even if that is killed.
+        // The kernel kills Prometheus when this thread ends, even if the test is killed.
         let process = Command::new(paths::tool("setpriv")?)
             .arg("--pdeathsig=KILL")
             .arg(paths::tool("prometheus")?)
@@ -57,7 +58,7 @@ scrape_configs:
         Ok(Self { process, url: format!("http://{address}"), started: unix_time() as u64 })
     }
 
-    /// The series that `query` has had since the start, with a number in them.
+    /// Returns the series that `query` has produced since the start, except those that were always NaN.
     pub fn history(&self, lab: &Cluster, query: &str) -> Result<Vec<Value>> {
         let mut command = Command::new(paths::tool("promtool")?);
         command.args([

@@ -1,39 +1,39 @@
-//! The commands that a person gives while a node is in trouble.
+//! Checks the `sbdctl` commands that an administrator runs when a node has a problem.
 
 use anyhow::Result;
 use sbd_e2e::Node::{N2, N3};
 use sbd_e2e::{Lab, StorageMode, Workload};
 use serde_json::json;
 
-use super::{WAIT_LIMIT, eventually, expect_sbdctl, json_column};
+use super::{WAIT_LIMIT, eventually, expect, json_column};
 
 #[test]
 fn sbdctl_drills_holds_and_confirms() -> Result<()> {
     let lab = Lab::start()?;
     assert_eq!(json_column(&lab, "drill", "from")?, json!(["n2", "n1", "n1"]));
     assert_eq!(json_column(&lab, "preflight", "passed")?, json!([true, true, true]));
-    expect_sbdctl(&lab, &format!("device dump {}", lab.device_path()?.display()), 0, "3 of 4096 in use")?;
-    expect_sbdctl(&lab, "fence n2", 1, "pass --yes")?;
-    expect_sbdctl(&lab, "fence n9 --yes", 1, "there is no Node named n9")?;
+    expect(&lab, &format!("device dump {}", lab.device_path()?.display()), 0, "3 of 4096 in use")?;
+    expect(&lab, "fence n2", 1, "pass --yes")?;
+    expect(&lab, "fence n9 --yes", 1, "there is no Node named n9")?;
 
     lab.storage(N3, StorageMode::Fail)?;
-    expect_sbdctl(&lab, "drill", 1, "no answer")?;
+    expect(&lab, "drill", 1, "no answer")?;
     assert_eq!(json_column(&lab, "preflight", "passed")?, json!([true, true, false]));
-    expect_sbdctl(&lab, "explain n3", 0, "living on its Lease alone")?;
+    expect(&lab, "explain n3", 0, "living on its Lease alone")?;
     lab.storage(N3, StorageMode::Ok)?;
 
     let db = Workload::start(&lab, "db", 1, N2)?;
-    expect_sbdctl(&lab, "maintenance n2 --for 2h", 0, "n2 is disarmed")?;
-    expect_sbdctl(&lab, "status --check", 1, "n2: it is in maintenance")?;
-    expect_sbdctl(&lab, "fence n2 --yes", 1, "n2 is not armed")?;
-    expect_sbdctl(&lab, "confirm n2 --yes", 1, "its kubelet still runs")?;
+    expect(&lab, "maintenance n2 --for 2h", 0, "n2 is disarmed")?;
+    expect(&lab, "status --check", 1, "n2: it is in maintenance")?;
+    expect(&lab, "fence n2 --yes", 1, "n2 is not armed")?;
+    expect(&lab, "confirm n2 --yes", 1, "its kubelet still runs")?;
     lab.power_off(N2)?;
-    expect_sbdctl(&lab, "confirm n2 --yes", 0, "workloads released")?;
+    expect(&lab, "confirm n2 --yes", 0, "workloads released")?;
     db.wait_until_moved(0, N2, WAIT_LIMIT)?;
-    expect_sbdctl(&lab, "explain n2", 0, "Evidence: Confirmation")?;
+    expect(&lab, "explain n2", 0, "Evidence: Confirmation")?;
     lab.power_on(N2)?;
-    expect_sbdctl(&lab, "maintenance n2 --end --timeout 2m", 0, "and armed")?;
-    eventually("every node to be protected", || expect_sbdctl(&lab, "status --check", 0, "3/3 protected"))?;
-    expect_sbdctl(&lab, "teardown --yes", 0, "No node is armed")?;
+    expect(&lab, "maintenance n2 --end --timeout 2m", 0, "and armed")?;
+    eventually("every node to be protected", || expect(&lab, "status --check", 0, "3/3 protected"))?;
+    expect(&lab, "teardown --yes", 0, "No node is armed")?;
     lab.finish(&[])
 }

@@ -1,3 +1,5 @@
+//! Checks that each wrong power fencing setting gives a clear status, and never releases the node.
+
 use std::time::Duration;
 
 use anyhow::Context;
@@ -32,7 +34,8 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
         kubectl.run(&["delete", "sbr", victim.name(), "-n", NAMESPACE]).map(|_| status)
     };
 
-    // While it is cut off, no kubelet would object to a release.
+    // Cut the victim off from the API, so that its kubelet's renewals cannot hide a wrong release by vetoing
+    // it.
     lab.cut(victim, Witness::Api)?;
     change(json!({"agent": "fence_nothing", "attempts": 2}))?;
     ensure!(expect_failure("PowerFailed", "has no agent fence_nothing")?["power"]["attempts"] == 2);
@@ -47,7 +50,8 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
     expect_failure("PowerFailed", "password holds a newline")?;
     set_password(&lab, bmc::PASSWORD)?;
 
-    // The agent exits with 0 while the victim's power stays on, since it has another machine's BMC.
+    // Give the victim another machine's BMC. The fence agent then exits with 0 while the victim's power stays
+    // on.
     kubectl.run(&["cordon", bystander.name()])?;
     lab.heal(victim, Witness::Api)?;
     let renewal =

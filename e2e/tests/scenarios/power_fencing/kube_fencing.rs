@@ -1,4 +1,5 @@
-//! PodTemplates as kube-fencing's users have them, in a namespace of their own.
+//! Checks compatibility with kube-fencing: its PodTemplates, in their own namespace, and its Node
+//! annotations.
 
 use std::time::Duration;
 
@@ -21,7 +22,8 @@ fn template(name: &str, image: &str, action: &str) -> String {
     json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": name, "namespace": "fencing"}, "template": pod}).to_string()
 }
 
-/// Also returns a node without the leader.
+/// Starts a lab whose nodes are fenced by PodTemplates. Returns the lab and a node that does not run the
+/// operator's leader.
 fn fenced_by_templates() -> Result<(Lab, Node)> {
     let (lab, image) = lab_with_bmcs()?;
     let kubectl = lab.kubectl();

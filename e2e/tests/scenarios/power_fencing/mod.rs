@@ -1,4 +1,4 @@
-//! Real fence agents against real BMC simulators.
+//! Scenarios for power fencing, with real fence agents and the IPMI and Redfish simulators.
 
 mod bad_input;
 mod kube_fencing;
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// The product and the BMCs, with no SBDConfig yet. Also returns the fence agents' image.
+/// Starts a lab with the product and the IPMI simulators, and no SBDConfig yet. Returns the lab and the name
+/// of the fence agents' image.
 fn lab_with_bmcs() -> Result<(Lab, String)> {
     let lab = unconfigured_lab()?;
     bmc::start_ipmi(&lab)?;
@@ -31,6 +32,7 @@ fn each_node(parameters: impl Fn(Node) -> Value) -> Value {
     Node::ALL.into_iter().map(|node| (node.name(), json!({"parameters": parameters(node)}))).collect()
 }
 
+/// Returns the `powerFencing` settings for the IPMI simulators.
 fn ipmi(image: &str) -> Value {
     json!({
         "agent": "fence_ipmilan",

@@ -1,4 +1,4 @@
-//! Faults under which a node could be released while it still runs.
+//! Scenarios that try to make the product release a node's pods while the node still runs.
 
 mod slow_kubelet;
 mod stale_storage;
@@ -13,9 +13,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// How long a node may be NotReady before it gets a remediation.
 const TOLERATED_SECONDS: f64 = 15.0;
 
-/// The node is alive and NotReady: it must get a pill, reset and be proven, and only then be released.
+/// `fault` leaves the node alive but NotReady. The node must get a pill, reset and be proven dead, and only
+/// then be released.
 fn is_fenced_only_after_its_unhealthy_period(fault: fn(&Lab, Node) -> Result<()>) -> Result<()> {
     let unhealthy =
         json!([{"type": "Ready", "status": "Unknown", "duration": format!("{TOLERATED_SECONDS}s")}]);
@@ -100,7 +102,8 @@ fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> R
     lab.finish(&[])
 }
 
-/// The fault befalls every node before it arms, and `later` once they have. That includes n2.
+/// Injects `fault` into every node before they arm, and again into the nodes `later` after they have armed.
+/// `later` must include n2.
 fn is_found_before_arming_and_afterwards(fault: StorageMode, later: Nodes) -> Result<()> {
     let lab = unconfigured_lab()?;
     let kubectl = lab.kubectl();
@@ -119,7 +122,8 @@ fn is_found_before_arming_and_afterwards(fault: StorageMode, later: Nodes) -> Re
     kubectl.wait_until(CONFIG, |config| {
         config["status"]["unprotected"].as_array().is_some_and(|nodes| nodes.iter().any(is_named))
     })?;
-    // Its slot now stands still for the others, and with its Lease so would both witnesses.
+    // The other nodes already see no change in n2's slot. Without the API its Lease stops changing too, so n2
+    // looks dead on both witnesses.
     lab.cut(Node::N2, Witness::Api)?;
     nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     ensure_no_remediations(&lab)?;
@@ -176,7 +180,8 @@ fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
     let lab = short_timeout_lab(json!({}))?;
     let (kubectl, path, victim) = (lab.kubectl(), lab.device_path()?, node_without_leader(&lab)?);
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
-    // In the copy the node is armed. It then disarms with only the device to tell, and lives on.
+    // The copy shows the node as armed. The node then disarms, can record that only on the device, and keeps
+    // running.
     lab.cut(victim, Witness::Api)?;
     lab.kubelet(victim, KubeletAction::Stop)?;
     let copy = path.with_extension("copy");
@@ -219,7 +224,7 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
     let lab = short_timeout_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
     let victim = node_without_leader(&lab)?;
     let db = Workload::start(&lab, "db", 3, victim)?;
-    // A release begins 2 to 12 s after the reset, so these boots land before or around it.
+    // A release begins 2 to 12 s after the reset, so these boots come before it or during it.
     for delay in [0, 4, 8] {
         wait_until_armed(&lab, victim, true)?;
         lab.boot_delay(victim, delay)?;
@@ -227,7 +232,7 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
         lab.kubectl().wait_for_reason(victim, "Rebooted")?;
         lab.kubectl().run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
     }
-    // And this one just after it, while the pods are being replaced.
+    // This boot comes just after the release, while the pods are being replaced.
     wait_until_armed(&lab, victim, true)?;
     lab.boot_delay(victim, 600)?;
     lab.kubectl().request(victim, json!({}))?;

@@ -1,4 +1,5 @@
-//! A kubelet that renews its Lease every 30 s, and not every 10 s.
+//! Checks that a kubelet can still stop a wrong release when it renews its Lease every 30 s, and not the
+//! usual 10 s.
 
 use anyhow::{Result, ensure};
 use sbd_e2e::{KubeletAction, WatchdogMode, wait_for};

@@ -1,4 +1,4 @@
-//! Storage on which a live node's slot seems to stand still.
+//! Checks that stale storage, on which a live node's slot appears not to change, gives no proof of death.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-/// n2 lives on without the API, and the storage works for one moment in between. Once everything
-/// works again, a real death of n2 must be proven.
+/// n2 stays alive without the API while the storage is stale, except for one short moment. That must give no
+/// proof. Once everything works again, a real death of n2 must be proven.
 fn gives_no_proof_until_it_has_worked_again(faulty: Nodes, fault: StorageMode) -> Result<()> {
     let lab = short_timeout_lab(json!({"automaticRemediation": {"unhealthyConditions": []}}))?;
     let (kubectl, db) = (lab.kubectl(), workload_on(&lab, N2)?);
