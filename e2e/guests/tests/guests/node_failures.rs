@@ -67,12 +67,12 @@ pub fn reported_timeout_and_bound(cluster: &GuestCluster) -> Result<(f64, f64)> 
 }
 
 pub fn ensure_reset_precedes_proof(cluster: &GuestCluster, failure: Failure) -> Result<Proof> {
-    check(cluster, failure).with_context(|| format!("{death:?}"))
+    check(cluster, failure).with_context(|| format!("{failure:?}"))
 }
 
 fn check(cluster: &GuestCluster, failure: Failure) -> Result<Proof> {
     let (long, bound) = reported_timeout_and_bound(cluster)?;
-    let remediation = format!("{death:?}-{}", cluster.victim.resets().len()).to_lowercase();
+    let remediation = format!("{failure:?}-{}", cluster.victim.resets().len()).to_lowercase();
     let start = unix_time();
     failure.inject(cluster, long)?;
     cluster.product.fence(cluster.victim.name, &remediation)?;
@@ -81,7 +81,7 @@ fn check(cluster: &GuestCluster, failure: Failure) -> Result<Proof> {
     let (lived, margin) = (reset.time - start, proven - reset.time);
     let kind = evidence["kind"].as_str().unwrap_or_default();
     println!(
-        "{death:?}: reset after {lived:.2} s, {kind} {margin:.2} s later (timeout {long} s, bound {bound} s)"
+        "{failure:?}: reset after {lived:.2} s, {kind} {margin:.2} s later (timeout {long} s, bound {bound} s)"
     );
 
     ensure!(margin > 0.0, "FencingSucceeded came {:.2} s before the reset: {evidence}", -margin);

@@ -37,7 +37,7 @@ impl Fixture {
         members.iter().try_for_each(|name| fixture.add_node(name.trim_end_matches("-0a1b2c3d")))?;
         fixture.set_secret("ca", "tls")?;
         (spec["endpoints"], spec["gracePeriod"]) =
-            (json!(fixture.etcd.endpoints()), sbd_api::show(GRACE).into());
+            (json!(fixture.etcd.endpoints()), sbd_api::format_duration(GRACE).into());
         let metadata = json!({"name": "etcd", "namespace": NAMESPACE});
         fixture.kubectl().apply(
             &json!({"apiVersion": API_VERSION, "kind": "EtcdMembership", "metadata": metadata, "spec": spec})
