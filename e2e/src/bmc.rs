@@ -1,4 +1,5 @@
-//! Real BMC simulators on the lab's network, wired to the nodes' power.
+//! Runs IPMI and Redfish BMC simulators on the lab's network, and connects them to the nodes' power. The
+//! power fencing scenarios point real fence agents at them.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -13,17 +14,20 @@ use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Cluster, Node};
 
+/// The address of all the BMCs. The API server has the same address.
 pub const ADDRESS: Ipv4Addr = ROUTER;
 pub const USER: &str = "admin";
 pub const PASSWORD: &str = "c0rrect-h0rse";
 pub const REDFISH_PORT: u16 = 8443;
 
+/// The port on which [`redfish_hook`] listens, on the lab's own loopback.
 const HOOK_PORT: u16 = 9999;
 
 pub fn ipmi_port(node: Node) -> u16 {
     6230 + u16::from(node.number())
 }
 
+/// Returns the UUID of the node's Redfish system.
 fn system(node: Node) -> String {
     format!("00000000-0000-4000-8000-00000000000{}", node.number())
 }
@@ -32,15 +36,18 @@ pub fn systems_uri(node: Node) -> String {
     format!("/redfish/v1/Systems/{}", system(node))
 }
 
+/// Starts a program in the background on the lab's network, with its output in the log file `log`.
 fn start(cluster: &Cluster, log: &str, words: &[String]) -> Result<()> {
-    let mut child = cluster.beside(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
+    let mut child = cluster.exec_on_lab_network(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }
 
-fn internal(dir: &LabDir, command: &str) -> Vec<String> {
-    let words = [dir.program().into_os_string()].into_iter().chain(dir.internal(command).map(Into::into));
-    words.map(|it| it.to_string_lossy().into()).collect()
+/// Returns the program and the arguments that run one of the lab's hidden commands.
+fn hidden_command_line(dir: &LabDir, command: &str) -> Vec<String> {
+    let words =
+        [dir.program().into_os_string()].into_iter().chain(dir.hidden_command(command).map(Into::into));
+    words.map(|word| word.to_string_lossy().into()).collect()
 }
 
 /// Starts OpenIPMI's `ipmi_sim` for each node.
@@ -50,7 +57,7 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
     for node in Node::ALL {
         let dir = cluster.dir.join(format!("bmc/{node}"));
         fs::create_dir_all(&dir)?;
-        let (port, chassis) = (ipmi_port(node), internal(&cluster.dir, "chassis").join("' '"));
+        let (port, chassis) = (ipmi_port(node), hidden_command_line(&cluster.dir, "chassis").join("' '"));
         let config = format!(
             "name \"{node}\"
              set_working_mc 0x20
@@ -65,9 +72,9 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
              "
         );
         fs::write(dir.join("lan.conf"), config)?;
-        let board =
+        let commands =
             "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n";
-        fs::write(dir.join("board"), board)?;
+        fs::write(dir.join("commands"), commands)?;
         let (root, dir) = (root.display(), dir.display());
         start(
             cluster,
@@ -77,7 +84,7 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
                 format!("LD_LIBRARY_PATH={}", libraries.display()),
                 format!("{root}/usr/bin/ipmi_sim"),
                 format!("--config-file={dir}/lan.conf"),
-                format!("--command-file={dir}/board"),
+                format!("--command-file={dir}/commands"),
                 format!("--state-dir={dir}"),
                 "--nostdio".into(),
             ],
@@ -86,22 +93,23 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-/// What `ipmi_sim` runs.
-pub(crate) fn chassis(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
+/// Reads or switches a node's power. `ipmi_sim` runs this as its `chassis_control` program.
+pub(crate) fn chassis_control(dir: &LabDir, node: Node, words: &[String]) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     match &*words.join(" ") {
         "get power" => {
-            let is_on = Cgroup::of_lab(dir)?.child(node.name()).processes().is_ok_and(|it| !it.is_empty());
+            let is_on =
+                Cgroup::of_lab(dir)?.child(node.name()).processes().is_ok_and(|pids| !pids.is_empty());
             println!("power:{}", u8::from(is_on));
             Ok(())
         }
         "set power 0" => cluster.power_off(node),
         "set power 1" => cluster.power_on(node),
-        other => bail!("the chassis cannot {other}"),
+        other => bail!("the IPMI simulator sent the unsupported chassis command `{other}`"),
     }
 }
 
-/// Starts sushy-tools' emulator, with a system for each node.
+/// Starts the Redfish emulator of sushy-tools, with one system for each node.
 pub fn start_redfish(cluster: &Cluster) -> Result<()> {
     let (dir, keys) = (cluster.dir.join("bmc/redfish"), cluster.dir.control_plane());
     fs::create_dir_all(&dir)?;
@@ -116,7 +124,7 @@ pub fn start_redfish(cluster: &Cluster) -> Result<()> {
         ("EXTERNAL_NOTIFICATION_URL", json!(format!("http://127.0.0.1:{HOOK_PORT}"))),
     ];
     fs::write(dir.join("config"), settings.map(|(key, value)| format!("{key} = {value}\n")).concat())?;
-    start(cluster, "bmc.log", &internal(&cluster.dir, "redfish-hook"))?;
+    start(cluster, "bmc.log", &hidden_command_line(&cluster.dir, "redfish-hook"))?;
     let emulator = paths::peer("sushy/bin/sushy-emulator")?.display().to_string();
     start(
         cluster,
@@ -125,17 +133,20 @@ pub fn start_redfish(cluster: &Cluster) -> Result<()> {
     )
 }
 
-/// Takes the emulator's notice of each change, before it reports that change to anyone.
+/// Serves the Redfish emulator's notifications, and switches a node's power to match each one. The emulator
+/// notifies this hook of a change before it reports the change to any client.
 pub(crate) fn redfish_hook(dir: &LabDir) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     for stream in TcpListener::bind((Ipv4Addr::LOCALHOST, HOOK_PORT))?.incoming() {
         let mut stream = BufReader::new(stream?);
         let head: Vec<_> =
             stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length =
-            head.iter().find_map(|line| line.strip_prefix("Content-Length: ")).context("no length")?;
+        let length = head
+            .iter()
+            .find_map(|line| line.strip_prefix("Content-Length: "))
+            .context("the Redfish notification has no Content-Length")?;
         let system: Value = serde_json::from_reader(stream.by_ref().take(length.parse()?))?;
-        let node = system["name"].as_str().context("no name")?.parse()?;
+        let node = system["name"].as_str().context("the Redfish notification names no system")?.parse()?;
         match (system["pending_power"].is_null(), system["power_state"] == "On") {
             (true, true) => cluster.power_on(node)?,
             (true, false) => cluster.power_off(node)?,

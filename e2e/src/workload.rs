@@ -1,11 +1,11 @@
-//! A StatefulSet whose pods write to the ledger five times a second.
+//! The test workload: a StatefulSet whose pods write to the activity log five times a second.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::{BUSYBOX_IMAGE, Cluster, Node, Run, wait_for};
+use crate::{BUSYBOX_IMAGE, Cluster, Node, PodRun, wait_for};
 
 const SCRIPT: &str = r#"trap 'exit 0' TERM
 while :; do echo "$POD $NODE ${EPOCHREALTIME:-$(date +%s)} $POD_UID" >>"/ledger/$POD"; sleep 0.2; done"#;
@@ -16,30 +16,33 @@ pub struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    /// Starts it in the namespace `default`, on `preferred` whenever that node takes pods, and
-    /// returns once every pod has written.
+    /// Creates the StatefulSet in the namespace `default`, and waits until every pod has written a line. The
+    /// pods run on `preferred` whenever that node accepts pods.
     pub fn start(cluster: &'a Cluster, name: &str, replicas: u32, preferred: Node) -> Result<Self> {
         cluster.kubectl().apply(&manifest(name, replicas, preferred).to_string())?;
         let workload = Self { cluster, name: name.to_owned() };
         wait_for(&format!("{name} to run"), Duration::from_secs(180), || {
-            let ledger = cluster.ledger()?;
-            Ok((0..replicas).all(|it| !ledger.runs(&workload.pod(it)).is_empty()).then_some(()))
+            let activity_log = cluster.activity_log()?;
+            Ok((0..replicas)
+                .all(|ordinal| !activity_log.runs(&workload.pod(ordinal)).is_empty())
+                .then_some(()))
         })?;
         Ok(workload)
     }
 
+    /// Returns the name of the pod with this ordinal.
     pub fn pod(&self, ordinal: u32) -> String {
         format!("{}-{ordinal}", self.name)
     }
 
-    /// The newest copy of a pod that has run, by the ledger.
-    pub fn latest_run(&self, ordinal: u32) -> Result<Run> {
+    /// Returns the newest instance of a pod that the activity log shows.
+    pub fn latest_run(&self, ordinal: u32) -> Result<PodRun> {
         let pod = self.pod(ordinal);
-        self.cluster.ledger()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
+        self.cluster.activity_log()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
     }
 
     /// Waits until a pod has written from a node other than `from`.
-    pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<Run> {
+    pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<PodRun> {
         wait_for(&format!("{} to leave {from}", self.pod(ordinal)), timeout, || {
             Ok(Some(self.latest_run(ordinal)?).filter(|run| run.node != from))
         })

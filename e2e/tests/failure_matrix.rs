@@ -1,4 +1,4 @@
-//! Keeps the table in `docs/failures.md` tied to the tests that it names.
+//! Checks that every test that the tables in `docs/failures.md` name exists.
 
 use std::fs;
 use std::path::Path;
@@ -6,13 +6,17 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use sbd_e2e::paths;
 
+/// Returns the names of the `#[test]` functions in a file, or in all files under a directory.
 fn test_names(path: &Path) -> Result<Vec<String>> {
     if path.is_dir() && !path.ends_with("target") {
         let each = path.read_dir()?.map(|entry| test_names(&entry?.path()));
         return Ok(each.collect::<Result<Vec<_>>>()?.concat());
     }
-    let source =
-        if path.extension().is_some_and(|it| it == "rs") { fs::read_to_string(path)? } else { String::new() };
+    let source = if path.extension().is_some_and(|extension| extension == "rs") {
+        fs::read_to_string(path)?
+    } else {
+        String::new()
+    };
     let tests = source.split("#[test]").skip(1);
     Ok(tests.filter_map(|test| Some(test.split_once("fn ")?.1.split_once('(')?.0.to_owned())).collect())
 }

@@ -1,12 +1,15 @@
-//! `make bench`. A missed target is shown, and is no error. A wrong release or a stray reset is one.
+//! `make bench`: measures the product's speed and cost, and prints a table.
+//!
+//! A missed target is shown in the table, and does not fail the run. A wrong release or an unexpected reset
+//! does.
 
-mod crowd;
 mod failover;
-mod figure;
-mod live;
+mod live_fencing;
+mod measurement;
+mod resource_usage;
 mod scale;
+mod simulated_cluster;
 mod soak;
-mod usage;
 
 use std::process::Stdio;
 use std::thread;
@@ -14,57 +17,58 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
-use figure::Figure;
+use measurement::Measurement;
 use sbd_e2e::{paths, sandbox};
 
-/// Between two timed deaths: long enough for one release to be over, and not in step with any round.
-const TURN: Duration = Duration::from_millis(3200);
-/// By default, a node that is cut off ends within this, and no proof comes sooner.
+/// The pause between two timed node failures. It is long enough for one release to finish, and is not a
+/// multiple of any heartbeat interval.
+const STAGGER: Duration = Duration::from_millis(3200);
+/// With default settings, a node that is cut off resets within this time, and no proof comes sooner.
 const BOUND: Duration = Duration::from_secs(32);
 
-/// Measures the shipped programs, and prints a table
+/// Measure the speed and cost of the programs in the image, and print a table
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Arguments {
     /// What to measure [default: everything]
     parts: Vec<Part>,
 
-    /// How often each time is taken
+    /// How many times to repeat each timing
     #[arg(long, default_value = "5", value_parser = clap::value_parser!(u8).range(1..=6))]
     runs: u8,
 
-    /// The size of the large cluster
+    /// The number of nodes in the large cluster
     #[arg(long, default_value = "1000", value_parser = clap::value_parser!(u16).range(100..=4096))]
     nodes: u16,
 
-    /// How long the soak lasts
+    /// How many minutes the soak test lasts
     #[arg(long, default_value = "20", value_parser = clap::value_parser!(u16).range(5..))]
     minutes: u16,
 
-    /// This process is in the sandbox, and measures one part
+    /// Set when the benchmark runs itself again inside the sandbox, to measure one part
     #[arg(long, hide = true)]
     inside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
-    /// The binaries
+    /// The sizes of the binaries
     Size,
-    /// Three real nodes: failover, and outages
+    /// Failover time and the longest survivable outage, on three real nodes
     Failover,
-    /// A live guest, beside ClusterLabs sbd
+    /// The time to fence a live QEMU guest, compared with ClusterLabs sbd
     Live,
-    /// 10 nodes
+    /// Idle cost and one failover, with 10 simulated nodes
     Small,
-    /// 100 nodes
+    /// Idle cost and one failover, with 100 simulated nodes
     Medium,
-    /// 1,000 nodes
+    /// Idle cost and one failover, in the large cluster
     Large,
-    /// 1,000 nodes lose the storage
+    /// Every node of the large cluster loses the storage
     Outage,
-    /// 100 of 1,000 nodes die
+    /// A tenth of the large cluster's nodes lose power at once
     Disaster,
-    /// Memory and descriptors through faults
+    /// Growth of memory and file descriptors during repeated faults
     Soak,
 }
 
@@ -75,54 +79,64 @@ fn main() -> Result<()> {
         return Ok(serde_json::to_writer(std::io::stdout(), &measure(*part, &arguments)?)?);
     }
     let parts = if arguments.parts.is_empty() { Part::value_variants() } else { &arguments.parts };
-    let mut figures = Vec::new();
+    let mut measurements = Vec::new();
     let result = parts.iter().try_for_each(|&part| {
         eprintln!("Measuring: {part:?}");
-        measure(part, &arguments).map(|more| figures.extend(more))
+        measure(part, &arguments).map(|more| measurements.extend(more))
     });
-    print!("{}", figure::table(&figures));
+    print!("{}", measurement::table(&measurements));
     result
 }
 
-fn measure(part: Part, arguments: &Arguments) -> Result<Vec<Figure>> {
+fn measure(part: Part, arguments: &Arguments) -> Result<Vec<Measurement>> {
     let runs = arguments.runs.into();
     match part {
-        Part::Size => [("sbd-agent", 8.0), ("sbd-operator", 12.0)].map(size).into_iter().collect(),
+        Part::Size => [("sbd-agent", 8.0), ("sbd-operator", 12.0)].map(binary_size).into_iter().collect(),
         Part::Failover => failover::measure(runs),
-        Part::Live => live::measure(runs),
+        Part::Live => live_fencing::measure(runs),
         _ if !arguments.inside => measure_in_sandbox(part, arguments),
-        Part::Small => scale::measure(10, runs, scale::everyday),
-        Part::Medium => scale::measure(100, runs, scale::everyday),
-        Part::Large => scale::measure(arguments.nodes.into(), runs, scale::everyday),
+        Part::Small => scale::measure(10, runs, scale::idle_then_one_node_dies),
+        Part::Medium => scale::measure(100, runs, scale::idle_then_one_node_dies),
+        Part::Large => scale::measure(arguments.nodes.into(), runs, scale::idle_then_one_node_dies),
         Part::Outage => scale::measure(arguments.nodes.into(), runs, scale::storage_is_lost),
-        Part::Disaster => scale::measure(arguments.nodes.into(), runs, scale::a_tenth_dies),
+        Part::Disaster => scale::measure(arguments.nodes.into(), runs, scale::one_node_in_ten_dies),
         Part::Soak => soak::measure(arguments.minutes),
     }
 }
 
-fn measure_in_sandbox(part: Part, Arguments { runs, nodes, minutes, .. }: &Arguments) -> Result<Vec<Figure>> {
-    std::fs::create_dir_all(crowd::logs())?;
+/// Runs this program again in the sandbox for one part, and reads the measurements from its output. Agents
+/// may run as plain processes only there.
+fn measure_in_sandbox(
+    part: Part,
+    Arguments { runs, nodes, minutes, .. }: &Arguments,
+) -> Result<Vec<Measurement>> {
+    std::fs::create_dir_all(simulated_cluster::logs())?;
     let words = format!("{part:?} --inside --runs={runs} --nodes={nodes} --minutes={minutes}").to_lowercase();
     let output = sandbox::command(&std::env::current_exe()?)?
         .args(words.split(' '))
         .stderr(Stdio::inherit())
         .output()?;
-    ensure!(output.status.success(), "it failed, and its logs are in {}", crowd::logs().display());
+    ensure!(
+        output.status.success(),
+        "the benchmark failed; its logs are in {}",
+        simulated_cluster::logs().display()
+    );
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-fn size((program, target): (&str, f64)) -> Result<Figure> {
+fn binary_size((program, target): (&str, f64)) -> Result<Measurement> {
     let bytes = paths::shipped(program).metadata()?.len();
-    Ok(Figure::new(format!("{program}, stripped"), "MiB", [bytes as f64 / usage::MIB]).at_most(target))
+    Ok(Measurement::new(format!("{program}, stripped"), "MiB", [bytes as f64 / resource_usage::MIB])
+        .at_most(target))
 }
 
-/// Does `work` on each item, in a thread each.
-fn side_by_side<T: Send, U: Send>(
+/// Runs `work` on each item in a thread of its own, and returns the results in order.
+fn in_parallel<T: Send, U: Send>(
     items: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
     thread::scope(|scope| {
         let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
-        threads.into_iter().map(|it| it.join().map_err(|_| anyhow!("a thread panicked"))?).collect()
+        threads.into_iter().map(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?).collect()
     })
 }

@@ -1,29 +1,30 @@
-//! The shipped agent on real kernels: QEMU guests with real watchdog drivers and a shared disk or
-//! kernel NFS, against a real control plane and the shipped operator.
+//! Runs the image's agent on real kernels, in QEMU guests. The guests have real watchdog drivers, and a
+//! shared disk or kernel NFS. They use a real control plane and the image's operator.
 //!
-//! QEMU's own events are the truth about when a guest ended.
+//! Tests take the time of a guest's reset from QEMU's own events, and not from the product.
 
+mod agent_pod;
+mod cluster;
 mod guest;
 mod hardware;
 mod image;
 mod nfs;
-mod pod;
 mod process;
 mod product;
 mod qmp;
 mod shell;
-mod site;
 
 use std::time::Duration;
 
+pub use cluster::GuestCluster;
 pub use guest::Guest;
 pub use hardware::{Storage, Watchdog};
 pub use product::Product;
 pub use qmp::Reset;
-pub use site::Site;
 
-/// `sbdTimeoutSeconds`. Its quarter is how long an emulated guest may stall on a busy machine.
+/// The `sbdTimeoutSeconds` of the tests. A guest that stalls for a quarter of this, as it may on a busy
+/// machine, is reset.
 pub const TIMEOUT: Duration = Duration::from_secs(12);
 
 /// How long to wait for anything that must happen.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(120);

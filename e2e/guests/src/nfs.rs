@@ -1,4 +1,4 @@
-//! A guest that serves NFS from its kernel, with a cable of its own to each client.
+//! Runs an NFS server in the kernel of a third guest, with a separate network link to each client.
 
 use std::path::Path;
 
@@ -6,23 +6,24 @@ use anyhow::Result;
 use sbd_e2e::wait_for;
 
 use crate::image::Image;
-use crate::{Guest, PATIENCE};
+use crate::{Guest, WAIT_LIMIT};
 
-/// A client's name for its cable.
+/// The QEMU id of a client's link to the server.
 pub const NETWORK: &str = "nfs";
 const CLIENTS: [usize; 2] = [0, 1];
 
 pub fn start_server(image: &Image, dir: &Path, logs: &Path) -> Result<Guest> {
-    let cables = CLIENTS.map(|client| cable(&format!("to{client}"), client, true));
-    let hardware = [vec!["-machine".into(), "pc".into()], cables.concat()].concat();
+    let links = CLIENTS.map(|client| link_arguments(&format!("to{client}"), client, true));
+    let hardware = [vec!["-machine".into(), "pc".into()], links.concat()].concat();
     let server = Guest::start("nfs", image, &hardware, dir, logs)?;
-    wait_for("the NFS server's sockets", PATIENCE, || {
+    wait_for("the NFS server's sockets", WAIT_LIMIT, || {
         Ok(CLIENTS.iter().all(|client| dir.join(socket(*client)).exists()).then_some(()))
     })?;
     Ok(server)
 }
 
-/// Leases last the usual 90 s. The grace period is cut short, since there is nothing to reclaim.
+/// Waits for the server to boot, and exports a directory. NFS leases last the usual 90 s. The grace period is
+/// ended early, because no client has anything to reclaim.
 pub fn serve(server: &Guest) -> Result<()> {
     server.wait_for_boot()?;
     for client in CLIENTS {
@@ -41,11 +42,12 @@ pub fn serve(server: &Guest) -> Result<()> {
     server.run(script).map(drop)
 }
 
+/// Returns the QEMU arguments that connect a client to the server.
 pub fn client_hardware(client: usize) -> Vec<String> {
-    cable(NETWORK, client, false)
+    link_arguments(NETWORK, client, false)
 }
 
-/// The script that mounts the export on `path`, hard and with the default caching.
+/// Returns a script that mounts the export on `path`, as a hard mount with the default caching.
 pub fn mount(client: usize, path: &str) -> String {
     let (server, own) = (format!("10.1.{client}.1"), format!("10.1.{client}.2"));
     format!(
@@ -57,10 +59,11 @@ pub fn mount(client: usize, path: &str) -> String {
 }
 
 fn socket(client: usize) -> String {
-    format!("nfs-{client}.cable")
+    format!("nfs-{client}.socket")
 }
 
-fn cable(id: &str, client: usize, is_server: bool) -> Vec<String> {
+/// Returns the QEMU arguments for one end of the link between the server and a client.
+fn link_arguments(id: &str, client: usize, is_server: bool) -> Vec<String> {
     let (socket, server) = (socket(client), if is_server { "on" } else { "off" });
     let mac = format!("52:54:00:01:0{client}:0{}", u8::from(is_server));
     let arguments = format!(

@@ -1,4 +1,5 @@
-//! `config/default` on a control plane, with the shipped operator running beside it.
+//! Installs the product for the guest tests, and waits for what it reports. It applies `config/default` to a
+//! control plane, and runs the image's operator as a local process.
 
 use std::path::Path;
 
@@ -7,9 +8,9 @@ use sbd_e2e::product::{self, NAMESPACE};
 use sbd_e2e::{ControlPlane, Kubectl, Process, Watch, append_to, condition, wait_for};
 use serde_json::{Value, json};
 
+use crate::agent_pod::AgentPod;
 use crate::image::shipped;
-use crate::pod::Pod;
-use crate::{PATIENCE, Storage, TIMEOUT};
+use crate::{Storage, TIMEOUT, WAIT_LIMIT};
 
 const REPORT: &str = "storage-based-remediation.medik8s.io/report";
 
@@ -20,11 +21,11 @@ pub struct Product {
 }
 
 impl Product {
-    pub(crate) fn install(plane: &ControlPlane, storage: Storage, logs: &Path) -> Result<Self> {
-        let kubectl = plane.kubectl().clone();
+    pub(crate) fn install(control_plane: &ControlPlane, storage: Storage, logs: &Path) -> Result<Self> {
+        let kubectl = control_plane.kubectl().clone();
         let log = logs.join("operator.log");
-        let mut command = product::operator_on(plane, &shipped("sbd-operator")?)?;
-        // The operator only copies this path into the DaemonSet.
+        let mut command = product::operator_on(control_plane, &shipped("sbd-operator")?)?;
+        // The operator does not open this path. It only copies it into the DaemonSet, for the guests.
         command.arg("--sysrq-path=/proc/sysrq-trigger").stdout(append_to(&log)?);
         let spec = json!({
             "sbdTimeoutSeconds": TIMEOUT.as_secs(),
@@ -32,7 +33,11 @@ impl Product {
             "automaticRemediation": {"enabled": false},
             "brakes": {"backoff": "1ms", "maxOrdersPerHour": 100, "maxUnhealthy": "100%"},
         });
-        product::configure_on(plane, if storage == Storage::Nfs { "Filesystem" } else { "Block" }, spec)?;
+        product::configure_on(
+            control_plane,
+            if storage == Storage::Nfs { "Filesystem" } else { "Block" },
+            spec,
+        )?;
         let _operator = Process::spawn(&mut command, &log)?;
         Ok(Self {
             remediations: Watch::start(&kubectl, &["sbdremediation", "-n", NAMESPACE])?,
@@ -46,7 +51,7 @@ impl Product {
         self.kubectl.merge("sbdconfig/default", json!({"spec": spec}))
     }
 
-    /// Posts what a kubelet would after a boot. Returns a token for the node's agent.
+    /// Creates the Node and posts its boot id, as a kubelet would. Returns a token for the node's agent.
     pub(crate) fn register(&self, node: &str, boot: &str) -> Result<String> {
         let metadata = json!({"name": node, "labels": {"kubernetes.io/os": "linux"}});
         self.kubectl.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())?;
@@ -60,27 +65,27 @@ impl Product {
         Ok(self.kubectl.run(&request.split(' ').collect::<Vec<_>>())?.trim().to_owned())
     }
 
-    pub(crate) fn agent_pod(&self) -> Result<Pod> {
-        wait_for("the agents' DaemonSet", PATIENCE, || {
+    pub(crate) fn agent_pod(&self) -> Result<AgentPod> {
+        wait_for("the agents' DaemonSet", WAIT_LIMIT, || {
             let daemon_set = self.kubectl.get(&["daemonset/sbd-agent-default", "-n", NAMESPACE])?;
-            Ok(Some(Pod(daemon_set["spec"]["template"]["spec"].clone())))
+            Ok(Some(AgentPod(daemon_set["spec"]["template"]["spec"].clone())))
         })
     }
 
-    /// The SBDConfig's status, once it passes `test`.
+    /// Waits until the SBDConfig's status passes `test`, and returns the status.
     pub fn wait_for_status(&self, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
-        let status = wait_for(what, PATIENCE, || {
+        let status = wait_for(what, WAIT_LIMIT, || {
             last = self.kubectl.get(&["sbdconfig/default", "-n", NAMESPACE])?["status"].take();
             Ok(test(&last).then(|| last.clone()))
         });
         status.with_context(|| format!("the SBDConfig's status is {last:#}"))
     }
 
-    /// What a node's agent says of itself on its Lease, once that passes `test`.
+    /// Waits until the report that a node's agent writes on its Lease passes `test`, and returns the report.
     pub fn wait_for_report(&self, node: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
         let mut last = Value::Null;
-        let report = wait_for(what, PATIENCE, || {
+        let report = wait_for(what, WAIT_LIMIT, || {
             let lease = self.kubectl.get(&["lease", node, "-n", NAMESPACE])?;
             last = serde_json::from_str(lease["metadata"]["annotations"][REPORT].as_str().unwrap_or("null"))?;
             Ok(test(&last).then(|| last.clone()))
@@ -88,23 +93,25 @@ impl Product {
         report.with_context(|| format!("{node} reports {last:#}"))
     }
 
-    /// Creates the remediation `name`.
+    /// Creates a remediation called `name` for the node.
     pub fn fence(&self, node: &str, name: &str) -> Result<()> {
         self.kubectl.request(name, json!({"nodeName": node}))
     }
 
-    /// When `FencingSucceeded` appeared, and the evidence.
+    /// Waits for the condition `FencingSucceeded`. Returns the Unix time at which it appeared, and the
+    /// evidence.
     pub fn wait_for_proof(&self, name: &str) -> Result<(f64, Value)> {
-        let has_proof = |it: &Value| condition(it, "FencingSucceeded")["status"] == "True";
+        let has_proof = |remediation: &Value| condition(remediation, "FencingSucceeded")["status"] == "True";
         let (time, mut remediation) = self.remediations.first(name, "FencingSucceeded", has_proof)?;
         Ok((time, remediation["status"]["evidence"].take()))
     }
 
-    /// When a field of the remediation's status appeared.
+    /// Waits for a field of the remediation's status, and returns the Unix time at which it appeared.
     pub fn wait_for_field(&self, name: &str, field: &str) -> Result<f64> {
-        Ok(self.remediations.first(name, field, |it| !it["status"][field].is_null())?.0)
+        Ok(self.remediations.first(name, field, |remediation| !remediation["status"][field].is_null())?.0)
     }
 
+    /// Returns the product's objects as YAML, for the logs.
     pub(crate) fn dump(&self) -> Result<String> {
         let kinds = "sbdconfig,sbdremediation,leases,nodes";
         self.kubectl.run(&["get", kinds, "-n", NAMESPACE, "--output=yaml", "--request-timeout=3s"])

@@ -1,4 +1,5 @@
-//! QEMU's monitor: commands, and the events that say when a guest ended.
+//! A client of QMP, the QEMU Machine Protocol. It sends commands, and records the events that show a guest's
+//! resets.
 
 use std::io::{BufReader, Write};
 use std::process::{Child, ChildStdin};
@@ -10,28 +11,28 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::{Deserializer, Value, json};
 
-use crate::PATIENCE;
+use crate::WAIT_LIMIT;
 
-/// The machine's reset line was pulled. It stays down until the test boots it again.
+/// A record that a guest was reset. The guest stays paused until the test boots it again.
 #[derive(Clone, Copy, Debug)]
 pub struct Reset {
-    /// QEMU's own stamp, on the clock of [`sbd_e2e::unix_time`].
+    /// QEMU's own timestamp, on the clock of [`sbd_e2e::unix_time`].
     pub time: f64,
-    /// A WATCHDOG event came before it.
+    /// Whether QEMU sent a WATCHDOG event before the reset.
     pub by_watchdog: bool,
 }
 
 pub struct Qmp {
-    line: Mutex<(ChildStdin, Receiver<Value>)>,
+    channel: Mutex<(ChildStdin, Receiver<Value>)>,
     resets: Arc<Mutex<Vec<Reset>>>,
 }
 
 impl Qmp {
-    /// `qemu` has its monitor on its standard input and output.
+    /// Connects to a QEMU that has its monitor on its standard input and output.
     pub fn attach(qemu: &mut Child) -> Result<Self> {
         let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
         let (answer, answers) = mpsc::channel();
-        let qmp = Self { line: Mutex::new((input, answers)), resets: Arc::default() };
+        let qmp = Self { channel: Mutex::new((input, answers)), resets: Arc::default() };
         let resets = qmp.resets.clone();
         thread::spawn(move || {
             let mut by_watchdog = false;
@@ -56,18 +57,19 @@ impl Qmp {
     }
 
     pub fn execute(&self, command: &str, arguments: Value) -> Result<()> {
-        let (input, answers) = &mut *self.line.lock();
+        let (input, answers) = &mut *self.channel.lock();
         writeln!(input, "{}", json!({"execute": command, "arguments": arguments}))?;
         let answer =
-            answers.recv_timeout(PATIENCE).with_context(|| format!("QEMU did not answer {command}"))?;
+            answers.recv_timeout(WAIT_LIMIT).with_context(|| format!("QEMU did not answer {command}"))?;
         ensure!(answer.get("return").is_some(), "QEMU refused {command}: {answer}");
         Ok(())
     }
 
-    /// A RESET event is stamped only when QEMU has reloaded the kernel, which on a busy machine is
-    /// up to a second after the guest's last instruction. A reset that is held is announced at once.
-    pub fn hold_resets(&self, hold: bool) -> Result<()> {
-        let reboot = if hold { "shutdown" } else { "reset" };
+    /// Sets whether a reset pauses the guest. QEMU reports such a reset at once, as a SHUTDOWN event. It
+    /// stamps an ordinary RESET event only after it has reloaded the kernel, which on a busy machine is up to
+    /// a second after the guest's last instruction.
+    pub fn pause_on_reset(&self, pause: bool) -> Result<()> {
+        let reboot = if pause { "shutdown" } else { "reset" };
         self.execute("set-action", json!({"reboot": reboot, "shutdown": "pause"}))
     }
 

@@ -1,4 +1,5 @@
-//! The storage classes: each claim gets a new directory of the shared storage, or a new disk.
+//! The provisioner of the lab's storage classes. Each claim gets a new directory on the shared storage, or a
+//! new Block volume.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -11,16 +12,17 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value, json};
 
-use super::disks::{self, Disk};
+use super::block_volumes::{self, BlockVolume};
 use crate::node::{DISKS, SHARED_STORAGE};
 use crate::paths::LabDir;
 use crate::{Kubectl, STORAGE_CLASS};
 
-/// Each with the sector size of its Block volumes.
+/// The name of each storage class, and the sector size of its Block volumes.
 const CLASSES: [(&str, u16); 2] = [(STORAGE_CLASS, 512), ("shared-4k", 4096)];
 
-/// By volume. A disk is kept for as long as the lab, since a node may still have its number.
-type Disks = HashMap<String, Disk>;
+/// The Block volumes, by the name of their PersistentVolume. Each is kept until the lab ends, because a node
+/// may still use its device number.
+type BlockVolumes = HashMap<String, BlockVolume>;
 
 pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
     let classes = CLASSES.map(|(name, _)| {
@@ -34,8 +36,9 @@ pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
     kubectl.apply(&json!({"apiVersion": "v1", "kind": "List", "items": classes}).to_string())
 }
 
+/// Watches claims and provisions their volumes until the lab ends.
 pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
-    let mut disks = Disks::new();
+    let mut disks = BlockVolumes::new();
     loop {
         if let Err(error) = watch(dir, kubectl, &mut disks) {
             eprintln!("provisioner: {error:#}");
@@ -44,26 +47,28 @@ pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
     }
 }
 
-fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks) -> Result<()> {
+fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes) -> Result<()> {
     let arguments = ["get", "pvc", "--all-namespaces", "--watch", "--output-watch-events", "--output=json"];
     let mut watch =
         kubectl.command()?.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let events = BufReader::new(watch.stdout.take().context("kubectl has no output")?);
-    let result =
-        Deserializer::from_reader(events).into_iter().try_for_each(|it| handle(dir, kubectl, disks, &it?));
+    let result = Deserializer::from_reader(events)
+        .into_iter()
+        .try_for_each(|event| handle(dir, kubectl, disks, &event?));
     watch.kill()?;
     watch.wait()?;
     result
 }
 
-fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks, event: &Value) -> Result<()> {
+/// Handles one watch event: creates the volume of a new claim, or deletes the volume of a deleted one.
+fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Value) -> Result<()> {
     let (metadata, spec) = (&event["object"]["metadata"], &event["object"]["spec"]);
     let Some((class, sector_bytes)) = CLASSES.into_iter().find(|(name, _)| spec["storageClassName"] == *name)
     else {
         return Ok(());
     };
     let [namespace, name, uid] =
-        ["namespace", "name", "uid"].map(|it| metadata[it].as_str().unwrap_or_default());
+        ["namespace", "name", "uid"].map(|field| metadata[field].as_str().unwrap_or_default());
     let volume = format!("pvc-{uid}");
     let (backing, link) = (dir.volumes().join(&volume), dir.claim(namespace, name));
     if event["type"] == "DELETED" {
@@ -92,10 +97,10 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut Disks, event: &Value) -> 
     });
     if spec["volumeMode"] == "Block" {
         if !disks.contains_key(&volume) {
-            let disk = Disk::create(
+            let disk = BlockVolume::create(
                 &backing.join("sbd-device"),
                 sector_bytes,
-                &disks::directory(dir).join(&volume),
+                &block_volumes::directory(dir).join(&volume),
             )?;
             disks.insert(volume.clone(), disk);
         }

@@ -1,6 +1,7 @@
-//! A node's hardware, served over FUSE from outside the node. Each boot gets its own.
+//! A node's emulated hardware: its watchdog, its `sysrq-trigger` and its shared storage. The supervisor
+//! serves them over FUSE from outside the node, and creates new ones for each boot.
 
-mod board;
+mod reset_devices;
 mod storage;
 mod watchdog;
 
@@ -13,12 +14,13 @@ use anyhow::{Context, Result};
 use fuser::{Config, Filesystem, Session, SessionACL};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
-pub use board::Board;
-pub(crate) use storage::{Link, Locks, PrivateCopies};
+pub use reset_devices::ResetDevices;
+pub(crate) use storage::{Locks, PrivateCopies, StorageConnection};
 
-/// A mounted filesystem, served by its own thread until the last node that sees it is gone.
+/// A mounted FUSE filesystem. Its own thread serves it until no node has it mounted any more.
 ///
-/// The supervisor must never look inside one: if it waited on itself, nothing could end it.
+/// The supervisor must never access a file inside one. It would be waiting for itself, and nothing could kill
+/// it.
 struct Mount(PathBuf);
 
 impl Mount {

@@ -1,4 +1,5 @@
-//! The semantics of the kernel's watchdog core, with time as an argument.
+//! A model of a Linux watchdog device: open, write, ioctl, magic close and expiry. The caller passes in the
+//! time, so the model needs no clock.
 
 use std::time::{Duration, Instant};
 
@@ -15,39 +16,47 @@ const WDIOF_KEEPALIVEPING: u32 = 0x8000;
 
 pub struct Watchdog {
     timeout_seconds: u16,
-    /// `None` while disarmed.
+    /// When the watchdog fires, or `None` while it is disarmed.
     deadline: Option<Instant>,
-    held: bool,
-    magic: bool,
+    is_open: bool,
+    /// Whether the last write contained `V`, which makes the next close disarm the watchdog.
+    saw_magic_character: bool,
     pub nowayout: bool,
 }
 
 impl Watchdog {
     pub fn new() -> Self {
-        Self { timeout_seconds: 30, deadline: None, held: false, magic: false, nowayout: false }
+        Self {
+            timeout_seconds: 30,
+            deadline: None,
+            is_open: false,
+            saw_magic_character: false,
+            nowayout: false,
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
 
-    /// Whether it fires now. It does so once, unless it is pinged again.
+    /// Returns whether the watchdog has expired. It returns true only once, unless the watchdog is pinged
+    /// again.
     pub fn fires(&mut self, now: Instant) -> bool {
         self.deadline.take_if(|deadline| *deadline <= now).is_some()
     }
 
     fn ping(&mut self, now: Instant) {
-        // A ping that comes too late saves nothing, even if the expiry has not been noticed yet.
+        // A ping after the deadline has no effect, even if nobody has noticed the expiry yet.
         if self.deadline.is_none_or(|deadline| now < deadline) {
             self.deadline = Some(now + Duration::from_secs(self.timeout_seconds.into()));
         }
     }
 
     pub fn open(&mut self, now: Instant) -> Result<(), Errno> {
-        if self.held {
+        if self.is_open {
             return Err(Errno::EBUSY);
         }
-        (self.held, self.magic) = (true, false);
+        (self.is_open, self.saw_magic_character) = (true, false);
         if self.deadline.is_none() {
             self.ping(now);
         }
@@ -55,20 +64,20 @@ impl Watchdog {
     }
 
     pub fn write(&mut self, data: &[u8], now: Instant) {
-        self.magic = data.contains(&b'V');
+        self.saw_magic_character = data.contains(&b'V');
         self.ping(now);
     }
 
     pub fn close(&mut self, now: Instant) {
-        self.held = false;
-        if self.magic && !self.nowayout {
+        self.is_open = false;
+        if self.saw_magic_character && !self.nowayout {
             self.deadline.take_if(|deadline| now < *deadline);
         } else {
             self.ping(now);
         }
     }
 
-    /// Returns the bytes that the kernel copies back to the caller.
+    /// Handles an ioctl, and returns the bytes that the kernel copies back to the caller.
     pub fn ioctl(&mut self, command: u32, argument: &[u8], now: Instant) -> Result<Vec<u8>, Errno> {
         match command {
             WDIOC_GETSUPPORT => {
@@ -98,7 +107,8 @@ impl Watchdog {
 mod tests {
     use super::*;
 
-    /// A watchdog opened at second 0 with its default of 30 s, and the clock that says so.
+    /// Returns a watchdog with the default timeout of 30 s, and a function that gives the time a number of
+    /// seconds after it was opened.
     fn opened() -> (Watchdog, impl Fn(u64) -> Instant) {
         let start = Instant::now();
         let mut watchdog = Watchdog::new();

@@ -1,12 +1,12 @@
-//! The CRDs, the admission policies and the operator, against a real control plane. The tests play
-//! the kubelets and the agents.
+//! Tests of the CRDs, the admission policies and the operator, against a real control plane. No kubelet or
+//! agent runs: the tests write what those would write.
 
-mod authority;
 mod brakes;
 mod configs;
+mod fixture;
 mod manifests;
-mod power;
-mod refusals;
+mod permissions;
+mod power_jobs;
+mod refused_writes;
 mod remediations;
 mod requests;
-mod stage;

@@ -1,4 +1,5 @@
-//! The product's main job, with default settings.
+//! The main scenarios, with default settings: a failed node is fenced and its pod moves, and an outage of the
+//! storage or the API resets no node.
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::{ApiAction, Lab, Node, Nodes, ResetCause, Witness, Workload};
@@ -8,16 +9,17 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+/// The longest allowed time from a fault to the scheduling of the replacement pod.
 const FAILOVER_SECONDS: f64 = 40.0;
 
-/// Waits for the replacement, and returns the remediation's status.
+/// Checks that the pod is replaced in time, on a proof by silence. Returns the remediation's status.
 fn fails_over(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<Value> {
-    let run = db.wait_until_moved(0, victim, PATIENCE)?;
+    let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let pod = lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?;
     // The API rounds this time down to the second.
     let scheduled =
         (seconds(&condition(&pod, "PodScheduled")["lastTransitionTime"])? + 1.0).min(run.first) - fault;
-    let status = lab.kubectl().wait_for_remediation(victim, |it| it["releasedAt"].is_string())?;
+    let status = lab.kubectl().wait_for_remediation(victim, |status| status["releasedAt"].is_string())?;
     let proven = seconds(&status["evidence"]["provenAt"])? - fault;
     println!("proven at {proven:.1} s, scheduled by {scheduled:.1} s, running at {:.1} s", run.first - fault);
     ensure!(scheduled <= FAILOVER_SECONDS, "the replacement was scheduled after {scheduled:.1} s");
@@ -45,7 +47,7 @@ fn returns_to_service(lab: &Lab, victim: Node) -> Result<()> {
 }
 
 fn ensure_table_shows(lab: &Lab, kind: &str, words: &[&str]) -> Result<()> {
-    wait_for("the table", PATIENCE, || {
+    wait_for("the table", WAIT_LIMIT, || {
         let table = lab.kubectl().run(&["get", kind, "-n", product::NAMESPACE])?;
         ensure!(words.iter().all(|word| table.contains(word)), "{words:?} are not all in\n{table}");
         Ok(Some(()))
@@ -70,7 +72,10 @@ fn a_node_that_loses_power_fails_over_and_returns() -> Result<()> {
     lab.power_on(victim)?;
     returns_to_service(&lab, victim)?;
     let events = lab.kubectl().run(&["get", "events", "-A", "-o", "jsonpath={.items[*].reason}"])?;
-    ensure!(["Cordoned", "Fenced", "Released", "Recovered"].iter().all(|it| events.contains(it)), "{events}");
+    ensure!(
+        ["Cordoned", "Fenced", "Released", "Recovered"].iter().all(|reason| events.contains(reason)),
+        "{events}"
+    );
     lab.finish(&[])
 }
 
@@ -102,7 +107,7 @@ fn a_node_cut_from_both_witnesses_is_reset_before_it_is_released() -> Result<()>
 #[test]
 fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Result<()> {
     let lab = Lab::start()?;
-    let victim = follower(&lab)?;
+    let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
     lab.kubectl().request(victim, json!({"reason": "ManualFencing"}))?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
@@ -112,7 +117,7 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
         status["evidence"]["bootID"] == status["bootID"] && status["evidence"]["observer"].is_string(),
         "{status}"
     );
-    db.wait_until_moved(0, victim, PATIENCE)?;
+    db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     returns_to_service(&lab, victim)?;
 
     let remediation = lab.kubectl().remediation(victim)?;
@@ -122,7 +127,7 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
     let status = &remediation["status"];
     let at = |step: &str| seconds(&status[step]).context(step.to_owned());
     let (reset, proven) =
-        (lab.wait_for_reset(victim, PATIENCE)?.time, seconds(&status["evidence"]["provenAt"])?);
+        (lab.wait_for_reset(victim, WAIT_LIMIT)?.time, seconds(&status["evidence"]["provenAt"])?);
     let steps = [
         at("acceptedAt")?,
         at("orderedAt")?,
@@ -146,17 +151,17 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
 fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()> {
     let lab = Lab::start()?;
     lab.cut(Nodes::All, Witness::Storage)?;
-    nobody_resets_for(&lab, 2 * DEFAULT_T)?;
+    nobody_resets_for(&lab, 2 * DEFAULT_TIMEOUT)?;
     ensure_table_shows(&lab, "sbdconfig", &["0/3", "the SBD device does not answer"])?;
     lab.heal(Nodes::All, Witness::Storage)?;
     lab.api(ApiAction::Stop)?;
-    nobody_resets_for(&lab, 2 * DEFAULT_T)?;
+    nobody_resets_for(&lab, 2 * DEFAULT_TIMEOUT)?;
     lab.api(ApiAction::Start)?;
     wait_until_protected(&lab)?;
     ensure_no_remediations(&lab)?;
 
     lab.kubectl().run(&["delete", CONFIG, "-n", product::NAMESPACE])?;
-    wait_for("the agents, their Leases and the claim to go", PATIENCE, || {
+    wait_for("the agents, their Leases and the claim to go", WAIT_LIMIT, || {
         let left = lab.kubectl().run(&[
             "get",
             "pods,leases,pvc,nodes",
@@ -169,7 +174,7 @@ fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()>
         ensure!(left.is_empty(), "there are still {left}");
         Ok(Some(()))
     })?;
-    // A watchdog that was left running would fire within a quarter of T.
-    nobody_resets_for(&lab, DEFAULT_T / 2)?;
+    // A watchdog that was left running would fire within a quarter of the SBD timeout.
+    nobody_resets_for(&lab, DEFAULT_TIMEOUT / 2)?;
     lab.finish(&[])
 }

@@ -1,4 +1,5 @@
-//! Scenarios on a three-node cluster. They need root and the image: run them with `make e2e`.
+//! The scenarios, most of which run the product in a three-node lab. They need root and the image: run them
+//! with `make e2e`.
 
 mod core;
 mod diskless;
@@ -8,6 +9,6 @@ mod needless_reset;
 mod operating;
 mod pacemaker;
 mod power_fencing;
-mod progress;
+mod stalled_fencing;
 mod support;
 mod wrong_release;

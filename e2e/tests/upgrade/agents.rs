@@ -1,4 +1,5 @@
-//! Which release's agent runs on a node. This is read from the running process, and not from a tag.
+//! Checks which release's agent runs on a node, by the checksum of the running program and not by the image's
+//! tag.
 
 use std::process::Command;
 
@@ -6,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{Lab, Node, Release, wait_for};
 
-use crate::support::{PATIENCE, pods, with_agent};
+use crate::support::{WAIT_LIMIT, pods, with_agent};
 
-/// Without this, [`ensure_runs`] could not tell one release from the other.
+/// Fails if both releases have the same agent binary, because [`ensure_runs`] could not then tell them apart.
 pub fn ensure_programs_differ(old: &Release, new: &Release) -> Result<()> {
     let are_different = checksum(old)? != checksum(new)?;
     ensure!(are_different, "{} and {} have the same agent: run `make image`", old.image(), new.image());
@@ -22,7 +23,7 @@ pub fn ensure_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
 }
 
 pub fn wait_until_runs(lab: &Lab, node: Node, release: &Release) -> Result<()> {
-    wait_for(&format!("the agent on {node}"), PATIENCE, || ensure_runs(lab, node, release).map(Some))
+    wait_for(&format!("the agent on {node}"), WAIT_LIMIT, || ensure_runs(lab, node, release).map(Some))
 }
 
 /// One step of a rolling update: it deletes the pod gracefully, as the DaemonSet controller does.

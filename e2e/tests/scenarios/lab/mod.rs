@@ -1,4 +1,5 @@
-//! The lab's tests of itself. The checks share two labs, because a start costs more than most of them.
+//! Tests of the lab itself: that its guards hold, and that its faults have their effect. Most checks share
+//! one lab, because starting a lab takes longer than they do.
 
 mod block;
 mod guards;
@@ -13,17 +14,17 @@ use anyhow::{Result, ensure};
 use sbd_e2e::Node::{N1, N2, N3};
 use sbd_e2e::{KubeletAction, Lab, StorageMode, Workload, wait_for};
 
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_LIMIT: Duration = Duration::from_secs(90);
 
 fn eventually(what: &str, mut check: impl FnMut() -> Result<bool>) -> Result<()> {
-    wait_for(what, PATIENCE, || Ok(check()?.then_some(())))
+    wait_for(what, WAIT_LIMIT, || Ok(check()?.then_some(())))
 }
 
 #[test]
 fn the_lab_guards_this_machine_and_its_faults_are_real() -> Result<()> {
     let lab = Lab::bare()?;
     pods::start(&lab)?;
-    // Nothing touches a reset switch until the guards have passed.
+    // The guards are checked first, before any check writes to a watchdog or to `sysrq-trigger`.
     guards::nodes_and_privileged_pods_cannot_reach_the_machine(&lab)?;
     network::pods_reach_each_other_and_the_api(&lab)?;
     network::a_cut_takes_only_the_api_from_only_that_node(&lab)?;
@@ -48,8 +49,10 @@ fn the_lab_catches_a_pod_released_from_a_live_node_and_leaves_no_trace() -> Resu
 
     lab.kubectl().run(&["cordon", "n3"])?;
     lab.kubectl().run(&["delete", "pod", "db-0", "--force"])?;
-    db.wait_until_moved(0, N3, PATIENCE)?;
-    eventually("the overlap", || Ok(lab.check(&[]).is_err_and(|it| it.to_string().contains("two places"))))?;
+    db.wait_until_moved(0, N3, WAIT_LIMIT)?;
+    eventually("the overlap", || {
+        Ok(lab.check(&[]).is_err_and(|error| error.to_string().contains("two places")))
+    })?;
 
     lab.storage(N3, StorageMode::Hang)?;
     lab.freeze(N3)?;

@@ -1,4 +1,4 @@
-//! The life of a Helm release.
+//! Installs the packaged Helm chart, upgrades it, fails a node over and uninstalls it.
 
 use std::process::Command;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use sbd_e2e::Node::{N2, N3};
 use sbd_e2e::{Lab, STORAGE_CLASS, SYSRQ_PATH, WatchdogMode, Workload, holds_for, paths, product};
 use serde_json::json;
 
-use super::{PATIENCE, column, eventually, expect, run};
+use super::{WAIT_LIMIT, eventually, expect, json_column, run};
 
 fn helm(lab: &Lab, words: &str) -> Result<String> {
     let mut command = Command::new(paths::tool("helm")?);
@@ -33,10 +33,13 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
     )?;
 
     expect(&lab, "preflight -n fencing", 1, "--storage-class: this cluster has shared")?;
-    lab.watchdog(N3, WatchdogMode::NoProofReason)?;
-    let remedies = column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
+    lab.watchdog(N3, WatchdogMode::Missing)?;
+    let remedies = json_column(&lab, "preflight -n fencing --storage-class shared", "remedy")?;
     ensure!(remedies[0].is_null() && remedies[1].is_null(), "{remedies}");
-    ensure!(remedies[2].as_str().is_some_and(|it| it.contains("load the watchdog's driver")), "{remedies}");
+    ensure!(
+        remedies[2].as_str().is_some_and(|remedy| remedy.contains("load the watchdog's driver")),
+        "{remedies}"
+    );
     lab.watchdog(N3, WatchdogMode::Ok)?;
 
     let upgrade =
@@ -49,9 +52,10 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
     eventually("the agents to be replaced", || {
         let pods = lab.kubectl().get(&["pods", "-n", "fencing", "-l", "app.kubernetes.io/name=sbd-agent"])?;
         let pods = pods["items"].as_array().into_iter().flatten();
-        let new = pods.filter(|it| it["spec"]["containers"][0]["resources"]["requests"]["memory"] == "40Mi");
+        let new =
+            pods.filter(|pod| pod["spec"]["containers"][0]["resources"]["requests"]["memory"] == "40Mi");
         ensure!(
-            new.filter(|it| it["status"]["containerStatuses"][0]["ready"] == true).count() == 3,
+            new.filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true).count() == 3,
             "some are old"
         );
         is_protected()
@@ -59,19 +63,19 @@ fn a_packaged_chart_installs_fails_over_upgrades_and_uninstalls() -> Result<()> 
 
     let db = Workload::start(&lab, "db", 1, N2)?;
     lab.power_off(N2)?;
-    db.wait_until_moved(0, N2, PATIENCE)?;
+    db.wait_until_moved(0, N2, WAIT_LIMIT)?;
     eventually("the record", || expect(&lab, "explain n2 -n fencing", 0, "workloads released"))?;
     lab.power_on(N2)?;
     eventually("n2 to arm again", is_protected)?;
 
     helm(&lab, "uninstall sbd --wait")?;
-    assert_eq!(column(&lab, "status -n fencing", "config")?, json!([null, null, null]));
+    assert_eq!(json_column(&lab, "status -n fencing", "config")?, json!([null, null, null]));
     eventually("the pods to go", || {
         let left = lab.kubectl().run(&["get", "pods,pvc,daemonsets", "-n", "fencing", "-o", "name"])?;
         ensure!(left.is_empty(), "{left}");
         Ok(())
     })?;
-    // Longer than the watchdog's timeout.
+    // This is longer than the watchdog's timeout, so a watchdog that was left running would fire.
     holds_for("nobody resets", Duration::from_secs(10), || lab.ensure_no_resets())?;
     lab.finish(&[])
 }
