@@ -7,6 +7,7 @@ mod brakes;
 mod diskless;
 mod manual_confirmation;
 mod needless_reset;
+mod observer;
 mod power_fencing;
 mod remediation_lifecycle;
 mod remediation_timeouts;

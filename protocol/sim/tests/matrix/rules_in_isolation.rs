@@ -93,3 +93,17 @@ fn an_open_that_fails_again_and_again_cannot_feed_the_watchdog_past_the_bound() 
     let last = attempts.max().unwrap();
     assert!(last + 2 * timeouts.long() <= at(0) + terms.bound(), "{last:?}");
 }
+
+#[test]
+fn a_node_that_is_never_to_be_reset_ignores_an_order_unless_it_is_armed() {
+    let settings = Setup::default().settings(secs(30));
+    let terms = Terms { boot: BOOT, seat: SEAT, timeouts: Timeouts::ideal(&settings), settings };
+    let obeys = |terms, while_unarmed| {
+        let mut node = Node::new("node".into(), BOOT, terms, at(0));
+        node.obey_orders_while_unarmed(while_unarmed);
+        node.read_order(BOOT);
+        node.poll(at(0));
+        node.status(at(0)) == ArmingStatus::Ending
+    };
+    assert_eq!([obeys(None, false), obeys(None, true), obeys(Some(terms), false)], [false, true, true]);
+}
