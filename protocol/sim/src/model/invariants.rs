@@ -4,7 +4,7 @@ use super::state::State;
 use crate::setup::Setup;
 use crate::violation::Rule;
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer};
-use sbd_protocol::{LeasePromise, Promise, Time, device};
+use sbd_protocol::{LeasePromise, Promise, State::Unarmed, Time, device};
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
@@ -29,22 +29,25 @@ impl EagerObserver {
 }
 
 fn proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses) -> bool {
-    let Some(LeasePromise { promise, .. }) = lease else { return false };
-    let lease = LeaseView { promise: lease.clone(), ..LeaseView::default() };
+    let Some(lease) = lease else { return false };
     let settings = Setup::default().settings(Duration::from_secs(30));
     let config = Config { settings, scan_interval: Duration::from_millis(500), is_automatic: false };
-    let mut observer = Observer::new("observer".into(), promise.seat.device, config);
-    let listed = vec![Event::LeaseChanged(promise.node.clone(), Some(lease.clone())), Event::LeasesListed];
-    let timeout = || vec![Event::Timeout];
-    for (tick, events) in [(lease_since, listed), (slot_since.max(lease_since), timeout()), (tick, timeout())]
-    {
-        let (now, mut events) = (Time(u64::from(*tick) * 1_010_000_000), VecDeque::from(events));
+    let mut observer = Observer::new("observer".into(), lease.promise.seat.device, config);
+    // Before their last changes, the slot is taken to be blank and the Lease to promise nothing.
+    let unarmed =
+        LeasePromise { promise: Promise { state: Unarmed, ..lease.promise.clone() }, device_stamp: None };
+    for tick in [lease_since.min(slot_since), lease_since.max(slot_since), tick] {
+        let now = Time(u64::from(*tick) * 1_010_000_000);
+        let promise = if tick >= lease_since { lease } else { &unarmed };
+        let view = LeaseView { promise: Some(promise.clone()), ..LeaseView::default() };
+        let watched = Event::LeaseChanged(lease.promise.node.clone(), Some(view.clone()));
+        let mut events = VecDeque::from([watched, Event::LeasesListed]);
         while let Some(event) = events.pop_front() {
             for action in observer.handle(event, now) {
                 match action {
                     Action::LogProof(_) => return true,
                     Action::ReadLease(request) => {
-                        events.push_back(Event::LeaseRead(request, Some(lease.clone())))
+                        events.push_back(Event::LeaseRead(request, Some(view.clone())))
                     }
                     Action::ReadDevice { .. } => {
                         let slot = slot.clone().filter(|_| tick >= slot_since);
