@@ -9,6 +9,8 @@ mod duration;
 pub mod etcd;
 pub mod lease;
 pub mod names;
+pub mod node;
+pub mod protection;
 mod reasons;
 pub mod remediation;
 mod text;
