@@ -11,8 +11,9 @@ use tracing_subscriber::util::SubscriberInitExt;
 pub fn start(level: Level) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().lossy(true).buffered_lines_limit(512).finish(std::io::stdout());
-    let json =
-        tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(writer);
+    // The fields of the current span go under `span`. The list of all spans would only repeat them.
+    let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+    let json = json.with_target(false).with_writer(writer);
     // The libraries log every failed request, and so do we, with what it was for.
     let ours = Targets::new().with_target("sbd", level);
     tracing_subscriber::registry().with(json).with(ours).try_init().ok();
