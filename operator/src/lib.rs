@@ -1,178 +1,119 @@
-//! The operator. Its controllers read one mirror of the [`cluster`], and only the leader writes.
+//! The operator. This file builds the shared parts and gives each controller the ones that it needs.
+//! All controllers read one cache of the [`cluster`], and only the leader writes to the API.
 //!
-//! - [`config`]: each SBDConfig's claim, DaemonSet and status.
-//! - [`roster`]: each node's Lease, slot and duties.
-//! - [`remedy`]: remediations, by the rules in [`sbd_protocol::remediation`].
-//! - [`power`]: the Jobs that cut a node's power, and their results.
-//! - [`notice`]: remediations that only degrade or report.
-//! - [`etcd`]: the members of etcd.
+//! - [`config`] makes each SBDConfig's claim and DaemonSet, and writes its status.
+//! - [`assignment`] gives each node its Lease, its slot and its roles.
+//! - [`remediation`] fences nodes, by the rules in [`sbd_protocol::remediation`].
+//! - [`power`] runs the Jobs that cut a node's power, and records their results.
+//! - [`degrade`] serves the remediations that only degrade or report a node.
+//! - [`etcd`] removes the etcd members of retired machines.
 
+mod assignment;
 mod cluster;
+mod common;
 mod config;
+mod degrade;
 mod etcd;
-mod events;
-mod leader;
+mod leader_election;
 mod metrics;
-mod notice;
 mod options;
-mod origin;
 mod power;
-mod queue;
-mod remedy;
-mod roster;
+mod reasons;
+mod remediation;
+mod watches;
 
 pub use options::Options;
 
-use cluster::{Census, Cluster};
-use events::Events;
-use leader::Leadership;
+use cluster::{Cache, Cluster};
+use common::{ApiClient, Events, FleetMonitor, Leadership, NodeTimers, OwnPod, Wakeups};
 use metrics::Metrics;
-use queue::Queue;
-use sbd_protocol::remediation::Timers;
+use sbd_service::clock;
 use sbd_service::http::{self, Probe};
-use sbd_service::{ApiError, Connection, clock};
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::{Notify, OnceCell, Semaphore};
 
-/// A pass over all nodes is made at least this often, and a census is trusted for this long.
-const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// However much changes.
-const UPKEEP_PAUSE: Duration = Duration::from_millis(200);
-/// Every node is looked at this often, so that a missed wake-up can only delay its release.
-const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
+/// Minimum pause between passes over all nodes, so that a burst of events cannot spin the loop.
+const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(200);
 
-struct Operator {
-    options: Options,
-    api: Connection,
-    cluster: RefCell<Cluster>,
-    /// Every watch has made its first list.
-    is_synced: Cell<bool>,
-    census: RefCell<Rc<Census>>,
-    timers: RefCell<BTreeMap<String, Timers>>,
-    releases: RefCell<BTreeMap<String, remedy::Release>>,
-    api_errors: RefCell<remedy::ApiErrors>,
-    deletions: Semaphore,
-    /// The nodes that [`remedy`] should look at.
-    queue: Queue,
-    upkeep_bell: Notify,
-    power_bell: Notify,
-    notice_bell: Notify,
-    origin: OnceCell<origin::Origin>,
-    leadership: Leadership,
-    events: Events,
-    metrics: Metrics,
-}
-
-/// Returns when the process is told to stop.
-pub async fn run(options: Options) -> anyhow::Result<()> {
+/// Runs all controllers until the process is told to stop.
+pub async fn run(options: &Options) -> anyhow::Result<()> {
     let termination = sbd_service::termination()?;
     let listener = http::listen(options.listen).await?;
-    let (events, outbox) = Events::new();
-    let operator = Operator {
-        api: Connection::infer().await?,
-        cluster: Cluster::new(&options.namespace).into(),
-        is_synced: false.into(),
-        census: RefCell::default(),
-        timers: RefCell::default(),
-        releases: RefCell::default(),
-        api_errors: RefCell::default(),
-        deletions: Semaphore::new(remedy::DELETIONS),
-        queue: Queue::default(),
-        upkeep_bell: Notify::new(),
-        power_bell: Notify::new(),
-        notice_bell: Notify::new(),
-        origin: OnceCell::new(),
-        leadership: Leadership::new(&options),
-        events,
-        metrics: Metrics::new()?,
-        options,
+    let metrics = &Metrics::new()?;
+    let api = &ApiClient::connect(&options.namespace, &metrics.errors).await?;
+    let cache = &Cache::new(Cluster::new(&options.namespace));
+    let leadership = &Leadership::new(options.pod_name.as_deref());
+    let (fleet, wakeups) = (&FleetMonitor::new(cache, leadership), &Wakeups::new(cache));
+    let (own_pod, timers) = (&OwnPod::new(options), &NodeTimers::default());
+    let (ref events, publisher) = Events::start(api, options.pod_name.clone());
+
+    let election = leader_election::Context { api, cache, leadership, wakeups };
+    let assignment = assignment::Context { api, cache, leadership };
+    let config = config::Context { api, cache, leadership, events, options, own_pod, timers };
+    let state = remediation::State::default();
+    let remediation = remediation::Context { api, cache, leadership, events, metrics, fleet, timers, state };
+    let power = power::Context { api, cache, leadership, events, own_pod, wakeups };
+    let degrade = degrade::Context { api, cache, leadership, events, metrics, wakeups };
+    let etcd = etcd::Context { api, cache, leadership, events, metrics };
+    let probes = Probes { cache, leadership, fleet, metrics };
+
+    // These controllers work on all nodes at once, and share one view of the fleet's health.
+    let periodic_pass = async {
+        let mut configs = config::Controller::default();
+        loop {
+            clock::sleep_until_or_woken(&wakeups.periodic_pass, clock::now() + FleetMonitor::MAX_AGE).await;
+            if !cache.borrow().is_synced {
+                continue;
+            }
+            // A standby replica assesses the fleet too, so that it knows when a mass failure ended.
+            let health = fleet.refresh();
+            if leadership.is_leader() {
+                assignment::reconcile(&assignment, &health).await;
+                configs.reconcile(&config, &health).await;
+                remediation::prune_history(api, cache).await;
+            }
+            tokio::time::sleep(PAUSE_BETWEEN_PASSES).await;
+        }
     };
-    tracing::info!(namespace = operator.options.namespace, version = env!("CARGO_PKG_VERSION"), "started");
-    let forever = async {
+
+    tracing::info!(namespace = options.namespace, version = env!("CARGO_PKG_VERSION"), "started");
+    let controllers = async {
         tokio::join!(
-            http::serve(listener, &operator),
-            cluster::follow(&operator),
-            leader::campaign(&operator),
-            events::publish(&operator, outbox),
-            remedy::run(&operator),
-            remedy::guard_requests(&operator),
-            power::run(&operator),
-            notice::run(&operator),
-            etcd::run(&operator),
-            operator.upkeep(),
-            operator.resync(),
+            http::serve(listener, &probes),
+            watches::run(api, cache, wakeups),
+            leader_election::run(&election),
+            publisher,
+            remediation::run(&remediation, &wakeups.remediation),
+            remediation::guard_requests(&remediation),
+            power::run(&power),
+            degrade::run(&degrade),
+            etcd::run(&etcd),
+            periodic_pass,
+            wakeups.resync(),
         )
     };
     tokio::select! {
-        _ = forever => {}
+        _ = controllers => {}
         () = termination => {}
     }
-    leader::resign(&operator).await;
+    leader_election::resign(&election).await;
     Ok(())
 }
 
-impl Operator {
-    async fn upkeep(&self) {
-        let mut configs = config::Controller::default();
-        loop {
-            clock::sleep_until_or_woken(&self.upkeep_bell, clock::now() + UPKEEP_INTERVAL).await;
-            if !self.is_synced.get() {
-                continue;
-            }
-            // Every replica takes the census, which times storms.
-            let census = self.take_census();
-            if self.leadership.is_ours() {
-                roster::reconcile(self, &census).await;
-                configs.reconcile(self, &census).await;
-                remedy::prune(self).await;
-            }
-            tokio::time::sleep(UPKEEP_PAUSE).await;
-        }
-    }
-
-    async fn resync(&self) {
-        loop {
-            tokio::time::sleep(RESYNC_INTERVAL).await;
-            self.look_at_everything();
-        }
-    }
-
-    fn take_census(&self) -> Rc<Census> {
-        let census = Census::take(
-            &self.cluster.borrow(),
-            &self.census.borrow(),
-            self.leadership.api_since(),
-            clock::now(),
-        );
-        self.census.replace(census.into());
-        self.census.borrow().clone()
-    }
-
-    fn recent_census(&self) -> Rc<Census> {
-        let census = self.census.borrow().clone();
-        if clock::now() < census.taken + UPKEEP_INTERVAL { census } else { self.take_census() }
-    }
-
-    /// A conflict only means that the mirror is behind, and its catching up brings another try.
-    fn note_failure(&self, task: &'static str, object: &str, error: &ApiError) {
-        if !error.is_conflict() && !error.is_not_found() {
-            self.metrics.errors.with_label_values(&[task]).inc();
-            tracing::warn!(task, object, %error, "a request failed, and will be tried again");
-        }
-    }
+/// Answers `/readyz` and `/metrics`.
+struct Probes<'a> {
+    cache: &'a Cache,
+    leadership: &'a Leadership,
+    fleet: &'a FleetMonitor<'a>,
+    metrics: &'a Metrics,
 }
 
-impl Probe for Operator {
+impl Probe for Probes<'_> {
     fn is_ready(&self) -> bool {
-        self.is_synced.get()
+        self.cache.borrow().is_synced
     }
 
     fn metrics(&self) -> String {
-        let cluster = self.leadership.is_ours().then(|| self.cluster.borrow());
-        self.metrics.show(cluster.as_deref(), &self.census.borrow());
-        self.metrics.render()
+        let cluster = self.leadership.is_leader().then(|| self.cache.borrow());
+        self.metrics.render(cluster.as_deref(), &self.fleet.last()).unwrap_or_default()
     }
 }

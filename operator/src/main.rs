@@ -1,3 +1,5 @@
+//! The `sbd-operator` program: it reads the command line, starts logging, and runs the controllers.
+
 use clap::Parser;
 use sbd_operator::Options;
 use std::process::ExitCode;
@@ -6,7 +8,7 @@ use std::process::ExitCode;
 async fn main() -> ExitCode {
     let options = Options::parse();
     let _logs = sbd_service::logging::start(options.log_level);
-    match sbd_operator::run(options).await {
+    match sbd_operator::run(&options).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

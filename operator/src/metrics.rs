@@ -1,212 +1,164 @@
-//! The operator's metrics. Only the leader reports on the cluster, so sums count nothing twice.
+//! The operator's Prometheus metrics. Only the leader reports on the cluster, so a sum over the
+//! replicas counts nothing twice.
 
-use crate::cluster::{Census, Cluster, Gap};
-use crate::remedy::reasons;
-use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounter, IntCounterVec};
+use crate::cluster::{BRAKES, Cluster, FleetHealth, brake_label, progress, stage_reason};
+use prometheus::{HistogramVec, IntCounter, IntCounterVec, Result};
+use sbd_api::protection::Cause;
 use sbd_api::remediation::Phase;
-use sbd_api::{conditions, names};
+use sbd_api::{conditions, names, string_enum};
 use sbd_protocol::remediation::Stage;
 use sbd_service::metrics::Catalog;
 
 const PHASE_BUCKETS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 40.0, 60.0, 120.0, 300.0, 1800.0];
 
+string_enum! {
+    /// How a remediation has ended.
+    pub enum Outcome {
+        Released = "released",
+        Rebooted = "rebooted",
+        LeftAlone = "left_alone",
+        Failed = "failed",
+        Outlived = "outlived",
+        Degraded = "degraded",
+        Reported = "reported",
+    }
+}
+
+string_enum! {
+    /// A part of a remediation whose duration is measured.
+    pub enum TimedPhase {
+        Admission = "admission",
+        Proof = "proof",
+        Release = "release",
+        Recovery = "recovery",
+    }
+}
+
+/// The counters and histograms. The gauges are not stored: each scrape computes them from the cache.
 pub struct Metrics {
     catalog: Catalog,
-    pub errors: IntCounterVec,
-    pub outcomes: IntCounterVec,
+    outcomes: IntCounterVec,
     pub phases: HistogramVec,
+    pub errors: IntCounterVec,
     pub etcd_removals: IntCounter,
-    leader: Gauge,
-    protected: GaugeVec,
-    unprotected: GaugeVec,
-    capped: GaugeVec,
-    cordoned: GaugeVec,
-    failover: GaugeVec,
-    open: GaugeVec,
-    held: GaugeVec,
-    power: GaugeVec,
-    degraded: GaugeVec,
-    etcd_ready: GaugeVec,
-    etcd_members: GaugeVec,
 }
 
 impl Metrics {
-    pub fn new() -> prometheus::Result<Self> {
+    pub fn new() -> Result<Self> {
+        use Outcome::*;
         let catalog = Catalog::default();
-        let metrics = Self {
-            errors: catalog.counters(
-                "sbd_operator_errors_total",
-                &["task"],
-                "Requests to the API that failed.",
-            )?,
-            outcomes: catalog.counters(
-                "sbd_remediations_total",
-                &["outcome"],
-                "Remediations that reached each outcome.",
-            )?,
-            phases: catalog.histograms(
-                "sbd_remediation_phase_seconds",
-                &["phase"],
-                &PHASE_BUCKETS,
-                "Time that remediations spent in each phase.",
-            )?,
-            leader: catalog.gauge("sbd_operator_leader", "1 on the replica that leads.")?,
-            protected: catalog.gauges(
-                "sbd_node_protected",
-                &["config", "node"],
-                "1 if the node's death could be proven, else 0.",
-            )?,
-            unprotected: catalog.gauges(
-                "sbd_node_unprotected",
-                &["config", "node", "reason"],
-                "1 for each node that is not protected.",
-            )?,
-            capped: catalog.gauges(
-                "sbd_node_capped",
-                &["config", "node"],
-                "1 for each node that has had all its orders for the hour.",
-            )?,
-            cordoned: catalog.gauges(
-                "sbd_node_cordoned",
-                &["node"],
-                "1 for each node that a remediation cordoned, until it is back in service.",
-            )?,
-            failover: catalog.gauges(
-                "sbd_failover_seconds",
-                &["config"],
-                "From a node's death to its release, for the slowest watchdog.",
-            )?,
-            open: catalog.gauges(
-                "sbd_remediations_open",
-                &["node", "phase", "reason"],
-                "Remediations of a current boot that have not succeeded.",
-            )?,
-            held: catalog.gauges("sbd_brake_holding", &["brake"], "Remediations that each brake holds.")?,
-            power: catalog.gauges(
-                "sbd_power_fencing_ready",
-                &["config", "node"],
-                "1 if the node's power could be cut, else 0.",
-            )?,
-            degraded: catalog.gauges(
-                "sbd_node_degraded",
-                &["node"],
-                "1 for each node that is marked degraded.",
-            )?,
-            etcd_ready: catalog.gauges(
-                "sbd_etcd_ready",
-                &["membership"],
-                "1 if the EtcdMembership is Ready, else 0.",
-            )?,
-            etcd_members: catalog.gauges(
-                "sbd_etcd_member_healthy",
-                &["membership", "member", "reason"],
-                "For each member of etcd, with why it is kept: 1 if it is healthy, else 0.",
-            )?,
-            etcd_removals: catalog
-                .counter("sbd_etcd_removals_total", "Members that were removed from etcd.")?,
-            catalog,
-        };
-        // A counter that appears at 1 shows no increase.
-        for outcome in ["released", "rebooted", "left_alone", "failed", "outlived", "degraded", "reported"] {
-            metrics.outcomes.with_label_values(&[outcome]);
+        let errors = catalog.counters("sbd_operator_errors_total", &["task"], "API requests that failed.")?;
+        let help = "Remediations that reached each outcome.";
+        let outcomes = catalog.counters("sbd_remediations_total", &["outcome"], help)?;
+        let help = "Time that remediations spent in each phase.";
+        let phases = catalog.histograms("sbd_remediation_phase_seconds", &["phase"], &PHASE_BUCKETS, help)?;
+        let etcd_removals = catalog.counter("sbd_etcd_removals_total", "Members removed from etcd.")?;
+        // Each series starts at 0, because Prometheus sees no increase in one that first appears at 1.
+        for outcome in [Released, Rebooted, LeftAlone, Failed, Outlived, Degraded, Reported] {
+            outcomes.with_label_values(&[outcome.as_str()]);
         }
-        for phase in ["admission", "proof", "release", "recovery"] {
-            metrics.phases.with_label_values(&[phase]);
+        for phase in [TimedPhase::Admission, TimedPhase::Proof, TimedPhase::Release, TimedPhase::Recovery] {
+            phases.with_label_values(&[phase.as_str()]);
         }
-        Ok(metrics)
+        Ok(Self { catalog, outcomes, phases, errors, etcd_removals })
     }
 
-    pub fn render(&self) -> String {
-        self.catalog.render()
+    pub fn count(&self, outcome: Outcome) {
+        self.outcomes.with_label_values(&[outcome.as_str()]).inc();
     }
 
-    /// `cluster` is `None` on a replica that does not lead.
-    pub fn show(&self, cluster: Option<&Cluster>, census: &Census) {
-        self.leader.set(cluster.is_some().into());
-        let of_nodes =
-            [&self.protected, &self.unprotected, &self.capped, &self.cordoned, &self.power, &self.degraded];
-        for gauges in of_nodes.into_iter().chain([
-            &self.failover,
-            &self.open,
-            &self.held,
-            &self.etcd_ready,
-            &self.etcd_members,
-        ]) {
-            gauges.reset();
-        }
+    /// The text of `/metrics`. `cluster` is `None` on a replica that does not lead.
+    pub fn render(&self, cluster: Option<&Cluster>, health: &FleetHealth) -> Result<String> {
+        let gauges = Catalog::default();
+        gauges.gauge("sbd_operator_leader", "1 on the replica that leads.")?.set(cluster.is_some().into());
         if let Some(cluster) = cluster {
-            self.show_nodes(cluster, census);
-            self.show_remediations(cluster);
-            self.show_etcd(cluster);
+            add_node_gauges(&gauges, cluster, health)?;
+            add_remediation_gauges(&gauges, cluster)?;
+            add_etcd_gauges(&gauges, cluster)?;
         }
+        Ok(self.catalog.render() + &gauges.render())
     }
+}
 
-    fn show_nodes(&self, cluster: &Cluster, census: &Census) {
-        for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
-            self.degraded.with_label_values(&[&node.name]).set(1.0);
-        }
-        for node in cluster.nodes.values().filter(|node| node.is_our_cordon) {
-            self.cordoned.with_label_values(&[&node.name]).set(1.0);
-        }
-        for (config, group) in &census.groups {
-            let spec = cluster.config(config).map(|it| &it.config.spec);
-            let is_timed = spec.is_none_or(|it| it.has_watchdog());
-            self.failover.with_label_values(&[config]).set(if is_timed {
-                group.failover.as_secs_f64()
-            } else {
-                f64::NAN
-            });
-            let brakes = cluster.effective(config).map(|it| it.brakes).unwrap_or_default();
-            for (node, member) in &group.members {
-                self.protected.with_label_values(&[config, node]).set(member.gap.is_none().into());
-                if let Some(gap) = &member.gap {
-                    self.unprotected.with_label_values(&[config, node, &gap.reason]).set(1.0);
-                }
-                let has_opted_out = member.power_gap.as_ref().is_some_and(|it| it.reason == Gap::OPTED_OUT);
-                if spec.is_some_and(|it| it.power_fencing.is_some()) && !has_opted_out {
-                    self.power.with_label_values(&[config, node]).set(member.power_gap.is_none().into());
-                }
-                if cluster.lease(node).is_some_and(|lease| brakes.is_capped(lease.strikes)) {
-                    self.capped.with_label_values(&[config, node]).set(1.0);
-                }
-            }
-        }
-    }
+fn add_node_gauges(catalog: &Catalog, cluster: &Cluster, health: &FleetHealth) -> Result<()> {
+    let degraded = catalog.gauges("sbd_node_degraded", &["node"], "1 for each node marked as degraded.")?;
+    let help = "1 for each node that a remediation cordoned, until it is back in service.";
+    let cordoned = catalog.gauges("sbd_node_cordoned", &["node"], help)?;
+    let help = "The time from a node's death to its release, for the slowest watchdog.";
+    let failover = catalog.gauges("sbd_failover_seconds", &["config"], help)?;
+    let help = "1 if the node's death could be proven, else 0.";
+    let protected = catalog.gauges("sbd_node_protected", &["config", "node"], help)?;
+    let help = "1 for each node that is not protected.";
+    let unprotected = catalog.gauges("sbd_node_unprotected", &["config", "node", "reason"], help)?;
+    let help = "1 if the node's power could be cut, else 0.";
+    let power_ready = catalog.gauges("sbd_power_fencing_ready", &["config", "node"], help)?;
+    let help = "1 for each node that has reached brakes.maxOrdersPerHour.";
+    let capped = catalog.gauges("sbd_node_capped", &["config", "node"], help)?;
 
-    fn show_etcd(&self, cluster: &Cluster) {
-        for (key, membership) in
-            cluster.memberships.iter().filter(|(key, _)| key.namespace == cluster.namespace)
-        {
-            let Some(status) = &membership.status else { continue };
-            self.etcd_ready
-                .with_label_values(&[&key.name])
-                .set(conditions::is_true(&status.conditions, conditions::READY).into());
-            for member in &status.members {
-                let name = if member.name.is_empty() { &member.id } else { &member.name };
-                self.etcd_members
-                    .with_label_values(&[&key.name, name, &member.reason])
-                    .set(member.healthy.into());
+    for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
+        degraded.with_label_values(&[&node.name]).set(1.0);
+    }
+    for node in cluster.nodes.values().filter(|node| node.is_our_cordon) {
+        cordoned.with_label_values(&[&node.name]).set(1.0);
+    }
+    for (config, group) in &health.groups {
+        let (spec, brakes) = (cluster.config(config).map(|view| &view.config.spec), cluster.brakes(config));
+        let has_watchdog = spec.is_none_or(|spec| spec.has_watchdog());
+        let seconds = if has_watchdog { group.failover.as_secs_f64() } else { f64::NAN };
+        failover.with_label_values(&[config]).set(seconds);
+        for (node, member) in &group.members {
+            protected.with_label_values(&[config, node]).set(member.unprotected.is_none().into());
+            if let Some(reason) = &member.unprotected {
+                unprotected.with_label_values(&[config, node, &reason.code]).set(1.0);
+            }
+            let has_opted_out =
+                member.power_problem.as_ref().is_some_and(|problem| problem.is(Cause::OptedOut));
+            if spec.is_some_and(|spec| spec.power_fencing.is_some()) && !has_opted_out {
+                power_ready.with_label_values(&[config, node]).set(member.power_problem.is_none().into());
+            }
+            if cluster.lease(node).is_some_and(|lease| brakes.is_capped(lease.strikes)) {
+                capped.with_label_values(&[config, node]).set(1.0);
             }
         }
     }
+    Ok(())
+}
 
-    fn show_remediations(&self, cluster: &Cluster) {
-        for brake in reasons::BRAKES {
-            self.held.with_label_values(&[reasons::brake_name(brake)]);
+fn add_remediation_gauges(catalog: &Catalog, cluster: &Cluster) -> Result<()> {
+    let held = catalog.gauges("sbd_brake_holding", &["brake"], "Remediations that each brake blocks.")?;
+    let help = "Remediations of a current boot that have not succeeded.";
+    let open = catalog.gauges("sbd_remediations_open", &["node", "phase", "reason"], help)?;
+    for brake in BRAKES {
+        held.with_label_values(&[brake_label(brake)]);
+    }
+    for remediation in cluster.remediations.values() {
+        let Some(status) = &remediation.status else { continue };
+        let (stage, phase) = (progress(remediation).stage, status.phase.unwrap_or(Phase::Pending));
+        if let (Stage::Held(brake), Phase::Held) = (stage, phase) {
+            held.with_label_values(&[brake_label(brake)]).inc();
         }
-        for remediation in cluster.remediations.values() {
-            let Some(status) = &remediation.status else { continue };
-            let (stage, phase) = (reasons::stage(status), status.phase.unwrap_or(Phase::Pending));
-            if let (Stage::Held(brake), Phase::Held) = (stage, phase) {
-                self.held.with_label_values(&[reasons::brake_name(brake)]).inc();
-            }
-            if phase != Phase::Succeeded && stage != Stage::New && !stage.is_final() {
-                self.open
-                    .with_label_values(&[remediation.node_name(), phase.as_str(), reasons::name(stage)])
-                    .inc();
-            }
+        if phase != Phase::Succeeded && stage != Stage::New && !stage.is_final() {
+            open.with_label_values(&[remediation.node_name(), phase.as_str(), stage_reason(stage)]).inc();
         }
     }
+    Ok(())
+}
+
+fn add_etcd_gauges(catalog: &Catalog, cluster: &Cluster) -> Result<()> {
+    let ready = catalog.gauges("sbd_etcd_ready", &["membership"], "1 if the membership is Ready, else 0.")?;
+    let help = "1 if the etcd member is healthy, else 0. The reason says why it is not removed.";
+    let healthy = catalog.gauges("sbd_etcd_member_healthy", &["membership", "member", "reason"], help)?;
+    for (key, membership) in cluster.memberships.iter().filter(|(key, _)| key.namespace == cluster.namespace)
+    {
+        let Some(status) = &membership.status else { continue };
+        let is_ready = conditions::is_true(&status.conditions, conditions::READY);
+        ready.with_label_values(&[&key.name]).set(is_ready.into());
+        for member in &status.members {
+            let name = if member.name.is_empty() { &member.id } else { &member.name };
+            healthy.with_label_values(&[&key.name, name, &member.reason]).set(member.healthy.into());
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -220,13 +172,13 @@ mod tests {
         cluster.edit_lease("a", at(0), |lease| lease.strikes.count = 3);
         cluster.edit_lease("b", at(0), |lease| lease.strikes.count = 2);
         cluster.nodes.get_mut("b").unwrap().is_our_cordon = true;
-        let (metrics, census) = (Metrics::new().unwrap(), cluster.census(at(0)));
+        let (metrics, health) = (Metrics::new().unwrap(), cluster.health(at(0)));
         let shown = |cluster| {
-            metrics.show(cluster, &census);
             metrics
-                .render()
+                .render(cluster, &health)
+                .unwrap()
                 .lines()
-                .filter(|it| it.starts_with("sbd_node_capped") || it.starts_with("sbd_node_cordoned"))
+                .filter(|line| line.starts_with("sbd_node_capped") || line.starts_with("sbd_node_cordoned"))
                 .collect::<Vec<_>>()
                 .join(" ")
         };

@@ -1,4 +1,4 @@
-//! The command line.
+//! The operator's command-line flags and environment variables.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,15 +7,15 @@ use std::path::PathBuf;
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "sbd-operator", version)]
 pub struct Options {
-    /// The one namespace in which SBDConfigs are honoured
+    /// The operator's namespace. SBDConfigs in other namespaces are ignored
     #[arg(long, env = "POD_NAMESPACE", default_value = sbd_api::names::DEFAULT_NAMESPACE)]
     pub namespace: String,
 
-    /// This pod, whose image and pull secrets the agents get
+    /// The name of this pod. The agents get its image and pull secrets
     #[arg(long, env = "POD_NAME", required_unless_present = "agent_image")]
     pub pod_name: Option<String>,
 
-    /// The agents' image, in place of this pod's
+    /// The agents' image, if it is not the image of this pod
     #[arg(long, env = "SBD_AGENT_IMAGE")]
     pub agent_image: Option<String>,
 
@@ -27,15 +27,15 @@ pub struct Options {
     #[arg(long, env = "SBD_AGENT_MEMORY", default_value = "20Mi")]
     pub agent_memory: String,
 
-    /// Where sysrq-trigger is on the nodes. Without it, only their watchdogs reset them
+    /// The path of sysrq-trigger on the nodes. Without it, only the watchdog resets a node
     #[arg(long, env = "SBD_SYSRQ_PATH")]
     pub sysrq_path: Option<PathBuf>,
 
-    /// Where to serve /healthz, /readyz and /metrics
+    /// The address on which to serve /healthz, /readyz and /metrics
     #[arg(long, default_value = "[::]:8080")]
     pub listen: SocketAddr,
 
-    /// debug, info, warn or error
+    /// The lowest level to log: debug, info, warn or error
     #[arg(long, env = "LOG_LEVEL", default_value = "info")]
     pub log_level: tracing::Level,
 }

@@ -62,11 +62,7 @@ fn a_node_that_loses_power_fails_over_and_returns() -> Result<()> {
     fails_over(&lab, &db, victim, fault)?;
     ensure!(lab.kubectl().is_out_of_service(victim)?);
     ensure_table_shows(&lab, "sbdconfig", &["False", "2/3", "n2: it is dead"])?;
-    ensure_table_shows(
-        &lab,
-        "sbdremediation",
-        &["n2", "Succeeded", "Silence", "waiting for the node to boot"],
-    )?;
+    ensure_table_shows(&lab, "sbdremediation", &["n2", "Succeeded", "Silence", "waiting for n2 to boot"])?;
     lab.power_on(victim)?;
     returns_to_service(&lab, victim)?;
     let events = lab.kubectl().run(&["get", "events", "-A", "-o", "jsonpath={.items[*].reason}"])?;

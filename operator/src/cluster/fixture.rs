@@ -1,8 +1,10 @@
-//! Builds mirrors for tests.
+//! Builds cached clusters for unit tests.
 
-use super::{Census, Cluster, ConfigView, NodeView};
+use super::cache::{Cluster, ConfigView};
+use super::fleet_health::FleetHealth;
 use sbd_api::SBDConfig;
 use sbd_api::lease::{Assignment, DeviceState, NodeLease, Report};
+use sbd_api::node::NodeView;
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time};
 use sbd_service::Key;
 use serde_json::json;
@@ -16,7 +18,7 @@ pub fn at(seconds: u64) -> Time {
 }
 
 impl Cluster {
-    /// These nodes, and one config that selects them all.
+    /// A cluster of these nodes, with one config that selects them all.
     pub fn of(nodes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let mut cluster = Self::new("ns");
         let config: SBDConfig = serde_json::from_value(json!({
@@ -27,10 +29,10 @@ impl Cluster {
         .unwrap();
         cluster.configs.insert(Key::of(&config), Some(ConfigView::new(config)));
         for name in nodes.into_iter().map(Into::into) {
-            let conditions = [("Ready".into(), "True".into())].into();
-            cluster
-                .nodes
-                .insert(name.clone(), NodeView { name, boot: Some(BOOT), conditions, ..NodeView::default() });
+            let mut node = NodeView::default();
+            (node.name, node.boot) = (name, Some(BOOT));
+            node.conditions.insert("Ready".into(), "True".into());
+            cluster.nodes.insert(node.name.clone(), node);
         }
         cluster
     }
@@ -39,16 +41,16 @@ impl Cluster {
         let view = self.leases.entry(node.into()).or_default();
         let mut lease = view.lease.clone();
         edit(&mut lease);
-        view.see(lease, Some("default".into()), now);
+        view.update(lease, Some("default".into()), now);
     }
 
-    pub fn assignment(&self, node: &str) -> &Assignment {
-        self.lease(node).unwrap().assignment.as_ref().unwrap()
+    pub fn assigned(&self, node: &str) -> &Assignment {
+        self.assignment(node).unwrap()
     }
 
-    /// The node's agent makes a Lease round.
-    pub fn hear(&mut self, node: &str, state: State, device: DeviceState, now: Time) {
-        let seat = Seat { device: DEVICE, slot: self.assignment(node).slot };
+    /// Records a heartbeat of the node's agent on its Lease.
+    pub fn heartbeat(&mut self, node: &str, state: State, device: DeviceState, now: Time) {
+        let seat = Seat { device: DEVICE, slot: self.assigned(node).slot };
         let promise = Promise {
             node: node.into(),
             boot: BOOT,
@@ -63,7 +65,7 @@ impl Cluster {
         });
     }
 
-    pub fn census(&self, now: Time) -> Census {
-        Census::take(self, &Census::default(), Time::default(), now)
+    pub fn health(&self, now: Time) -> FleetHealth {
+        FleetHealth::assess(self, &FleetHealth::default(), Time::default(), now)
     }
 }

@@ -1,7 +1,7 @@
-//! The agents' DaemonSet. Timings are not in it: agents read those from the SBDConfig.
+//! Renders the agents' DaemonSet. It holds no timings, because the agents read those from the SBDConfig.
 
-use crate::Options;
-use crate::origin::Origin;
+use crate::common::PodDefaults;
+use crate::options::Options;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Resource, ResourceExt};
@@ -11,15 +11,18 @@ use serde_json::{Value, json};
 
 pub const AGENT_SELECTOR: &str = "app.kubernetes.io/name=sbd-agent";
 
-/// An agent that is killed stays armed. In this time it has disarmed, or the node has reset anyway.
+/// The termination grace period. An agent that is killed stays armed, so this is long enough for the
+/// agent to disarm, or for the node to reset anyway.
 const GRACE_SECONDS: u32 = 660;
 
+/// The path of the SBD device in the agent's container.
 const DEVICE: &str = "/sbd/sbd-device";
 
 pub fn name(config: &SBDConfig) -> String {
     format!("sbd-agent-{}", config.name_any())
 }
 
+/// The claim that the DaemonSet's pods mount.
 pub fn claim_name(daemon_set: &DaemonSet) -> Option<&String> {
     let volumes = daemon_set.spec.as_ref()?.template.spec.as_ref()?.volumes.as_ref()?;
     volumes.iter().find_map(|volume| Some(&volume.persistent_volume_claim.as_ref()?.claim_name))
@@ -33,30 +36,33 @@ pub fn is_rolled_out(daemon_set: &DaemonSet) -> bool {
     })
 }
 
-pub fn render(
-    config: &SBDConfig,
-    claim: Option<&PersistentVolumeClaim>,
-    origin: &Origin,
-    options: &Options,
-) -> Value {
+/// What the DaemonSet of one config is made from.
+pub struct Agents<'a> {
+    pub config: &'a SBDConfig,
+    pub claim: Option<&'a PersistentVolumeClaim>,
+    pub defaults: &'a PodDefaults,
+    pub options: &'a Options,
+}
+
+pub fn render(agents @ Agents { config, claim, defaults, options }: &Agents) -> Value {
     let labels = json!({ "app.kubernetes.io/name": "sbd-agent", names::CONFIG: config.name_any() });
     let mut host_paths = vec![
         ("state", "/run/sbd-agent".into(), "DirectoryOrCreate"),
         ("boot-id", "/proc/sys/kernel/random/boot_id".into(), ""),
     ];
-    // The directory, so that a kernel without the file does not stop the pod.
+    // The directory is mounted, not the file, so that the pod also starts on a kernel without that file.
     let sysrq_directory = options.sysrq_path.as_ref().and_then(|path| path.parent());
     if config.spec.has_watchdog() {
         host_paths.push(("dev", "/dev".into(), "Directory"));
         host_paths.extend(sysrq_directory.map(|path| ("sysrq", path.to_string_lossy(), "DirectoryOrCreate")));
     }
-    let volumes = host_paths
-        .iter()
-        .map(|(name, path, kind)| json!({ "name": name, "hostPath": { "path": path, "type": kind } }));
-    let shared =
-        claim.map(|it| json!({ "name": "shared", "persistentVolumeClaim": { "claimName": it.name_any() } }));
-    let mounts =
-        host_paths.iter().map(|(name, ..)| json!({ "name": name, "mountPath": format!("/host/{name}") }));
+    let (mut volumes, mut mounts) = (Vec::new(), Vec::new());
+    for (name, path, kind) in host_paths {
+        volumes.push(json!({ "name": name, "hostPath": { "path": path, "type": kind } }));
+        mounts.push(json!({ "name": name, "mountPath": format!("/host/{name}") }));
+    }
+    let source = claim.map(|claim| json!({ "claimName": claim.name_any() }));
+    volumes.extend(source.map(|source| json!({ "name": "shared", "persistentVolumeClaim": source })));
     json!({
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
@@ -74,29 +80,23 @@ pub fn render(
                     "serviceAccountName": "sbd-agent",
                     "terminationGracePeriodSeconds": GRACE_SECONDS,
                     "enableServiceLinks": false,
-                    "imagePullSecrets": origin.pull_secrets,
-                    "containers": [container(config, claim, origin, options, mounts.collect())],
-                    "volumes": volumes.chain(shared).collect::<Vec<_>>(),
+                    "imagePullSecrets": defaults.pull_secrets,
+                    "containers": [container(agents, mounts)],
+                    "volumes": volumes,
                 },
             },
         },
     })
 }
 
-/// It has no liveness probe and no limit, since either would turn a hiccup into a reset.
-fn container(
-    config: &SBDConfig,
-    claim: Option<&PersistentVolumeClaim>,
-    origin: &Origin,
-    options: &Options,
-    mut mounts: Vec<Value>,
-) -> Value {
-    let spec = &config.spec;
-    let mut devices = Vec::new();
-    match spec.shared_storage_volume_mode {
-        _ if claim.is_none() => {}
-        VolumeMode::Filesystem => mounts.push(json!({ "name": "shared", "mountPath": "/sbd" })),
-        VolumeMode::Block => devices.push(json!({ "name": "shared", "devicePath": DEVICE })),
+/// The container has no liveness probe and no resource limit, because either could turn a short stall
+/// of the agent into a reset of the node.
+fn container(Agents { config, claim, defaults, options }: &Agents, mut mounts: Vec<Value>) -> Value {
+    let (spec, mut devices) = (&config.spec, Vec::new());
+    match claim.map(|_| spec.shared_storage_volume_mode) {
+        None => {}
+        Some(VolumeMode::Filesystem) => mounts.push(json!({ "name": "shared", "mountPath": "/sbd" })),
+        Some(VolumeMode::Block) => devices.push(json!({ "name": "shared", "devicePath": DEVICE })),
     }
     let mut arguments = vec![
         format!("--config={}", config.name_any()),
@@ -115,7 +115,7 @@ fn container(
     let field = |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     json!({
         "name": "agent",
-        "image": spec.image.as_ref().or(origin.image.as_ref()),
+        "image": spec.image.as_ref().or(defaults.image.as_ref()),
         "imagePullPolicy": spec.image_pull_policy,
         "command": ["/sbd-agent"],
         "args": arguments,

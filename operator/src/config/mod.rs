@@ -1,176 +1,141 @@
-//! Makes each SBDConfig's claim and DaemonSet, and writes its status.
+//! The SBDConfig controller. It creates each config's claim and DaemonSet, and writes its status.
 
 mod claim;
+mod context;
 mod daemon_set;
-mod detection;
-mod no_leader;
+mod detect_only;
 mod status;
 
+pub use context::Context;
 pub use daemon_set::AGENT_SELECTOR;
-pub use no_leader::report_no_leader;
 
-use crate::Operator;
-use crate::cluster::{Census, Gap};
+use crate::cluster::FleetHealth;
+use crate::common::{ApiResult, EventType, Events, Task};
+use crate::reasons::Reason;
 use claim::Plan;
+use daemon_set::Agents;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use kube::{Resource, ResourceExt};
-use kube_runtime::events::EventType;
-use sbd_api::SBDConfig;
+use kube::Resource;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use sbd_api::conditions::{self, POWER_FENCING_READY, READY, SHARED_STORAGE_READY, STORM};
 use sbd_api::config::SBDConfigStatus;
+use sbd_api::protection::Cause;
+use sbd_api::{AgentReason, SBDConfig};
 use sbd_protocol::Time;
 use sbd_service::{ApiError, Key};
-use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// Every agent is sent each version of its config. So its status is written less often the more
-/// nodes it has, or a rollout's traffic would grow with the square of their number.
+/// Every agent is sent each version of its config. So the more nodes a config has, the less often its
+/// status is written. Otherwise the traffic of a rollout would grow with the square of their number.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(10);
-
-const PASSING: [&str; 9] = [
-    Gap::UNCHECKED,
-    "ClaimNotBound",
-    "NoAgent",
-    "AwaitingLease",
-    "AwaitingDevice",
-    "Formatting",
-    "AwaitingObserver",
-    "Arming",
-    "NoObserver",
-];
 
 #[derive(Default)]
 pub struct Controller {
-    /// What was last applied to each DaemonSet, and the generation that it gave.
-    applied: BTreeMap<String, (Value, Option<i64>)>,
-    /// When each config's status was last written.
-    written: BTreeMap<Key, Time>,
+    /// What was last applied to each DaemonSet, and the generation that resulted.
+    applied: BTreeMap<String, (serde_json::Value, Option<i64>)>,
+    status_written_at: BTreeMap<Key, Time>,
 }
 
 impl Controller {
-    pub async fn reconcile(&mut self, operator: &Operator, census: &Census) {
-        let keys: Vec<_> = operator.cluster.borrow().configs.keys().cloned().collect();
-        self.applied.retain(|name, _| operator.cluster.borrow().daemon_sets.contains_key(name));
-        self.written.retain(|key, _| keys.contains(key));
-        for key in keys {
-            let provided = self.provide(operator, &key).await;
-            let last = self.written.entry(key.clone()).or_default();
-            let written = write_status(operator, census, &key, provided.as_ref().err(), last).await;
-            for error in [provided, written].into_iter().filter_map(Result::err) {
-                operator.note_failure("config", &key.name, &error);
-            }
+    /// Reconciles every config.
+    pub async fn reconcile(&mut self, ctx: &Context<'_>, health: &FleetHealth) {
+        let keys: Vec<_> = ctx.cache.borrow().configs.keys().cloned().collect();
+        self.applied.retain(|name, _| ctx.cache.borrow().daemon_sets.contains_key(name));
+        self.status_written_at.retain(|key, _| keys.contains(key));
+        for key in &keys {
+            ctx.api.reconcile(Task::Config, &key.name, self.reconcile_one(ctx, health, key)).await;
         }
     }
 
-    /// A config that is invalid, or whose new storage is not to be had, leaves its agents as they are.
-    async fn provide(&mut self, operator: &Operator, key: &Key) -> Result<(), ApiError> {
-        let found = {
-            let cluster = operator.cluster.borrow();
-            let view = cluster.config(&key.name).filter(|_| key.namespace == cluster.namespace);
-            view.and_then(|view| Some((view.config.clone(), claim::plan(&cluster, view)?)))
+    /// Deploys the agents, and then writes the status, even if the deployment failed.
+    async fn reconcile_one(&mut self, ctx: &Context<'_>, health: &FleetHealth, key: &Key) -> ApiResult {
+        let deployed = self.deploy(ctx, key).await;
+        let failure =
+            deployed.inspect_err(|error| ctx.api.note_failure(Task::Config, &key.name, error)).err();
+        let refusal = failure.filter(|error| matches!(error, ApiError::Refused(_)) && !error.is_conflict());
+        let (mut config, new) = match ctx.cache.borrow().configs.get(key) {
+            Some(Some(view)) => (view.config.clone(), status::render(ctx, health, view, refusal)),
+            _ => return Ok(()),
         };
-        let Some((config, plan)) = found else { return Ok(()) };
-        let claims = operator.api.namespaced::<PersistentVolumeClaim>(&key.namespace);
-        let claim = match &plan {
-            Plan::Create(claim) => {
-                return operator.api.call(claims.create(&PostParams::default(), claim)).await.map(drop);
-            }
-            Plan::Wait(_) => return Ok(()),
-            Plan::Use(claim) => Some(claim),
-            Plan::Without => None,
-        };
-        self.apply_daemon_set(operator, &config, claim).await?;
-        let spent = claim::spent(&operator.cluster.borrow(), &config, claim);
-        match spent {
-            Some(name) => operator.api.call(claims.delete(&name, &DeleteParams::default())).await.map(drop),
-            None => Ok(()),
-        }
-    }
-
-    async fn apply_daemon_set(
-        &mut self,
-        operator: &Operator,
-        config: &SBDConfig,
-        claim: Option<&PersistentVolumeClaim>,
-    ) -> Result<(), ApiError> {
-        let origin = operator.origin().await?;
-        let (name, wanted) =
-            (daemon_set::name(config), daemon_set::render(config, claim, origin, &operator.options));
-        let generation =
-            operator.cluster.borrow().daemon_sets.get(&name).and_then(|it| it.metadata.generation);
-        if self.applied.get(&name).is_none_or(|applied| (&applied.0, applied.1) != (&wanted, generation)) {
-            let (api, params) = (
-                operator.api.namespaced::<DaemonSet>(&operator.options.namespace),
-                PatchParams::apply("sbd-operator").force(),
-            );
-            let applied = operator.api.call(api.patch(&name, &params, &Patch::Apply(&wanted))).await?;
-            self.applied.insert(name, (wanted, applied.metadata.generation));
+        let is_changed = config.status.as_ref() != Some(&new);
+        let old = config.status.replace(new.clone()).unwrap_or_default();
+        let nodes = health.groups.get(&key.name).map_or(0, |group| group.members.len());
+        let written_at = self.status_written_at.entry(key.clone()).or_default();
+        if is_changed && is_due(&old, &new, nodes, health.assessed_at.since(*written_at)) {
+            *written_at = health.assessed_at;
+            ctx.api.replace_status(&config).await?;
+            emit_events(ctx.events, &config, &old, &new);
         }
         Ok(())
     }
-}
 
-async fn write_status(
-    operator: &Operator,
-    census: &Census,
-    key: &Key,
-    failure: Option<&ApiError>,
-    last: &mut Time,
-) -> Result<(), ApiError> {
-    let found = {
-        let cluster = operator.cluster.borrow();
-        let refusal = failure
-            .filter(|it| matches!(it, ApiError::Refused(_)) && !it.is_conflict())
-            .map(ToString::to_string);
-        let view = cluster.configs.get(key).and_then(Option::as_ref);
-        view.map(|view| (view.config.clone(), status::render(operator, &cluster, census, view, refusal)))
-    };
-    let Some((mut config, new)) = found.filter(|(config, new)| config.status.as_ref() != Some(new)) else {
-        return Ok(());
-    };
-    let old = config.status.replace(new.clone()).unwrap_or_default();
-    let nodes = census.groups.get(&key.name).map_or(0, |it| it.members.len());
-    if !is_due(&old, &new, nodes, census.taken.since(*last)) {
-        return Ok(());
+    /// Creates the claim, applies the DaemonSet, and deletes a claim that is no longer used. If the config
+    /// is invalid, or its new storage is not available, its agents stay as they are.
+    async fn deploy(&mut self, ctx @ Context { api, cache, .. }: &Context<'_>, key: &Key) -> ApiResult {
+        let (config, plan) = {
+            let cluster = cache.borrow();
+            let view = cluster.config(&key.name).filter(|_| key.namespace == cluster.namespace);
+            let Some((view, effective)) = view.zip(cluster.effective(&key.name)) else { return Ok(()) };
+            (view.config.clone(), claim::plan(&cluster, &view.config, effective))
+        };
+        let claim = match &plan {
+            Plan::Create(claim) => return api.create(api.ours(), claim).await.map(drop),
+            Plan::Wait(_) => return Ok(()),
+            Plan::Use(claim) => Some(claim),
+            Plan::NoStorage => None,
+        };
+        let (name, defaults) = (daemon_set::name(&config), ctx.own_pod.defaults(api).await?);
+        let wanted = daemon_set::render(&Agents { config: &config, claim, defaults, options: ctx.options });
+        let generation = cache.borrow().daemon_sets.get(&name).and_then(|found| found.metadata.generation);
+        if self.applied.get(&name).is_none_or(|last| (&last.0, last.1) != (&wanted, generation)) {
+            let (params, patch) = (PatchParams::apply("sbd-operator").force(), Patch::Apply(&wanted));
+            let applied = api.call(api.ours::<DaemonSet>().patch(&name, &params, &patch)).await?;
+            self.applied.insert(name, (wanted, applied.metadata.generation));
+        }
+        let Some(unused) = claim::unused(&cache.borrow(), &config, claim) else { return Ok(()) };
+        api.delete(api.ours::<PersistentVolumeClaim>(), &unused, &DeleteParams::default()).await
     }
-    *last = census.taken;
-    let configs = operator.api.namespaced::<SBDConfig>(&key.namespace);
-    operator.api.call(configs.replace_status(&config.name_any(), &PostParams::default(), &config)).await?;
-    announce(operator, &config, &old, &new);
-    Ok(())
 }
 
-/// What a person waits for, or the operator itself reads back, is due at once.
+/// Whether to write a changed status now. What a person waits for, or the operator reads back, is due at once.
 fn is_due(old: &SBDConfigStatus, new: &SBDConfigStatus, nodes: usize, waited: Duration) -> bool {
-    let gist = |it: &SBDConfigStatus| {
-        let findings = it.detection.as_ref().map(|it| it.would_have_fenced.clone());
-        (it.observed_generation, it.device_uuid.clone(), conditions::is_true(&it.conditions, STORM), findings)
+    let urgent_fields = |status: &SBDConfigStatus| {
+        let findings = status.detection.as_ref().map(|detection| detection.would_have_fenced.clone());
+        let is_storm = conditions::is_true(&status.conditions, STORM);
+        (status.observed_generation, status.device_uuid.clone(), is_storm, findings)
     };
-    gist(old) != gist(new) || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
+    urgent_fields(old) != urgent_fields(new) || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
 }
 
-fn announce(operator: &Operator, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
-    let mut last = None;
-    for (kind, good) in
-        [(READY, "True"), (SHARED_STORAGE_READY, "True"), (POWER_FENCING_READY, "True"), (STORM, "False")]
-    {
+/// Emits an Event for each condition whose reason has changed, and for each new finding of detect-only mode.
+fn emit_events(events: &Events, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
+    let mut last_message = None;
+    for kind in [READY, SHARED_STORAGE_READY, POWER_FENCING_READY, STORM] {
         let Some(condition) = conditions::find(&new.conditions, kind) else { continue };
+        let good = if kind == STORM { "False" } else { "True" };
         let (before, is_good) = (conditions::find(&old.conditions, kind), condition.status == good);
-        // The steps of an ordinary start are no news, unless they end a good state.
+        // The steps of an ordinary start get no Event, unless they end a good state.
         let is_news = before.map_or(!is_good, |before| before.reason != condition.reason)
-            && (!PASSING.contains(&&*condition.reason) || before.is_some_and(|before| before.status == good));
-        if is_news && last.replace(&condition.message) != Some(&condition.message) {
+            && (!is_startup_step(&condition.reason) || before.is_some_and(|before| before.status == good));
+        if is_news && last_message.replace(&condition.message) != Some(&condition.message) {
             let type_ = if is_good { EventType::Normal } else { EventType::Warning };
-            operator.events.emit(config.object_ref(&()), type_, &condition.reason, &condition.message);
+            events.emit(config.object_ref(&()), type_, &condition.reason, &condition.message);
         }
     }
-    let seen = |status: &SBDConfigStatus| status.detection.clone().unwrap_or_default().would_have_fenced;
-    for entry in seen(new).iter().filter(|entry| !seen(old).contains(entry)) {
-        operator.events.emit(config.object_ref(&()), EventType::Warning, "WouldHaveFenced", entry);
+    let [known, found] = [old, new].map(|status| status.detection.clone().unwrap_or_default());
+    for entry in found.would_have_fenced.iter().filter(|entry| !known.would_have_fenced.contains(entry)) {
+        events.emit(config.object_ref(&()), EventType::Warning, Reason::WouldHaveFenced.as_str(), entry);
     }
+}
+
+/// Whether a new config ordinarily passes through this reason on its way to Ready.
+fn is_startup_step(reason: &str) -> bool {
+    use AgentReason::{Arming, AwaitingDevice, AwaitingLease, AwaitingObserver};
+    matches!(AgentReason::parse(reason), Some(AwaitingLease | AwaitingDevice | AwaitingObserver | Arming))
+        || matches!(Cause::parse(reason), Some(Cause::Unchecked | Cause::NoAgent | Cause::NoObserver))
+        || matches!(Reason::parse(reason), Some(Reason::ClaimNotBound | Reason::Formatting))
 }
 
 #[cfg(test)]

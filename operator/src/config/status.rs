@@ -1,280 +1,235 @@
-//! An SBDConfig's status: what is protected, and the first thing to fix.
+//! Computes an SBDConfig's status: which nodes are protected, and the first thing to fix.
 
 use super::claim::{self, Plan};
-use super::{daemon_set, detection};
-use crate::Operator;
-use crate::cluster::{Census, Cluster, ConfigView, Gap, Group};
+use super::context::Context;
+use super::{daemon_set, detect_only};
+use crate::cluster::{Cluster, ConfigView, FleetHealth, Group};
+use crate::reasons::Reason;
 use kube::ResourceExt;
-use sbd_api::conditions::{
-    self, ConditionUpdate, DAEMON_SET_READY, POWER_FENCING_READY, READY, SELECTOR_OVERLAP,
-    SHARED_STORAGE_READY, STORM,
-};
-use sbd_api::config::{EffectiveConfig, SBDConfigStatus, Unprotected};
+use sbd_api::conditions::{self, ConditionUpdate, READY};
+use sbd_api::config::{SBDConfigStatus as Status, Unprotected};
 use sbd_api::lease::{DeviceState, Finding};
+use sbd_api::protection::Cause;
 use sbd_api::{SBDConfig, format_duration};
 use sbd_protocol::Time;
 use sbd_protocol::observer::NoProofReason;
 use sbd_protocol::remediation::Storm;
+use sbd_service::ApiError;
 use std::time::Duration;
 
+/// The most nodes that `status.unprotected` lists.
 const MAX_LISTED: usize = 20;
 
 /// How long after one agent has formatted the device the others may still find it blank.
 const FORMAT_SEEN_BY: Duration = Duration::from_secs(5);
 
-/// `refusal` is why the API server would not take the claim or the DaemonSet.
-pub fn render(
-    operator: &Operator,
-    cluster: &Cluster,
-    census: &Census,
-    view: &ConfigView,
-    refusal: Option<String>,
-) -> SBDConfigStatus {
-    let config = &view.config;
+/// `refusal` is the API server's error, if it refused the claim or the DaemonSet.
+pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: Option<ApiError>) -> Status {
+    let (cluster, config, no_nodes) = (&*ctx.cache.borrow(), &view.config, Group::default());
     let mut status = config.status.clone().unwrap_or_default();
-    let is_at_home = config.namespace().as_ref() == Some(&cluster.namespace);
-    let nobody = Group::default();
-    let group = census.groups.get(&config.name_any()).filter(|_| is_at_home).unwrap_or(&nobody);
-    count(&mut status, cluster, group);
-    let verdicts = match (&view.effective, claim::plan(cluster, view)) {
-        _ if !is_at_home => {
+    let (is_ours, now) = (cluster.is_in_our_namespace(config), health.assessed_at);
+    let group = health.groups.get(&config.name_any()).filter(|_| is_ours).unwrap_or(&no_nodes);
+    count_nodes(&mut status, cluster, group);
+    // A condition whose update is `None` is removed.
+    let updates = match &view.effective {
+        Ok(_) | Err(_) if !is_ours => {
             let message = format!(
-                "an SBDConfig starts privileged pods, so it is honoured only in {}: create it there",
+                "an SBDConfig starts privileged pods, so it works only in {}: create it there",
                 cluster.namespace
             );
-            vec![(READY, ConditionUpdate::new(false, "WrongNamespace", message))]
+            vec![(READY, Some(Reason::WrongNamespace.condition(false, message)))]
         }
-        (Ok(effective), Some(plan)) => {
-            match &plan {
-                Plan::Use(claim) => {
-                    (status.claim_name, status.device_uuid) = (claim.metadata.name.clone(), claim.uid())
-                }
-                Plan::Without => (status.claim_name, status.device_uuid) = (None, None),
-                _ => {}
-            }
+        Err(problem) => {
+            let message = format!("{problem}; the agents keep their old settings until this is fixed");
+            vec![(READY, Some(Reason::Invalid.condition(false, message)))]
+        }
+        Ok(effective) => {
+            let plan = claim::plan(cluster, config, effective);
+            (status.claim_name, status.device_uuid) = match &plan {
+                Plan::Use(claim) => (claim.metadata.name.clone(), claim.uid()),
+                Plan::NoStorage => (None, None),
+                Plan::Create(_) | Plan::Wait(_) => (status.claim_name, status.device_uuid),
+            };
             status.effective = Some(effective.timings());
-            status.failover_time = config
-                .spec
-                .has_watchdog()
-                .then(|| format_duration(Duration::from_secs(group.failover.as_secs() + 1)));
+            let failover = Duration::from_secs(group.failover.as_secs() + 1);
+            status.failover_time = config.spec.has_watchdog().then(|| format_duration(failover));
             let seen = status.detection.take().unwrap_or_default();
-            status.detection =
-                config.spec.is_detect_only().then(|| detection::update(operator, cluster, group, seen));
-            let (storage, overlap) = (storage(cluster, group, &plan, census.taken), overlap(cluster, config));
-            let power = effective.power.map(|_| power(group));
-            let ready = refusal.map_or_else(
-                || ready(&status, &plan, storage.as_ref(), power.as_ref(), &overlap),
-                |it| ConditionUpdate::new(false, "Refused", it),
-            );
-            let (agents, storm) = (agents(cluster, config), storm(group, effective, census.taken));
-            let all = [
+            status.detection = config.spec.is_detect_only().then(|| detect_only::update(ctx, group, seen));
+            let (storage, overlap) = (storage_ready(cluster, group, &plan, now), overlap(cluster, config));
+            let power = effective.power.map(|_| power_ready(group));
+            let ready = match refusal {
+                Some(error) => Reason::Refused.condition(false, error.to_string()),
+                None if overlap.holds == Some(true) => {
+                    Reason::SelectorOverlap.condition(false, &overlap.message)
+                }
+                None => ready(&status, &plan, storage.as_ref(), power.as_ref()),
+            };
+            vec![
                 (READY, Some(ready)),
-                (DAEMON_SET_READY, Some(agents)),
-                (SHARED_STORAGE_READY, storage),
-                (POWER_FENCING_READY, power),
-                (SELECTOR_OVERLAP, Some(overlap)),
-                (STORM, Some(storm)),
-            ];
-            status
-                .conditions
-                .retain(|old| !all.iter().any(|(kind, new)| *kind == old.type_ && new.is_none()));
-            all.into_iter().filter_map(|(kind, verdict)| Some((kind, verdict?))).collect()
-        }
-        (invalid, _) => {
-            let problem = invalid.as_ref().err().map_or("", String::as_str);
-            vec![(
-                READY,
-                ConditionUpdate::new(false, "Invalid", format!("{problem}; until then nothing changes")),
-            )]
+                (conditions::DAEMON_SET_READY, Some(daemon_set_ready(cluster, config))),
+                (conditions::SHARED_STORAGE_READY, storage),
+                (conditions::POWER_FENCING_READY, power),
+                (conditions::SELECTOR_OVERLAP, Some(overlap)),
+                (conditions::STORM, Some(storm(group, effective.brakes.cooldown, now))),
+            ]
         }
     };
-    status.observed_generation = config.metadata.generation;
-    for (kind, verdict) in verdicts {
-        conditions::set(
-            &mut status.conditions,
-            kind,
-            verdict,
-            config.metadata.generation,
-            jiff::Timestamp::now(),
-        );
+    let (generation, time) = (config.metadata.generation, jiff::Timestamp::now());
+    for (kind, update) in updates {
+        match update {
+            Some(update) => conditions::set(&mut status.conditions, kind, update, generation, time),
+            None => status.conditions.retain(|old| old.type_ != kind),
+        }
     }
-    status
+    Status { observed_generation: generation, ..status }
 }
 
-fn count(status: &mut SBDConfigStatus, cluster: &Cluster, group: &Group) {
-    let gaps = group.members.iter().filter_map(|(node, member)| Some((node, member.gap.as_ref()?)));
+fn count_nodes(status: &mut Status, cluster: &Cluster, group: &Group) {
+    let unprotected = group.members.iter().filter_map(|(node, member)| {
+        let reason = member.unprotected.clone()?;
+        Some(Unprotected { node: node.clone(), reason: reason.code, message: reason.message })
+    });
+    status.unprotected = unprotected.take(MAX_LISTED).collect();
     status.total_nodes = group.members.len();
-    status.ready_nodes = status.total_nodes - gaps.clone().count();
+    status.ready_nodes = group.members.values().filter(|member| member.unprotected.is_none()).count();
     status.armed_nodes = group.members.values().filter(|member| member.is_armed).count();
     status.protected = Some(format!("{}/{}", status.ready_nodes, status.total_nodes));
-    let listed = gaps.take(MAX_LISTED).map(|(node, gap)| Unprotected {
-        node: node.clone(),
-        reason: gap.reason.clone(),
-        message: gap.message.clone(),
-    });
-    status.unprotected = listed.collect();
-    let is_observer = |node: &&String| {
-        cluster.lease(node).and_then(|it| it.assignment.as_ref()).is_some_and(|it| it.observer)
-    };
-    status.observers = group.members.keys().filter(is_observer).cloned().collect();
+    status.observers = group.members.keys().filter(|node| cluster.is_observer(node)).cloned().collect();
 }
 
+/// The Ready condition, which shows the first thing to fix.
 fn ready(
-    status: &SBDConfigStatus,
+    status: &Status,
     plan: &Plan,
     storage: Option<&ConditionUpdate>,
     power: Option<&ConditionUpdate>,
-    overlap: &ConditionUpdate,
 ) -> ConditionUpdate {
-    let lacks_volume = !matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
-    if overlap.holds == Some(true) {
-        ConditionUpdate { holds: Some(false), ..overlap.clone() }
-    } else if status.total_nodes == 0 {
-        ConditionUpdate::new(
-            false,
-            "NoNodes",
-            "no node is selected: fix nodeSelector, or set it to {} for every Linux node",
-        )
-    } else if let Some(storage) =
-        storage.filter(|it| lacks_volume || it.holds == Some(false) && status.ready_nodes == 0)
-    {
+    let has_volume = matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
+    let is_fatal = |storage: &ConditionUpdate| storage.holds == Some(false) && status.ready_nodes == 0;
+    if status.total_nodes == 0 {
+        let message = "no node is selected: fix nodeSelector, or set it to {} for every Linux node";
+        Reason::NoNodes.condition(false, message)
+    } else if let Some(storage) = storage.filter(|storage| !has_volume || is_fatal(storage)) {
         storage.clone()
     } else if status.total_nodes == 1 {
-        ConditionUpdate::new(
-            false,
-            "OneNode",
-            "only one node is selected, and it takes another to prove it dead",
-        )
+        Reason::OneNode.condition(false, "only one node is selected, and a second is needed to prove it dead")
     } else if let Some(first) = status.unprotected.first() {
-        let more = match status.total_nodes - status.ready_nodes - 1 {
-            0 => String::new(),
-            more => format!(" (and {more} more)"),
-        };
+        let others = status.total_nodes - status.ready_nodes - 1;
+        let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
         ConditionUpdate::new(false, &first.reason, format!("{}{more}: {}", first.node, first.message))
-    } else if let Some(power) = power.filter(|it| it.holds != Some(true)) {
+    } else if let Some(power) = power.filter(|power| power.holds != Some(true)) {
         power.clone()
-    } else if let Some(storage) = storage.filter(|storage| storage.reason == Gap::NOT_SHARED) {
-        ConditionUpdate::new(
-            true,
-            "Protected",
-            format!("another observer still protects each node, but {}", storage.message),
-        )
+    } else if let Some(storage) = storage.filter(|storage| storage.reason == Cause::NotShared.as_str()) {
+        let message = format!("another observer still protects each node, but {}", storage.message);
+        Reason::Protected.condition(true, message)
     } else {
-        ConditionUpdate::new(true, "Protected", "every node is protected")
+        Reason::Protected.condition(true, "every node is protected")
     }
 }
 
-fn power(group: &Group) -> ConditionUpdate {
-    let gaps = group.members.iter().filter_map(|(node, member)| Some((node, member.power_gap.as_ref()?)));
-    match gaps
-        .filter(|(_, gap)| gap.reason != Gap::OPTED_OUT)
-        .min_by_key(|(_, gap)| gap.reason == Gap::UNCHECKED)
+/// The PowerFencingReady condition. A real problem is shown before a check that has not run yet.
+fn power_ready(group: &Group) -> ConditionUpdate {
+    let all = group.members.iter().filter_map(|(node, member)| Some((node, member.power_problem.as_ref()?)));
+    match all
+        .filter(|(_, problem)| !problem.is(Cause::OptedOut))
+        .min_by_key(|(_, problem)| problem.is(Cause::Unchecked))
     {
-        Some((node, gap)) => ConditionUpdate::new(false, &gap.reason, format!("{node}: {}", gap.message)),
-        None => ConditionUpdate::new(true, "Wired", "each node's power can be cut, unless it has opted out"),
+        Some((node, why)) => ConditionUpdate::new(false, &why.code, format!("{node}: {}", why.message)),
+        None => Reason::PowerReady.condition(true, "each node's power can be cut, unless it has opted out"),
     }
 }
 
-fn storage(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Option<ConditionUpdate> {
-    Some(match plan {
-        Plan::Without => return None,
-        Plan::Wait(verdict) => verdict.clone(),
+/// The SharedStorageReady condition. `None` if the config uses no storage.
+fn storage_ready(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Option<ConditionUpdate> {
+    match plan {
+        Plan::NoStorage => None,
+        Plan::Wait(condition) => Some(condition.clone()),
         Plan::Create(claim) => {
-            ConditionUpdate::new(false, "ClaimNotBound", format!("creating the claim {}", claim.name_any()))
+            Some(Reason::ClaimNotBound.condition(false, format!("creating the claim {}", claim.name_any())))
         }
-        Plan::Use(claim) => claim::unbound(claim).unwrap_or_else(|| device(cluster, group, now)),
-    })
+        Plan::Use(claim) => claim::unbound(claim).or_else(|| Some(device_ready(cluster, group, now))),
+    }
 }
 
-fn device(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate {
+/// The SharedStorageReady condition once the claim is bound, from what the agents say of the device.
+fn device_ready(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate {
+    // The first node that reports this state, and since when it has.
     let first = |state| {
-        group.members.iter().find_map(|(name, it)| Some((name, it.device.filter(|it| it.0 == state)?.1)))
+        let mut reports = group.members.iter().filter_map(|(node, member)| Some((node, member.device?)));
+        reports.find_map(|(node, (reported, since))| (reported == state).then_some((node, since)))
     };
     let problem = |node: &str| {
-        let problem = cluster.lease(node).and_then(|it| it.report.as_ref()?.device_problem.as_deref());
-        format!("on {node}, {}", problem.unwrap_or("the device fails"))
+        let problem = cluster.report(node).and_then(|report| report.device_problem.as_deref());
+        format!("on {node}, {}", problem.unwrap_or("I/O to the SBD device fails"))
     };
-    match [DeviceState::Ok, DeviceState::Blank, DeviceState::Refused, DeviceState::Failing].map(first) {
-        [_, _, Some((node, _)), _] => ConditionUpdate::new(false, "DeviceRefused", problem(node)),
-        [Some((user, ok)), Some((node, blank)), ..] if now >= ok.max(blank) + FORMAT_SEEN_BY => {
-            let message =
-                format!("{node} does not see the device that {user} uses, so the volume is not shared");
-            ConditionUpdate::new(false, Gap::NOT_SHARED, message)
-        }
-        [.., Some((node, _))] => ConditionUpdate::new(false, "DeviceFailing", problem(node)),
-        [_, Some(_), ..] => {
-            ConditionUpdate::new(false, "Formatting", "the device is blank, and is being formatted")
-        }
-        [None, ..] => ConditionUpdate::new(None, "NoAgent", "no agent has opened the device yet"),
-        [Some(_), ..] => mismatch(cluster, group).unwrap_or(ConditionUpdate::new(
-            true,
-            "Shared",
-            "the agents reach the device",
-        )),
+    let (working, blank) = (first(DeviceState::Ok), first(DeviceState::Blank));
+    if let Some((node, _)) = first(DeviceState::Refused) {
+        Reason::DeviceRefused.condition(false, problem(node))
+    } else if let Some(((user, working_since), (node, blank_since))) = working.zip(blank)
+        && now >= working_since.max(blank_since) + FORMAT_SEEN_BY
+    {
+        let message =
+            format!("{node} does not see the SBD device that {user} uses: the volume is not shared");
+        ConditionUpdate::new(false, Cause::NotShared.as_str(), message)
+    } else if let Some((node, _)) = first(DeviceState::Failing) {
+        Reason::DeviceFailing.condition(false, problem(node))
+    } else if blank.is_some() {
+        Reason::Formatting.condition(false, "the SBD device is blank, and is being formatted")
+    } else if working.is_none() {
+        ConditionUpdate::new(None, Cause::NoAgent.as_str(), "no agent has opened the SBD device yet")
+    } else if let Some(message) =
+        group.working_observers.iter().find_map(|observer| describe_unseen_writes(cluster, group, observer))
+    {
+        ConditionUpdate::new(false, Cause::NotShared.as_str(), message)
+    } else {
+        Reason::Shared.condition(true, "the agents can reach the SBD device")
     }
 }
 
-/// Any observer's finding counts here, though one good observer is enough to protect a node.
-fn mismatch(cluster: &Cluster, group: &Group) -> Option<ConditionUpdate> {
-    group.working_observers.iter().find_map(|observer| {
-        let findings =
-            cluster.lease(observer)?.report.as_ref()?.findings.as_ref().filter(|it| !it.is_empty())?;
-        group.members.keys().find_map(|node| {
-            match findings.get(&cluster.lease(node)?.promise.as_ref()?.promise.seat.slot)? {
-                Finding::Unprovable(missing) if *missing != NoProofReason::Unarmed => {
-                    Some(ConditionUpdate::new(
-                        false,
-                        Gap::NOT_SHARED,
-                        format!("{observer} does not see the writes of {node}: {missing}"),
-                    ))
-                }
-                _ => None,
-            }
-        })
+/// Describes the first node whose writes this observer does not see. One such observer makes the storage
+/// not ready, although one good observer is enough to protect the node.
+fn describe_unseen_writes(cluster: &Cluster, group: &Group, observer: &str) -> Option<String> {
+    let findings = cluster.report(observer)?.findings.as_ref().filter(|findings| !findings.is_empty())?;
+    group.members.keys().find_map(|node| {
+        let Finding::Unprovable(why) = findings.get(&cluster.promise(node)?.seat.slot)? else { return None };
+        (*why != NoProofReason::Unarmed).then(|| format!("{observer} does not see {node}'s writes: {why}"))
     })
 }
 
-fn agents(cluster: &Cluster, config: &SBDConfig) -> ConditionUpdate {
+fn daemon_set_ready(cluster: &Cluster, config: &SBDConfig) -> ConditionUpdate {
     let Some(daemon_set) = cluster.daemon_sets.get(&daemon_set::name(config)) else {
-        return ConditionUpdate::new(false, "NotCreated", "the agents start once there is storage");
+        return Reason::NotCreated.condition(false, "the agents start once the storage is available");
     };
     let status = daemon_set.status.clone().unwrap_or_default();
     let (ready, updated, wanted) =
         (status.number_ready, status.updated_number_scheduled.unwrap_or(0), status.desired_number_scheduled);
     let is_ready = daemon_set::is_rolled_out(daemon_set) && wanted > 0;
-    let message = format!("of {wanted} agents, {ready} are ready and {updated} are up to date");
-    ConditionUpdate::new(is_ready, if is_ready { "RolledOut" } else { "RollingOut" }, message)
+    let reason = if is_ready { Reason::RolledOut } else { Reason::RollingOut };
+    reason.condition(is_ready, format!("{ready} of {wanted} agents are ready, and {updated} are up to date"))
 }
 
+/// The SelectorOverlap condition: whether another config has taken nodes that this one selects.
 fn overlap(cluster: &Cluster, config: &SBDConfig) -> ConditionUpdate {
     let selected = cluster.nodes.values().filter(|node| config.spec.selects(&node.labels));
-    let mut lost = selected.filter_map(|node| {
-        Some((&node.name, cluster.config_of(node).filter(|it| Some(*it) != config.metadata.name.as_deref())?))
-    });
-    match lost.next() {
-        None => ConditionUpdate::new(false, "NoOverlap", "no older SBDConfig selects these nodes"),
-        Some((node, other)) => {
-            let message = format!(
-                "{} of the selected nodes, such as {node}, belong to the older SBDConfig {other}: change one nodeSelector",
-                lost.count() + 1
-            );
-            ConditionUpdate::new(true, "SelectorOverlap", message)
-        }
-    }
+    let owners = selected.filter_map(|node| Some((&node.name, cluster.config_name_of(node)?)));
+    let mut taken = owners.filter(|(_, owner)| Some(*owner) != config.metadata.name.as_deref());
+    let Some((node, owner)) = taken.next() else {
+        return Reason::NoOverlap.condition(false, "no older SBDConfig selects these nodes");
+    };
+    let nodes = format!("{} of the selected nodes, such as {node},", taken.count() + 1);
+    let message = format!("{nodes} belong to the older SBDConfig {owner}: change one nodeSelector");
+    Reason::SelectorOverlap.condition(true, message)
 }
 
-fn storm(group: &Group, effective: &EffectiveConfig, now: Time) -> ConditionUpdate {
-    match group.storm {
-        Storm::Active => ConditionUpdate::new(
-            true,
-            "Storm",
-            "more nodes are unhealthy than brakes.maxUnhealthy allows, so no live node is reset",
-        ),
-        storm if now < storm.holds_until(effective.brakes.cooldown) => ConditionUpdate::new(
-            true,
-            "CoolingDown",
-            format!("no live node is reset for {} after a storm", format_duration(effective.brakes.cooldown)),
-        ),
-        _ => ConditionUpdate::new(false, "Calm", "no storm holds back orders"),
+/// The Storm condition: whether a mass failure, or the cooldown after one, blocks all orders.
+fn storm(group: &Group, cooldown: Duration, now: Time) -> ConditionUpdate {
+    if group.storm == Storm::Active {
+        let message = "Mass failure: more nodes are unhealthy than brakes.maxUnhealthy allows, so no live node is reset";
+        Reason::Storm.condition(true, message)
+    } else if now < group.storm.holds_until(cooldown) {
+        let message = format!("No live node is reset for {} after a mass failure", format_duration(cooldown));
+        Reason::CoolingDown.condition(true, message)
+    } else {
+        Reason::NoStorm.condition(false, "No mass failure detected")
     }
 }

@@ -1,17 +1,17 @@
-//! The three calls of etcd's gRPC API that are needed, over mutual TLS. Only the fields that are
-//! read are declared.
+//! A client for the three calls of etcd's gRPC API that the operator needs, over mutual TLS. The messages
+//! declare only the fields that are read.
 
-use super::Credentials;
 use anyhow::{Context, Result, anyhow};
 use hyper::Uri;
 use hyper::http::uri::PathAndQuery;
 use std::time::Duration;
+use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 pub const DEADLINE: Duration = Duration::from_secs(2);
 
-/// Well above etcd's own time for a proposal to commit on a healthy cluster.
+/// This is far longer than a healthy etcd takes to commit a proposal.
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -48,7 +48,7 @@ pub struct MemberList {
 pub struct Status {
     #[prost(uint64, tag = "4")]
     pub leader: u64,
-    /// Alarms, such as a full disk.
+    /// The member's alarms, such as a full disk.
     #[prost(string, repeated, tag = "8")]
     pub errors: Vec<String>,
 }
@@ -65,17 +65,24 @@ struct RemoveRequest {
     id: u64,
 }
 
+/// The PEM files of a client certificate.
+pub struct Credentials {
+    pub ca: Vec<u8>,
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
 #[derive(Clone)]
 pub struct Client(Channel);
 
 impl Client {
-    /// It connects at the first call.
+    /// The client connects at its first call.
     pub fn new(url: &str, credentials: &Credentials) -> Result<Self> {
         let tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(&credentials.ca))
             .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
             .domain_name(address(url).context("it is not a URL")?.0);
-        Ok(Self(Endpoint::from_shared(url.to_owned())?.tls_config(tls).map_err(cause)?.connect_lazy()))
+        Ok(Self(Endpoint::from_shared(url.to_owned())?.tls_config(tls).map_err(root_cause)?.connect_lazy()))
     }
 
     /// A linearizable list is served only by a member that is part of a quorum.
@@ -98,24 +105,20 @@ impl Client {
     {
         let call = async {
             let mut grpc = Grpc::new(self.0.clone());
-            grpc.ready().await.map_err(cause)?;
-            let answer = grpc.unary(
-                tonic::Request::new(request),
-                PathAndQuery::from_static(path),
-                tonic_prost::ProstCodec::default(),
-            );
-            answer.await.map(tonic::Response::into_inner).map_err(|status| {
-                match std::error::Error::source(&status) {
-                    Some(_) => cause(status),
-                    None => anyhow!("{}", status.message()),
-                }
-            })
+            grpc.ready().await.map_err(root_cause)?;
+            let (request, path) = (tonic::Request::new(request), PathAndQuery::from_static(path));
+            match grpc.unary(request, path, tonic_prost::ProstCodec::default()).await {
+                Ok(answer) => Ok(answer.into_inner()),
+                Err(status) if std::error::Error::source(&status).is_some() => Err(root_cause(status)),
+                Err(status) => Err(anyhow!("{}", status.message())),
+            }
         };
-        tokio::time::timeout(deadline, call).await.map_err(|_| anyhow!("no answer within {deadline:?}"))?
+        timeout(deadline, call).await.map_err(|_| anyhow!("no answer within {}s", deadline.as_secs()))?
     }
 }
 
-pub fn cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
+/// Keeps only the innermost error, because the outer ones say no more than "transport error".
+pub fn root_cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
     anyhow!("{}", error.into().root_cause())
 }
 

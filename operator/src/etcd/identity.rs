@@ -1,22 +1,26 @@
-//! Which machine a member is. Every way of matching is always tried, since a match can only keep a member.
+//! Matches an etcd member with a machine. Every way of matching is always tried, because a match with a
+//! Node can only keep a member.
 
 use super::client::{self, Member};
-use crate::cluster::NodeView;
+use sbd_api::node::NodeView;
 
+/// The member's id in hexadecimal, as `etcdctl` shows it.
 pub fn id(member: &Member) -> String {
     format!("{:x}", member.id)
 }
 
-/// All that it may be called: its id, its name, that without k3s' suffix, and its peer hosts.
+/// Every name that the member may go by: its id, its name, its name without the suffix that k3s adds,
+/// and the hosts of its peer URLs.
 pub fn aliases(member: &Member) -> Vec<String> {
-    let is_suffix = |text: &str| text.len() == 8 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    let is_suffix = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let stem =
         member.name.rsplit_once('-').filter(|(_, suffix)| is_suffix(suffix)).map(|(stem, _)| stem.into());
     let hosts = member.peer_urls.iter().filter_map(|url| Some(client::address(url)?.0));
     let all = [id(member), member.name.clone()].into_iter().chain(stem).chain(hosts);
-    all.filter(|it| !it.is_empty()).map(|it| it.to_ascii_lowercase()).collect()
+    all.filter(|alias| !alias.is_empty()).map(|alias| alias.to_ascii_lowercase()).collect()
 }
 
+/// Whether one of `aliases` is the Node's name, one of its addresses, or the value of its `label`.
 pub fn is_on(aliases: &[String], node: &NodeView, label: Option<&String>) -> bool {
     let mut names =
         std::iter::once(&node.name).chain(&node.addresses).chain(label.and_then(|key| node.labels.get(key)));
@@ -29,12 +33,10 @@ mod tests {
 
     #[test]
     fn a_member_matches_by_name_suffix_label_or_peer_address_and_not_by_prefix() {
-        let node = NodeView {
-            name: "cp-1".into(),
-            addresses: vec!["fd00::1".into()],
-            labels: [("etcd".into(), "blue".into())].into(),
-            ..NodeView::default()
-        };
+        let mut node = NodeView::default();
+        node.name = "cp-1".into();
+        node.addresses = vec!["fd00::1".into()];
+        node.labels = [("etcd".into(), "blue".into())].into();
         let matches = |name: &str, peer: &str| {
             let member = Member {
                 name: name.into(),

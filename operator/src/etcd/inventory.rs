@@ -1,7 +1,8 @@
-//! The second source of truth, when it is an HTTP inventory.
+//! Fetches an HTTP inventory of machines, and reads which of them are retired. An answer that may be
+//! incomplete is an error.
 
-use super::client::cause;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use super::client::root_cause;
+use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, AUTHORIZATION, LINK, USER_AGENT};
@@ -17,10 +18,12 @@ use std::time::Duration;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 4 << 20;
+const PAGINATED: &str = "its answer has more pages: change the URL so that one page lists every machine";
 
-/// How APIs say that there is another page, in lower case and without punctuation.
+/// The keys by which APIs say that there is another page, in lower case and without punctuation.
 const NEXT: [&str; 8] =
     ["next", "nextpage", "nextpagetoken", "nexttoken", "nextlink", "odatanextlink", "continue", "hasmore"];
+/// The keys by which APIs give the number of items on all pages.
 const TOTAL: [&str; 4] = ["count", "total", "totalcount", "totalentries"];
 
 /// Whether each machine is retired, by its name in lower case.
@@ -28,7 +31,7 @@ pub type Machines = BTreeMap<String, bool>;
 
 pub async fn fetch(inventory: &Inventory, secret: &BTreeMap<String, Vec<u8>>) -> Result<Machines> {
     let body = tokio::time::timeout(DEADLINE, get(&inventory.url, secret)).await;
-    parse(inventory, &body.map_err(|_| anyhow!("it did not answer within {DEADLINE:?}"))??)
+    parse(inventory, &body.map_err(|_| anyhow!("it did not answer within {}s", DEADLINE.as_secs()))??)
 }
 
 async fn get(url: &str, secret: &BTreeMap<String, Vec<u8>>) -> Result<Bytes> {
@@ -42,55 +45,45 @@ async fn get(url: &str, secret: &BTreeMap<String, Vec<u8>>) -> Result<Bytes> {
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();
-    let connector = hyper_rustls::HttpsConnectorBuilder::new()
-        .with_tls_config(tls)
-        .https_or_http()
-        .enable_http1()
-        .build();
+    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    let client = Client::builder(TokioExecutor::new()).build(connector.enable_http1().build());
     let mut request = Request::get(url).header(ACCEPT, "application/json").header(USER_AGENT, "sbd-operator");
     if let Some(token) = secret.get("token") {
         ensure!(url.starts_with("https://"), "a token is sent only over https");
         request = request.header(AUTHORIZATION, [b"Bearer ", token.trim_ascii()].concat());
     }
     let request = request.body(Empty::<Bytes>::new()).context("its URL or its token is malformed")?;
-    let answer =
-        Client::builder(TokioExecutor::new()).build(connector).request(request).await.map_err(cause)?;
+    let answer = client.request(request).await.map_err(root_cause)?;
     ensure!(answer.status() == StatusCode::OK, "it answered {}", answer.status());
-    let links = answer.headers().get_all(LINK).iter().filter_map(|it| it.to_str().ok());
-    ensure!(
-        !links.into_iter().any(|it| it.replace('"', "").contains("rel=next")),
-        "its answer has further pages: ask for one page"
-    );
+    let mut links = answer.headers().get_all(LINK).iter().filter_map(|link| link.to_str().ok());
+    ensure!(!links.any(|link| link.replace('"', "").contains("rel=next")), PAGINATED);
     let body = Limited::new(answer.into_body(), MAX_BYTES).collect().await;
     Ok(body.map_err(|error| anyhow!("its answer is cut short, or over 4 MiB: {error}"))?.to_bytes())
 }
 
 fn parse(inventory: &Inventory, body: &[u8]) -> Result<Machines> {
     let answer: Value = serde_json::from_slice(body).context("its answer is not JSON")?;
-    let items = answer
-        .pointer(&inventory.items_path)
-        .and_then(Value::as_array)
-        .context("its answer has no list at itemsPath")?;
+    let items = answer.pointer(&inventory.items_path).and_then(Value::as_array);
+    let items = items.context("its answer has no list at itemsPath")?;
     ensure!(!items.is_empty(), "its list is empty");
-    ensure!(!is_partial(&answer, items.len()), "its answer has further pages: ask for one page");
+    ensure!(!is_partial(&answer, items.len()), PAGINATED);
     let mut machines = Machines::new();
     for item in items {
         let text = |path| item.pointer(path).and_then(Value::as_str);
-        let Some(name) = text(&inventory.name_path).filter(|it| !it.is_empty()) else {
-            bail!("one of its machines has no name at namePath")
-        };
+        let name = text(&inventory.name_path).filter(|name| !name.is_empty());
+        let name = name.context("one of its machines has no name at namePath")?;
         let is_retired = text(&inventory.state_path)
-            .is_some_and(|state| inventory.retired_states.iter().any(|it| it == state));
-        // A name may have been used again.
+            .is_some_and(|state| inventory.retired_states.iter().any(|retired| retired == state));
+        // A name may have been reused, so it is retired only if every machine of that name is.
         *machines.entry(name.to_ascii_lowercase()).or_insert(true) &= is_retired;
     }
     Ok(machines)
 }
 
-/// It looks at all but lists, so not into the machines.
+/// Whether any key in the answer points to more pages. Arrays are not searched, so neither are the machines.
 fn is_partial(value: &Value, listed: usize) -> bool {
     value.as_object().into_iter().flatten().any(|(key, value)| {
-        let key = key.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphabetic(), "");
+        let key = key.to_ascii_lowercase().replace(|letter: char| !letter.is_ascii_alphabetic(), "");
         let is_set = !(value.is_null() || *value == "" || *value == false);
         NEXT.contains(&&*key) && is_set
             || TOTAL.contains(&&*key) && value.as_u64().is_some_and(|total| total > listed as u64)
@@ -98,7 +91,7 @@ fn is_partial(value: &Value, listed: usize) -> bool {
     })
 }
 
-/// `None` if it is not listed.
+/// Whether the machine with these names is retired. `None` if the inventory does not list it.
 pub fn says_retired(machines: &Machines, aliases: &[String]) -> Option<bool> {
     aliases.iter().filter_map(|alias| machines.get(alias).copied()).min()
 }

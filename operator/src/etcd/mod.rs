@@ -1,88 +1,40 @@
-//! Removes the etcd members of retired machines, by the rule in [`sbd_protocol::membership`].
-//! Every replica looks, so that its timers are good if it comes to lead.
+//! The EtcdMembership controller. It removes the etcd members of retired machines, by the rule in
+//! [`sbd_protocol::membership`]. A standby replica probes etcd too, so that its timers are correct if it
+//! comes to lead.
 
 mod client;
-mod health;
 mod identity;
 mod inventory;
+mod probe;
+mod problem;
+mod reconciler;
 mod retirement;
 mod secrets;
 mod status;
-mod survey;
-mod warden;
 
-pub use health::{Health, spare};
+pub use reconciler::Context;
 
-use crate::Operator;
-use futures::future::join_all;
-use sbd_protocol::membership::{self, KeepReason, Member, Rules};
-use sbd_service::{ApiError, clock};
-use secrets::Credentials;
+use crate::common::Task;
+use reconciler::Reconciler;
+use sbd_service::clock;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use survey::Surveyed;
-use warden::Warden;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// Why etcd cannot be looked at.
-struct Problem {
-    reason: &'static str,
-    message: String,
-}
-
-impl From<ApiError> for Problem {
-    fn from(error: ApiError) -> Self {
-        Self::new("ApiFailed", error.to_string())
-    }
-}
-
-impl Problem {
-    fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-}
-
-struct Look {
-    /// In the order of `health.members`.
-    surveyed: Vec<Surveyed>,
-    health: Health,
-    rules: Rules,
-    source_problem: Option<String>,
-    /// What etcd said to a removal.
-    refusal: Option<String>,
-    /// Why a removal could not be written to the status first, and so was not made.
-    record_problem: Option<String>,
-}
-
-impl Look {
-    fn verdict(&self, member: &Member) -> Option<KeepReason> {
-        membership::reason_to_keep(member, &self.health.members, self.rules)
-    }
-
-    fn doomed(&self) -> Option<&client::Member> {
-        let mut all = self.surveyed.iter().zip(&self.health.members);
-        all.find(|(_, facts)| self.verdict(facts).is_none()).map(|(it, _)| &it.member)
-    }
-}
-
-/// Never ends.
-pub async fn run(operator: &Operator) {
-    let (mut wardens, turn) = (BTreeMap::<_, Warden>::new(), tokio::sync::Mutex::new(()));
+/// Reconciles every EtcdMembership regularly until the process exits.
+pub async fn run(ctx: &Context<'_>) {
+    let (mut reconcilers, removal_lock) = (BTreeMap::<_, Reconciler>::new(), tokio::sync::Mutex::new(()));
     loop {
-        let begun = clock::now();
-        let memberships = operator.cluster.borrow().memberships.clone();
-        wardens.retain(|key, _| memberships.contains_key(key));
-        operator.cluster.borrow_mut().etcd.retain(|name, _| memberships.keys().any(|key| key.name == *name));
-        if operator.is_synced.get() {
-            memberships.keys().for_each(|key| _ = wardens.entry(key.clone()).or_default());
-            join_all(
-                wardens
-                    .values_mut()
-                    .zip(memberships.values())
-                    .map(|(warden, it)| warden.tend(operator, it, &turn)),
-            )
-            .await;
+        let (begun, memberships) = (clock::now(), ctx.cache.borrow().memberships.clone());
+        reconcilers.retain(|key, _| memberships.contains_key(key));
+        ctx.cache.borrow_mut().etcd.retain(|name, _| memberships.keys().any(|key| key.name == *name));
+        if ctx.cache.borrow().is_synced {
+            memberships.keys().for_each(|key| _ = reconcilers.entry(key.clone()).or_default());
+            let all = reconcilers.values_mut().zip(&memberships).map(|(reconciler, (key, membership))| {
+                ctx.api.reconcile(Task::Etcd, &key.name, reconciler.reconcile(ctx, membership, &removal_lock))
+            });
+            futures::future::join_all(all).await;
         }
         tokio::time::sleep(clock::until(begun + INTERVAL)).await;
     }

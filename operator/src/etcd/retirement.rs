@@ -1,8 +1,10 @@
-//! The second source of truth: which machines are retired.
+//! Says which machines are retired, from `spec.retired` or from an HTTP inventory, and keeps the list of
+//! removals. A missing Node alone never removes a member: this second source must agree.
 
+use super::client::Member;
 use super::inventory::{self, Machines};
-use super::{client, identity, secrets};
-use crate::Operator;
+use super::{identity, secrets};
+use crate::common::ApiClient;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Date;
 use sbd_api::EtcdMembership;
 use sbd_api::etcd::{EtcdMembershipStatus, Inventory, Removal};
@@ -15,18 +17,20 @@ const MAX_REMOVALS: usize = 20;
 
 #[derive(Default)]
 pub struct Retirement {
+    /// The inventory that was last asked, when that was, and what it answered.
     answer: Option<(Inventory, Time, Result<Machines, String>)>,
-    /// Those that the status does not hold yet.
+    /// The removals that the status does not list yet.
     removed: Vec<Removal>,
 }
 
 impl Retirement {
-    pub async fn ask(&mut self, operator: &Operator, inventory: Option<&Inventory>, max_age: Duration) {
-        self.answer.take_if(|(asked, time, _)| Some(&*asked) != inventory || clock::now() >= *time + max_age);
-        let Some(inventory) = inventory.filter(|_| self.answer.is_none()) else { return };
+    /// Asks the inventory again if its last answer is older than `max_age`, or if the spec names another.
+    pub async fn refresh_inventory(&mut self, api: &ApiClient, spec: Option<&Inventory>, max_age: Duration) {
+        self.answer.take_if(|(asked, time, _)| Some(&*asked) != spec || clock::now() >= *time + max_age);
+        let Some(inventory) = spec.filter(|_| self.answer.is_none()) else { return };
         let answer = async {
             let secret = match &inventory.secret_name {
-                Some(name) => secrets::read(operator, name).await.map_err(|it| it.message)?,
+                Some(name) => secrets::read(api, name).await.map_err(|problem| problem.1)?,
                 None => BTreeMap::new(),
             };
             inventory::fetch(inventory, &secret).await.map_err(|error| format!("{error:#}"))
@@ -34,37 +38,32 @@ impl Retirement {
         self.answer = Some((inventory.clone(), clock::now(), answer.await));
     }
 
-    /// An inventory that is wrong about a member that runs may be wrong about one that does not.
-    pub fn doubt<'a>(
-        &self,
-        mut running: impl Iterator<Item = (&'a client::Member, &'a Vec<String>)>,
-    ) -> Option<String> {
+    /// Why the inventory cannot be trusted. One that leaves out a running member may also be wrong about
+    /// a member that does not run.
+    pub fn inventory_problem<'a>(&self, mut running: impl Iterator<Item = &'a Member>) -> Option<String> {
         let machines = match &self.answer.as_ref()?.2 {
             Ok(machines) => machines,
             Err(problem) => return Some(problem.clone()),
         };
-        let (missed, _) =
-            running.find(|(_, aliases)| inventory::says_retired(machines, aliases).is_none())?;
-        Some(format!(
-            "it does not list {}, which runs, so it is partial or names machines otherwise",
-            missed.name
-        ))
+        let is_listed = |member| inventory::says_retired(machines, &identity::aliases(member)).is_some();
+        let name = &running.find(|member| !is_listed(member))?.name;
+        Some(format!("it does not list {name}, which is running, so it is incomplete or uses other names"))
     }
 
-    pub fn is_retired(&self, membership: &EtcdMembership, member: &client::Member) -> bool {
+    pub fn is_retired(&self, membership: &EtcdMembership, member: &Member) -> bool {
         match &self.answer {
             Some((inventory, _, Ok(machines))) => {
                 inventory::says_retired(machines, &identity::aliases(member))
                     .unwrap_or(inventory.absent_means_retired)
             }
             Some(_) => false,
-            None => !self.entries(membership, member).is_empty(),
+            None => !self.unused_entries(membership, member).is_empty(),
         }
     }
 
-    /// Those of `spec.retired` that name a member. A replacement may take its predecessor's name
-    /// or address, so each serves once.
-    fn entries(&self, membership: &EtcdMembership, member: &client::Member) -> Vec<String> {
+    /// The unused entries of `spec.retired` that name this member. A replacement may take its
+    /// predecessor's name or address, so each entry is used only once.
+    fn unused_entries(&self, membership: &EtcdMembership, member: &Member) -> Vec<String> {
         let (id, aliases, status) = (identity::id(member), identity::aliases(member), &membership.status);
         let begun = status.iter().flat_map(|status| &status.removing).filter(|removal| removal.id != id);
         let done = status.iter().flat_map(|status| &status.removed).chain(&self.removed);
@@ -74,11 +73,11 @@ impl Retirement {
     }
 
     /// The record that removing this member now would leave.
-    pub fn removal_of(&self, membership: &EtcdMembership, member: &client::Member) -> Removal {
+    pub fn removal_of(&self, membership: &EtcdMembership, member: &Member) -> Removal {
         Removal {
             id: identity::id(member),
             name: member.name.clone(),
-            spent: self.entries(membership, member),
+            spent: self.unused_entries(membership, member),
             at: Date(jiff::Timestamp::now()),
         }
     }
@@ -87,9 +86,10 @@ impl Retirement {
         self.removed.push(removal);
     }
 
-    /// Brings a status' list up to date. An old removal stays while an entry that it spent does.
+    /// Brings `status.removed` up to date. An old removal stays listed while `spec.retired` has an entry
+    /// that it used.
     pub fn list_removals(&mut self, retired: &[String], listed: &mut Vec<Removal>) {
-        self.removed.retain(|removal| listed.iter().all(|it| it.id != removal.id));
+        self.removed.retain(|removal| listed.iter().all(|known| known.id != removal.id));
         listed.extend(self.removed.iter().cloned());
         let old: Vec<_> = listed.drain(..listed.len().saturating_sub(MAX_REMOVALS)).collect();
         listed.splice(..0, old.into_iter().filter(|removal| is_still_named(removal, retired)));
@@ -100,13 +100,14 @@ fn normalize(entry: &str) -> String {
     entry.trim().to_ascii_lowercase()
 }
 
+/// Whether `spec.retired` still has an entry that the removal used.
 fn is_still_named(removal: &Removal, retired: &[String]) -> bool {
     retired.iter().any(|entry| removal.spent.contains(&normalize(entry)))
 }
 
 /// Moves each member that etcd no longer lists from `removing` to `removed`, and forgets a removal
 /// that `retired` no longer asks for. `status.members` must be current.
-pub fn settle_removals(status: &mut EtcdMembershipStatus, retired: &[String]) {
+pub fn finish_removals(status: &mut EtcdMembershipStatus, retired: &[String]) {
     // The list of members is empty while etcd cannot be read.
     if status.members.is_empty() {
         return;
@@ -128,10 +129,10 @@ mod tests {
     #[test]
     fn an_old_removal_is_forgotten_only_once_its_entry_is_gone() {
         let at = Date(jiff::Timestamp::UNIX_EPOCH);
-        let removal = |it: usize| Removal {
-            id: it.to_string(),
+        let removal = |number: usize| Removal {
+            id: number.to_string(),
             name: String::new(),
-            spent: vec![format!("m{it}")],
+            spent: vec![format!("m{number}")],
             at: at.clone(),
         };
         let mut listed: Vec<_> = (0..MAX_REMOVALS + 2).map(removal).collect();

@@ -1,38 +1,38 @@
-//! Stops Jobs that could only harm a later boot.
+//! Deletes the power-off Jobs that are no longer needed, because they could only harm a later boot.
 
-use super::job::{self, OFF};
-use super::run::{Progress, Run, Runs};
-use crate::Operator;
-use crate::cluster::Cluster;
-use crate::remedy::reasons;
+use super::context::Context;
+use super::job_spec::{self, PowerAction};
+use super::job_status::{JobState, JobView, Jobs};
+use crate::cluster::{Cluster, is_deleting, progress, targets_current_boot};
+use crate::common::ApiResult;
 use kube::ResourceExt;
-use sbd_api::{StorageBasedRemediation as Remediation, names};
+use sbd_api::names;
 use sbd_protocol::remediation::Stage;
-use sbd_service::ApiError;
+use tracing::Instrument;
 
-pub async fn needless(operator: &Operator, runs: &Runs) -> Result<(), ApiError> {
-    let needless: Vec<_> = runs.of(OFF).filter(|run| is_needless(&operator.cluster.borrow(), run)).collect();
-    for run in needless {
-        run.delete(operator).await?;
-        tracing::info!(job = run.job.name_any(), "stopped a Job that was no longer needed");
+pub async fn delete_needless_jobs(ctx: &Context<'_>, jobs: &Jobs) -> ApiResult {
+    let needless = jobs.of(PowerAction::Off).filter(|job| is_needless(&ctx.cache.borrow(), job));
+    for view in needless.collect::<Vec<_>>() {
+        view.delete(ctx.api).instrument(view.span()).await?;
+        view.span().in_scope(|| tracing::info!("deleted a power-off Job that was no longer needed"));
     }
     Ok(())
 }
 
-/// A user's script that has begun is left to end: it may be between off and on.
-fn is_needless(cluster: &Cluster, run: &Run) -> bool {
-    let is_its = |it: &&Remediation| {
-        it.metadata.uid.as_deref() == Some(run.label(names::REMEDIATION))
-            && it.metadata.deletion_timestamp.is_none()
-    };
-    let current = cluster.remediations.values().find(is_its).filter(|it| {
-        cluster.nodes.get(it.node_name()).is_some_and(|node| node.is_target(reasons::record(it)))
-    });
-    let containers =
-        run.job.spec.iter().filter_map(|it| it.template.spec.as_ref()).flat_map(|it| &it.containers);
-    match run.progress {
-        Progress::Waiting(_) => current.is_none_or(|it| reasons::record(it).stage != Stage::PoweringOff),
-        Progress::Running => current.is_none() && containers.into_iter().any(|it| it.name == job::CONTAINER),
-        Progress::Succeeded | Progress::Failed(_) => false,
+/// A user's script that has started is left to finish, because it may be between power off and power on.
+fn is_needless(cluster: &Cluster, view: &JobView) -> bool {
+    let uid = view.job.labels().get(names::REMEDIATION);
+    let mut live = cluster.remediations.values().filter(|&request| !is_deleting(request));
+    let current =
+        live.find(|request| uid.is_some() && request.metadata.uid.as_ref() == uid).filter(|request| {
+            cluster.nodes.get(request.node_name()).is_some_and(|node| targets_current_boot(request, node))
+        });
+    let mut containers = view.pod_spec().into_iter().flat_map(|pod| &pod.containers);
+    match view.state {
+        JobState::Waiting(_) => current.is_none_or(|request| progress(request).stage != Stage::PoweringOff),
+        JobState::Running => {
+            current.is_none() && containers.any(|container| container.name == job_spec::CONTAINER)
+        }
+        JobState::Succeeded | JobState::Failed(_) => false,
     }
 }

@@ -1,12 +1,12 @@
-//! Asks each running node's fence agent for its power state now and then, so that a wrong password
-//! shows before it matters. The result goes on the node's Lease.
+//! Regularly asks each running node's fence agent for the power state, so that a wrong password shows
+//! before it matters. The result is stored on the node's Lease.
 
-use super::hosts::Hosts;
-use super::job::{self, CHECK, Order};
-use super::run::{self, Progress, Run, Runs};
-use crate::Operator;
-use crate::cluster::{Cluster, Means, PowerRecord, Wiring};
-use crate::origin::Origin;
+use super::context::Context;
+use super::job_spec::{self, JobRequest, PowerAction};
+use super::job_status::{self, JobState, Jobs};
+use super::placement::Placement;
+use crate::cluster::{Cluster, LeaseView, PowerMethod, PowerRecord};
+use crate::common::{ApiResult, PodDefaults};
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -15,67 +15,102 @@ use kube::api::ObjectMeta;
 use sbd_api::lease::{Annotation, PowerCheck};
 use sbd_api::names::kube_fencing;
 use sbd_protocol::Time;
-use sbd_service::{ApiError, clock};
+use sbd_service::clock;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
+use tracing::Instrument;
 
 const CONCURRENCY: usize = 4;
-const AFTER_FAILURE: Duration = Duration::from_secs(60);
+/// A check that failed is repeated after this long, or after `checkInterval` if that is shorter.
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What `sbd-power check` exits with when the power is off.
+/// The exit code of `sbd-power check` when the power is off.
 const FOUND_OFF: i32 = 3;
 
-/// Annotation on the Job: the digest of what it tries.
+/// Annotation on the Job: the digest of everything that it tests.
 const TRIED: &str = PowerCheck::KEY;
 /// Annotation on the Job: the digest of what says which machine it asks.
 const MACHINE: &str = "storage-based-remediation.medik8s.io/machine-digest";
 
+/// A check that is due.
 pub struct Due<'a> {
     node: &'a str,
-    means: Means<'a>,
+    method: PowerMethod<'a>,
     timeout: Duration,
 }
 
-/// Nothing rests on this schedule, so it may go by the wall clock.
+/// The checks that are due now. No proof depends on this schedule, so it may use the wall clock.
 pub fn due(cluster: &Cluster) -> impl Iterator<Item = Due<'_>> {
     let now = Timestamp::now().as_second();
-    let running = cluster
-        .nodes
-        .values()
-        .filter(|it| it.has_condition("Ready", "True") && !it.is_our_cordon && it.fenced.is_none());
-    running.filter_map(move |node| {
-        let config = cluster.view_of(node)?;
-        let limits = config.effective.as_ref().ok()?.power?;
-        let means = Wiring::of(cluster, Some(config), node).means?.ok()?;
-        let tried = means.digests()?.tried;
+    let ready = cluster.nodes.values().filter(|node| node.is_ready() && !node.is_in_maintenance());
+    ready.filter(|node| !node.is_our_cordon && node.fenced.is_none()).filter_map(move |node| {
+        let (limits, method) = (cluster.effective_of(node)?.power?, cluster.power_config(node).method?.ok()?);
+        let tried = method.digests()?.tried;
         let is_recent = cluster.lease(&node.name)?.power_check.as_ref().is_some_and(|last| {
-            let interval = if last.problem.is_some() {
-                AFTER_FAILURE.min(limits.check_interval)
-            } else {
-                limits.check_interval
-            };
-            last.tried == tried && now.abs_diff(last.unix_seconds) < interval.as_secs()
+            let age = now.abs_diff(last.unix_seconds);
+            let is_retry_due = last.problem.is_some() && age >= RETRY_INTERVAL.as_secs();
+            last.tried == tried && age < limits.check_interval.as_secs() && !is_retry_due
         });
-        (!is_recent && !node.is_in_maintenance()).then_some(Due {
-            node: &node.name,
-            means,
-            timeout: limits.timeout,
-        })
+        (!is_recent).then_some(Due { node: &node.name, method, timeout: limits.timeout })
     })
 }
 
-/// By Job: the kubelet's renewal when its check was seen to find the power off, and when that was.
 #[derive(Default)]
-pub struct Doubts(BTreeMap<String, (Option<u64>, Time)>);
+pub struct Checks {
+    /// By the UID of each Job that found the power off: the kubelet's renewal when that result was first
+    /// seen, and when that was.
+    found_off: BTreeMap<String, (Option<u64>, Time)>,
+}
 
-impl Doubts {
-    /// Whether the node ran after that check, or `None` if that is not known yet. It may simply
-    /// have died, and must not then lose its fencing.
-    fn ran_on(&mut self, cluster: &Cluster, job: &Job) -> Option<bool> {
+impl Checks {
+    /// Stores the result of each finished check and deletes its Job. If there was none, starts due checks.
+    pub async fn reconcile(&mut self, ctx: &Context<'_>, jobs: &Jobs, placement: &Placement) -> ApiResult {
+        let current: Vec<_> = jobs.of(PowerAction::Check).collect();
+        let mut may_start = jobs.within(&ctx.api.namespace).is_some();
+        self.found_off
+            .retain(|uid, _| current.iter().any(|view| view.job.metadata.uid.as_ref() == Some(uid)));
+        for view in &current {
+            let problem = match &view.state {
+                JobState::Succeeded => None,
+                JobState::Failed(None) => Some("the Job that tests its fence agent timed out".into()),
+                JobState::Failed(Some(problem)) | JobState::Waiting(Some(problem)) => Some(problem.clone()),
+                JobState::Waiting(None) | JobState::Running => continue,
+            };
+            let is_off = view.exit_code == Some(FOUND_OFF);
+            let is_miswired =
+                if is_off { self.kubelet_ran_since(&ctx.cache.borrow(), &view.job) } else { Some(false) };
+            let Some(is_miswired) = is_miswired else { continue };
+            let problem = if is_off && !is_miswired { Some("its power is off".into()) } else { problem };
+            record(ctx, &view.job, problem, is_miswired).instrument(view.span()).await?;
+            view.delete(ctx.api).instrument(view.span()).await?;
+            // The cache does not have this result yet, so the node would still seem due.
+            may_start = false;
+        }
+        if !may_start {
+            return Ok(());
+        }
+        let defaults = ctx.own_pod.defaults(ctx.api).await?;
+        let new_jobs: Vec<_> = due(&ctx.cache.borrow())
+            .filter(|due| current.iter().all(|view| annotation(&view.job, kube_fencing::NODE) != due.node))
+            .take(CONCURRENCY.saturating_sub(current.len()))
+            .filter_map(|due| render(due, defaults, &placement.silent_nodes))
+            .collect();
+        for job in &new_jobs {
+            if let Some(problem) = job_status::create(ctx.api, &ctx.api.namespace, job).await? {
+                record(ctx, job, Some(problem), false).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the node's kubelet ran after its check found the power off, or `None` if that is not known
+    /// yet. If it did, the check asked another machine. If not, the node has simply died, and must not
+    /// lose its power fencing.
+    fn kubelet_ran_since(&mut self, cluster: &Cluster, job: &Job) -> Option<bool> {
         let node = annotation(job, kube_fencing::NODE);
         let renewal = cluster.renewals.get(&node).copied();
-        let (before, since) = *self.0.entry(job.uid()?).or_insert((renewal, clock::now()));
+        let (before, since) = *self.found_off.entry(job.uid()?).or_insert((renewal, clock::now()));
         (renewal != before || clock::now() > since + cluster.kubelet_wait(&node)).then_some(renewal != before)
     }
 }
@@ -84,120 +119,49 @@ fn annotation(job: &Job, key: &str) -> String {
     job.annotations().get(key).cloned().unwrap_or_default()
 }
 
-pub async fn tend(
-    operator: &Operator,
-    runs: &Runs,
-    hosts: &Hosts,
-    doubts: &mut Doubts,
-) -> Result<(), ApiError> {
-    let namespace = &operator.options.namespace;
-    let (mut is_free, current): (_, Vec<&Run>) = (runs.within(namespace).is_some(), runs.of(CHECK).collect());
-    doubts.0.retain(|uid, _| current.iter().any(|run| run.job.metadata.uid.as_ref() == Some(uid)));
-    for run in &current {
-        let problem = match &run.progress {
-            Progress::Succeeded => None,
-            Progress::Failed(None) => Some("its Job did not finish in time".into()),
-            Progress::Failed(problem @ Some(_)) | Progress::Waiting(problem @ Some(_)) => problem.clone(),
-            Progress::Waiting(None) | Progress::Running => continue,
-        };
-        let ran_on =
-            (run.exit_code == Some(FOUND_OFF)).then(|| doubts.ran_on(&operator.cluster.borrow(), &run.job));
-        match ran_on {
-            Some(None) => continue,
-            Some(Some(false)) => record(operator, &run.job, Some("its power is off".into()), false).await?,
-            _ => record(operator, &run.job, problem, ran_on.is_some()).await?,
-        }
-        run.delete(operator).await?;
-        // The mirror does not have that result yet.
-        is_free = false;
-    }
-    if !is_free {
-        return Ok(());
-    }
-    let origin = operator.origin().await?;
-    let jobs: Vec<_> = due(&operator.cluster.borrow())
-        .filter(|due| current.iter().all(|run| annotation(&run.job, kube_fencing::NODE) != due.node))
-        .take(CONCURRENCY.saturating_sub(current.len()))
-        .filter_map(|due| render(&due, origin, hosts))
-        .collect();
-    for job in jobs {
-        if let Some(problem) = run::create(operator, namespace, Ok(job.clone())).await? {
-            record(operator, &job, Some(problem), false).await?;
-        }
-    }
-    Ok(())
-}
-
-fn render(due: &Due, origin: &Origin, hosts: &Hosts) -> Option<Job> {
-    let (Means::Agent(fencing, machine), digests) = (&due.means, due.means.digests()?) else { return None };
-    let name = job::name(CHECK, due.node, digests.tried.get(..8)?);
-    let order = Order {
-        errand: CHECK,
-        name,
-        node: due.node,
-        silent_nodes: hosts.silent(),
-        remediation: None,
-        timeout: due.timeout,
-        retries: 0,
-    };
-    let mut job = order.for_agent(fencing, machine, origin).ok()?;
+fn render(Due { node, method, timeout }: Due, defaults: &PodDefaults, avoid: &[String]) -> Option<Job> {
+    let (PowerMethod::Agent(fencing, machine), digests) = (&method, method.digests()?) else { return None };
+    let name = job_spec::name(PowerAction::Check, node, digests.tried.get(..8)?);
+    let request =
+        JobRequest { action: PowerAction::Check, name, node, avoid, remediation: None, timeout, retries: 0 };
+    let mut job = request.for_agent(fencing, machine, defaults).ok()?;
     job.annotations_mut().extend([(TRIED.into(), digests.tried), (MACHINE.into(), digests.machine)]);
     Some(job)
 }
 
-async fn record(
-    operator: &Operator,
-    job: &Job,
-    problem: Option<String>,
-    is_miswired: bool,
-) -> Result<(), ApiError> {
+/// Stores the result of a check on its node's Lease, if the node has one.
+async fn record(ctx: &Context<'_>, job: &Job, problem: Option<String>, is_miswired: bool) -> ApiResult {
     let (node, tried) = (annotation(job, kube_fencing::NODE), annotation(job, TRIED));
-    let Some(last) = operator.cluster.borrow().leases.get(&node).map(|view| view.power_record.clone()) else {
-        return Ok(());
-    };
     let check = PowerCheck { tried, unix_seconds: Timestamp::now().as_second(), problem, is_miswired };
     let new = PowerRecord { check, machine: job.annotations().get(MACHINE).cloned() };
-    let record = match last {
-        Some(last) => last.followed_by(new),
-        None => new,
+    let record = match ctx.cache.borrow().leases.get(&node).map(|view| view.power_record.clone()) {
+        None => return Ok(()),
+        Some(None) => new,
+        Some(Some(last)) => last.followed_by(new),
     };
-    store(operator, &node, &record, None).await
+    store(ctx, &node, &record, None).await
 }
 
-/// Adds the machine's digest to each finding of miswiring that an older operator stored, so that it
-/// outlasts a new image too. This does not wait for a check, since a node that is down gets none.
-pub async fn complete_old_records(operator: &Operator) -> Result<(), ApiError> {
-    let completed: Vec<_> = {
-        let cluster = operator.cluster.borrow();
-        let each = cluster.leases.iter().filter_map(|(node, view)| {
-            let old =
-                view.power_record.as_ref().filter(|old| old.check.is_miswired && old.machine.is_none())?;
-            let digests = cluster.wiring(cluster.nodes.get(node)?).means?.ok()?.digests()?;
-            let record = old
-                .is_miswired(&digests)
-                .then(|| PowerRecord { machine: Some(digests.machine), ..old.clone() })?;
-            Some((node.clone(), record, view.lease.resource_version.clone()))
-        });
-        each.collect()
+/// Adds the machine's digest to each `is_miswired` record that an older operator stored, so that the record
+/// still applies after a change of image. This does not wait for a check, because a node that is down gets none.
+pub async fn complete_old_records(ctx: &Context<'_>) -> ApiResult {
+    let complete = |(node, view): (&String, &LeaseView)| {
+        let old = view.power_record.as_ref().filter(|old| old.check.is_miswired && old.machine.is_none())?;
+        let cluster = ctx.cache.borrow();
+        let digests = cluster.power_config(cluster.nodes.get(node)?).method?.ok()?.digests()?;
+        let record = PowerRecord { machine: Some(digests.machine.clone()), ..old.clone() };
+        old.is_miswired(&digests).then(|| (node.clone(), record, view.lease.resource_version.clone()))
     };
+    let completed: Vec<_> = ctx.cache.borrow().leases.iter().filter_map(complete).collect();
     for (node, record, version) in completed {
-        store(operator, &node, &record, Some(&version)).await?;
+        store(ctx, &node, &record, Some(version)).await?;
     }
     Ok(())
 }
 
-/// With a `resource_version`, it writes only if the Lease is unchanged.
-async fn store(
-    operator: &Operator,
-    node: &str,
-    record: &PowerRecord,
-    resource_version: Option<&str>,
-) -> Result<(), ApiError> {
-    let metadata = ObjectMeta {
-        annotations: Some([(PowerRecord::KEY.into(), record.encode())].into()),
-        resource_version: resource_version.map(Into::into),
-        ..ObjectMeta::default()
-    };
-    let leases = operator.api.namespaced::<Lease>(&operator.options.namespace);
-    operator.api.merge(leases, node, json!({ "metadata": metadata })).await.map(drop)
+/// If a `version` is given, this writes only if the Lease still has that resource version.
+async fn store(ctx: &Context<'_>, node: &str, record: &PowerRecord, version: Option<String>) -> ApiResult {
+    let annotations = Some([(PowerRecord::KEY.into(), record.encode())].into());
+    let metadata = ObjectMeta { annotations, resource_version: version, ..ObjectMeta::default() };
+    ctx.api.merge(ctx.api.ours::<Lease>(), node, json!({ "metadata": metadata })).await.map(drop)
 }

@@ -1,88 +1,89 @@
-//! Cuts the power of each node whose remediation is at `PoweringOff` (R5), by a Job on another
-//! node, and writes what came of it in `status.power`. Like an observer, it only supplies evidence:
-//! [`remedy`](crate::remedy) decides when it starts, and what is believed.
+//! The power controller. It cuts the power of each node whose remediation is at `PoweringOff` (R5), by a
+//! Job on another node, and writes the result in `status.power`. Like an observer, it only supplies
+//! evidence: the remediation controller decides when it starts, and whether the result is believed.
 
+mod action;
 mod cancel;
 mod check;
-mod errand;
-mod hosts;
-mod job;
+mod context;
+mod job_spec;
+mod job_status;
+mod placement;
 mod plan;
-mod run;
 mod templates;
 
+pub use context::Context;
 pub use plan::is_pending;
 
-use crate::Operator;
 use crate::cluster::Cluster;
+use crate::common::Task;
 use futures::StreamExt;
-use hosts::Hosts;
+use job_status::Jobs;
 use kube::ResourceExt;
-use run::Runs;
+use placement::Placement;
 use sbd_protocol::Time;
-use sbd_service::{ApiError, clock};
+use sbd_service::clock;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// While a Job runs or is wanted. Jobs are not watched, since the namespaces that hold them change.
+/// How often Jobs are listed while one runs or is wanted. They are not watched, because the namespaces
+/// that hold them change.
 const POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(10);
 
 const CONCURRENCY: usize = 16;
 
-/// Never ends.
-pub async fn run(operator: &Operator) {
-    tokio::join!(templates::follow(operator), supervise(operator));
+/// Runs the controller until the process exits.
+pub async fn run(ctx: &Context<'_>) {
+    tokio::join!(templates::poll(ctx), poll_jobs(ctx));
 }
 
-async fn supervise(operator: &Operator) {
-    // Where a Job was unfinished at the last look, even if no config names that namespace now.
-    let (mut busy, mut looked) = (BTreeSet::new(), Time::default());
-    let (mut hosts, mut doubts) = (Hosts::default(), check::Doubts::default());
+async fn poll_jobs(ctx: &Context<'_>) {
+    // `busy` holds the namespaces that had an unfinished Job at the last list, even if no config names them now.
+    let (mut busy, mut listed_at) = (BTreeSet::new(), Time::default());
+    let (mut placement, mut checks) = (Placement::default(), check::Checks::default());
     loop {
         let begun = clock::now();
-        let (mut namespaces, is_wanted) = wants(&operator.cluster.borrow());
+        let (mut namespaces, is_wanted) = namespaces_and_demand(&ctx.cache.borrow());
         namespaces.extend(busy.iter().cloned());
         if !namespaces.is_empty() {
-            hosts.observe(&operator.cluster.borrow(), operator.leadership.api_since(), begun);
+            placement.observe(&ctx.cache.borrow(), ctx.leadership.api_since(), begun);
         }
-        let is_due = is_wanted || !busy.is_empty() || begun >= looked + IDLE_POLL;
-        if is_due && !namespaces.is_empty() && operator.is_synced.get() && operator.leadership.is_ours() {
-            let runs = Runs::list(operator, &namespaces).await;
-            (busy, looked) = (runs.busy_namespaces(), begun);
-            tend(operator, &runs, &hosts, &mut doubts).await;
+        let is_due = is_wanted || !busy.is_empty() || begun >= listed_at + IDLE_POLL;
+        if is_due && !namespaces.is_empty() && ctx.cache.borrow().is_synced && ctx.leadership.is_leader() {
+            let jobs = Jobs::list(ctx.api, namespaces).await;
+            (busy, listed_at) = (jobs.busy_namespaces(), begun);
+            reconcile(ctx, &jobs, &placement, &mut checks).await;
             tokio::time::sleep(clock::until(begun + POLL)).await;
         } else {
             tokio::time::sleep(POLL / 5).await;
-            clock::sleep_until_or_woken(&operator.power_bell, begun + IDLE_POLL).await;
+            clock::sleep_until_or_woken(&ctx.wakeups.power, begun + IDLE_POLL).await;
         }
     }
 }
 
-/// The namespaces that may hold our Jobs, and whether one is wanted.
-fn wants(cluster: &Cluster) -> (BTreeSet<String>, bool) {
-    let fencings = cluster.valid_configs().filter_map(|view| view.config.spec.power_fencing.as_ref());
-    let mut namespaces: BTreeSet<_> =
-        fencings.map(|it| cluster.template_namespace(it).unwrap_or(&cluster.namespace).into()).collect();
-    let pending: Vec<_> = cluster.remediations.values().filter(|it| is_pending(it)).collect();
-    namespaces.extend(pending.iter().filter_map(|it| plan::namespace(it)).map(String::from));
-    let is_wanted = pending.iter().any(|it| !errand::awaits_deletion(cluster, it))
-        || !namespaces.is_empty() && check::due(cluster).next().is_some();
-    (namespaces, is_wanted)
+/// Returns the namespaces that may hold power Jobs, and whether any Job is wanted now.
+fn namespaces_and_demand(cluster: &Cluster) -> (BTreeSet<String>, bool) {
+    let pending = || cluster.remediations.values().filter(|remediation| is_pending(remediation));
+    let configured = cluster.power_fencings().map(|fencing| cluster.template_namespace(fencing));
+    let configured = configured.map(|namespace| namespace.unwrap_or(&cluster.namespace));
+    let all: BTreeSet<_> = configured.chain(pending().filter_map(plan::namespace)).map(Into::into).collect();
+    let is_wanted = pending().any(|remediation| !action::awaits_node_deletion(cluster, remediation))
+        || !all.is_empty() && check::due(cluster).next().is_some();
+    (all, is_wanted)
 }
 
-async fn tend(operator: &Operator, runs: &Runs, hosts: &Hosts, doubts: &mut check::Doubts) {
-    let note = |name: &str, result: Result<(), ApiError>| {
-        result.unwrap_or_else(|error| operator.note_failure("power", name, &error));
-    };
-    note("cancel", cancel::needless(operator, runs).await);
-    note("move", hosts.delete_stuck_jobs(operator, runs).await);
-    let pending: Vec<_> =
-        operator.cluster.borrow().remediations.values().filter(|it| is_pending(it)).cloned().collect();
-    let each = futures::stream::iter(&pending).for_each_concurrent(CONCURRENCY, |it| async {
-        note(&it.name_any(), errand::tend(operator, it, runs, hosts).await)
+/// Deletes the Jobs that must not run, advances each remediation, and then runs the power checks.
+async fn reconcile(ctx: &Context<'_>, jobs: &Jobs, placement: &Placement, checks: &mut check::Checks) {
+    let Context { api, cache, .. } = ctx;
+    api.reconcile(Task::Power, "cancel", cancel::delete_needless_jobs(ctx, jobs)).await;
+    api.reconcile(Task::Power, "move", placement.delete_stuck_jobs(ctx, jobs)).await;
+    let pending =
+        Vec::from_iter(cache.borrow().remediations.values().filter(|request| is_pending(request)).cloned());
+    let each = futures::stream::iter(&pending).for_each_concurrent(CONCURRENCY, |request| async {
+        api.reconcile(Task::Power, &request.name_any(), action::advance(ctx, request, jobs, placement)).await;
     });
     each.await;
-    note("check", check::complete_old_records(operator).await);
-    note("check", check::tend(operator, runs, hosts, doubts).await);
+    api.reconcile(Task::Power, "check", check::complete_old_records(ctx)).await;
+    api.reconcile(Task::Power, "check", checks.reconcile(ctx, jobs, placement)).await;
 }

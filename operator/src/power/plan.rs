@@ -1,11 +1,11 @@
-//! What to do next about one remediation's power. No I/O.
+//! Decides what to do next about one remediation's power. It does no I/O.
 //!
-//! A try is written in the status before its Job is made, and names that Job. So it is made once,
-//! whichever replica carries on.
+//! Each attempt is written in the status before its Job is created, and names that Job. So the Job is
+//! created once, whichever replica carries on.
 
-use super::job::{self, HOOK, OFF, ON};
-use super::run::Progress;
-use crate::remedy::reasons;
+use super::job_spec::{self, PowerAction};
+use super::job_status::JobState;
+use crate::cluster::{is_deleting, power_status, progress};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
@@ -13,88 +13,82 @@ use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::remediation::{Outcome, PowerStatus};
 use sbd_protocol::remediation::Stage;
 
-const TIMED_OUT: &str = "its Job did not finish in time: see the Job's events";
+const TIMED_OUT: &str = "the power Job did not finish in time: see the Job's events";
 
 #[derive(Debug, PartialEq)]
-pub enum Chore {
-    Rest,
-    /// Make the Job that is [`awaited`].
-    Start,
+pub enum NextAction {
+    Wait,
+    /// Create the Job that [`next_job`] names.
+    StartJob,
+    /// Write this to `status.power`.
     Record(Box<PowerStatus>),
 }
 
-fn power(remediation: &Remediation) -> Option<&PowerStatus> {
-    remediation.status.as_ref()?.power.as_ref()
+/// Whether a Job is still to be created, or its result recorded.
+pub fn is_pending(request: &Remediation) -> bool {
+    let is_to_begin = power_status(request).is_none() && progress(request).stage == Stage::PoweringOff;
+    !is_deleting(request) && (is_to_begin || next_job(request).is_some())
 }
 
-/// Whether a Job is to be made, or its result recorded.
-pub fn is_pending(remediation: &Remediation) -> bool {
-    let is_to_begin =
-        power(remediation).is_none() && reasons::record(remediation).stage == Stage::PoweringOff;
-    remediation.metadata.deletion_timestamp.is_none() && (is_to_begin || awaited(remediation).is_some())
+/// The namespace of the remediation's Jobs.
+pub fn namespace(request: &Remediation) -> Option<&str> {
+    Some(power_status(request)?.job.as_ref()?.split_once('/')?.0)
 }
 
-pub fn namespace(remediation: &Remediation) -> Option<&str> {
-    Some(power(remediation)?.job.as_ref()?.split_once('/')?.0)
+/// The action and the name of the Job whose result is needed next.
+pub fn next_job(request: &Remediation) -> Option<(PowerAction, String)> {
+    let (power, progress) = (power_status(request)?, progress(request));
+    let job = |action, attempt| (action, job_name(request, action, attempt));
+    let Some(outcome) = power.outcome else { return Some(job(PowerAction::Off, power.attempts)) };
+    let follow_up = power.sequel.as_ref().filter(|follow_up| follow_up.outcome.is_none())?;
+    let action = if follow_up.hook.is_some() { PowerAction::Hook } else { PowerAction::On };
+    // An attempt that was stopped because of a new boot may still have cut that boot's power.
+    let may_be_off =
+        action == PowerAction::On && matches!(progress.stage, Stage::Rebooted | Stage::Recovered);
+    (progress.has_succeeded() && (outcome == Outcome::Succeeded || may_be_off)).then(|| job(action, 1))
 }
 
-/// The errand that is next, and the name of its Job.
-pub fn awaited(remediation: &Remediation) -> Option<(&'static str, String)> {
-    let (power, record) = (power(remediation)?, reasons::record(remediation));
-    let Some(outcome) = power.outcome else { return Some((OFF, name(remediation, OFF, power.attempts))) };
-    let errand =
-        if power.sequel.as_ref().filter(|it| it.outcome.is_none())?.hook.is_some() { HOOK } else { ON };
-    // A try that was stopped for a new boot may have cut that one's power all the same.
-    let may_be_off = errand == ON && matches!(record.stage, Stage::Rebooted | Stage::Recovered);
-    (record.has_succeeded() && (outcome == Outcome::Succeeded || may_be_off))
-        .then(|| (errand, name(remediation, errand, 1)))
+fn job_name(request: &Remediation, action: PowerAction, attempt: i32) -> String {
+    let uid = request.uid().unwrap_or_default();
+    job_spec::name(action, request.node_name(), &format!("{}-{attempt}", uid.get(..8).unwrap_or(&uid)))
 }
 
-fn name(remediation: &Remediation, errand: &str, attempt: i32) -> String {
-    let uid = remediation.uid().unwrap_or_default();
-    job::name(errand, remediation.node_name(), &format!("{}-{attempt}", uid.get(..8).unwrap_or(&uid)))
-}
-
-pub fn next_try(remediation: &Remediation, power: PowerStatus, namespace: &str) -> PowerStatus {
+/// Counts one more attempt to cut the power, and names its Job.
+pub fn next_attempt(request: &Remediation, power: PowerStatus, namespace: &str) -> PowerStatus {
     let attempts = power.attempts.saturating_add(1);
-    PowerStatus { attempts, job: Some(format!("{namespace}/{}", name(remediation, OFF, attempts))), ..power }
+    let job = Some(format!("{namespace}/{}", job_name(request, PowerAction::Off, attempts)));
+    PowerStatus { attempts, job, ..power }
 }
 
-/// `progress` is that of the [`awaited`] Job, if it exists.
-pub fn plan(
-    remediation: &Remediation,
-    progress: Option<&Progress>,
-    max_attempts: i32,
-    now: Timestamp,
-) -> Chore {
-    let (Some(old), Some((errand, _))) = (power(remediation), awaited(remediation)) else {
-        return Chore::Rest;
+/// `job` is the state of the [`next_job`], if that exists.
+pub fn plan(request: &Remediation, job: Option<&JobState>, max_attempts: i32, now: Timestamp) -> NextAction {
+    let Some((old, (action, _))) = power_status(request).zip(next_job(request)) else {
+        return NextAction::Wait;
     };
-    let (record, mut new) = (reasons::record(remediation), old.clone());
-    let is_wanted = record.stage == Stage::PoweringOff;
-    let is_over = record.has_succeeded() || record.stage.is_final() || record.is_overdue;
-    let (outcome, problem) = match progress {
-        None if errand != OFF || is_wanted => return Chore::Start,
-        None if is_over => (Some(Outcome::Failed), Some("it was called off, perhaps midway".into())),
-        None | Some(Progress::Running | Progress::Waiting(None)) => return Chore::Rest,
-        Some(Progress::Waiting(problem)) => (None, problem.clone()),
-        Some(Progress::Succeeded) => (Some(Outcome::Succeeded), None),
-        Some(Progress::Failed(problem)) => {
-            let problem =
-                problem.clone().or(old.problem.clone().filter(|_| errand == OFF)).or(Some(TIMED_OUT.into()));
-            let may_retry = errand == OFF && !is_over && old.attempts < max_attempts;
+    let (progress, mut new, is_off) = (progress(request), old.clone(), action == PowerAction::Off);
+    let is_wanted = progress.stage == Stage::PoweringOff;
+    let is_over = progress.has_succeeded() || progress.stage.is_final() || progress.is_overdue;
+    let (outcome, problem) = match job {
+        None if !is_off || is_wanted => return NextAction::StartJob,
+        None if is_over => (Some(Outcome::Failed), Some("it was cancelled, perhaps after it began".into())),
+        None | Some(JobState::Running | JobState::Waiting(None)) => return NextAction::Wait,
+        Some(JobState::Waiting(problem)) => (None, problem.clone()),
+        Some(JobState::Succeeded) => (Some(Outcome::Succeeded), None),
+        Some(JobState::Failed(problem)) => {
+            let problem = problem.clone().or(old.problem.clone().filter(|_| is_off));
+            let may_retry = is_off && !is_over && old.attempts < max_attempts;
             if may_retry && is_wanted {
-                new = next_try(remediation, new, namespace(remediation).unwrap_or_default());
+                new = next_attempt(request, new, namespace(request).unwrap_or_default());
             }
-            ((!may_retry).then_some(Outcome::Failed), problem)
+            ((!may_retry).then_some(Outcome::Failed), problem.or(Some(TIMED_OUT.into())))
         }
     };
     let result = (outcome, outcome.map(|_| MicroTime(now)), problem);
-    match &mut new.sequel {
-        Some(sequel) if errand != OFF => (sequel.outcome, sequel.ended_at, sequel.problem) = result,
-        _ => (new.outcome, new.ended_at, new.problem) = result,
+    match new.sequel.as_mut().filter(|_| !is_off) {
+        Some(follow_up) => (follow_up.outcome, follow_up.ended_at, follow_up.problem) = result,
+        None => (new.outcome, new.ended_at, new.problem) = result,
     }
-    if new == *old { Chore::Rest } else { Chore::Record(new.into()) }
+    if new == *old { NextAction::Wait } else { NextAction::Record(new.into()) }
 }
 
 #[cfg(test)]
@@ -110,17 +104,17 @@ mod tests {
         .unwrap()
     }
 
-    fn after(reason: &str, attempts: i32, progress: Progress) -> PowerStatus {
+    fn after(reason: &str, attempts: i32, state: JobState) -> PowerStatus {
         let remediation = at(reason, json!({"attempts": attempts, "job": "ns/job"}));
-        match plan(&remediation, Some(&progress), 3, Timestamp::UNIX_EPOCH) {
-            Chore::Record(power) => *power,
-            chore => panic!("{chore:?}"),
+        match plan(&remediation, Some(&state), 3, Timestamp::UNIX_EPOCH) {
+            NextAction::Record(power) => *power,
+            other @ (NextAction::Wait | NextAction::StartJob) => panic!("{other:?}"),
         }
     }
 
     #[test]
     fn a_failed_try_is_repeated_until_none_is_left_or_the_node_has_rebooted() {
-        let failed = || Progress::Failed(Some("refused".into()));
+        let failed = || JobState::Failed(Some("refused".into()));
         let second = after("PoweringOff", 1, failed());
         assert_eq!((second.job.as_deref(), second.outcome), (Some("ns/sbd-off-a-12345678-2"), None));
         for last in [after("PoweringOff", 3, failed()), after("Rebooted", 1, failed())] {
@@ -131,7 +125,7 @@ mod tests {
     #[test]
     fn no_job_cuts_the_power_unless_the_remediation_asks_for_that_now() {
         let starts = |reason| {
-            plan(&at(reason, json!({"attempts": 1})), None, 3, Timestamp::UNIX_EPOCH) == Chore::Start
+            plan(&at(reason, json!({"attempts": 1})), None, 3, Timestamp::UNIX_EPOCH) == NextAction::StartJob
         };
         assert!(starts("PoweringOff"));
         assert!(!["Fencing", "AwaitingKubelet", "Released", "Rebooted", "NodeGone"].into_iter().any(starts));
@@ -139,9 +133,13 @@ mod tests {
 
     #[test]
     fn the_power_goes_on_only_after_it_went_off_and_the_release() {
-        let errand =
-            |reason, outcome| awaited(&at(reason, json!({"outcome": outcome, "sequel": {}}))).map(|it| it.0);
-        assert_eq!([errand("Released", "Succeeded"), errand("Rebooted", "Failed")], [Some(ON); 2]);
-        assert_eq!([errand("Releasing", "Succeeded"), errand("Released", "Failed")], [None, None]);
+        let action = |reason, outcome| {
+            next_job(&at(reason, json!({"outcome": outcome, "sequel": {}}))).map(|(action, _)| action)
+        };
+        assert_eq!(
+            [action("Released", "Succeeded"), action("Rebooted", "Failed")],
+            [Some(PowerAction::On); 2]
+        );
+        assert_eq!([action("Releasing", "Succeeded"), action("Released", "Failed")], [None, None]);
     }
 }

@@ -1,50 +1,46 @@
-//! Keeps the PodTemplates of the namespaces that configs name. Every replica does, for its timers.
+//! Caches the PodTemplates of the namespaces that configs name. A standby replica does this too,
+//! because its timers depend on their annotations.
 
-use crate::Operator;
+use super::context::Context;
+use crate::common::{ApiResult, Task};
 use k8s_openapi::api::core::v1::PodTemplate;
 use kube::ResourceExt;
 use kube::api::ListParams;
 use sbd_protocol::Time;
-use sbd_service::{ApiError, Lenient, clock};
-use std::collections::{BTreeMap, BTreeSet};
+use sbd_service::{ApiError, clock};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+/// How soon a namespace is listed once a config names it.
 const TICK: Duration = Duration::from_secs(1);
-const REFRESH: Duration = Duration::from_secs(5);
+const RELIST_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Never ends.
-pub async fn follow(operator: &Operator) {
-    let mut listed = Time::default();
+/// Lists the PodTemplates regularly until the process exits.
+pub async fn poll(ctx @ Context { api, cache, .. }: &Context<'_>) {
+    let mut listed_at = Time::default();
     loop {
-        let wanted: BTreeSet<String> = {
-            let cluster = operator.cluster.borrow();
-            let fencings = cluster.valid_configs().filter_map(|view| view.config.spec.power_fencing.as_ref());
-            fencings.filter_map(|it| cluster.template_namespace(it)).map(Into::into).collect()
-        };
-        operator.cluster.borrow_mut().templates.retain(|namespace, _| wanted.contains(namespace));
-        if clock::now() >= listed + REFRESH || operator.cluster.borrow().templates.len() < wanted.len() {
-            listed = clock::now();
-            for namespace in wanted {
-                refresh(operator, namespace).await;
+        let namespace_of = |fencing| cache.borrow().template_namespace(fencing).map(String::from);
+        let wanted: BTreeSet<_> = cache.borrow().power_fencings().filter_map(namespace_of).collect();
+        cache.borrow_mut().templates.retain(|namespace, _| wanted.contains(namespace));
+        if clock::now() >= listed_at + RELIST_INTERVAL || cache.borrow().templates.len() < wanted.len() {
+            listed_at = clock::now();
+            for namespace in &wanted {
+                api.reconcile(Task::Power, namespace, refresh(ctx, namespace)).await;
             }
         }
         tokio::time::sleep(TICK).await;
     }
 }
 
-async fn refresh(operator: &Operator, namespace: String) {
-    let api = operator.api.namespaced::<Lenient<PodTemplate>>(&namespace);
-    let found = match operator.api.call(api.list(&ListParams::default())).await {
-        Ok(list) => Ok(list
-            .into_iter()
-            .filter_map(|it| it.object.ok())
-            .map(|it| (it.name_any(), it))
-            .collect::<BTreeMap<_, _>>()),
+async fn refresh(ctx: &Context<'_>, namespace: &str) -> ApiResult {
+    let found = match ctx.api.list::<PodTemplate>(ctx.api.namespaced(namespace), &ListParams::default()).await
+    {
         Err(ApiError::Refused(status)) if status.code == 403 => Err(status.message),
-        Err(error) => return operator.note_failure("power", &namespace, &error),
+        listed => Ok(listed?.into_iter().map(|template| (template.name_any(), template)).collect()),
     };
-    if operator.cluster.borrow().templates.get(&namespace) != Some(&found) {
-        operator.cluster.borrow_mut().templates.insert(namespace, found);
-        operator.look_at_everything();
+    if ctx.cache.borrow().templates.get(namespace) != Some(&found) {
+        ctx.cache.borrow_mut().templates.insert(namespace.into(), found);
+        ctx.wakeups.wake_all();
     }
+    Ok(())
 }

@@ -15,7 +15,6 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(120);
 
 /// What a step writes to. A webhook that refuses one write to an object usually refuses all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum WriteTarget {
     Pods,
     Node,

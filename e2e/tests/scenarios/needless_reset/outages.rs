@@ -30,7 +30,7 @@ fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() ->
     lab.power_off(victim)?;
     lab.kubectl().request(victim, json!({}))?;
     lab.kubectl()
-        .wait_for_remediation(victim, |it| says(it, "no proof can be had yet") && says(it, "storage"))?;
+        .wait_for_remediation(victim, |it| says(it, "cannot be proven dead yet") && says(it, "SBD device"))?;
     nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_T)?;
     lab.storage(Nodes::All, StorageMode::Ok)?;
     db.wait_until_moved(0, victim, PATIENCE)?;

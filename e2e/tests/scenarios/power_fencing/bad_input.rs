@@ -54,7 +54,7 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
     sbd_e2e::wait_for("its kubelet to renew", PATIENCE, || Ok((renewal()? != last).then_some(())))?;
     let miswired = json!({"nodes": at_port(bmc::ipmi_port(bystander)), "checkInterval": "5s"});
     change(json!({"nodes": miswired["nodes"]}))?;
-    ends("PowerFailed", "its kubelet ran on")?;
+    ends("PowerFailed", "its kubelet kept running")?;
     change(miswired)?;
     kubectl.wait_until(CONFIG, |it| it["status"]["unprotected"].to_string().contains("another machine"))?;
     ends("NotArmed", "another machine")?;

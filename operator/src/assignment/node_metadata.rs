@@ -1,0 +1,106 @@
+//! Plans the labels, annotations and storage condition that show a node's state on its Node. It does no I/O.
+
+use super::write::Write;
+use crate::cluster::{Cluster, FleetHealth, Member, progress, targets_current_boot};
+use sbd_api::config::SBDConfigSpec as Spec;
+use sbd_api::lease::DeviceState;
+use sbd_api::names::{self, kube_fencing};
+use sbd_api::node::NodeView;
+use sbd_protocol::remediation::Stage;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// How long a node must lack the device before its Node says so. In an outage of all storage, the
+/// nodes find out at different times.
+const LOST_FOR: Duration = Duration::from_secs(5);
+
+/// Returns each write, with the name of its Node.
+pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
+    let has_device = |member: &Member| matches!(member.device, Some((DeviceState::Ok, _)));
+    let reachable = health.groups.iter().filter(|(_, group)| group.members.values().any(has_device));
+    let configs_with_device: BTreeSet<_> = reachable.map(|(config, _)| &**config).collect();
+    let mut writes = Vec::new();
+    for (name, node) in &cluster.nodes {
+        let config = cluster.config_name_of(node);
+        let member = config.and_then(|config| health.groups.get(config)?.members.get(name));
+        let spec = config.and_then(|config| cluster.config(config)).map(|view| &view.config.spec);
+        let patch = labels(node, config, spec, member.is_some_and(|member| member.is_armed))
+            .or_else(|| kube_fencing_annotations(cluster, spec, node));
+        writes.extend(patch.map(|patch| (name.clone(), Write::PatchNode(json!({ "metadata": patch })))));
+
+        let device = member.and_then(|member| member.device);
+        let some_node_has_device = config.is_some_and(|config| configs_with_device.contains(config));
+        let is_lost = device.is_some_and(|(state, since)| {
+            let is_bad = matches!(state, DeviceState::Blank | DeviceState::Refused | DeviceState::Failing);
+            is_bad && some_node_has_device && health.assessed_at >= since + LOST_FOR
+        });
+        // The condition stays while the node is down, or Node Health Check would take False for a recovery.
+        let uses_storage = spec.is_some_and(Spec::has_storage) && member.is_some();
+        let is_unknown = uses_storage && matches!(device, None | Some((DeviceState::Unknown, _)));
+        if !is_unknown && is_lost != node.has_condition(names::STORAGE_UNHEALTHY, "True") {
+            let message = if member.is_some_and(has_device) {
+                "The SBD device is reachable"
+            } else if some_node_has_device {
+                cluster.report(name).and_then(|report| report.device_problem.as_deref()).unwrap_or_default()
+            } else if uses_storage {
+                "No node can reach the SBD device (as of lastTransitionTime)"
+            } else {
+                "The node uses no SBD device"
+            };
+            writes.push((name.clone(), Write::StorageUnhealthy(is_lost, message.into())));
+        }
+    }
+    writes
+}
+
+/// The patch that sets the config label, the armed label and the config's `armedLabel`, if one is needed.
+fn labels(node: &NodeView, config: Option<&str>, spec: Option<&Spec>, is_armed: bool) -> Option<Value> {
+    let custom = spec.and_then(|spec| spec.armed_label.as_deref()).filter(|_| is_armed);
+    let armed = is_armed.then_some("true");
+    let mut wanted = BTreeMap::from_iter(node.armed_label.as_deref().map(|old| (old, None)));
+    wanted.extend(custom.map(|key| (key, armed)));
+    wanted.extend([(names::CONFIG, config), (names::ARMED, armed)]);
+    let is_done = node.armed_label.as_deref() == custom
+        && wanted.iter().all(|(key, value)| node.labels.get(*key).map(String::as_str) == *value);
+    (!is_done).then(|| json!({ "labels": wanted, "annotations": { names::ARMED_LABEL: custom } }))
+}
+
+/// The patch that sets what kube-fencing's switcher and controller would, if one is needed. It is a
+/// compare-and-swap, so that a `fencing/enabled` that a person set is never overwritten.
+fn kube_fencing_annotations(cluster: &Cluster, spec: Option<&Spec>, node: &NodeView) -> Option<Value> {
+    let is_used = spec.and_then(|spec| spec.power_fencing.as_ref()?.kube_fencing.as_ref()).is_some();
+    if !is_used && !node.is_our_fencing_enabled || cluster.awaits_templates(node) {
+        return None;
+    }
+    let power = cluster.power_config(node);
+    let is_on = is_used && power.has_agent == Some(true) && matches!(power.method, Some(Ok(_)));
+    let current = |key| node.kube_fencing.get(key).map(String::as_str);
+    let both = |value| BTreeMap::from([(kube_fencing::ENABLED, value), (names::SWITCHED_ON, value)]);
+    let mut changes = match (current(kube_fencing::ENABLED), node.is_our_fencing_enabled) {
+        (None, _) if is_on => both(Some("true")),
+        (Some("true"), true) if !is_on => both(None),
+        (Some("true"), true) | (_, false) => BTreeMap::new(),
+        // The value is no longer the operator's, so only the marker goes.
+        (_, true) => BTreeMap::from([(names::SWITCHED_ON, None)]),
+    };
+    let state = fencing_state(cluster, node).filter(|_| is_used);
+    if current(kube_fencing::STATE) != state {
+        changes.insert(kube_fencing::STATE, state);
+    }
+    (!changes.is_empty()).then(|| json!({ "resourceVersion": node.resource_version, "annotations": changes }))
+}
+
+/// The value of `fencing/state`, from the most advanced remediation of the node's current boot.
+fn fencing_state(cluster: &Cluster, node: &NodeView) -> Option<&'static str> {
+    let current = cluster.remediations_of(&node.name).filter(|request| targets_current_boot(request, node));
+    let all: Vec<_> = current.map(progress).filter(|progress| !progress.stage.is_final()).collect();
+    if all.iter().any(|progress| progress.has_succeeded()) {
+        return Some("fenced");
+    }
+    let under_way = all.iter().filter(|open| !matches!(open.stage, Stage::PowerFailed | Stage::Outlived));
+    match under_way.map(|progress| progress.is_admitted).max() {
+        Some(is_admitted) => Some(if is_admitted { "started" } else { "pending" }),
+        None => (!all.is_empty()).then_some("failed"),
+    }
+}

@@ -1,0 +1,191 @@
+//! The objects that the operator caches from the API, and look-ups in them. Any of it may be stale.
+
+use super::etcd_health::EtcdHealth;
+use super::power_record::PowerRecord;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodTemplate};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::{Resource, ResourceExt};
+use sbd_api::config::EffectiveConfig;
+use sbd_api::lease::{Assignment, DeviceState, NodeLease, Report};
+use sbd_api::node::NodeView;
+use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation as Remediation, names};
+use sbd_protocol::remediation::{Brakes, KubeletLease};
+use sbd_protocol::{Promise, Seen, State, Time};
+use sbd_service::Key;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// The cache that all controllers share. Never hold a borrow of it across an `await`.
+pub type Cache = std::cell::RefCell<Cluster>;
+
+/// A map whose key is a `String` goes by the object's name, unless its comment says otherwise.
+#[derive(Default)]
+pub struct Cluster {
+    /// The operator's own namespace.
+    pub namespace: String,
+    /// Every watch has finished its first list.
+    pub is_synced: bool,
+    pub nodes: BTreeMap<String, NodeView>,
+    /// When each deleted Node that still has a Lease was found to be gone.
+    pub node_deleted_at: BTreeMap<String, Time>,
+    /// The last [`renewal`] of each kubelet's Lease.
+    pub renewals: BTreeMap<String, u64>,
+    /// How often each kubelet renews its Lease.
+    pub kubelet_leases: BTreeMap<String, KubeletLease>,
+    /// The Leases on which the agents make their promises.
+    pub leases: BTreeMap<String, LeaseView>,
+    /// The value is `None` for a config that cannot be decoded.
+    pub configs: BTreeMap<Key, Option<ConfigView>>,
+    /// The remediations whose action is Fence.
+    pub remediations: BTreeMap<Key, Remediation>,
+    /// The remediations whose action is Degrade or Report.
+    pub degrade_requests: BTreeMap<Key, Remediation>,
+    /// For each namespace that a config names: its PodTemplates, or why they cannot be read.
+    pub templates: BTreeMap<String, Result<BTreeMap<String, PodTemplate>, String>>,
+    pub memberships: BTreeMap<Key, EtcdMembership>,
+    /// For each EtcdMembership in the operator's namespace: what was last seen of its etcd.
+    pub etcd: BTreeMap<String, EtcdHealth>,
+    pub claims: BTreeMap<String, PersistentVolumeClaim>,
+    pub classes: BTreeMap<String, StorageClass>,
+    pub daemon_sets: BTreeMap<String, DaemonSet>,
+    /// For each agent pod that is not running: its node, and the reason for which it waits.
+    pub stuck_agents: BTreeMap<String, (String, String)>,
+    /// The nodes that the observers' Role names. `None` if that Role does not exist.
+    pub observer_role: Option<BTreeSet<String>>,
+}
+
+pub struct ConfigView {
+    pub config: SBDConfig,
+    /// The validated spec, or why it is invalid.
+    pub effective: Result<EffectiveConfig, String>,
+}
+
+impl ConfigView {
+    pub fn new(config: SBDConfig) -> Self {
+        Self { effective: config.spec.effective().map_err(|invalid| invalid.to_string()), config }
+    }
+}
+
+/// A node's Lease, and when this replica saw parts of it change.
+#[derive(Default)]
+pub struct LeaseView {
+    pub lease: NodeLease,
+    pub config_label: Option<String>,
+    pub power_record: Option<PowerRecord>,
+    /// The last promise. It changes with each heartbeat.
+    pub heartbeat: Seen<Option<Promise>>,
+    /// What the agent says of the SBD device.
+    pub device: Seen<Option<DeviceState>>,
+}
+
+impl LeaseView {
+    pub fn update(&mut self, lease: NodeLease, config_label: Option<String>, now: Time) {
+        self.heartbeat.see(lease.promise.as_ref().map(|last| last.promise.clone()), now);
+        self.device.see(lease.report.as_ref().map(|report| report.device), now);
+        (self.lease, self.config_label) = (lease, config_label);
+    }
+}
+
+impl Cluster {
+    pub fn new(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..Self::default() }
+    }
+
+    pub fn lease(&self, node: &str) -> Option<&NodeLease> {
+        self.leases.get(node).map(|view| &view.lease)
+    }
+
+    /// The last promise on the node's Lease. An earlier boot may have made it.
+    pub fn promise(&self, node: &str) -> Option<&Promise> {
+        Some(&self.lease(node)?.promise.as_ref()?.promise)
+    }
+
+    /// Whether the node's last promise, from any boot, is `Armed`.
+    pub fn has_armed_promise(&self, node: &str) -> bool {
+        self.promise(node).is_some_and(|promise| promise.state == State::Armed)
+    }
+
+    pub fn report(&self, node: &str) -> Option<&Report> {
+        self.lease(node)?.report.as_ref()
+    }
+
+    pub fn assignment(&self, node: &str) -> Option<&Assignment> {
+        self.lease(node)?.assignment.as_ref()
+    }
+
+    pub fn is_observer(&self, node: &str) -> bool {
+        self.assignment(node).is_some_and(|assignment| assignment.observer)
+    }
+
+    /// How long the node's kubelet must go without renewing its Lease to count as stopped.
+    pub fn kubelet_wait(&self, node: &str) -> Duration {
+        self.kubelet_leases.get(node).copied().unwrap_or_default().wait()
+    }
+
+    fn config_entry(&self, name: &str) -> Option<&Option<ConfigView>> {
+        self.configs.get(&Key { namespace: self.namespace.clone(), name: name.into() })
+    }
+
+    /// The config of this name in the operator's namespace. It may be invalid.
+    pub fn config(&self, name: &str) -> Option<&ConfigView> {
+        self.config_entry(name)?.as_ref()
+    }
+
+    pub fn effective(&self, config: &str) -> Option<&EffectiveConfig> {
+        self.config(config)?.effective.as_ref().ok()
+    }
+
+    /// The config's brakes, or the default ones if it is missing or invalid.
+    pub fn brakes(&self, config: &str) -> Brakes {
+        self.effective(config).map(|effective| effective.brakes).unwrap_or_default()
+    }
+
+    /// The configs that the operator acts on: those that are valid and in its namespace.
+    pub fn valid_configs(&self) -> impl Iterator<Item = &ConfigView> {
+        let ours = self.configs.iter().filter(|(key, _)| key.namespace == self.namespace);
+        ours.filter_map(|(_, view)| view.as_ref()).filter(|view| view.effective.is_ok())
+    }
+
+    /// The oldest config that selects the node. A config that has become invalid keeps the nodes that it had.
+    pub fn config_name_of<'a>(&'a self, node: &'a NodeView) -> Option<&'a str> {
+        let is_invalid = |name: &&String| self.config_entry(name).is_some() && self.effective(name).is_none();
+        let selecting = self.valid_configs().filter(|view| view.config.spec.selects(&node.labels));
+        let oldest = selecting.min_by_key(|view| view.config.creation_timestamp());
+        let kept = node.labels.get(names::CONFIG).filter(is_invalid);
+        kept.or_else(|| oldest?.config.metadata.name.as_ref()).map(String::as_str)
+    }
+
+    pub fn config_of(&self, node: &NodeView) -> Option<&ConfigView> {
+        self.config(self.config_name_of(node)?)
+    }
+
+    pub fn effective_of(&self, node: &NodeView) -> Option<&EffectiveConfig> {
+        self.effective(self.config_name_of(node)?)
+    }
+
+    pub fn remediations_of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Remediation> {
+        self.remediations.values().filter(move |remediation| remediation.node_name() == node)
+    }
+
+    pub fn is_in_our_namespace(&self, object: &impl Resource) -> bool {
+        object.meta().namespace.as_ref() == Some(&self.namespace)
+    }
+}
+
+/// Whether the object was deleted, and only a finalizer still keeps it.
+pub fn is_deleting(object: &impl Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+/// A kubelet's `renewTime` in microseconds. It is never compared with the operator's own clock.
+pub fn renewal(lease: &Lease) -> Option<u64> {
+    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond().cast_unsigned())
+}
+
+/// A Lease's `leaseDurationSeconds`, or zero if it has none.
+pub fn lease_duration(lease: &Lease) -> Duration {
+    let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+    Duration::from_secs(seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(0))
+}

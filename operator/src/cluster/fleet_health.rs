@@ -1,0 +1,194 @@
+//! An assessment of all nodes at one time: which config each belongs to, which are protected, and
+//! which are out of service. The brakes, the statuses and the metrics all use it.
+
+use super::cache::Cluster;
+use super::facts::cached_facts;
+use sbd_api::SBDConfig;
+use sbd_api::conditions::{self, STORM};
+use sbd_api::lease::{DeviceState, Finding};
+use sbd_api::protection::{self, Cause, UnprotectedReason};
+use sbd_protocol::device::SLOTS;
+use sbd_protocol::node::LEASE_INTERVAL;
+use sbd_protocol::observer::required_silence;
+use sbd_protocol::remediation::{ControlPlane, Fleet, MIN_KUBELET_WAIT, Storm};
+use sbd_protocol::{State, Time};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// An agent that has sent no heartbeat to the API for this long gets no role, and its report is ignored.
+const HEARTBEAT_OVERDUE: Duration = LEASE_INTERVAL.saturating_add(Duration::from_secs(5));
+
+#[derive(Default)]
+pub struct FleetHealth {
+    pub assessed_at: Time,
+    /// The nodes of each config, by the config's name.
+    pub groups: BTreeMap<String, Group>,
+    /// The nodes that count against the budget: those that are unhealthy or are being remediated.
+    pub out: BTreeSet<String>,
+    /// The nodes that are on their way down, or on their way back into service.
+    being_remediated: BTreeSet<String>,
+    control_plane: BTreeSet<String>,
+    /// The control-plane nodes that etcd could do without. `None` if there is no EtcdMembership.
+    spare_for_etcd: Option<BTreeSet<String>>,
+}
+
+/// The nodes of one config.
+#[derive(Default)]
+pub struct Group {
+    pub members: BTreeMap<String, Member>,
+    /// The observers that send heartbeats and can read the device.
+    pub working_observers: Vec<String>,
+    pub unhealthy: usize,
+    pub storm: Storm,
+    /// The time from a node's death to its release, for the slowest node.
+    pub failover: Duration,
+}
+
+#[derive(Default)]
+pub struct Member {
+    /// What the agent says of the config's device, and since when. `None` if the agent's heartbeat is
+    /// overdue, or if it is on another device.
+    pub device: Option<(DeviceState, Time)>,
+    pub is_armed: bool,
+    /// `None` if the node is protected.
+    pub unprotected: Option<UnprotectedReason>,
+    /// Why the node's power could not be cut, although its config has `powerFencing`.
+    pub power_problem: Option<UnprotectedReason>,
+}
+
+impl FleetHealth {
+    /// `api_since` is the time since which the API has answered this replica without a break.
+    pub fn assess(cluster: &Cluster, last: &Self, api_since: Time, now: Time) -> Self {
+        let mut health = Self { assessed_at: now, ..Self::default() };
+        for name in cluster.valid_configs().filter_map(|view| view.config.metadata.name.clone()) {
+            health.groups.insert(name, Group::default());
+        }
+        // Most nodes have no remediation, and this set saves a search for each of them.
+        let targets: BTreeSet<_> = cluster.remediations.values().map(|request| request.node_name()).collect();
+        for (name, node) in &cluster.nodes {
+            let remediations = if targets.contains(&**name) { cluster.served(name) } else { Vec::new() };
+            let facts = cached_facts(cluster, name, &remediations);
+            if facts.is_out() {
+                health.out.insert(name.clone());
+            }
+            if facts.is_being_remediated() {
+                health.being_remediated.insert(name.clone());
+            }
+            if node.is_control_plane() || cluster.etcd.values().any(|etcd| etcd.has_member_on(name)) {
+                health.control_plane.insert(name.clone());
+            }
+            if let Some(config) = cluster.config_name_of(node) {
+                let group = health.groups.entry(config.into()).or_default();
+                group.unhealthy +=
+                    usize::from(facts.node.is_some_and(|node| !node.is_ready || !node.symptoms.is_empty()));
+                group.add(cluster, cluster.config(config).map(|view| &view.config), name, api_since, now);
+            }
+        }
+        health.spare_for_etcd = spare_for_etcd(cluster, &health.control_plane, now);
+        for (name, group) in &mut health.groups {
+            group.finish(cluster, name, last.groups.get(name), now);
+        }
+        health
+    }
+
+    pub fn group_of(&self, node: &str) -> Option<&Group> {
+        self.groups.values().find(|group| group.members.contains_key(node))
+    }
+
+    pub fn member(&self, node: &str) -> Option<&Member> {
+        self.group_of(node)?.members.get(node)
+    }
+
+    /// The rest of the cluster as the brakes of `node` see it, with `also_out` counted as out.
+    pub fn fleet(&self, node: &str, also_out: &BTreeSet<String>) -> Fleet {
+        let Some(group) = self.group_of(node) else { return Fleet::default() };
+        let others_out = || self.out.union(also_out).filter(|other| *other != node);
+        let is_control_plane = self.control_plane.contains(node);
+        Fleet {
+            others: group.members.len() - 1,
+            others_out: others_out().filter(|other| group.members.contains_key(*other)).count(),
+            storm: group.storm,
+            control_plane: is_control_plane.then(|| self.control_plane_without(node, also_out)),
+        }
+    }
+
+    /// When etcd itself is asked, a Node that is only NotReady says nothing about its etcd member.
+    fn control_plane_without(&self, node: &str, also_out: &BTreeSet<String>) -> ControlPlane {
+        let out = if self.spare_for_etcd.is_some() { &self.being_remediated } else { &self.out };
+        let others_out =
+            out.union(also_out).filter(|other| *other != node && self.control_plane.contains(*other));
+        let counted = ControlPlane::by_count(self.control_plane.len() - 1, others_out.count());
+        let serves_the_api = |other: &String| other != node && !self.out.contains(other);
+        let by_etcd =
+            |spare: &BTreeSet<String>| spare.contains(node) && self.control_plane.iter().any(serves_the_api);
+        ControlPlane { is_spare: self.spare_for_etcd.as_ref().map_or(counted.is_spare, by_etcd), ..counted }
+    }
+}
+
+/// Those of `nodes` without which every etcd is known to keep its quorum. `None` if no etcd is configured.
+fn spare_for_etcd(cluster: &Cluster, nodes: &BTreeSet<String>, now: Time) -> Option<BTreeSet<String>> {
+    let ours = cluster.memberships.keys().filter(|key| key.namespace == cluster.namespace);
+    let all: Vec<_> = ours.map(|key| cluster.etcd.get(&key.name)).collect();
+    let is_spare = |node: &&String| all.iter().all(|etcd| etcd.is_some_and(|etcd| etcd.can_spare(node, now)));
+    (!all.is_empty()).then(|| nodes.iter().filter(is_spare).cloned().collect())
+}
+
+impl Group {
+    /// Whether a working observer has this finding for this slot.
+    pub fn has_finding(&self, cluster: &Cluster, slot: u16, finding: Finding) -> bool {
+        let mut all =
+            self.working_observers.iter().filter_map(|name| cluster.report(name)?.findings.as_ref());
+        all.any(|findings| findings.get(&slot) == Some(&finding))
+    }
+
+    /// Adds a node, with what its agent says of the device.
+    fn add(&mut self, cluster: &Cluster, config: Option<&SBDConfig>, node: &str, api_since: Time, now: Time) {
+        self.failover = self.failover.max(cluster.kubelet_wait(node));
+        let member = self.members.entry(node.into()).or_default();
+        let Some(view) = cluster.leases.get(node) else { return };
+        let Some((promise, report)) = cluster.promise(node).zip(cluster.report(node)) else { return };
+        if promise.state == State::Armed {
+            self.failover = self.failover.max(required_silence(promise.bound));
+        }
+        let is_recent = now < view.heartbeat.since().max(api_since) + HEARTBEAT_OVERDUE;
+        if is_recent && config.and_then(protection::device_of) == Some(promise.seat.device) {
+            member.device = Some((report.device, view.device.since()));
+            if protection::is_working_observer(config, &view.lease) {
+                self.working_observers.push(node.into());
+            }
+        }
+    }
+
+    /// Works out what needs all members to be known: a mass failure (a storm), and who is protected.
+    fn finish(&mut self, cluster: &Cluster, name: &str, last: Option<&Self>, now: Time) {
+        let config = cluster.config(name).map(|view| &view.config);
+        // A replica that has just started cannot know when a storm ended, so it waits the full cooldown.
+        let status = config.and_then(|config| config.status.as_ref());
+        let was_stormy = status.is_some_and(|status| conditions::is_true(&status.conditions, STORM));
+        self.storm = last.map_or(if was_stormy { Storm::Active } else { Storm::Never }, |last| last.storm);
+        self.storm.observe(self.unhealthy, cluster.brakes(name).budget.of(self.members.len()), now);
+        let ideal = cluster.effective(name).map(|effective| required_silence(effective.ideal_bound()));
+        self.failover = self.failover.max(ideal.unwrap_or_default()).max(MIN_KUBELET_WAIT);
+        let observers: Vec<_> = self.working_observers.iter().flat_map(|name| cluster.lease(name)).collect();
+        for (name, member) in &mut self.members {
+            let Some(node) = cluster.nodes.get(name) else { continue };
+            let power = cluster.power_config(node);
+            member.power_problem = power.problem();
+            let power = member.power_problem.clone().map_or(Ok(power.control), Err);
+            let (is_armed, reason) = protection::assess(node, config, cluster.lease(name), &observers, power);
+            let is_agent_missing = reason.as_ref().is_some_and(|reason| reason.is(Cause::NoAgent));
+            member.is_armed = is_armed;
+            member.unprotected =
+                if is_agent_missing { why_no_agent(cluster, name).or(reason) } else { reason };
+        }
+    }
+}
+
+/// Why the node has no running agent, if the cache shows the cause.
+fn why_no_agent(cluster: &Cluster, node: &str) -> Option<UnprotectedReason> {
+    if cluster.leases.len() >= SLOTS.into() && !cluster.leases.contains_key(node) {
+        return Some(Cause::NoSlot.because(format!("all {SLOTS} slots are taken: select fewer nodes")));
+    }
+    let (_, why) = cluster.stuck_agents.values().find(|(host, _)| host == node)?;
+    Some(Cause::NoAgent.because(format!("its agent is not running ({why}): describe its pod")))
+}

@@ -1,0 +1,22 @@
+//! The parts that several controllers use. All controllers run on one thread, so these need no locks.
+
+mod api_client;
+mod events;
+mod fleet_monitor;
+mod leadership;
+mod own_pod;
+mod queue;
+mod wakeups;
+
+pub use api_client::{ApiClient, ApiResult, Task, delete_if};
+pub use events::{EventType, Events, node_reference};
+pub use fleet_monitor::FleetMonitor;
+pub use leadership::Leadership;
+pub use own_pod::{OwnPod, PodDefaults};
+pub use queue::Queue;
+pub use wakeups::Wakeups;
+
+use sbd_protocol::remediation::Timers;
+
+/// Each node's timers, by its name. The remediation controller keeps them, and detect-only mode reads them.
+pub type NodeTimers = std::cell::RefCell<std::collections::BTreeMap<String, Timers>>;

@@ -1,0 +1,36 @@
+//! Reads the operator's own pod, whose image and pull secrets the agents and the power Jobs inherit.
+//! The image is thus named in one place, however the operator is installed.
+
+use super::api_client::{ApiClient, ApiResult};
+use crate::options::Options;
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod};
+use tokio::sync::OnceCell;
+
+/// What the pods that the operator creates inherit from it.
+pub struct PodDefaults {
+    pub image: Option<String>,
+    pub pull_secrets: Vec<LocalObjectReference>,
+}
+
+pub struct OwnPod<'a>(&'a Options, OnceCell<PodDefaults>);
+
+impl<'a> OwnPod<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self(options, OnceCell::new())
+    }
+
+    /// Reads the pod at the first call, and remembers the result once that has succeeded.
+    pub async fn defaults(&self, api: &ApiClient) -> ApiResult<&PodDefaults> {
+        let Self(options, defaults) = self;
+        let read = async || {
+            let pod = match &options.pod_name {
+                Some(name) => api.call(api.ours::<Pod>().get(name)).await?.spec.unwrap_or_default(),
+                None => Default::default(),
+            };
+            let container = pod.containers.into_iter().find(|container| container.name == "operator");
+            let image = options.agent_image.clone().or_else(|| container?.image);
+            Ok(PodDefaults { image, pull_secrets: pod.image_pull_secrets.unwrap_or_default() })
+        };
+        defaults.get_or_try_init(read).await
+    }
+}

@@ -1,0 +1,54 @@
+//! A work queue of node names, each with the time at which it is due. No node is reconciled twice at once.
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use sbd_protocol::Time;
+use sbd_service::clock;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use tokio::sync::Notify;
+
+const CONCURRENCY: usize = 32;
+
+#[derive(Default)]
+pub struct Queue {
+    due: RefCell<BTreeMap<String, Time>>,
+    wakeup: Notify,
+}
+
+impl Queue {
+    /// Queues a node to be reconciled now.
+    pub fn add(&self, node: &str) {
+        self.add_at(node.into(), Time::default());
+    }
+
+    fn add_at(&self, node: String, time: Time) {
+        if time != Time::NEVER {
+            self.due.borrow_mut().entry(node).and_modify(|due| *due = time.min(*due)).or_insert(time);
+            self.wakeup.notify_one();
+        }
+    }
+
+    /// Reconciles queued nodes until the process exits. `reconcile` returns when its node is next due.
+    pub async fn run(&self, reconcile: impl AsyncFn(&str) -> Time) {
+        let (mut busy, mut running) = (BTreeSet::new(), FuturesUnordered::new());
+        loop {
+            let now = clock::now();
+            let is_ready = |node: &String, due: &mut Time| *due <= now && !busy.contains(node);
+            let ready: Vec<_> =
+                self.due.borrow_mut().extract_if(.., is_ready).take(CONCURRENCY - busy.len()).collect();
+            for (node, _) in ready {
+                busy.insert(node.clone());
+                running.push(async { (reconcile(&node).await, node) });
+            }
+            let next = self.due.borrow().values().copied().filter(|&due| due > now).min();
+            tokio::select! {
+                Some((again, node)) = running.next() => {
+                    busy.remove(&node);
+                    self.add_at(node, again);
+                }
+                () = clock::sleep_until_or_woken(&self.wakeup, next.unwrap_or(Time::NEVER)) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The signals by which a change in the cluster wakes the controllers.
+
+use super::queue::Queue;
+use crate::cluster::Cache;
+use std::time::Duration;
+use tokio::sync::Notify;
+
+const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Wakeups<'a> {
+    cache: &'a Cache,
+    /// The nodes that the remediation controller must reconcile.
+    pub remediation: Queue,
+    /// Wakes the pass over all nodes, which runs the assignment and config controllers.
+    pub periodic_pass: Notify,
+    pub power: Notify,
+    pub degrade: Notify,
+}
+
+impl<'a> Wakeups<'a> {
+    pub fn new(cache: &'a Cache) -> Self {
+        let (remediation, periodic_pass, power, degrade) = Default::default();
+        Self { cache, remediation, periodic_pass, power, degrade }
+    }
+
+    /// Wakes every controller, for every node.
+    pub fn wake_all(&self) {
+        let cluster = self.cache.borrow();
+        let targets = cluster.remediations.values().map(|remediation| remediation.node_name());
+        cluster.nodes.keys().map(String::as_str).chain(targets).for_each(|node| self.remediation.add(node));
+        [&self.periodic_pass, &self.power, &self.degrade].into_iter().for_each(Notify::notify_one);
+    }
+
+    /// Wakes everything regularly until the process exits, so that a missed wakeup can only delay a release.
+    pub async fn resync(&self) {
+        loop {
+            tokio::time::sleep(RESYNC_INTERVAL).await;
+            self.wake_all();
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The reasons that the operator gives in conditions and Events. Users match on these strings.
+//!
+//! Three other kinds of reason have types of their own: a remediation's `Stage`, an etcd member's
+//! `KeepReason`, and the [`Cause`](sbd_api::protection::Cause) for which a node is not protected.
+
+use sbd_api::conditions::ConditionUpdate;
+
+sbd_api::string_enum! {
+    pub enum Reason {
+        // The Ready condition of an SBDConfig. An EtcdMembership uses the first three too.
+        WrongNamespace = "WrongNamespace",
+        Invalid = "Invalid",
+        Refused = "Refused",
+        NoLeader = "NoLeader",
+        NoNodes = "NoNodes",
+        OneNode = "OneNode",
+        Protected = "Protected",
+        // The SharedStorageReady condition.
+        StorageClassMissing = "StorageClassMissing",
+        ClaimMissing = "ClaimMissing",
+        ClaimNotBound = "ClaimNotBound",
+        ClaimTerminating = "ClaimTerminating",
+        ClaimUnfit = "ClaimUnfit",
+        DeviceRefused = "DeviceRefused",
+        DeviceFailing = "DeviceFailing",
+        Formatting = "Formatting",
+        Shared = "Shared",
+        // The other conditions of an SBDConfig.
+        NotCreated = "NotCreated",
+        RollingOut = "RollingOut",
+        RolledOut = "RolledOut",
+        PowerReady = "Wired",
+        SelectorOverlap = "SelectorOverlap",
+        NoOverlap = "NoOverlap",
+        Storm = "Storm",
+        CoolingDown = "CoolingDown",
+        NoStorm = "Calm",
+        // The SBRStorageUnhealthy condition of a Node.
+        DeviceLost = "DeviceLost",
+        DeviceNotLost = "DeviceNotLost",
+        // Remediations that fence nothing.
+        Degraded = "Degraded",
+        Reported = "Reported",
+        MarkFailed = "MarkFailed",
+        TooManyRemediations = "TooManyRemediations",
+        // An EtcdMembership and its members.
+        ApiFailed = "ApiFailed",
+        BadSecret = "BadSecret",
+        Unreachable = "Unreachable",
+        TwoClusters = "TwoClusters",
+        TooLarge = "TooLarge",
+        Changing = "Changing",
+        NoStaleMember = "NoStaleMember",
+        DryRun = "DryRun",
+        RecordFailed = "RecordFailed",
+        Removing = "Removing",
+        // These appear only in Events.
+        Cordoned = "Cordoned",
+        Fenced = "Fenced",
+        Released = "Released",
+        Deleted = "Deleted",
+        Unfenced = "Unfenced",
+        Uncordoned = "Uncordoned",
+        StillDegraded = "StillDegraded",
+        PowerProblem = "PowerProblem",
+        WouldHaveFenced = "WouldHaveFenced",
+        MemberRemoved = "MemberRemoved",
+    }
+}
+
+impl Reason {
+    /// A condition with this reason. `holds` is its status, and is `None` for Unknown.
+    pub fn condition(self, holds: impl Into<Option<bool>>, message: impl Into<String>) -> ConditionUpdate {
+        ConditionUpdate::new(holds, self.as_str(), message)
+    }
+}

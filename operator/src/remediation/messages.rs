@@ -1,0 +1,203 @@
+//! The text of a remediation's `status.message`: what it waits for, or what went wrong and what to do.
+
+use super::context::Context;
+use super::pods::ENTRY_PREFIX;
+use super::snapshot::Snapshot;
+use crate::cluster::is_from_health_check;
+use kube::ResourceExt;
+use sbd_api::remediation::RemediationStatus;
+use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names, shorten};
+use sbd_protocol::remediation::{Brake, Brakes, Origin, READY_BEFORE_UNCORDON, RemediationFacts, Stage};
+
+const CONFIRM: &str = "If you know that the machine is off, set spec.confirmPoweredOff to status.bootID";
+
+/// No Node has a longer name, but the annotation that names one can hold any text.
+const MAX_NAME_CHARS: usize = 253;
+
+/// The node's name, cut to a length that fits in a status.
+pub fn shown_name(node: &str) -> String {
+    shorten(node, MAX_NAME_CHARS)
+}
+
+pub fn unknown_node(node: &str) -> String {
+    format!(
+        "there is no Node named \"{}\": delete this remediation, and name the node in spec.nodeName",
+        shown_name(node)
+    )
+}
+
+pub fn wrong_boot(remediation: &Remediation) -> &'static str {
+    if remediation.annotations().contains_key(names::ACCEPTED_BOOT) {
+        return "nothing was done, because this is a copy of an earlier remediation, perhaps restored from a backup: create a new one to fence the node";
+    }
+    "nothing was done, because spec.bootID is not the Node's current boot id"
+}
+
+/// The remediation that a message is about.
+pub struct Subject<'a> {
+    pub ctx: &'a Context<'a>,
+    pub snapshot: &'a Snapshot,
+    pub request: &'a Remediation,
+    /// The facts and the status as they will be after the write.
+    pub facts: &'a RemediationFacts,
+    pub status: &'a RemediationStatus,
+}
+
+impl Subject<'_> {
+    /// The message of the stage, with whatever else has gone wrong.
+    pub fn message(&self) -> String {
+        let (node, progress, mut message) = (&self.snapshot.name, self.facts.record, self.describe_stage());
+        let follow_up = self.status.power.as_ref().and_then(|power| power.sequel.as_ref());
+        if let Some((job, problem)) = follow_up.and_then(|job| Some((job, job.problem.as_ref()?))) {
+            let what = if job.hook.is_some() { "the after-hook" } else { "turning the power on" };
+            message = format!("{message}; {what} failed: {problem}");
+        }
+        let is_awaited = progress.target.is_some() && !progress.has_succeeded();
+        if is_awaited && self.facts.confirmation.is_some() && !self.facts.is_confirmed() {
+            let why = if progress.is_vetoed { "the kubelet still runs" } else { "it is not status.bootID" };
+            message = format!("spec.confirmPoweredOff is ignored, because {why}: remove it. Also: {message}");
+        }
+        // Node Health Check takes such a remediation for its own, and says so only in its log.
+        let has_node_name = self.request.metadata.name.as_ref() == Some(node) && self.snapshot.node.is_some();
+        if has_node_name && progress.stage.is_final() && !is_from_health_check(self.request) {
+            message += ". If you run Node Health Check, delete this: it skips a node while a remediation has that node's name";
+        }
+        let (refusals, timers) = (self.ctx.state.refusals.borrow(), self.ctx.timers.borrow());
+        let timers = timers.get(node).filter(|_| !progress.stage.is_final());
+        let errors = timers.map(|timers| refusals.current(node, timers)).unwrap_or_default();
+        if progress.stage == Stage::Releasing && !errors.is_empty() {
+            message = "the release is blocked, and will be retried".into();
+        }
+        errors.iter().fold(message, |message, error| message + "; " + error)
+    }
+
+    fn describe_stage(&self) -> String {
+        let Self { ctx, snapshot, request, facts, .. } = self;
+        let (node, progress, health) = (&snapshot.name, facts.record, ctx.fleet.recent());
+        let (member, is_overdue) = (health.member(node), progress.is_overdue);
+        let is_automatic = facts.origin == Origin::Unhealthy || is_from_health_check(request);
+        // Why the node is not protected. That it is down is no obstacle to a proof.
+        let cause = member.map_or(Some("no SBDConfig selects it"), |member| {
+            member.unprotected.as_ref().filter(|reason| !reason.is_down()).map(|reason| &*reason.message)
+        });
+        let is_power_problem = member.is_some_and(|member| member.unprotected == member.power_problem);
+        let kubelet_wait = snapshot.kubelet_wait(ctx).as_secs();
+        let waiting = format!("waiting {kubelet_wait}s to confirm that its kubelet has stopped");
+        match progress.stage {
+            Stage::New => "the request was accepted".into(),
+            Stage::UnknownNode => unknown_node(node),
+            Stage::NoBootId => format!("{node} reports no boot id, so there is no boot to fence"),
+            Stage::WrongBoot => wrong_boot(request).into(),
+            Stage::NodeGone => format!("the Node {node} was deleted, so nothing is left to release"),
+            Stage::CalledOff => format!("{node} was not reset, because Node Health Check timed out first"),
+            Stage::NotArmed => match cause {
+                None if !is_overdue => format!("{node} is disarming, so it cannot be proven dead. {CONFIRM}"),
+                None if is_automatic => {
+                    format!("{node} armed too late; it will be fenced if it stays unhealthy")
+                }
+                None => format!("{node} armed too late, so it was not reset: create a new remediation"),
+                Some(why) if is_power_problem => format!("{node}'s power cannot be cut ({why}). {CONFIRM}"),
+                Some(why) => format!("{node} is not armed ({why}), so it cannot be proven dead. {CONFIRM}"),
+            },
+            Stage::Held(brake) if is_overdue => {
+                format!("Timed out while blocked: {}. Create a new remediation", self.describe_brake(brake))
+            }
+            Stage::Held(brake) => format!("Blocked: {}", self.describe_brake(brake)),
+            Stage::Watching if facts.origin != Origin::Passive => format!(
+                "{node} was not proven dead in time ({}), so the order to reset was withdrawn. It is given again if the node can be reached and stays unhealthy. {CONFIRM}",
+                cause.unwrap_or("it may not have read the order")
+            ),
+            Stage::Watching | Stage::Fencing if let Some(why) = cause => {
+                format!("{node} cannot be proven dead yet: {why}. {CONFIRM}")
+            }
+            Stage::Watching | Stage::Fencing if is_overdue => {
+                format!("{node} was not proven dead in time; still waiting for the proof. {CONFIRM}")
+            }
+            Stage::Watching => format!("waiting for proof that {node} is dead, without resetting it"),
+            Stage::Fencing => format!("{node} was ordered to reset; waiting for proof that it is down"),
+            Stage::PoweringOff | Stage::PowerFailed if progress.is_belied => format!(
+                "{node} was reported off but its kubelet kept running, so nothing is released: check which machine was turned off. {CONFIRM}"
+            ),
+            Stage::PoweringOff => format!("cutting the power of {node} {}", self.describe_attempt()),
+            Stage::PowerFailed => {
+                let attempt = self.describe_attempt();
+                format!("the power of {node} could not be cut {attempt}. Delete this to try again. {CONFIRM}")
+            }
+            Stage::AwaitingKubelet if facts.is_powered_off() => format!("{node} is reported off; {waiting}"),
+            Stage::AwaitingKubelet if facts.is_confirmed() => format!("{node} was declared off; {waiting}"),
+            Stage::AwaitingKubelet => format!("{node} is down; {waiting}"),
+            Stage::Outlived => format!(
+                "{node} was proven dead but its kubelet kept running, so its watchdog does not work: power the machine off. {CONFIRM}"
+            ),
+            Stage::Releasing => format!("force-deleting the pods of {node}"),
+            Stage::LeftAlone => format!("{node} is down; its pods stay, because fencing/mode is none"),
+            Stage::Released if snapshot.node.is_none() => "workloads released, and the Node deleted".into(),
+            Stage::Released => format!("workloads released{}; waiting for {node} to boot", self.remaining()),
+            Stage::Rebooted if snapshot.lease.iter().any(|lease| self.brakes().is_capped(lease.strikes)) => {
+                format!(
+                    "{node} rebooted but keeps failing, so it stays cordoned for an hour (brakes.maxOrdersPerHour)"
+                )
+            }
+            Stage::Rebooted => {
+                let wait = format_duration(READY_BEFORE_UNCORDON);
+                format!("{node} has rebooted, and returns to service once it has been Ready for {wait}")
+            }
+            Stage::Recovered if progress.is_released => {
+                "workloads released, and the node is back in service".into()
+            }
+            Stage::Recovered => format!("{node} rebooted, and is back in service; no release was needed"),
+        }
+    }
+
+    /// The number of the last attempt to cut the power, and its problem if it has one.
+    fn describe_attempt(&self) -> String {
+        let power = self.status.power.clone().unwrap_or_default();
+        let problem = power.problem.map(|problem| format!(": {problem}")).unwrap_or_default();
+        format!("(attempt {}){problem}", power.attempts.max(1))
+    }
+
+    /// Says why a brake blocks the order.
+    fn describe_brake(&self, brake: Brake) -> String {
+        let (node, max_orders) = (&self.snapshot.name, self.brakes().max_orders);
+        match brake {
+            Brake::Excluded => format!("{node} has the label {}", names::EXCLUDE),
+            Brake::SwitchedOff => "automatic remediation is switched off in the SBDConfig".into(),
+            Brake::Cap => format!("{node} has reached brakes.maxOrdersPerHour, which is {max_orders}"),
+            Brake::Backoff => format!("{node} was fenced a short time ago (brakes.backoff)"),
+            Brake::ControlPlane => "another control-plane node is out (brakes.protectControlPlane)".into(),
+            Brake::Quorum => format!("etcd might lose quorum without {node} (brakes.protectControlPlane)"),
+            Brake::LastSurvivor => format!("no other node in the SBDConfig of {node} is in service"),
+            Brake::Budget => self.describe_budget(),
+            Brake::Cooldown => "many nodes were unhealthy at once a short time ago (brakes.cooldown)".into(),
+        }
+    }
+
+    fn describe_budget(&self) -> String {
+        let (node, health) = (&self.snapshot.name, self.ctx.fleet.recent());
+        let members = || health.group_of(node).into_iter().flat_map(|group| group.members.keys());
+        let out: Vec<_> = members().filter(|&other| other != node && health.out.contains(other)).collect();
+        let total = members().count();
+        let limit = format!("brakes.maxUnhealthy allows {} of {total}", self.brakes().budget.of(total));
+        match &out[..] {
+            [] => format!("{limit} nodes to be out"),
+            [only] => format!("{only} is already out, and {limit}"),
+            [first, more @ ..] => format!("{first} and {} more are already out, and {limit}", more.len()),
+        }
+    }
+
+    /// A clause about what `status.remaining` lists, which is empty if it lists nothing.
+    fn remaining(&self) -> String {
+        let entries = &self.status.remaining;
+        match entries.iter().filter_map(|entry| entry.strip_prefix(ENTRY_PREFIX)).collect::<Vec<_>>()[..] {
+            [] if entries.is_empty() => String::new(),
+            [] => ", but the volumes in status.remaining are still attached".into(),
+            [only] => format!(", but 1 pod is still on the node: {only}"),
+            [first, ..] => format!(", but the pods in status.remaining are still on the node: {first}"),
+        }
+    }
+
+    fn brakes(&self) -> Brakes {
+        let brakes_of = |node| Some(self.ctx.cache.borrow().effective_of(node)?.brakes);
+        self.snapshot.node.as_ref().and_then(brakes_of).unwrap_or_default()
+    }
+}

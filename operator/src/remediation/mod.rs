@@ -1,0 +1,141 @@
+//! The remediation controller. For each node, it takes the steps that
+//! [`sbd_protocol::remediation::plan`] asks for, and reads the node's objects again after each step.
+
+mod admission;
+mod context;
+mod history;
+pub mod messages;
+pub mod non_fencing_status;
+mod pods;
+mod refusals;
+mod request_guard;
+mod snapshot;
+mod status;
+mod steps;
+
+pub use admission::LEASE as ADMISSION_LEASE;
+pub use context::{Context, State};
+pub use history::prune_history;
+pub use request_guard::guard_requests;
+
+use crate::cluster::{Cluster, progress};
+use crate::common::{ApiResult, Queue, Task};
+use sbd_protocol::Time;
+use sbd_protocol::remediation::{Stage, Step, WriteTarget};
+use sbd_service::clock;
+use snapshot::Snapshot;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// How often an open remediation is reconciled. It also depends on other nodes, whose changes do not wake it.
+const POLL: Duration = Duration::from_secs(1);
+
+/// How often a released node is searched for pods that a finalizer still holds.
+const POD_POLL: Duration = Duration::from_secs(5);
+
+/// A whole failover takes about a dozen steps. A node that needs more than this goes back into the queue.
+const MAX_STEPS: usize = 32;
+
+/// Reconciles queued nodes until the process exits.
+pub async fn run(ctx: &Context<'_>, queue: &Queue) {
+    let work = async |node: &str| {
+        ctx.api.reconcile(Task::Remediation, node, reconcile(ctx, node)).await.unwrap_or(clock::now() + POLL)
+    };
+    queue.run(work).await;
+}
+
+/// Takes steps for one node until the plan says to wait. Returns when to reconcile it again.
+async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
+    let is_known = |cluster: &Cluster| {
+        cluster.is_synced && !cluster.nodes.get(name).is_some_and(|node| cluster.awaits_templates(node))
+    };
+    if !is_known(&ctx.cache.borrow()) {
+        return Ok(Time::NEVER);
+    }
+    let mut snapshot = Snapshot::cached(&ctx.cache.borrow(), name);
+    for _ in 0..MAX_STEPS {
+        update_timers(ctx, &snapshot);
+        if !ctx.leadership.is_leader() {
+            return Ok(Time::NEVER);
+        }
+        let step = snapshot.next_step(ctx, &ctx.fleet.recent(), &BTreeSet::new());
+        // Pods are not cached, so a status that lists some needs a fresh read before the wait.
+        if let Step::Wait(until) = step
+            && (snapshot.facts.is_fresh || !snapshot.has_remaining_pods())
+        {
+            return refresh_statuses(ctx, &snapshot).await.map(|()| next_reconcile(&snapshot, until));
+        }
+        // The watch will bring the new remediation.
+        if let Step::Open(_) = step {
+            return steps::take(ctx, &snapshot, &step).await.map(|()| clock::now() + POLL);
+        }
+        let was_not_admitted = |id| snapshot.remediation(id).is_some_and(|old| !progress(old).is_admitted);
+        let result = if matches!(step, Step::Record(id, new) if new.is_admitted && was_not_admitted(id)) {
+            admission::admit(ctx, &snapshot).await
+        } else {
+            take_and_note_refusal(ctx, &snapshot, &step).await
+        };
+        // After a conflict, or if the object is gone, the next step is planned on the fresh read below.
+        if let Some(error) = result.err().filter(|error| !error.is_conflict() && !error.is_not_found()) {
+            return Err(error);
+        }
+        let wants_pods = snapshot.is_releasing() || matches!(step, Step::MarkFenced(_));
+        snapshot = Snapshot::fresh(ctx, name, wants_pods).await?;
+    }
+    Ok(clock::now() + POLL)
+}
+
+/// Takes one step. If the API server refuses it, the statuses say so, and the plan goes on without it.
+async fn take_and_note_refusal(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
+    let take = async || steps::take(ctx, snapshot, step).await;
+    let Some(target) = step.object() else { return take().await };
+    let failure = match target {
+        WriteTarget::Pods => {
+            ctx.state.releases.delete(ctx.api, snapshot.pods.as_deref().unwrap_or(&[])).await
+        }
+        WriteTarget::Lease => take().await.err().map(|error| ("update the node's Lease".into(), error)),
+        WriteTarget::Node => take().await.err().map(|error| ("update the Node".into(), error)),
+    };
+    let refusal = match failure {
+        Some((_, error)) if !refusals::is_refusal(&error) => return Err(error),
+        refusal => refusal,
+    };
+    if let Some(timers) = ctx.timers.borrow_mut().get_mut(&snapshot.name) {
+        timers.note_write(step, refusal.is_some(), clock::now());
+    }
+    let Some((attempt, error)) = refusal else { return Ok(()) };
+    ctx.api.note_failure(Task::Remediation, &snapshot.name, &error);
+    ctx.state.refusals.borrow_mut().record(&snapshot.name, target, &attempt, &error);
+    refresh_statuses(ctx, snapshot).await
+}
+
+/// Shows the snapshot to the node's timers, and forgets what is no longer needed. A standby does this too.
+fn update_timers(ctx: &Context, snapshot @ Snapshot { name, facts, .. }: &Snapshot) {
+    if !snapshot.is_releasing() && (facts.is_fresh || snapshot.node.is_none()) {
+        ctx.state.releases.forget(name);
+    }
+    let extra = snapshot.extra_facts(ctx);
+    if snapshot.node.is_none() && snapshot.remediations.is_empty() {
+        ctx.timers.borrow_mut().remove(name);
+        ctx.state.refusals.borrow_mut().forget(name);
+    } else {
+        ctx.timers.borrow_mut().entry(name.clone()).or_default().observe_with(facts, extra, clock::now());
+    }
+}
+
+/// The time that the plan asked for, or an earlier one if the node waits on something that is not watched.
+fn next_reconcile(snapshot: &Snapshot, planned: Time) -> Time {
+    let polls = |stage| matches!(stage, Stage::Held(_) | Stage::NotArmed | Stage::Fencing | Stage::Watching);
+    if snapshot.facts.cases.iter().any(|case| polls(case.record.stage)) {
+        return planned.min(clock::now() + POLL);
+    }
+    if snapshot.has_remaining_pods() { planned.min(clock::now() + POD_POLL) } else { planned }
+}
+
+/// Writes each status again with its progress unchanged, because its message may be out of date.
+async fn refresh_statuses(ctx: &Context<'_>, snapshot: &Snapshot) -> ApiResult {
+    for case in &snapshot.facts.cases {
+        status::write(ctx, snapshot, case.id, case.record).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! One node's objects at one time, from the cache or from the API, and the step that they call for.
+
+use super::context::Context;
+use super::pods::{self, PodToRelease};
+use crate::cluster::{self, Cluster, FleetHealth, is_from_health_check, is_open, progress};
+use crate::common::ApiResult;
+use futures::future::try_join_all;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use sbd_api::lease::NodeLease;
+use sbd_api::node::NodeView;
+use sbd_api::{StorageBasedRemediation as Remediation, names};
+use sbd_protocol::Time;
+use sbd_protocol::remediation::{ExtraFacts, Facts, KubeletLease, Policy, RemediationId, Stage, Step, plan};
+use sbd_service::{Key, clock};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+pub struct Snapshot {
+    /// The node's name. It comes from a remediation if there is no such Node, and may then be any text.
+    pub name: String,
+    pub node: Option<NodeView>,
+    pub lease: Option<NodeLease>,
+    /// The open remediations, in the same order as `facts.cases`.
+    pub remediations: Vec<Remediation>,
+    /// `None` unless the node is being released and its pods were listed.
+    pub pods: Option<Vec<PodToRelease>>,
+    pub facts: Facts,
+    /// The `leaseDurationSeconds` of the kubelet's Lease, or zero in a snapshot from the cache.
+    kubelet_lease_duration: Duration,
+}
+
+impl Snapshot {
+    pub fn cached(cluster: &Cluster, name: &str) -> Self {
+        let remediations = cluster.served(name);
+        Self {
+            name: name.into(),
+            node: cluster.nodes.get(name).cloned(),
+            lease: cluster.lease(name).cloned(),
+            facts: cluster::cached_facts(cluster, name, &remediations),
+            remediations: remediations.into_iter().cloned().collect(),
+            pods: None,
+            kubelet_lease_duration: Duration::ZERO,
+        }
+    }
+
+    /// Reads from the API. The order matters for safety: first the remediations, then the pods, and
+    /// last the Node and the Leases. See [`Facts`].
+    pub async fn fresh(ctx: &Context<'_>, name: &str, wants_pods: bool) -> ApiResult<Self> {
+        let (api, begun) = (ctx.api, clock::now());
+        let keys: Vec<_> = ctx.cache.borrow().served(name).into_iter().map(Key::of).collect();
+        let reads = keys.iter().map(|key| api.get(api.namespaced::<Remediation>(&key.namespace), &key.name));
+        let mut remediations: Vec<_> = try_join_all(reads).await?.into_iter().flatten().collect();
+        remediations.retain(|remediation| remediation.node_name() == name && is_open(remediation));
+        let pods = if wants_pods { Some(pods::list(api, name).await?) } else { None };
+        // The name may come from an annotation, and only a valid name may go into a URL.
+        let (node, kubelet, lease) = if names::is_name(name) {
+            let kubelet = api.get(api.namespaced::<Lease>(names::KUBELET_LEASES), name);
+            tokio::try_join!(api.get(api.all::<Node>(), name), kubelet, api.get(api.ours::<Lease>(), name))?
+        } else {
+            (None, None, None)
+        };
+        let (node, lease) = (node.map(NodeView::from), lease.as_ref().map(NodeLease::from));
+        let cached = ctx.cache.borrow();
+        let facts = Facts {
+            is_fresh: true,
+            begun,
+            cases: remediations.iter().map(|request| cluster::remediation_facts(&cached, request)).collect(),
+            pods: None,
+            node: node.as_ref().map(|node| cluster::node_facts(&cached, node)),
+            renewal: kubelet.as_ref().and_then(cluster::renewal),
+            lease: lease.as_ref().map(cluster::lease_facts),
+        };
+        let kubelet_lease_duration = kubelet.as_ref().map(cluster::lease_duration).unwrap_or_default();
+        let mut snapshot =
+            Self { name: name.into(), node, lease, remediations, pods: None, facts, kubelet_lease_duration };
+        let dead_node = snapshot.node.as_ref().filter(|_| snapshot.is_releasing());
+        snapshot.pods = dead_node.zip(pods).map(|(node, pods)| ctx.state.releases.select(node, pods));
+        snapshot.facts.pods = snapshot.pods.as_deref().map(pods::least_advanced);
+        Ok(snapshot)
+    }
+
+    /// Asks the protocol what to do next. The brakes count `also_out` as out of service.
+    pub fn next_step(&self, ctx: &Context, health: &FleetHealth, also_out: &BTreeSet<String>) -> Step {
+        let (cluster, timers) = (ctx.cache.borrow(), ctx.timers.borrow());
+        let effective = self.node.as_ref().and_then(|node| cluster.effective_of(node));
+        let fleet = (!self.remediations.is_empty()).then(|| health.fleet(&self.name, also_out));
+        let policy = Policy {
+            is_automatic: effective.is_some_and(|effective| effective.is_automatic),
+            brakes: effective.map(|effective| effective.brakes).unwrap_or_default(),
+            fleet: fleet.unwrap_or_default(),
+            api_since: ctx.leadership.api_since(),
+        };
+        timers.get(&self.name).map_or(Step::Wait(Time::NEVER), |timers| plan(&self.facts, timers, &policy))
+    }
+
+    /// Whether the pods of the Node's current boot are to be deleted.
+    pub fn is_releasing(&self) -> bool {
+        let mut releasing = self.facts.cases.iter().filter(|case| case.record.stage == Stage::Releasing);
+        self.facts.is_fenced() || releasing.any(|case| case.record.target == self.facts.target())
+    }
+
+    /// How long the kubelet must go without renewing its Lease to count as stopped. A slow API delays
+    /// a live kubelet's renewals, so this includes the time that a write takes.
+    pub fn kubelet_wait(&self, ctx: &Context) -> Duration {
+        let measured = ctx.cache.borrow().kubelet_wait(&self.name);
+        measured.max(KubeletLease::wait_for(self.kubelet_lease_duration)) + ctx.leadership.write_latency()
+    }
+
+    pub fn extra_facts(&self, ctx: &Context) -> ExtraFacts {
+        let (mut extra, cached) = (ExtraFacts::default(), ctx.cache.borrow());
+        extra.kubelet_wait = self.kubelet_wait(ctx);
+        let unhealthy = self.node.iter().flat_map(|node| cluster::unhealthy_conditions(&cached, node));
+        extra.symptom_conditions = unhealthy.map(|(kind, _)| kind.into()).collect();
+        extra.is_observed = !self.remediations.is_empty()
+            && ctx.fleet.recent().member(&self.name).is_some_and(|member| member.unprotected.is_none());
+        let requests = self.remediations.iter().zip(&self.facts.cases);
+        let from_health_checks = requests.filter(|(remediation, _)| is_from_health_check(remediation));
+        extra.health_check_requests = from_health_checks.map(|(_, case)| case.id).collect();
+        extra
+    }
+
+    pub fn remediation(&self, id: RemediationId) -> Option<&Remediation> {
+        self.remediations.get(self.facts.cases.iter().position(|case| case.id == id)?)
+    }
+
+    /// Whether a status lists pods that the release could not remove.
+    pub fn has_remaining_pods(&self) -> bool {
+        let released = self.remediations.iter().filter(|request| progress(request).stage == Stage::Released);
+        let mut remaining = released.flat_map(|request| &request.status).flat_map(|status| &status.remaining);
+        self.facts.is_fenced() && remaining.any(|entry| entry.starts_with(pods::ENTRY_PREFIX))
+    }
+}

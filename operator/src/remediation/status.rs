@@ -1,0 +1,199 @@
+//! Writes a [`Progress`] into a remediation's status, with its times, evidence and conditions.
+
+use super::context::Context;
+use super::messages::{self, Subject};
+use super::pods::{self, PodToRelease};
+use super::snapshot::Snapshot;
+use crate::cluster::{remediation_facts, stage_reason};
+use crate::common::{ApiResult, EventType};
+use crate::metrics::{Metrics, Outcome, TimedPhase};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Resource;
+use sbd_api::conditions::{self, ConditionUpdate};
+use sbd_api::remediation::{Evidence, EvidenceKind, Phase, RemediationStatus};
+use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
+use sbd_protocol::remediation::{Progress, RemediationFacts, RemediationId, Stage};
+
+/// The limits of `status.remaining`.
+const MAX_REMAINING: usize = 20;
+const MAX_ENTRY_CHARS: usize = 500;
+
+/// Writes the status by compare-and-swap if it has changed, and then emits its Event and its metrics.
+pub async fn write(
+    ctx: &Context<'_>,
+    snapshot: &Snapshot,
+    id: RemediationId,
+    progress: Progress,
+) -> ApiResult {
+    let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
+    let (old, new) =
+        (remediation.status.clone().unwrap_or_default(), render(ctx, snapshot, remediation, progress));
+    if new == old {
+        return Ok(());
+    }
+    ctx.api.replace_status(&Remediation { status: Some(new.clone()), ..remediation.clone() }).await?;
+    if (&new.reason, new.phase) != (&old.reason, old.phase) && progress.stage != Stage::New {
+        let is_bad = matches!(new.phase, Some(Phase::Failed | Phase::Held));
+        let type_ = if is_bad { EventType::Warning } else { EventType::Normal };
+        let message = new.message.as_deref().unwrap_or_default();
+        ctx.events.emit(remediation.object_ref(&()), type_, stage_reason(progress.stage), message);
+    }
+    record_metrics(ctx.metrics, &old, &new);
+    Ok(())
+}
+
+fn render(
+    ctx: &Context,
+    snapshot: &Snapshot,
+    request: &Remediation,
+    progress: Progress,
+) -> RemediationStatus {
+    let (old, now) = (request.status.clone().unwrap_or_default(), Timestamp::now());
+    let facts = RemediationFacts { record: progress, ..remediation_facts(&ctx.cache.borrow(), request) };
+    // Each time is set when its flag first holds, and is cleared when the flag no longer does.
+    let since = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
+    let mut status = RemediationStatus {
+        observed_generation: request.metadata.generation,
+        phase: Some(phase(progress)),
+        reason: Some(stage_reason(progress.stage).into()),
+        node_name: Some(messages::shown_name(&snapshot.name)),
+        node_uid: progress.target.map(|target| target.node.to_string()),
+        boot_id: progress.target.map(|target| target.boot.to_string()),
+        evidence: evidence(&facts, &old, now),
+        remaining: if progress.stage == Stage::Released {
+            remaining(snapshot, old.remaining)
+        } else {
+            Vec::new()
+        },
+        accepted_at: since(old.accepted_at, progress.target.is_some()),
+        ordered_at: since(old.ordered_at, progress.is_admitted),
+        pill_written_at: old.pill_written_at.filter(|_| progress.is_admitted),
+        timed_out_at: since(old.timed_out_at, progress.is_overdue),
+        outlived_at: since(old.outlived_at, progress.is_outlived),
+        vetoed_at: since(old.vetoed_at, progress.is_vetoed),
+        escalated_at: since(old.escalated_at, progress.is_escalated),
+        belied_at: since(old.belied_at, progress.is_belied),
+        released_at: since(old.released_at, progress.is_released),
+        rebooted_at: since(old.rebooted_at, matches!(progress.stage, Stage::Rebooted | Stage::Recovered)),
+        recovered_at: since(old.recovered_at, progress.stage == Stage::Recovered),
+        ..old
+    };
+    let message = Subject { ctx, snapshot, request, facts: &facts, status: &status }.message();
+    status.message = Some(shorten(&message, MAX_MESSAGE_CHARS));
+    for (kind, update) in condition_updates(progress, &status) {
+        conditions::set(&mut status.conditions, kind, update, request.metadata.generation, now);
+    }
+    status
+}
+
+fn phase(progress: Progress) -> Phase {
+    let unless_overdue = |phase| if progress.is_overdue { Phase::Failed } else { phase };
+    match progress.stage {
+        Stage::New | Stage::NotArmed | Stage::Watching => unless_overdue(Phase::Pending),
+        Stage::Held(_) => unless_overdue(Phase::Held),
+        Stage::Fencing => unless_overdue(Phase::Fencing),
+        Stage::PoweringOff => Phase::Fencing,
+        Stage::AwaitingKubelet | Stage::Releasing => Phase::Releasing,
+        Stage::Released | Stage::LeftAlone | Stage::Rebooted | Stage::Recovered => Phase::Succeeded,
+        Stage::UnknownNode | Stage::NoBootId | Stage::WrongBoot | Stage::NodeGone => Phase::Failed,
+        Stage::CalledOff | Stage::Outlived | Stage::PowerFailed => Phase::Failed,
+    }
+}
+
+/// The evidence to show. The old evidence stays, unless it was withdrawn before the release, or it is
+/// an observer's proof that the kubelet has outlived and there is other evidence.
+fn evidence(facts: &RemediationFacts, old: &RemediationStatus, now: Timestamp) -> Option<Evidence> {
+    let progress = facts.record;
+    let is_withdrawn = old.evidence.as_ref().is_some_and(|evidence| match evidence.kind {
+        EvidenceKind::Confirmation => !facts.is_confirmed(),
+        EvidenceKind::PowerOff | EvidenceKind::FenceJob => !facts.is_powered_off(),
+        EvidenceKind::Silence | EvidenceKind::LastWords | EvidenceKind::NewBoot => false,
+    });
+    let is_believed = matches!(progress.stage, Stage::Releasing | Stage::Released | Stage::LeftAlone);
+    let (kind, detail) = if is_withdrawn && !progress.is_released {
+        return None;
+    } else if old.evidence.is_some() && (!progress.is_outlived || !facts.is_proven()) {
+        return old.evidence.clone();
+    } else if is_believed && facts.is_powered_off() {
+        let power = old.power.as_ref()?;
+        match &power.agent {
+            Some(agent) => (EvidenceKind::PowerOff, format!("{agent} cut the power, and then found it off")),
+            None => (EvidenceKind::FenceJob, format!("your Job {} exited with 0", power.job.as_ref()?)),
+        }
+    } else if is_believed && facts.is_confirmed() {
+        (EvidenceKind::Confirmation, "a person confirmed that the machine is off".into())
+    } else if matches!(progress.stage, Stage::Rebooted | Stage::Recovered) {
+        (EvidenceKind::NewBoot, "the Node reports a new boot id, so it has rebooted".into())
+    } else {
+        return old.evidence.clone();
+    };
+    let boot_id = progress.target?.boot.to_string();
+    Some(Evidence { kind, boot_id, observer: None, detail, silent_since: None, proven_at: MicroTime(now) })
+}
+
+/// The pods and volumes that the released node still holds. If no pods were listed, the old entries stay.
+fn remaining(snapshot: &Snapshot, old: Vec<String>) -> Vec<String> {
+    let mut entries: Vec<_> = match &snapshot.pods {
+        None => old.into_iter().filter(|entry| entry.starts_with(pods::ENTRY_PREFIX)).collect(),
+        Some(pods) => pods.iter().map(PodToRelease::describe).collect(),
+    };
+    entries.extend(snapshot.node.iter().flat_map(|node| &node.volumes).map(|name| format!("volume {name}")));
+    entries.iter().take(MAX_REMAINING).map(|entry| shorten(entry, MAX_ENTRY_CHARS)).collect()
+}
+
+fn condition_updates(progress: Progress, status: &RemediationStatus) -> [(&'static str, ConditionUpdate); 6] {
+    let (stage, message) = (progress.stage, status.message.as_deref().unwrap_or_default());
+    let with_message = |holds: Option<bool>| ConditionUpdate::new(holds, stage_reason(stage), message);
+    let flag = |holds: bool| ConditionUpdate::new(holds, stage_reason(stage), "");
+    // Until the end this must be Unknown, because Node Health Check escalates at once on False.
+    let is_finished = matches!(status.phase, Some(Phase::Succeeded | Phase::Failed));
+    let has_succeeded = is_finished.then_some(status.phase == Some(Phase::Succeeded));
+    let is_valid = |evidence: &&Evidence| !progress.is_outlived || evidence.proof().is_none();
+    let fenced = match status.evidence.as_ref().filter(is_valid) {
+        Some(evidence) => ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail),
+        None => with_message(has_succeeded),
+    };
+    [
+        (conditions::PROCESSING, flag(!is_finished)),
+        (conditions::FENCING_IN_PROGRESS, flag(matches!(stage, Stage::Fencing | Stage::PoweringOff))),
+        (conditions::FENCING_SUCCEEDED, fenced),
+        (conditions::READY, with_message(Some(has_succeeded == Some(true)))),
+        (conditions::SUCCEEDED, with_message(has_succeeded)),
+        (conditions::OUTLIVED_PROOF, flag(stage == Stage::Outlived)),
+    ]
+}
+
+/// Counts each outcome once, and times each phase as it ends.
+fn record_metrics(metrics: &Metrics, old: &RemediationStatus, new: &RemediationStatus) {
+    let has_entered = |phase| new.phase == Some(phase) && old.phase != new.phase;
+    if new.outlived_at.is_some() && old.outlived_at.is_none() {
+        metrics.count(Outcome::Outlived);
+    } else if has_entered(Phase::Succeeded) {
+        let without_release = if new.rebooted_at.is_some() { Outcome::Rebooted } else { Outcome::LeftAlone };
+        metrics.count(if new.released_at.is_some() { Outcome::Released } else { without_release });
+    } else if has_entered(Phase::Failed) {
+        metrics.count(Outcome::Failed);
+    }
+    for ((phase, before), (_, now)) in phase_seconds(old).into_iter().zip(phase_seconds(new)) {
+        if let (None, Some(seconds)) = (before, now) {
+            metrics.phases.with_label_values(&[phase.as_str()]).observe(seconds);
+        }
+    }
+}
+
+/// How long each phase took, if it has ended. An observer writes the proof, so it is never new in a status
+/// that the operator writes. The proof is therefore timed only once the remediation has succeeded.
+fn phase_seconds(status: &RemediationStatus) -> [(TimedPhase, Option<f64>); 4] {
+    let between = |start: Option<&MicroTime>, end: Option<&MicroTime>| {
+        Some(end?.0.duration_since(start?.0).as_secs_f64().max(0.0))
+    };
+    let evidence = status.evidence.as_ref().filter(|_| status.phase == Some(Phase::Succeeded));
+    let (ordered, proven) = (status.ordered_at.as_ref(), evidence.map(|evidence| &evidence.proven_at));
+    [
+        (TimedPhase::Admission, between(status.accepted_at.as_ref(), ordered)),
+        (TimedPhase::Proof, between(ordered.or_else(|| evidence?.silent_since.as_ref()), proven)),
+        (TimedPhase::Release, between(proven, status.released_at.as_ref())),
+        (TimedPhase::Recovery, between(status.rebooted_at.as_ref(), status.recovered_at.as_ref())),
+    ]
+}

@@ -1,0 +1,108 @@
+//! Makes the API write that one [`Step`] stands for. The steps that delete pods are in `pods.rs`.
+
+use super::context::Context;
+use super::snapshot::Snapshot;
+use super::{pods, status};
+use crate::common::{ApiClient, ApiResult, EventType, delete_if, node_reference};
+use crate::reasons::Reason;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use sbd_api::lease::{self, Annotation};
+use sbd_api::node::{NodeView, is_out_of_service};
+use sbd_api::{StorageBasedRemediation as Remediation, names};
+use sbd_protocol::remediation::{Step, Strikes};
+use serde_json::{Value, json};
+
+/// Each write to an existing object is a compare-and-swap, so it takes effect only on the boot that was read.
+pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
+    use Step::*;
+    let (api, name) = (ctx.api, &snapshot.name);
+    match *step {
+        Record(id, progress) => status::write(ctx, snapshot, id, progress).await,
+        Withdraw(id) => {
+            let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
+            delete_remediation(api, remediation).await
+        }
+        Open(boot) => api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(drop),
+        Order(boot, strikes) => {
+            let Some(lease) = &snapshot.lease else { return Ok(()) };
+            let annotations = json!({
+                lease::Order::KEY: boot.map(|boot| lease::Order { boot }.encode()),
+                Strikes::KEY: (strikes.count > 0).then(|| strikes.encode()),
+            });
+            let metadata = json!({ "resourceVersion": lease.resource_version, "annotations": annotations });
+            api.merge(api.ours::<Lease>(), name, json!({ "metadata": metadata })).await?;
+            let order = boot.map(tracing::field::display);
+            tracing::info!(
+                node = name,
+                order,
+                strikes = strikes.count,
+                "updated the order on the node's Lease"
+            );
+            Ok(())
+        }
+        Cordon | Uncordon | MarkFenced(_) | Taint | Untaint | DeleteNode => {
+            let Some(node) = &snapshot.node else { return Ok(()) };
+            change_node(ctx, node, step).await
+        }
+        Wait(_) | Refresh | DeleteGracefully | ForceDelete => Ok(()),
+    }
+}
+
+/// Deletes a remediation, unless it has changed since it was read.
+pub async fn delete_remediation(api: &ApiClient, remediation: &Remediation) -> ApiResult {
+    let unchanged = delete_if(remediation.uid(), remediation.resource_version());
+    api.delete(api.api_of(remediation), &remediation.name_any(), &unchanged).await?;
+    tracing::info!(name = remediation.name_any(), "deleted an automatic remediation");
+    Ok(())
+}
+
+/// Takes a step that writes to the Node, and emits its Event.
+async fn change_node(Context { api, events, .. }: &Context<'_>, node: &NodeView, step: &Step) -> ApiResult {
+    let patch = async |annotations: Value, spec: Value| {
+        let metadata = json!({ "resourceVersion": node.resource_version, "annotations": annotations });
+        api.merge(api.all::<Node>(), &node.name, json!({ "metadata": metadata, "spec": spec })).await
+    };
+    let mut taints = node.taints.clone();
+    let (reason, news) = match step {
+        Step::Cordon => {
+            patch(json!({ names::CORDONED: "true" }), json!({ "unschedulable": true })).await?;
+            (Reason::Cordoned, "was cordoned, because it is being fenced")
+        }
+        Step::Uncordon if node.labels.contains_key(names::DEGRADED) => {
+            patch(json!({ names::CORDONED: null }), json!({})).await?;
+            (Reason::StillDegraded, "has recovered, but stays cordoned because it is marked as degraded")
+        }
+        Step::Uncordon => {
+            patch(json!({ names::CORDONED: null }), json!({ "unschedulable": null })).await?;
+            (Reason::Uncordoned, "was uncordoned, and is back in service")
+        }
+        Step::MarkFenced(boot) => {
+            patch(json!({ names::FENCED_BOOT: boot }), json!({})).await?;
+            (Reason::Fenced, "is down, so its pods are being force-deleted")
+        }
+        Step::Taint => {
+            let is_ours = !taints.iter().any(is_out_of_service);
+            taints.extend(is_ours.then(pods::out_of_service_taint));
+            patch(json!({ names::TAINTED: is_ours.to_string() }), json!({ "taints": taints })).await?;
+            (Reason::Released, "has the out-of-service taint, so Kubernetes detaches its volumes")
+        }
+        Step::Untaint => {
+            taints.retain(|taint| !(node.is_our_taint == Some(true) && is_out_of_service(taint)));
+            let annotations = json!({ names::FENCED_BOOT: null, names::TAINTED: null });
+            patch(annotations, json!({ "taints": taints })).await?;
+            (Reason::Unfenced, "is running again, so it is no longer marked as fenced")
+        }
+        Step::DeleteNode => {
+            let unchanged = delete_if(Some(node.uid.to_string()), Some(node.resource_version.clone()));
+            api.delete(api.all::<Node>(), &node.name, &unchanged).await?;
+            (Reason::Deleted, "was deleted after its workloads were released")
+        }
+        Step::Record(..) | Step::Withdraw(_) | Step::Open(_) | Step::Order(..) => return Ok(()),
+        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => return Ok(()),
+    };
+    let type_ = if reason == Reason::Fenced { EventType::Warning } else { EventType::Normal };
+    events.emit(node_reference(node), type_, reason.as_str(), &format!("{} {news}", node.name));
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! The watches that keep the cache up to date, and that wake the controllers after each change.
+
+use crate::cluster::{Cache, Cluster, ConfigView, PowerRecord, is_deleting, lease_duration, renewal};
+use crate::common::{ApiClient, Wakeups};
+use crate::{assignment, config, leader_election, remediation};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::rbac::v1::Role;
+use kube::{Api, Resource, ResourceExt};
+use sbd_api::lease::{Annotation, NodeLease};
+use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
+use sbd_service::{Change, Key, Lenient, Watch, clock};
+use serde::de::DeserializeOwned;
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+/// Runs all watches until the process exits.
+pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
+    let ctx = Context { cache, wakeups, unlisted: 0.into() };
+    let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
+    tokio::join!(
+        ctx.watch(Watch::urgent(), api.separate().all(), set_node),
+        ctx.watch(Watch::urgent(), api.separate().namespaced(names::KUBELET_LEASES), set_kubelet_lease),
+        ctx.watch(Watch::urgent(), api.separate().namespaced(&api.namespace), set_lease),
+        ctx.watch(Watch::urgent(), api.separate().all(), set_remediation),
+        ctx.watch(Watch::relaxed(), api.all(), set_config),
+        ctx.watch(Watch::relaxed(), api.all(), set_membership),
+        ctx.watch(Watch::relaxed(), api.ours(), |cluster, key, new| set(&mut cluster.claims, key.name, new)),
+        ctx.watch(Watch::relaxed(), api.all(), |cluster, key, new| set(&mut cluster.classes, key.name, new)),
+        ctx.watch(agents(), api.ours(), |cluster, key, new| set(&mut cluster.daemon_sets, key.name, new)),
+        ctx.watch(agents(), api.ours(), set_agent_pod),
+        ctx.watch(Watch::relaxed().named(assignment::OBSERVER_ROLE), api.ours(), set_observer_role),
+    );
+}
+
+/// The controllers that a change wakes.
+enum Wake {
+    PeriodicPass,
+    /// The remediation controller, for this node.
+    Remediation(String),
+    /// The remediation controller for this node, the power controller, and the periodic pass.
+    AllForNode(String),
+    Degrade,
+    Everything,
+}
+
+/// Stores a changed object in the cache. The object is `None` if it was deleted.
+type Store<K> = fn(&mut Cluster, Key, Option<K>) -> Wake;
+
+struct Context<'a> {
+    cache: &'a Cache,
+    wakeups: &'a Wakeups<'a>,
+    /// How many watches have not finished their first list.
+    unlisted: Cell<usize>,
+}
+
+impl Context<'_> {
+    /// This is not an `async fn`, so that every watch is counted before any of them runs.
+    fn watch<K>(&self, watch: Watch, api: Api<Lenient<K>>, store: Store<K>) -> impl Future<Output = ()>
+    where
+        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (cache, wakeups, mut is_listed) = (self.cache, self.wakeups, false);
+        self.unlisted.update(|count| count + 1);
+        watch.follow(api, move |change| {
+            let wake = match change {
+                Change::Set(key, object) => store(&mut cache.borrow_mut(), key, object),
+                // If such a config counted as deleted, its nodes would be disarmed.
+                Change::Undecodable(key) if K::kind(&()) == SBDConfig::kind(&()) => {
+                    cache.borrow_mut().configs.insert(key, None);
+                    Wake::Everything
+                }
+                Change::Undecodable(key) => store(&mut cache.borrow_mut(), key, None),
+                Change::Listed if std::mem::replace(&mut is_listed, true) => return,
+                Change::Listed => {
+                    self.unlisted.update(|count| count - 1);
+                    cache.borrow_mut().is_synced = self.unlisted.get() == 0;
+                    Wake::Everything
+                }
+            };
+            match wake {
+                Wake::PeriodicPass => wakeups.periodic_pass.notify_one(),
+                Wake::Remediation(node) => wakeups.remediation.add(&node),
+                Wake::AllForNode(node) => {
+                    wakeups.periodic_pass.notify_one();
+                    wakeups.power.notify_one();
+                    wakeups.remediation.add(&node);
+                }
+                Wake::Degrade => wakeups.degrade.notify_one(),
+                Wake::Everything => wakeups.wake_all(),
+            }
+        })
+    }
+}
+
+/// Inserts the value, or removes the key if there is no value.
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Wake {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    Wake::PeriodicPass
+}
+
+fn set_node(cluster: &mut Cluster, Key { name, .. }: Key, node: Option<Node>) -> Wake {
+    let deleted_at = (node.is_none() && cluster.leases.contains_key(&name)).then(clock::now);
+    set(&mut cluster.node_deleted_at, name.clone(), deleted_at);
+    set(&mut cluster.nodes, name.clone(), node.map(Into::into));
+    Wake::AllForNode(name)
+}
+
+fn set_kubelet_lease(cluster: &mut Cluster, Key { name, .. }: Key, lease: Option<Lease>) -> Wake {
+    let renewed_at = lease.as_ref().and_then(renewal);
+    // The measured interval is kept when the Lease is deleted, because a running kubelet creates it again.
+    if let Some((lease, renewed_at)) = lease.as_ref().zip(renewed_at) {
+        let known = cluster.kubelet_leases.entry(name.clone()).or_default();
+        known.observe(lease_duration(lease), Duration::from_micros(renewed_at));
+    } else if !cluster.nodes.contains_key(&name) {
+        cluster.kubelet_leases.remove(&name);
+    }
+    set(&mut cluster.renewals, name.clone(), renewed_at);
+    Wake::Remediation(name)
+}
+
+fn set_lease(cluster: &mut Cluster, Key { name, .. }: Key, lease: Option<Lease>) -> Wake {
+    let is_of_a_node = ![leader_election::LEASE, remediation::ADMISSION_LEASE].contains(&&*name);
+    let Some(lease) = lease.filter(|_| is_of_a_node) else {
+        cluster.node_deleted_at.remove(&name);
+        let was_known = cluster.leases.remove(&name).is_some();
+        return if was_known { Wake::AllForNode(name) } else { Wake::Remediation(name) };
+    };
+    let view = cluster.leases.entry(name.clone()).or_default();
+    view.power_record = PowerRecord::read(&lease);
+    let (new, old) = (NodeLease::from(&lease), &view.lease);
+    // Most changes are plain heartbeats, which only the remediation controller needs to see.
+    let state = |lease: &NodeLease| Some(lease.promise.as_ref()?.promise.state);
+    let is_news = state(&new) != state(old) || new.assignment != old.assignment || new.report != old.report;
+    view.update(new, lease.labels().get(names::CONFIG).cloned(), clock::now());
+    if is_news { Wake::AllForNode(name) } else { Wake::Remediation(name) }
+}
+
+fn set_remediation(cluster: &mut Cluster, key: Key, new: Option<StorageBasedRemediation>) -> Wake {
+    let old = cluster.remediations.remove(&key);
+    cluster.degrade_requests.remove(&key);
+    let fencing = new.as_ref().filter(|new| new.is_fence()).or(old.as_ref());
+    let wake = fencing.map_or(Wake::Degrade, |remediation| Wake::AllForNode(remediation.node_name().into()));
+    if let Some(new) = new {
+        let map = if new.is_fence() { &mut cluster.remediations } else { &mut cluster.degrade_requests };
+        map.insert(key, new);
+    }
+    wake
+}
+
+fn set_membership(cluster: &mut Cluster, key: Key, membership: Option<EtcdMembership>) -> Wake {
+    set(&mut cluster.memberships, key, membership.filter(|membership| !is_deleting(membership)))
+}
+
+fn set_config(cluster: &mut Cluster, key: Key, config: Option<SBDConfig>) -> Wake {
+    let new = config.filter(|config| !is_deleting(config)).map(|config| Some(ConfigView::new(config)));
+    let generation = |entry: &Option<ConfigView>| entry.as_ref().map(|view| view.config.metadata.generation);
+    let is_same_spec = cluster.configs.get(&key).map(generation) == new.as_ref().map(generation);
+    set(&mut cluster.configs, key, new);
+    if is_same_spec { Wake::PeriodicPass } else { Wake::Everything }
+}
+
+fn set_agent_pod(cluster: &mut Cluster, key: Key, pod: Option<Pod>) -> Wake {
+    let stuck = pod.and_then(|pod| {
+        let state = pod.status?.container_statuses?.into_iter().next()?.state?;
+        Some((pod.spec?.node_name?, state.waiting?.reason?))
+    });
+    set(&mut cluster.stuck_agents, key.name, stuck)
+}
+
+fn set_observer_role(cluster: &mut Cluster, _: Key, role: Option<Role>) -> Wake {
+    let rules = role.map(|role| role.rules.into_iter().flatten());
+    cluster.observer_role = rules.map(|rules| rules.flat_map(|rule| rule.resource_names).flatten().collect());
+    Wake::PeriodicPass
+}
