@@ -7,7 +7,6 @@ use crate::output::{self, Output};
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
 use sbd_api::lease::Annotation;
 use sbd_api::names;
 use sbd_protocol::remediation::Strikes;
@@ -21,14 +20,14 @@ pub struct Options {
 
 pub async fn run(cluster: &Cluster, output: &Output, Options { node: name }: Options) -> Result<bool> {
     let member = Member::read(cluster, &name).await?;
-    let was_degraded = member.node.labels().contains_key(names::DEGRADED);
-    let is_being_fenced = member.node.annotations().contains_key(names::CORDONED);
+    let was_degraded = member.node.labels.contains_key(names::DEGRADED);
+    let is_being_fenced = member.node.is_our_cordon;
     let (mut marks, mut done) = (Vec::new(), Vec::new());
     if was_degraded {
         marks =
             member.read_config(cluster).await?.map(|config| config.spec.degrade_marks).unwrap_or_default();
         let metadata =
-            json!({ "resourceVersion": member.node.resource_version(), "labels": { names::DEGRADED: null } });
+            json!({ "resourceVersion": member.node.resource_version, "labels": { names::DEGRADED: null } });
         let patch =
             json!({ "metadata": metadata, "spec": { "unschedulable": is_being_fenced.then_some(true) } });
         cluster.merge(cluster.all::<Node>(), &name, patch).await?;

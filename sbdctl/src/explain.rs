@@ -26,9 +26,9 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Opti
         member.is_some() || !history.is_empty(),
         "there is no Node named {node}, and no record of one: `kubectl get nodes` lists them"
     );
-    let standing = match member.map(|member| (member, fleet.gap(member))) {
+    let standing = match member.map(|member| (member, fleet.protection(member).1)) {
         None => "without a Node".into(),
-        Some((_, Some((_, cause)))) => format!("not protected: {cause}"),
+        Some((_, Some(reason))) => format!("not protected: {}", reason.message),
         Some((member, None)) if !member.is_heard() => {
             "protected, but silent on its Lease: it is cut off from the API, or its proof is not due yet"
                 .into()

@@ -49,7 +49,7 @@ pub async fn run(
         None => {
             let config = member.read_config(cluster).await?;
             ensure!(
-                member.is_armed() || config.is_some_and(|it| it.spec.power_fencing.is_some()),
+                member.can_be_fenced() || config.is_some_and(|it| it.spec.power_fencing.is_some()),
                 "{node} is not armed, so it cannot be fenced: `sbdctl status` says why. If you have powered it off, run `sbdctl confirm {node}`"
             );
             if let Some(problem) = leader::problem(cluster).await {

@@ -1,4 +1,4 @@
-//! One look at the configs, and at what each node and its agent say.
+//! Reads the SBDConfigs, the Nodes and the agents' Leases once, and answers questions about each node.
 
 use crate::cluster::Cluster;
 use anyhow::Result;
@@ -8,25 +8,30 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::config::{SBDConfigSpec, SBDConfigStatus};
 use sbd_api::lease::{NodeLease, Report};
+use sbd_api::node::NodeView;
+use sbd_api::protection::{self, Cause, UnprotectedReason};
 use sbd_api::{SBDConfig, conditions, names};
 use sbd_protocol::node::LEASE_INTERVAL;
+use sbd_protocol::remediation::PowerControl;
 use sbd_protocol::{BootId, Promise, State};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// A Lease older than this has missed a round, with room for clocks that differ.
-const LAPSE: Duration = LEASE_INTERVAL.saturating_add(Duration::from_secs(10));
+/// A Lease that is older than this has missed a heartbeat. The margin allows for clocks that differ.
+const HEARTBEAT_OVERDUE: Duration = LEASE_INTERVAL.saturating_add(Duration::from_secs(10));
 
 pub struct Fleet {
     pub configs: Vec<SBDConfig>,
+    /// Every Node, including those that no config selects.
     pub members: Vec<Member>,
 }
 
+/// A Node, with the Lease of its agent.
 pub struct Member {
     pub name: String,
-    pub node: Node,
+    pub node: NodeView,
     pub lease: NodeLease,
-    /// By this machine's clock against the node's.
+    /// The time since the last heartbeat. It compares this machine's clock with the node's.
     pub lease_age: Option<Duration>,
 }
 
@@ -36,10 +41,7 @@ impl Fleet {
         let (nodes, leases) =
             tokio::try_join!(cluster.list::<Node>(cluster.all()), cluster.list::<Lease>(cluster.ours()))?;
         let leases: BTreeMap<_, _> = leases.iter().map(|lease| (lease.name_any(), lease)).collect();
-        let member = |node: Node| {
-            let lease = leases.get(&node.name_any()).copied();
-            Member::new(node, lease)
-        };
+        let member = |node: Node| Member::new(leases.get(&node.name_any()).copied(), node);
         Ok(Self { configs, members: nodes.into_iter().map(member).collect() })
     }
 
@@ -55,71 +57,82 @@ impl Fleet {
         Some(&self.config(member.config()?)?.spec)
     }
 
+    /// The nodes that belong to a config.
     pub fn selected(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.config().is_some())
     }
 
-    /// Why a node is not protected, as a word and a clause. The operator's verdict comes first, but
-    /// its status lists only so many nodes.
-    pub fn gap(&self, member: &Member) -> Option<(String, String)> {
-        let gap = |reason: &str, message: &str| Some((reason.into(), message.into()));
-        let status = self.status_of(member);
-        let has_watchdog = self.spec_of(member).is_none_or(SBDConfigSpec::has_watchdog);
-        let listed = status.and_then(|it| it.unprotected.iter().find(|it| it.node == member.name));
-        match (listed, member.report()) {
-            _ if member.config().is_none() => gap("NotSelected", "no SBDConfig selects it"),
-            (Some(listed), _) => gap(&listed.reason, &listed.message),
-            _ if member.is_fenced() => gap("Dead", "it is dead"),
-            (_, None) if has_watchdog => gap("NoAgent", "its agent is not running"),
-            (_, Some(report)) if has_watchdog && !member.is_armed() => gap(&report.reason, &report.message),
-            _ if status.is_none_or(|it| it.ready_nodes + it.unprotected.len() < it.total_nodes) => {
-                gap("Unknown", "too many nodes are unprotected for the SBDConfig to list: fix those first")
-            }
-            _ => None,
+    /// Returns whether the node is armed, and why it is not protected (`None` if it is).
+    ///
+    /// The operator's list in the config's status comes first. A node that is not listed there is assessed
+    /// by the operator's own rules, because the list may be full, missing or out of date.
+    pub fn protection(&self, member: &Member) -> (bool, Option<UnprotectedReason>) {
+        let (config, status) = (member.config().and_then(|name| self.config(name)), self.status_of(member));
+        let is_complete =
+            status.is_some_and(|status| status.ready_nodes + status.unprotected.len() >= status.total_nodes);
+        let peers = self.members.iter().filter(|peer| protection::is_working_observer(config, &peer.lease));
+        let peers = peers.filter(|peer| peer.config() == member.config() && peer.is_heard());
+        let observers: Vec<_> = peers.map(|peer| &peer.lease).collect();
+        // Only the operator knows whether a node's power can be cut.
+        let unknown = Cause::Unknown
+            .because("its SBDConfig has no status yet, or lists too many other nodes: fix those first");
+        let power = if is_complete { Ok(PowerControl::Automatic) } else { Err(unknown) };
+        let (is_armed, own) =
+            protection::assess(&member.node, config, Some(&member.lease), &observers, power);
+        if member.config().is_none() {
+            return (is_armed, Some(Cause::NotSelected.because("no SBDConfig selects it")));
         }
+        let listed =
+            status.iter().flat_map(|status| &status.unprotected).find(|entry| entry.node == member.name);
+        let reason = match listed {
+            Some(listed) => Some(UnprotectedReason::new(&listed.reason, &listed.message)),
+            // The operator knows better which observers are alive, because it does not compare wall clocks.
+            None if is_complete && is_armed => None,
+            None => own,
+        };
+        (is_armed, reason)
     }
 
+    /// The message for a namespace without an SBDConfig.
     pub fn no_config(cluster: &Cluster) -> String {
         format!("there is no SBDConfig in {}: create one, or name the namespace with -n", cluster.namespace)
     }
 }
 
 impl Member {
-    fn new(node: Node, lease: Option<&Lease>) -> Self {
-        let renewed = lease.and_then(|it| it.spec.as_ref()?.renew_time.as_ref());
-        Self {
-            name: node.name_any(),
-            lease: lease.map(NodeLease::from).unwrap_or_default(),
-            lease_age: renewed.map(|it| Timestamp::now().duration_since(it.0).try_into().unwrap_or_default()),
-            node,
-        }
+    fn new(lease: Option<&Lease>, node: Node) -> Self {
+        let renewed_at = lease.and_then(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0));
+        let lease_age =
+            renewed_at.map(|time| Timestamp::now().duration_since(time).try_into().unwrap_or_default());
+        let lease = lease.map(NodeLease::from).unwrap_or_default();
+        Self { name: node.name_any(), node: node.into(), lease, lease_age }
     }
 
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let node = cluster.node(name).await?;
-        Ok(Self::new(node, cluster.get(cluster.ours(), name).await?.as_ref()))
+        Ok(Self::new(cluster.get(cluster.ours(), name).await?.as_ref(), node))
     }
 
+    /// The name of the node's config.
     pub fn config(&self) -> Option<&str> {
-        self.node.labels().get(names::CONFIG).map(String::as_str)
+        self.node.labels.get(names::CONFIG).map(String::as_str)
     }
 
     pub async fn read_config(&self, cluster: &Cluster) -> Result<Option<SBDConfig>> {
-        match self.config() {
-            Some(name) => cluster.get(cluster.ours(), name).await,
-            None => Ok(None),
-        }
+        let Some(name) = self.config() else { return Ok(None) };
+        cluster.get(cluster.ours(), name).await
     }
 
     pub fn boot(&self) -> Option<BootId> {
-        boot_of(&self.node)
+        self.node.boot
     }
 
-    /// What an earlier boot left on the Lease does not count.
+    /// The promise of the current boot. What an earlier boot left on the Lease does not count.
     pub fn promise(&self) -> Option<&Promise> {
-        self.lease.promise.as_ref().map(|it| &it.promise).filter(|it| Some(it.boot) == self.boot())
+        protection::current_promise(&self.node, &self.lease)
     }
 
+    /// The agent's report, if it is from the current boot.
     pub fn report(&self) -> Option<&Report> {
         self.promise().and(self.lease.report.as_ref())
     }
@@ -129,29 +142,28 @@ impl Member {
     }
 
     pub fn is_observer(&self) -> bool {
-        self.lease.assignment.as_ref().is_some_and(|it| it.observer)
+        self.lease.assignment.as_ref().is_some_and(|assignment| assignment.observer)
     }
 
+    /// Whether the agent's last heartbeat to the API is recent.
     pub fn is_heard(&self) -> bool {
-        self.lease_age.is_some_and(|age| age < LAPSE)
+        self.lease_age.is_some_and(|age| age < HEARTBEAT_OVERDUE)
     }
 
     pub fn is_fenced(&self) -> bool {
-        let fenced = self.node.annotations().get(names::FENCED_BOOT);
-        fenced.is_some_and(|boot| boot.parse().ok() == self.boot())
+        self.node.is_fenced()
     }
 
-    pub fn is_armed(&self) -> bool {
-        !self.is_fenced() && self.promise().is_some_and(|it| it.state != State::Unarmed)
+    /// Whether the node's watchdog could fence it: the node is armed or already resetting, and not yet fenced.
+    pub fn can_be_fenced(&self) -> bool {
+        !self.is_fenced() && self.promise().is_some_and(|promise| promise.state != State::Unarmed)
     }
 }
 
-pub fn boot_of(node: &Node) -> Option<BootId> {
-    node.status.as_ref()?.node_info.as_ref()?.boot_id.parse().ok()
-}
-
-/// Whether a config is Ready, and why.
+/// Whether a config is Ready, and the message of that condition.
 pub fn readiness(config: &SBDConfig) -> (bool, &str) {
-    let ready = config.status.as_ref().and_then(|it| conditions::find(&it.conditions, conditions::READY));
-    ready.map_or((false, "the operator has not looked at it yet"), |it| (it.status == "True", &it.message))
+    let ready =
+        config.status.as_ref().and_then(|status| conditions::find(&status.conditions, conditions::READY));
+    let known = ready.map(|ready| (ready.status == "True", &*ready.message));
+    known.unwrap_or((false, "the operator has not written its status yet"))
 }

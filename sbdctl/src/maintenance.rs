@@ -57,7 +57,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         latest = Member::read(cluster, &node).await?;
         // The label goes when a witness has heard, which is just before the watchdog stops.
         let is_disarming = !end && latest.report().is_some_and(|it| it.reason == "Disarming");
-        let is_armed = is_disarming || latest.node.labels().contains_key(names::ARMED);
+        let is_armed = is_disarming || latest.node.labels.contains_key(names::ARMED);
         let is_detect_only = latest.report().is_some_and(|it| it.reason == "DetectOnly");
         Ok((is_armed == wants_armed || is_detect_only).then_some(is_armed))
     });

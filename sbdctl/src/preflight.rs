@@ -120,9 +120,9 @@ async fn try_out(
         fleet.config(TRIAL).is_none(),
         "another preflight is running, or was killed: then run `{removal}`"
     );
-    let is_free = |member: &&Member| fleet.configs.iter().all(|it| !it.spec.selects(member.node.labels()));
+    let is_free = |member: &&Member| fleet.configs.iter().all(|it| !it.spec.selects(&member.node.labels));
     let free = fleet.members.iter().filter(is_free);
-    let nodes: Vec<_> = free.filter(|it| trial.spec.selects(it.node.labels())).map(|it| &it.name).collect();
+    let nodes: Vec<_> = free.filter(|it| trial.spec.selects(&it.node.labels)).map(|it| &it.name).collect();
     ensure!(
         !nodes.is_empty(),
         "no worker is without an SBDConfig: leave out --storage-class to check those that have one, or pass --all-nodes"
@@ -186,8 +186,8 @@ fn remedy(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Option<Str
     let status = fleet.status_of(member);
     let storage = status.and_then(|it| conditions::find(&it.conditions, conditions::SHARED_STORAGE_READY));
     let storage = storage.filter(|it| it.status == "False").map(|it| it.message.clone());
-    let gap = fleet.gap(member);
-    let Some(report) = member.report() else { return storage.or(gap.map(|gap| gap.1)) };
+    let (_, why) = fleet.protection(member);
+    let Some(report) = member.report() else { return storage.or(why.map(|why| why.message)) };
     let is_resting = |reason: &str| ["DetectOnly", "Maintenance"].contains(&reason);
     let power = status.and_then(|it| conditions::find(&it.conditions, conditions::POWER_FENCING_READY));
     if let Some(problem) = power.and_then(|it| it.message.strip_prefix(&format!("{}: ", member.name))) {
@@ -201,5 +201,6 @@ fn remedy(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Option<Str
         return Some(cause.unwrap_or(&report.message).into());
     }
     let drill = || answer?.problem.as_ref().map(|it| storage.unwrap_or(format!("a test pill failed ({it})")));
-    gap.filter(|gap| !is_resting(&gap.0)).map(|gap| gap.1).or(report.device_problem.clone()).or_else(drill)
+    let problem = why.filter(|why| !is_resting(&why.code)).map(|why| why.message);
+    problem.or(report.device_problem.clone()).or_else(drill)
 }

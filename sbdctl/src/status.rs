@@ -95,7 +95,7 @@ fn config(config: &SBDConfig) -> Config {
 }
 
 fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
-    let (gap, report) = (fleet.gap(member), member.report());
+    let ((is_armed, why), report) = (fleet.protection(member), member.report());
     let is_alive = member.is_heard() && !member.is_fenced();
     let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
     let failover =
@@ -103,8 +103,8 @@ fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Nod
     Node {
         name: member.name.clone(),
         config: member.config().map(Into::into),
-        armed: member.is_armed(),
-        protected: gap.is_none(),
+        armed: is_armed,
+        protected: why.is_none(),
         watchdog: watchdog(member),
         device: report.filter(|_| is_alive).map(|it| it.device).filter(|it| *it != DeviceState::Unused),
         device_problem: report.filter(|_| is_alive).and_then(|it| it.device_problem.clone()),
@@ -112,10 +112,10 @@ fn node(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Nod
         lease_age_seconds: member.lease_age.map(|age| age.as_secs()),
         slot: member.slot(),
         observer: member.is_observer(),
-        degraded: member.node.labels().contains_key(names::DEGRADED),
-        failover_seconds: failover.filter(|_| gap.is_none() && member.is_armed()),
-        reason: gap.as_ref().map_or(if member.is_armed() { "Armed" } else { "Wired" }, |gap| &gap.0).into(),
-        message: gap.map(|gap| gap.1),
+        degraded: member.node.labels.contains_key(names::DEGRADED),
+        failover_seconds: failover.filter(|_| why.is_none() && is_armed),
+        reason: why.as_ref().map_or(if is_armed { "Armed" } else { "Wired" }, |why| &why.code).into(),
+        message: why.map(|why| why.message),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use super::settings::Settings;
 use crate::cluster::{Cluster, poll};
-use crate::fleet::boot_of;
 use crate::incident::{self, Incident};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -10,6 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use sbd_api::conditions::{self, FENCING_SUCCEEDED};
+use sbd_api::node::NodeView;
 use sbd_api::remediation::{Action, Evidence, Phase, RemediationSpec};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
@@ -48,7 +48,8 @@ pub async fn look(cluster: &Cluster, name: &str) -> Result<(Vec<Remediation>, Op
     let node = cluster.get(cluster.all::<Node>(), name).await?;
     let boot = match &node {
         Some(node) => {
-            boot_of(node).with_context(|| format!("{name} reports no boot id, so it has no boot to fence"))?
+            let boot = NodeView::from(node.clone()).boot;
+            boot.with_context(|| format!("{name} reports no boot id, so it has no boot to fence"))?
         }
         None => history.last().filter(|it| evidence(it).is_some()).and_then(Remediation::boot).with_context(
             || {
