@@ -7,7 +7,7 @@ use sbd_protocol::Time;
 use sbd_protocol::node::{ArmingStatus, LEASE_DEADLINE, LEASE_INTERVAL, Witness};
 use sbd_service::clock;
 use sbd_service::http::Probe;
-use sbd_service::metrics::Catalog;
+use sbd_service::metrics::MetricsRegistry;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The histogram buckets for the duration of a heartbeat, in seconds.
@@ -37,7 +37,7 @@ impl WitnessMetrics {
 }
 
 pub struct Metrics {
-    catalog: Catalog,
+    catalog: MetricsRegistry,
     started: Time,
     pub watchdog_pings: IntCounter,
     pub peers: GaugeVec,
@@ -54,7 +54,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(has_device: bool) -> prometheus::Result<Self> {
-        let catalog = Catalog::default();
+        let catalog = MetricsRegistry::default();
         let help = "How long heartbeats took.";
         let durations = catalog.histograms("sbd_witness_round_seconds", &["witness"], &BUCKETS, help)?;
         let help = "Time since the last successful heartbeat.";

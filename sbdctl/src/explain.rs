@@ -44,8 +44,8 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Opti
 
 /// Says whether the node is protected, in words that follow "NODE is".
 fn protection(fleet: &Fleet, member: &Member) -> String {
-    if let Some((_, cause)) = fleet.gap(member) {
-        format!("not protected: {cause}")
+    if let (_, Some(reason)) = fleet.protection(member) {
+        format!("not protected: {}", reason.message)
     } else if !member.is_heard() {
         "protected, but sends no heartbeat to the API: it is cut off, or not yet proven dead".into()
     } else if let Some(problem) = member.report().and_then(|report| report.device_problem.as_ref()) {

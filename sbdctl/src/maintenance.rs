@@ -61,7 +61,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         // The armed label is removed just before the watchdog stops, so the agent's report is checked too.
         let reports = |reason| latest.report().is_some_and(|report| report.has_reason(reason));
         let is_disarming = !end && reports(AgentReason::Disarming);
-        let is_armed = is_disarming || latest.node.labels().contains_key(names::ARMED);
+        let is_armed = is_disarming || latest.node.labels.contains_key(names::ARMED);
         Ok((is_armed == wants_armed || reports(AgentReason::DetectOnly)).then_some(is_armed))
     });
     let Some(is_armed) = reached.await? else {

@@ -119,7 +119,7 @@ async fn run_trial(
     let removal = format!("kubectl delete sbdconfig {TRIAL} -n {}", cluster.namespace);
     ensure!(fleet.config(TRIAL).is_none(), "another preflight is running. If it was killed, run `{removal}`");
     let would_join = |member: &&Member| {
-        let labels = member.node.labels();
+        let labels = &member.node.labels;
         trial.spec.selects(labels) && !fleet.configs.iter().any(|config| config.spec.selects(labels))
     };
     let nodes: Vec<_> = fleet.members.iter().filter(would_join).map(|member| &member.name).collect();
@@ -189,8 +189,8 @@ fn first_problem(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Opt
     let condition = |kind| conditions::find(&fleet.status_of(member)?.conditions, kind);
     let storage = condition(conditions::SHARED_STORAGE_READY).filter(|storage| storage.status == "False");
     let storage_problem = storage.map(|storage| storage.message.clone());
-    let gap = fleet.gap(member);
-    let Some(report) = member.report() else { return storage_problem.or(gap.map(|(_, message)| message)) };
+    let (_, why) = fleet.protection(member);
+    let Some(report) = member.report() else { return storage_problem.or(why.map(|why| why.message)) };
     // The message of PowerFencingReady starts with the name of the node that has the problem.
     let power = condition(conditions::POWER_FENCING_READY);
     if let Some(problem) = power.and_then(|power| power.message.strip_prefix(&format!("{}: ", member.name))) {
@@ -202,10 +202,10 @@ fn first_problem(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Opt
         let cause = report.message.split_once("without it the agent ").map(|(_, cause)| cause);
         return Some(cause.unwrap_or(&report.message).into());
     }
-    if let Some((reason, message)) = gap
-        && !matches!(AgentReason::parse(&reason), Some(AgentReason::DetectOnly | AgentReason::Maintenance))
+    if let Some(why) = why
+        && !matches!(AgentReason::parse(&why.code), Some(AgentReason::DetectOnly | AgentReason::Maintenance))
     {
-        return Some(message);
+        return Some(why.message);
     }
     let drill_problem =
         answer.and_then(|answer| Some(format!("the drill failed ({})", answer.problem.as_ref()?)));

@@ -96,19 +96,19 @@ fn config_status(config: &SBDConfig) -> Config {
 }
 
 fn node_status(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
-    let gap = fleet.gap(member);
+    let (is_armed, why) = fleet.protection(member);
     let is_alive = member.is_heard() && !member.is_fenced();
     let report = member.report().filter(|_| is_alive);
     // A node that is protected without being armed has power fencing.
-    let protected_reason = if member.is_armed() { AgentReason::Armed.as_str() } else { "Wired" };
+    let protected_reason = if is_armed { AgentReason::Armed.as_str() } else { "Wired" };
     let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
     let failover =
         member.promise().map(|promise| required_silence(promise.bound).max(kubelet_wait).as_secs() + 1);
     Node {
         name: member.name.clone(),
         config: member.config().map(Into::into),
-        armed: member.is_armed(),
-        protected: gap.is_none(),
+        armed: is_armed,
+        protected: why.is_none(),
         watchdog: watchdog(member),
         device: report.map(|report| report.device).filter(|state| *state != DeviceState::Unused),
         device_problem: report.and_then(|report| report.device_problem.clone()),
@@ -116,10 +116,10 @@ fn node_status(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration)
         lease_age_seconds: member.lease_age.map(|age| age.as_secs()),
         slot: member.slot(),
         observer: member.is_observer(),
-        degraded: member.node.labels().contains_key(names::DEGRADED),
-        failover_seconds: failover.filter(|_| gap.is_none() && member.is_armed()),
-        reason: gap.as_ref().map_or(protected_reason, |(reason, _)| reason).into(),
-        message: gap.map(|(_, message)| message),
+        degraded: member.node.labels.contains_key(names::DEGRADED),
+        failover_seconds: failover.filter(|_| why.is_none() && is_armed),
+        reason: why.as_ref().map_or(protected_reason, |why| &why.code).into(),
+        message: why.map(|why| why.message),
     }
 }
 

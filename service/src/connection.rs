@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub enum ApiError {
     /// No answer came before the deadline.
     #[error("the API server did not answer within {:.1}s", .0.as_secs_f64())]
-    Late(Duration),
+    Timeout(Duration),
     /// The API server answered with an error status.
     #[error("{}", .0.message)]
     Refused(Box<kube::core::Status>),
@@ -78,7 +78,7 @@ impl Connection {
 
     /// Returns a client with a connection pool of its own, for one watch. In a shared pool, each idle
     /// connection to a dead server would cost that watch a whole timeout.
-    pub fn separate(&self) -> Self {
+    pub fn with_own_pool(&self) -> Self {
         let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
         Self { config: self.config.clone(), client: client.into(), deadline: Cell::default() }
     }
@@ -151,7 +151,7 @@ impl Connection {
             Ok(Err(kube::Error::Api(status))) if status.code < 500 => return Err(ApiError::Refused(status)),
             Ok(Err(kube::Error::Api(status))) => ApiError::Refused(status),
             Ok(Err(error)) => ApiError::Failed(error.into()),
-            Err(_) => ApiError::Late(deadline),
+            Err(_) => ApiError::Timeout(deadline),
         };
         self.reconnect();
         Err(error)

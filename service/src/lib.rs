@@ -12,7 +12,7 @@ mod watch;
 
 pub use connection::{ApiError, Connection, Hedge};
 pub use lenient::Lenient;
-pub use watch::{Change, Key, Watch};
+pub use watch::{Change, ObjectKey, Watch};
 
 use tokio::signal::unix::{SignalKind, signal};
 

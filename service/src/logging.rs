@@ -11,9 +11,10 @@ use tracing_subscriber::util::SubscriberInitExt;
 pub fn start(level: Level) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().lossy(true).buffered_lines_limit(512).finish(std::io::stdout());
-    let json =
-        tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(writer);
-    // The libraries' logs are left out. We log each failed request our_crateselves, with its purpose.
+    // The fields of the current span go under `span`. The list of all spans would only repeat them.
+    let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+    let json = json.with_target(false).with_writer(writer);
+    // The libraries' logs are left out. We log each failed request ourselves, with its purpose.
     let our_crates = Targets::new().with_target("sbd", level);
     tracing_subscriber::registry().with(json).with(our_crates).try_init().ok();
     guard

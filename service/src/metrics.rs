@@ -7,9 +7,9 @@ use prometheus::{
 };
 
 #[derive(Clone, Default)]
-pub struct Catalog(Registry);
+pub struct MetricsRegistry(Registry);
 
-impl Catalog {
+impl MetricsRegistry {
     pub fn counter(&self, name: &str, help: &str) -> Result<IntCounter> {
         self.register(IntCounter::new(name, help)?)
     }

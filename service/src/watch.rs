@@ -20,13 +20,13 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 
 /// The namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
+pub struct ObjectKey {
     /// The namespace, which is empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
 }
 
-impl Key {
+impl ObjectKey {
     pub fn of(object: &impl Resource) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
@@ -35,9 +35,9 @@ impl Key {
 /// One change that [`Watch::follow`] reports.
 pub enum Change<K> {
     /// The object was created or updated, or was deleted if this holds `None`.
-    Set(Key, Option<K>),
+    Set(ObjectKey, Option<K>),
     /// The object exists but cannot be decoded. The error has been logged.
-    Undecodable(Key),
+    Undecodable(ObjectKey),
     /// A list is complete: every object that existed when it was made has been reported.
     Listed,
 }
@@ -99,7 +99,7 @@ impl Watch {
                     continue;
                 }
                 Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                    let key = Key::of(&object);
+                    let key = ObjectKey::of(&object);
                     unlisted.remove(&key);
                     known.insert(key.clone());
                     report(to_change(key, object));
@@ -107,8 +107,8 @@ impl Watch {
                     false
                 }
                 Ok(Event::Delete(object)) => {
-                    known.remove(&Key::of(&object));
-                    report(Change::Set(Key::of(&object), None));
+                    known.remove(&ObjectKey::of(&object));
+                    report(Change::Set(ObjectKey::of(&object), None));
                     false
                 }
                 Ok(Event::InitDone) => true,
@@ -142,7 +142,7 @@ fn jittered_backoff(first: Duration, max: Duration) -> ExponentialBuilder {
     backoff.with_jitter().without_max_times()
 }
 
-fn to_change<K: Resource<DynamicType = ()>>(key: Key, object: Lenient<K>) -> Change<K> {
+fn to_change<K: Resource<DynamicType = ()>>(key: ObjectKey, object: Lenient<K>) -> Change<K> {
     match object.object {
         Ok(object) => Change::Set(key, Some(object)),
         Err(error) => {

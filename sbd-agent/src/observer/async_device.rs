@@ -20,7 +20,12 @@ pub struct AsyncDevice {
 
 impl AsyncDevice {
     pub fn new(options: &Options) -> Self {
-        Self { path: options.device.clone().unwrap_or_default(), id: options.device_uuid, files: None, last_read: None }
+        Self {
+            path: options.device.clone().unwrap_or_default(),
+            id: options.device_uuid,
+            files: None,
+            last_read: None,
+        }
     }
 
     /// Runs `work` on another thread, after opening the device if it is not open.
@@ -57,7 +62,12 @@ impl AsyncDevice {
     }
 
     /// Makes the writes in order, and begins none after `expires`. Returns those that are known to be made.
-    pub async fn write_mail(&mut self, sender: String, writes: Vec<MailWrite>, expires: Time) -> Vec<MailWrite> {
+    pub async fn write_mail(
+        &mut self,
+        sender: String,
+        writes: Vec<MailWrite>,
+        expires: Time,
+    ) -> Vec<MailWrite> {
         let write_all = self.run(move |device, lock| {
             let pill = writes.iter().find(|write| !matches!(write.mail, Some(Mail::Greeting(_))));
             let _guard = pill.map(|_| lock.lock_with_timeout());
@@ -66,7 +76,10 @@ impl AsyncDevice {
             pill.map(|pill| device.read_mailbox(pill.slot)).transpose()?;
             let mut written = Vec::new();
             for write in writes.into_iter().take_while(|_| clock::now() < expires) {
-                device.write_mailbox(write.slot, &device::encode_mail(write.mail, device.header.device, &sender))?;
+                device.write_mailbox(
+                    write.slot,
+                    &device::encode_mail(write.mail, device.header.device, &sender),
+                )?;
                 if let Some(Mail::Order(boot)) = write.mail {
                     tracing::info!(node = write.node, %boot, "wrote a poison pill");
                 }
@@ -74,7 +87,10 @@ impl AsyncDevice {
             }
             Ok(written)
         });
-        write_all.await.inspect_err(|error| tracing::debug!(%error, "cannot write a mailbox")).unwrap_or_default()
+        write_all
+            .await
+            .inspect_err(|error| tracing::debug!(%error, "cannot write a mailbox"))
+            .unwrap_or_default()
     }
 }
 

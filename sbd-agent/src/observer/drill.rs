@@ -20,11 +20,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
     let (api, options) = (&agent.api, &agent.options);
     let (sender, mut unanswered) = tokio::sync::watch::channel(None);
-    let watch = Watch::relaxed().named(&options.node_name).follow::<Lease>(api.namespaced(&options.namespace), |change| {
-        let Change::Set(_, Some(lease)) = change else { return };
-        let answered = DrillResult::read(&lease).map(|result| result.id);
-        sender.send_replace(Drill::read(&lease).map(|drill| drill.id).filter(|id| Some(id) != answered.as_ref()));
-    });
+    let watch = Watch::relaxed().named(&options.node_name).follow::<Lease>(
+        api.namespaced(&options.namespace),
+        |change| {
+            let Change::Set(_, Some(lease)) = change else { return };
+            let answered = DrillResult::read(&lease).map(|result| result.id);
+            sender.send_replace(
+                Drill::read(&lease).map(|drill| drill.id).filter(|id| Some(id) != answered.as_ref()),
+            );
+        },
+    );
     let answer = async {
         // If the result cannot be written, the next change of the Lease retries that, and not the drill.
         let mut last: Option<DrillResult> = None;
@@ -35,7 +40,9 @@ pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
                 None => drill(agent, observer, id).await,
             };
             let patch = json!({ "metadata": { "annotations": { DrillResult::KEY: result.encode() } } });
-            if let Err(error) = api.merge(api.namespaced::<Lease>(&options.namespace), &options.node_name, patch).await {
+            if let Err(error) =
+                api.merge(api.namespaced::<Lease>(&options.namespace), &options.node_name, patch).await
+            {
                 tracing::warn!(%error, "cannot write the result of the drill");
             }
             last = Some(result);
@@ -46,17 +53,26 @@ pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
 
 async fn drill(agent: &Agent, observer: &RefCell<Observer>, id: String) -> DrillResult {
     // A node with an order is left out, as a test message must not overwrite its poison pill.
-    let slots = observer.borrow().slots_without_order().filter(|&slot| usize::from(slot) < MAX_DRILLED).collect();
+    let slots =
+        observer.borrow().slots_without_order().filter(|&slot| usize::from(slot) < MAX_DRILLED).collect();
     let (intervals, sender) = (observer.borrow().config().settings.pace, agent.options.node_name.clone());
     let timeout = 2 * (intervals.device + intervals.late);
-    match AsyncDevice::new(&agent.options).run(move |device, _| time_round_trips(device, slots, &sender, timeout)).await {
+    match AsyncDevice::new(&agent.options)
+        .run(move |device, _| time_round_trips(device, slots, &sender, timeout))
+        .await
+    {
         Ok(round_trip_ms) => DrillResult { id, round_trip_ms, problem: None },
         Err(error) => DrillResult { id, round_trip_ms: Vec::new(), problem: Some(error.to_string()) },
     }
 }
 
 /// Sends the test to each slot. Returns, by slot, the milliseconds until it was cleared, or 0 if it was not.
-fn time_round_trips(device: &mut Device, slots: Vec<u16>, sender: &str, timeout: Duration) -> Result<Vec<u32>, DeviceError> {
+fn time_round_trips(
+    device: &mut Device,
+    slots: Vec<u16>,
+    sender: &str,
+    timeout: Duration,
+) -> Result<Vec<u32>, DeviceError> {
     let (header, count) = (device.header, slots.iter().max().map_or(0, |last| last + 1));
     let (mut round_trips, mut waiting) = (vec![0; count.into()], Vec::new());
     for slot in slots {
@@ -69,7 +85,9 @@ fn time_round_trips(device: &mut Device, slots: Vec<u16>, sender: &str, timeout:
         let (bytes, mut overwritten) = (device.read_slots(count)?, Vec::new());
         waiting.retain(|&(slot, sent)| {
             let mailbox = bytes.get(header.mailbox_offset(slot)..).unwrap_or_default();
-            if let Some(round_trip) = round_trips.get_mut(usize::from(slot)).filter(|_| mailbox.starts_with(&[0; RECORD_BYTES])) {
+            if let Some(round_trip) =
+                round_trips.get_mut(usize::from(slot)).filter(|_| mailbox.starts_with(&[0; RECORD_BYTES]))
+            {
                 *round_trip = sent.elapsed().as_millis().try_into().unwrap_or(u32::MAX);
             }
             // Observers keep greeting an unarmed node. That is no answer, so the test is sent again.
@@ -77,7 +95,9 @@ fn time_round_trips(device: &mut Device, slots: Vec<u16>, sender: &str, timeout:
             overwritten.extend(is_greeting.then_some(slot));
             is_greeting || device::decode_command(mailbox) == Some(Command::Test)
         });
-        overwritten.into_iter().try_for_each(|slot| device.write_mailbox(slot, &device::encode_test(sender)))?;
+        overwritten
+            .into_iter()
+            .try_for_each(|slot| device.write_mailbox(slot, &device::encode_test(sender)))?;
     }
     Ok(round_trips)
 }

@@ -11,7 +11,9 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use sbd_api::config::EffectiveConfig;
-use sbd_api::{AgentReason, StorageBasedRemediation, format_duration, lease::NodeLease, names, node::NodeView};
+use sbd_api::{
+    AgentReason, StorageBasedRemediation, format_duration, lease::NodeLease, names, node::NodeView,
+};
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer};
 use sbd_service::{ApiError, Change, Lenient, Watch, clock};
 use std::cell::RefCell;
@@ -58,7 +60,12 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
             running.extend(actions.into_iter().flatten().map(|action| driver.perform(action)));
         }
     };
-    tokio::join!(event_loop, driver.watch_leases(), driver.watch_remediations(), drill::run(agent, &driver.observer));
+    tokio::join!(
+        event_loop,
+        driver.watch_leases(),
+        driver.watch_remediations(),
+        drill::run(agent, &driver.observer)
+    );
 }
 
 fn observer_config(configs: &watch::Receiver<Option<EffectiveConfig>>) -> Option<Config> {
@@ -90,7 +97,10 @@ impl Driver<'_> {
             Action::ReadLease(request) => {
                 let _permit = self.lease_reads.acquire().await;
                 let lease = api.get(api.namespaced::<Lease>(&agent.options.namespace), &request.node).await;
-                return Some(Event::LeaseRead(request, lease.ok().map(|lease| lease_view(&lease.unwrap_or_default()))));
+                return Some(Event::LeaseRead(
+                    request,
+                    lease.ok().map(|lease| lease_view(&lease.unwrap_or_default())),
+                ));
             }
             Action::ReadDevice { slots } => {
                 let (slots, is_replaced) = self.scanner.lock().await.read_slots(slots).await;
@@ -124,7 +134,9 @@ impl Driver<'_> {
                 let silence = format_duration(proof.silence);
                 tracing::warn!(node = proof.promise.node, boot = %proof.boot(), silence, "proven dead");
             }
-            Action::ShowHeard(node, is_heard) => agent.metrics.peers.with_label_values(&[node]).set(is_heard.into()),
+            Action::ShowHeard(node, is_heard) => {
+                agent.metrics.peers.with_label_values(&[node]).set(is_heard.into())
+            }
         }
         None
     }
@@ -132,7 +144,9 @@ impl Driver<'_> {
     async fn watch_leases(&self) {
         let Agent { api, options, metrics, .. } = self.agent;
         let on_change = |change| match change {
-            Change::Set(key, Some(lease)) => self.send(Event::LeaseChanged(key.name, Some(lease_view(&lease)))),
+            Change::Set(key, Some(lease)) => {
+                self.send(Event::LeaseChanged(key.name, Some(lease_view(&lease))))
+            }
             Change::Set(key, None) | Change::Undecodable(key) => {
                 metrics.peers.remove_label_values(&[&key.name]).ok();
                 self.send(Event::LeaseChanged(key.name, None));
@@ -140,7 +154,7 @@ impl Driver<'_> {
             Change::Listed => self.send(Event::LeasesListed),
         };
         let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
-        watch.follow::<Lease>(api.separate().namespaced(&options.namespace), on_change).await;
+        watch.follow::<Lease>(api.with_own_pool().namespaced(&options.namespace), on_change).await;
     }
 
     async fn watch_remediations(&self) {
@@ -152,13 +166,17 @@ impl Driver<'_> {
             };
             self.send(Event::RemediationChanged((key.namespace, key.name), view));
         };
-        Watch::urgent().follow(self.agent.api.separate().all::<Lenient<StorageBasedRemediation>>(), on_change).await;
+        Watch::urgent()
+            .follow(self.agent.api.with_own_pool().all::<Lenient<StorageBasedRemediation>>(), on_change)
+            .await;
     }
 }
 
 /// Logs a failed request about a remediation. A conflict only means that someone else wrote first.
 fn evidence_written(node: String, result: Result<(), ApiError>) -> Event {
     let error = result.err().filter(|error| !error.is_conflict());
-    error.iter().for_each(|error| tracing::warn!(node, %error, "cannot write a remediation, and will try again"));
+    error
+        .iter()
+        .for_each(|error| tracing::warn!(node, %error, "cannot write a remediation, and will try again"));
     Event::EvidenceWritten { node, has_failed: error.is_some() }
 }

@@ -33,7 +33,12 @@ pub fn view(remediation: &Remediation) -> Option<RemediationView> {
 }
 
 /// Creates a passive remediation for a dead boot, unless another observer has, and records the proof in it.
-pub async fn open(agent: &Agent, observer: &RefCell<Observer>, node: &str, boot: BootId) -> Result<(), ApiError> {
+pub async fn open(
+    agent: &Agent,
+    observer: &RefCell<Observer>,
+    node: &str,
+    boot: BootId,
+) -> Result<(), ApiError> {
     let (api, namespace) = (&agent.api, &agent.options.namespace);
     let remediation = Remediation::automatic(node, boot, true);
     match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
@@ -43,20 +48,35 @@ pub async fn open(agent: &Agent, observer: &RefCell<Observer>, node: &str, boot:
 }
 
 /// Writes the observer's new evidence into a status. It is a compare-and-swap, so the first observer wins.
-pub async fn record(agent: &Agent, observer: &RefCell<Observer>, key: &RemediationKey) -> Result<(), ApiError> {
+pub async fn record(
+    agent: &Agent,
+    observer: &RefCell<Observer>,
+    key: &RemediationKey,
+) -> Result<(), ApiError> {
     let (api, (namespace, name)) = (&agent.api, key);
-    let Some(remediation) = api.get(api.namespaced::<Remediation>(namespace), name).await? else { return Ok(()) };
-    let Some(new) = view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else { return Ok(()) };
+    let Some(remediation) = api.get(api.namespaced::<Remediation>(namespace), name).await? else {
+        return Ok(());
+    };
+    let Some(new) = view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else {
+        return Ok(());
+    };
     let mut status = Map::new();
     status.extend(new.pill_written_at.map(|time| ("pillWrittenAt".into(), json!(wall_time(time)))));
     if let Some((proof, proven_at)) = new.proof {
         let evidence = describe(&proof, wall_time(proven_at), &agent.options.node_name);
         let mut conditions = remediation.status.unwrap_or_default().conditions;
         let update = ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail);
-        conditions::set(&mut conditions, FENCING_SUCCEEDED, update, remediation.metadata.generation, evidence.proven_at.0);
+        conditions::set(
+            &mut conditions,
+            FENCING_SUCCEEDED,
+            update,
+            remediation.metadata.generation,
+            evidence.proven_at.0,
+        );
         status.extend([("evidence".into(), json!(evidence)), ("conditions".into(), json!(conditions))]);
     }
-    let patch = json!({ "metadata": { "resourceVersion": remediation.metadata.resource_version }, "status": status });
+    let patch =
+        json!({ "metadata": { "resourceVersion": remediation.metadata.resource_version }, "status": status });
     let remediations = api.namespaced::<Remediation>(namespace);
     api.call(remediations.patch_status(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
 }
@@ -68,13 +88,20 @@ fn wall_time(time: Time) -> MicroTime {
 
 /// Turns a proof into the evidence that a status shows.
 fn describe(proof: &Proof, proven_at: MicroTime, observer: &str) -> Evidence {
-    let (node, bound, silence) = (&proof.promise.node, format_duration(proof.promise.bound), format_duration(proof.silence));
+    let (node, bound, silence) =
+        (&proof.promise.node, format_duration(proof.promise.bound), format_duration(proof.silence));
     let witnesses = if proof.promise.seat.has_device() { "the SBD device or the API" } else { "the API" };
     let (kind, detail) = if proof.promise.state == State::Dying {
         let what = "acknowledged the reset and stopped feeding its watchdog";
-        (EvidenceKind::LastWords, format!("{node} {what}, which was set to {bound}, and was then silent for {silence}"))
+        (
+            EvidenceKind::LastWords,
+            format!("{node} {what}, which was set to {bound}, and was then silent for {silence}"),
+        )
     } else {
-        (EvidenceKind::Silence, format!("{node} sent no heartbeat to {witnesses} for {silence}, so its watchdog has reset it"))
+        (
+            EvidenceKind::Silence,
+            format!("{node} sent no heartbeat to {witnesses} for {silence}, so its watchdog has reset it"),
+        )
     };
     Evidence {
         kind,

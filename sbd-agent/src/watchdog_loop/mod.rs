@@ -133,7 +133,8 @@ impl WatchdogLoop {
                         self.executor.inspect_watchdog(settings);
                     }
                 }
-                let never_resets = matches!(disabled_by, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly));
+                let never_resets =
+                    matches!(disabled_by, Some(DisabledBy::DetectOnly | DisabledBy::PowerOnly));
                 self.node.obey_orders_while_unarmed(self.has_joined && !never_resets);
                 self.reporter.disabled_by = disabled_by;
                 self.node.set_desired_state(desired);

@@ -2,7 +2,6 @@
 
 use super::settings::Settings;
 use crate::cluster::{Cluster, poll};
-use crate::fleet::boot_of;
 use crate::incident::Incident;
 use crate::remediations::{self, phase};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -11,6 +10,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use sbd_api::conditions::{self, FENCING_SUCCEEDED};
+use sbd_api::node::NodeView;
 use sbd_api::remediation::{Action, Evidence, Phase, RemediationSpec};
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
@@ -47,7 +47,9 @@ pub async fn read_node(cluster: &Cluster, name: &str) -> Result<(Vec<Remediation
     let node = cluster.get(cluster.all::<Node>(), name).await?;
     let fenced_boot = history.last().filter(|last| evidence(last).is_some()).and_then(Remediation::boot);
     let boot = match &node {
-        Some(node) => boot_of(node).with_context(|| format!("cannot fence {name}: its Node has no boot ID")),
+        Some(node) => NodeView::from(node.clone())
+            .boot
+            .with_context(|| format!("cannot fence {name}: its Node has no boot ID")),
         None => fenced_boot.with_context(|| {
             format!("there is no Node named {name}: map Pacemaker's name to the Node's with pcmk_host_map")
         }),

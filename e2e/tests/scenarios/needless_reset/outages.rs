@@ -32,7 +32,7 @@ fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() ->
     lab.power_off(victim)?;
     lab.kubectl().request(victim, json!({}))?;
     lab.kubectl().wait_for_remediation(victim, |status| {
-        message_contains(status, "no proof can be had yet") && message_contains(status, "storage")
+        message_contains(status, "cannot be proven dead yet") && message_contains(status, "SBD device")
     })?;
     nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_TIMEOUT)?;
     lab.storage(Nodes::All, StorageMode::Ok)?;

@@ -60,7 +60,7 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
     sbd_e2e::wait_for("its kubelet to renew", WAIT_LIMIT, || Ok((renewal()? != last).then_some(())))?;
     let miswired = json!({"nodes": at_port(bmc::ipmi_port(bystander)), "checkInterval": "5s"});
     change(json!({"nodes": miswired["nodes"]}))?;
-    expect_failure("PowerFailed", "its kubelet ran on")?;
+    expect_failure("PowerFailed", "its kubelet kept running")?;
     change(miswired)?;
     kubectl.wait_until(CONFIG, |config| {
         config["status"]["unprotected"].to_string().contains("another machine")

@@ -1,0 +1,91 @@
+//! The API calls with which [`remediation::admit`] lets one remediation past the brakes at a time.
+
+use super::context::Context;
+use super::snapshot::Snapshot;
+use super::steps;
+use crate::cluster::progress;
+use crate::common::ApiResult;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use sbd_api::StorageBasedRemediation as Remediation;
+use sbd_api::lease::{Admission, Annotation};
+use sbd_protocol::remediation::{self, AdmissionApi, RemediationId, Step};
+use sbd_service::{ApiError, Lenient};
+use serde_json::json;
+use std::time::Duration;
+
+pub const LEASE: &str = "sbd-operator-admission";
+
+/// How long to wait for the cache when it is behind the API.
+const CACHE_WAIT: Duration = Duration::from_millis(250);
+
+/// Checks the brakes again against a fresh list of remediations, and records the result.
+pub async fn admit(ctx: &Context<'_>, snapshot: &Snapshot) -> ApiResult {
+    let _lock = ctx.state.admission_lock.lock().await;
+    if !remediation::admit(&Calls { ctx, snapshot }).await? {
+        // The cache is behind that list. Without a pause, it would lead here again at once.
+        tokio::time::sleep(CACHE_WAIT).await;
+    }
+    Ok(())
+}
+
+struct Calls<'a> {
+    ctx: &'a Context<'a>,
+    snapshot: &'a Snapshot,
+}
+
+impl AdmissionApi for Calls<'_> {
+    type Error = ApiError;
+    /// This is `None` if the Lease does not exist yet.
+    type Version = Option<String>;
+
+    async fn settle_last(&self) -> ApiResult<Option<String>> {
+        let api = self.ctx.api;
+        let Some(lease) = api.get(api.ours::<Lease>(), LEASE).await? else { return Ok(None) };
+        if let Some(Admission { namespace, name, resource_version: version }) = Admission::read(&lease)
+            && let all = api.namespaced::<Lenient<Remediation>>(&namespace)
+            && let Some(found) = api.call(all.get_opt(&name)).await?
+            && found.resource_version().as_ref() == Some(&version)
+        {
+            let message =
+                format!("checking the brakes again, because the check of version {version} did not finish");
+            let patch =
+                json!({ "metadata": { "resourceVersion": version }, "status": { "message": message } });
+            api.call(all.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        }
+        Ok(lease.metadata.resource_version)
+    }
+
+    async fn plan_with_fresh_list(&self) -> ApiResult<Step> {
+        let listed = self.ctx.api.list::<Remediation>(self.ctx.api.all(), &ListParams::default()).await?;
+        let admitted = listed.iter().filter(|remediation| progress(remediation).is_being_carried_out());
+        let also_out = admitted.map(|remediation| remediation.node_name().into()).collect();
+        Ok(self.snapshot.next_step(self.ctx, &self.ctx.fleet.refresh(), &also_out))
+    }
+
+    fn is_leader(&self) -> bool {
+        self.ctx.leadership.is_leader()
+    }
+
+    async fn announce(&self, resource_version: Option<String>, id: RemediationId) -> ApiResult {
+        let (api, Some(remediation)) = (self.ctx.api, self.snapshot.remediation(id)) else { return Ok(()) };
+        let admission = Admission {
+            namespace: remediation.namespace().unwrap_or_default(),
+            name: remediation.name_any(),
+            resource_version: remediation.resource_version().unwrap_or_default(),
+        };
+        let annotations = Some([(Admission::KEY.into(), admission.encode())].into());
+        let metadata =
+            ObjectMeta { name: Some(LEASE.into()), resource_version, annotations, ..ObjectMeta::default() };
+        let lease = Lease { metadata, spec: None };
+        match lease.metadata.resource_version {
+            Some(_) => api.call(api.ours().replace(LEASE, &PostParams::default(), &lease)).await.map(drop),
+            None => api.create(api.ours(), &lease).await.map(drop),
+        }
+    }
+
+    async fn write(&self, step: Step) -> ApiResult {
+        steps::take(self.ctx, self.snapshot, &step).await
+    }
+}
