@@ -159,7 +159,7 @@ fn a_device_file_that_is_deleted_replaced_or_truncated_recovers_without_a_reboot
     fs::File::create(&path)?;
     recovers()?;
     ensure!(
-        kubectl.run(&["get", "events", "-n", product::NAMESPACE])?.contains("device is"),
+        kubectl.run(&["get", "events", "-n", product::NAMESPACE])?.contains("the SBD device is"),
         "it was not reported"
     );
 
