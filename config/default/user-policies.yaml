@@ -18,7 +18,7 @@ spec:
         (request.operation == 'UPDATE' ? ['update', 'patch'] : [request.operation.lowerAscii()]).exists(verb,
         authorizer.group('storage-based-remediation.medik8s.io').resource('storagebasedremediations')
         .subresource(request.?subResource.orValue('')).check(verb).allowed())
-      message: a remediation resets a node, so outside sbd-system this takes a cluster-wide grant
+      message: a remediation can reset a node, so outside sbd-system you need a cluster-wide grant (a ClusterRoleBinding) to write one
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

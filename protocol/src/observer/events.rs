@@ -48,11 +48,19 @@ pub enum Event {
         fenced_boot: Option<BootId>,
         is_excluded: bool,
     },
-    /// Answers [`Action::RecordEvidence`] and [`Action::OpenRemediation`]. A conflict is no failure.
+    /// Answers [`Action::RecordEvidence`] and [`Action::OpenRemediation`].
     EvidenceWritten {
         node: String,
-        has_failed: bool,
+        result: Result<(), WriteError>,
     },
+}
+
+/// Why a write to a remediation was not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteError {
+    /// Someone else wrote first. Unlike a failure, this is no reason to slow down.
+    Conflict,
+    Failed,
 }
 
 /// Something for the driver to do. Actions may run side by side, and may take any length of time.
@@ -75,8 +83,8 @@ pub enum Action {
     PublishFindings(Option<BTreeMap<u16, Finding>>),
     /// Log that a node has just been proven dead.
     LogProof(Proof),
-    /// Show in the metrics whether this node's heartbeats are arriving.
-    ShowHeard(String, bool),
+    /// Show in the metrics whether this node's heartbeats are arriving. `None` means that the node is gone.
+    ShowHeard(String, Option<bool>),
 }
 
 /// The parts of the SBDConfig that an observer uses.
@@ -107,7 +115,7 @@ pub struct LeaseRequest {
     pub node: String,
     pub(super) begun: Time,
     /// The read is to confirm the node's order. Otherwise it is to confirm the node's silence.
-    pub(super) is_for_mail: bool,
+    pub is_for_mail: bool,
 }
 
 /// What to put in one node's mailbox. `None` clears the mailbox.

@@ -6,8 +6,12 @@ use super::failure_detector::Proof;
 use super::timer::{RETRY, Timer};
 use super::watched_node::WatchedNodes;
 use crate::time::Time;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
+use core::time::Duration;
+
+/// The least time between two passes over all nodes, so that a burst of events costs only one.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What an observer knows, and a remediation's status does not yet say.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,16 +50,19 @@ impl EvidenceWriter {
                 actions.push(Action::RecordEvidence(remediation.node.clone(), key.clone()));
             }
         }
+        let has_remediation: BTreeSet<_> =
+            self.remediations.values().map(|view| (&view.node, view.boot)).collect();
         for (name, node) in nodes.iter().filter(|_| is_automatic && self.is_listed) {
             if let Some(proof) = node.monitor.proof()
                 && !node.lease.is_in_maintenance
                 && now >= node.open_not_before
-                && !self.remediations.values().any(|other| other.boot == proof.boot() && other.node == *name)
+                && !has_remediation.contains(&(name, proof.boot()))
             {
                 actions.push(Action::ReadNode(name.clone()));
             }
         }
         (self.timer.wake_at, self.timer.requests_in_flight) = (now + RETRY, actions.len());
+        self.timer.not_before = now + MIN_INTERVAL;
         actions
     }
 }

@@ -22,7 +22,7 @@ pub use crate::promise::required_silence;
 pub use events::{
     Action, Config, Event, LeaseRequest, LeaseView, MailWrite, RemediationKey, RemediationView,
 };
-pub use events::{Finding, MAX_FINDINGS, Slots};
+pub use events::{Finding, MAX_FINDINGS, Slots, WriteError};
 pub use evidence::NewEvidence;
 pub use failure_detector::{DirectRead, FailureDetector, LeaseReading, NoProofReason};
 pub use failure_detector::{PendingProof, Proof, SlotReading};

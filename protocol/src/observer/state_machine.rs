@@ -1,7 +1,7 @@
 //! The observer's state machine: it routes each event, and runs each task when its timer is due.
 
 use super::events::{Action, Config, Event, Finding, LeaseRequest, LeaseView, MAX_FINDINGS};
-use super::events::{RemediationView, Slots};
+use super::events::{RemediationView, Slots, WriteError};
 use super::evidence::{EvidenceWriter, NewEvidence};
 use super::failure_detector::{DirectRead, NoProofReason};
 use super::freshness::Freshness;
@@ -112,7 +112,10 @@ impl Observer {
         match event {
             Event::Timeout => {}
             Event::ConfigChanged(config) => self.config = config,
-            Event::LeaseChanged(name, None) => drop(self.nodes.remove(&name)),
+            Event::LeaseChanged(name, None) => {
+                self.nodes.remove(&name);
+                self.actions.push(Action::ShowHeard(name, None));
+            }
             Event::LeaseChanged(name, Some(lease)) => {
                 let node = self.nodes.entry(name).or_default();
                 node.saw_lease(lease, now);
@@ -168,9 +171,9 @@ impl Observer {
             Event::NodeRead { node, boot, fenced_boot, is_excluded } => {
                 self.node_read(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
             }
-            Event::EvidenceWritten { node, has_failed } => {
-                self.evidence.timer.request_ended(has_failed, now);
-                if let Some(node) = self.nodes.get_mut(&node).filter(|_| has_failed) {
+            Event::EvidenceWritten { node, result } => {
+                self.evidence.timer.request_ended(result == Err(WriteError::Failed), now);
+                if let Some(node) = self.nodes.get_mut(&node).filter(|_| result.is_err()) {
                     node.open_not_before = now;
                 }
             }
@@ -258,7 +261,7 @@ impl Observer {
             findings.extend(node.finding(settings, now).map(|finding| (slot, finding)));
             let is_heard = node.silence(now) <= settings.pace.lease_alone + settings.pace.late;
             if node.shown_as_heard.replace(is_heard) != Some(is_heard) {
-                self.actions.push(Action::ShowHeard(name.clone(), is_heard));
+                self.actions.push(Action::ShowHeard(name.clone(), Some(is_heard)));
             }
         }
         // If the report is full, dead nodes are left out first, as their remediations show them too.

@@ -14,12 +14,12 @@ use sbd_api::config::EffectiveConfig;
 use sbd_api::{
     AgentReason, StorageBasedRemediation, format_duration, lease::NodeLease, names, node::NodeView,
 };
-use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer};
+use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer, WriteError};
 use sbd_service::{ApiError, Change, Lenient, Watch, clock};
 use std::cell::RefCell;
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 
-/// How many reads of Leases, and how many requests about remediations, may be in flight at once.
+/// How many requests of each kind may be in flight at once.
 const CONCURRENCY: usize = 16;
 
 /// What the actions need. Each kind has its own limit or device handle, so that none waits for another.
@@ -27,8 +27,10 @@ struct Driver<'a> {
     agent: &'a Agent,
     observer: RefCell<Observer>,
     events: mpsc::UnboundedSender<Event>,
-    lease_reads: Semaphore,
-    remediation_requests: Semaphore,
+    silence_reads: Semaphore,
+    order_reads: Semaphore,
+    node_reads: Semaphore,
+    remediation_writes: Semaphore,
     scanner: Mutex<AsyncDevice>,
     mail_writer: Mutex<AsyncDevice>,
 }
@@ -41,8 +43,10 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
         agent,
         observer: Observer::new(options.node_name.clone(), options.device_uuid, config).into(),
         events,
-        lease_reads: Semaphore::new(CONCURRENCY),
-        remediation_requests: Semaphore::new(CONCURRENCY),
+        silence_reads: Semaphore::new(CONCURRENCY),
+        order_reads: Semaphore::new(CONCURRENCY),
+        node_reads: Semaphore::new(CONCURRENCY),
+        remediation_writes: Semaphore::new(CONCURRENCY),
         scanner: AsyncDevice::new(options).into(),
         mail_writer: AsyncDevice::new(options).into(),
     };
@@ -95,7 +99,8 @@ impl Driver<'_> {
         let (agent, api) = (self.agent, &self.agent.api);
         match action {
             Action::ReadLease(request) => {
-                let _permit = self.lease_reads.acquire().await;
+                let limit = if request.is_for_mail { &self.order_reads } else { &self.silence_reads };
+                let _permit = limit.acquire().await;
                 let lease = api.get(api.namespaced::<Lease>(&agent.options.namespace), &request.node).await;
                 return Some(Event::LeaseRead(
                     request,
@@ -112,7 +117,7 @@ impl Driver<'_> {
                 return Some(Event::MailWritten { is_complete: written.len() == count, written });
             }
             Action::ReadNode(node) => {
-                let _permit = self.remediation_requests.acquire().await;
+                let _permit = self.node_reads.acquire().await;
                 let found = match api.get(api.all::<Node>(), &node).await {
                     Ok(found) => NodeView::from(found.unwrap_or_default()),
                     Err(error) => return Some(evidence_written(node, Err(error))),
@@ -121,12 +126,12 @@ impl Driver<'_> {
                 return Some(Event::NodeRead { node, boot, fenced_boot, is_excluded });
             }
             Action::OpenRemediation(node, boot) => {
-                let _permit = self.remediation_requests.acquire().await;
+                let _permit = self.remediation_writes.acquire().await;
                 let result = remediations::open(agent, &self.observer, &node, boot).await;
                 return Some(evidence_written(node, result));
             }
             Action::RecordEvidence(node, key) => {
-                let _permit = self.remediation_requests.acquire().await;
+                let _permit = self.remediation_writes.acquire().await;
                 return Some(evidence_written(node, remediations::record(agent, &self.observer, &key).await));
             }
             Action::PublishFindings(findings) => agent.publish_findings(findings),
@@ -134,7 +139,8 @@ impl Driver<'_> {
                 let silence = format_duration(proof.silence);
                 tracing::warn!(node = proof.promise.node, boot = %proof.boot(), silence, "proven dead");
             }
-            Action::ShowHeard(node, is_heard) => {
+            Action::ShowHeard(node, None) => drop(agent.metrics.peers.remove_label_values(&[node])),
+            Action::ShowHeard(node, Some(is_heard)) => {
                 agent.metrics.peers.with_label_values(&[node]).set(is_heard.into())
             }
         }
@@ -142,14 +148,13 @@ impl Driver<'_> {
     }
 
     async fn watch_leases(&self) {
-        let Agent { api, options, metrics, .. } = self.agent;
+        let Agent { api, options, .. } = self.agent;
         let on_change = |change| match change {
             Change::Set(key, Some(lease)) => {
                 self.send(Event::LeaseChanged(key.name, Some(lease_view(&lease))))
             }
             Change::Set(key, None) | Change::Undecodable(key) => {
-                metrics.peers.remove_label_values(&[&key.name]).ok();
-                self.send(Event::LeaseChanged(key.name, None));
+                self.send(Event::LeaseChanged(key.name, None))
             }
             Change::Listed => self.send(Event::LeasesListed),
         };
@@ -174,9 +179,12 @@ impl Driver<'_> {
 
 /// Logs a failed request about a remediation. A conflict only means that someone else wrote first.
 fn evidence_written(node: String, result: Result<(), ApiError>) -> Event {
-    let error = result.err().filter(|error| !error.is_conflict());
-    error
-        .iter()
-        .for_each(|error| tracing::warn!(node, %error, "cannot write a remediation, and will try again"));
-    Event::EvidenceWritten { node, has_failed: error.is_some() }
+    let result = result.map_err(|error| {
+        if error.is_conflict() {
+            return WriteError::Conflict;
+        }
+        tracing::warn!(node, %error, "cannot write a remediation, and will try again");
+        WriteError::Failed
+    });
+    Event::EvidenceWritten { node, result }
 }

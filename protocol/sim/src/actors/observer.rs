@@ -10,7 +10,8 @@ use crate::state::api_objects::ApiObjects;
 use crate::state::disks::Disks;
 use crate::violation::Rule;
 use crate::world::{Process, World};
-use sbd_protocol::node::{DesiredState, RoundFailed};
+use sbd_protocol::node::DesiredState;
+use sbd_protocol::observer::WriteError;
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, MailWrite, Observer, RemediationView, Slots};
 use sbd_protocol::remediation::{Origin, RemediationFacts, RemediationId};
 use sbd_protocol::{BootId, DeviceId, Seat, Settings, Time};
@@ -172,7 +173,7 @@ impl Driver {
             }
             Action::ReadNode(node) => self.answer(async move {
                 let Ok(objects) = api::get(&driver.process, driver.index_of(&node)).await else {
-                    return Event::EvidenceWritten { node, has_failed: true };
+                    return Event::EvidenceWritten { node, result: Err(WriteError::Failed) };
                 };
                 let found = objects.node.value.clone().unwrap_or_default();
                 Event::NodeRead {
@@ -182,13 +183,15 @@ impl Driver {
                     is_excluded: found.is_excluded,
                 }
             }),
-            Action::OpenRemediation(node, boot) => self.answer(async move {
-                Event::EvidenceWritten { has_failed: driver.open(&node, boot).await.is_err(), node }
-            }),
+            Action::OpenRemediation(node, boot) => {
+                self.answer(
+                    async move { Event::EvidenceWritten { result: driver.open(&node, boot).await, node } },
+                )
+            }
             Action::RecordEvidence(node, (_, id)) => self.answer(async move {
                 let id: RemediationId = id.parse().expect("the key was made from an id");
                 let result = driver.record(&node, |remediation| remediation.id == id).await;
-                Event::EvidenceWritten { node, has_failed: result.is_err() }
+                Event::EvidenceWritten { node, result }
             }),
             Action::PublishFindings(findings) => {
                 if self.agent.findings.replace(findings) != *self.agent.findings.borrow() {
@@ -235,11 +238,13 @@ impl Driver {
     }
 
     /// Creates a passive remediation, unless its name is taken, and records the evidence in it.
-    async fn open(&self, name: &str, boot: BootId) -> Result<(), RoundFailed> {
+    async fn open(&self, name: &str, boot: BootId) -> Result<(), WriteError> {
         let (node, id) = (self.index_of(name), self.process.new_id());
         let create =
             move |objects: &mut ApiObjects| objects.create_remediation(id, Origin::Passive, Some(boot));
-        api::write(&self.process, move |world| world.edit_objects(node, create)).await?;
+        api::write(&self.process, move |world| world.edit_objects(node, create))
+            .await
+            .or(Err(WriteError::Failed))?;
         self.record(name, |remediation| {
             remediation.origin != Origin::Request && remediation.asked == Some(boot)
         })
@@ -251,9 +256,9 @@ impl Driver {
         &self,
         name: &str,
         is_wanted: impl Fn(&RemediationFacts) -> bool,
-    ) -> Result<(), RoundFailed> {
+    ) -> Result<(), WriteError> {
         let node = self.index_of(name);
-        let objects = api::get(&self.process, node).await?;
+        let objects = api::get(&self.process, node).await.or(Err(WriteError::Failed))?;
         let Some(read) = objects.remediations.iter().rfind(|stored| is_wanted(&stored.value)) else {
             return Ok(());
         };
@@ -263,11 +268,14 @@ impl Driver {
         let (id, version) = (read.value.id, read.version);
         let write = move |objects: &mut ApiObjects| {
             let stored = objects.remediations.iter_mut().find(|stored| stored.value.id == id);
-            if let Some(remediation) = stored.and_then(|stored| stored.edit_at(version)) {
-                remediation.proof = Some(proof.boot());
-            }
+            let remediation =
+                stored.and_then(|stored| stored.edit_at(version)).ok_or(WriteError::Conflict)?;
+            remediation.proof = Some(proof.boot());
+            Ok(())
         };
-        api::write(&self.process, move |world| world.edit_objects(node, write)).await
+        api::write(&self.process, move |world| world.edit_objects(node, write))
+            .await
+            .or(Err(WriteError::Failed))?
     }
 
     /// At random, stalls the calling task for up to twice `T`. A larger `rarity` makes that less likely.

@@ -2,7 +2,10 @@
 
 use crate::support::{Setup, millis, secs};
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::observer::{Action, Config, Event, Finding, LeaseView, NoProofReason, Observer};
+use sbd_protocol::observer::RemediationView;
+use sbd_protocol::observer::{
+    Action, Config, Event, Finding, LeaseView, NoProofReason, Observer, WriteError,
+};
 use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time};
 use std::collections::VecDeque;
 
@@ -32,6 +35,7 @@ struct Fixture {
     slot: Promise,
     is_device_replaced: bool,
     is_excluded: bool,
+    write_result: Result<(), WriteError>,
     /// Every action so far.
     actions: Vec<Action>,
 }
@@ -50,6 +54,7 @@ impl Fixture {
             lease: lease.clone(),
             is_device_replaced: false,
             is_excluded: false,
+            write_result: Ok(()),
             actions: Vec::new(),
         };
         let listed =
@@ -80,7 +85,7 @@ impl Fixture {
                 Event::NodeRead { node, boot: Some(BOOT), fenced_boot: None, is_excluded: self.is_excluded }
             }
             Action::OpenRemediation(node, _) | Action::RecordEvidence(node, _) => {
-                Event::EvidenceWritten { node, has_failed: false }
+                Event::EvidenceWritten { node, result: self.write_result }
             }
             Action::PublishFindings(_) | Action::LogProof(_) | Action::ShowHeard(..) => return None,
         })
@@ -211,4 +216,26 @@ fn findings_are_withdrawn_while_a_read_of_the_device_hangs() {
     assert!(observer.handle(Event::Timeout, at(62_999)).is_empty());
     assert_eq!(observer.next_timeout(), at(63_000));
     assert!(matches!(observer.handle(Event::Timeout, at(63_000))[..], [Action::PublishFindings(None)]));
+}
+
+#[test]
+fn a_proof_that_met_a_conflict_is_recorded_again_soon_even_if_the_watch_is_stalled() {
+    let attempts = |write_result| {
+        let mut fixture = Fixture { write_result, ..Fixture::new(lease(State::Armed, 50_000), Vec::new()) };
+        fixture.run(60..95);
+        fixture.count(|action| matches!(action, Action::OpenRemediation(..)))
+    };
+    assert_eq!([attempts(Ok(())), attempts(Err(WriteError::Conflict))], [1, 4]);
+}
+
+#[test]
+fn a_burst_of_changes_to_remediations_is_handled_in_one_pass() {
+    let mut fixture = Fixture::new(lease(State::Armed, 50_000), Vec::new());
+    fixture.run(60..95);
+    for _ in 0..100 {
+        let view =
+            RemediationView { node: "n1".into(), boot: BOOT, lacks_proof: true, lacks_pill_time: false };
+        fixture.handle(Event::RemediationChanged(Default::default(), Some(view)), 95_000);
+    }
+    assert_eq!(fixture.count(|action| matches!(action, Action::RecordEvidence(..))), 1);
 }
