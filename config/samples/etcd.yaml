@@ -1,4 +1,5 @@
-# Needs the Secret sbd-etcd. Check the status of this resource before you set dryRun to false.
+# Removes the etcd members of retired machines. Create the Secret sbd-etcd first, and put in your own endpoints.
+# Check the result with `sbdctl etcd` before you set dryRun to false.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: EtcdMembership
 metadata:

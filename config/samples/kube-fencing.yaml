@@ -1,4 +1,5 @@
 # Uses the existing PodTemplates and annotations of kube-fencing, without moving them.
+# In both objects, replace the namespace "fencing" with the one that holds your PodTemplates.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:

@@ -1,4 +1,5 @@
-# For Near Node Flash, which has two ways to mark a node. Keep the entry of degradeMarks that you use.
+# Marks a degraded node in the resources of Near Node Flash, which has two ways to do that. Keep only the entry
+# of degradeMarks that your system uses. The ClusterRole lets the operator set those fields.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:
