@@ -1,8 +1,9 @@
 //! Checks the `sbdctl` commands that an administrator runs when a node has a problem.
 
 use anyhow::Result;
-use sbd_e2e::Node::{N2, N3};
-use sbd_e2e::{Lab, StorageMode, Workload};
+use sbd_api::lease::{Annotation, Report};
+use sbd_e2e::Node::{N1, N2, N3};
+use sbd_e2e::{Lab, StorageMode, Workload, product};
 use serde_json::json;
 
 use super::{WAIT_LIMIT, eventually, expect, json_column};
@@ -10,6 +11,13 @@ use super::{WAIT_LIMIT, eventually, expect, json_column};
 #[test]
 fn sbdctl_drills_holds_and_confirms() -> Result<()> {
     let lab = Lab::start()?;
+    // Two observers are enough for Ready, so the last agent to start may not be observing yet.
+    for node in [N1, N2, N3] {
+        sbd_e2e::wait_for("each agent to observe", WAIT_LIMIT, || {
+            let lease = lab.kubectl().get(&["lease", node.name(), "-n", product::NAMESPACE])?;
+            Ok(Report::read(&serde_json::from_value(lease)?).and_then(|report| report.findings))
+        })?;
+    }
     assert_eq!(json_column(&lab, "drill", "from")?, json!(["n2", "n1", "n1"]));
     assert_eq!(json_column(&lab, "preflight", "passed")?, json!([true, true, true]));
     expect(&lab, &format!("device dump {}", lab.device_path()?.display()), 0, "3 of 4096 in use")?;
