@@ -1,5 +1,7 @@
 //! `sbdctl clear`: returns a degraded node to service, and forgets its recent resets, which lifts its
 //! hourly limit and its back-off.
+//!
+//! A degraded node is one that a remediation with the action Degrade has cordoned and labelled.
 
 use crate::cluster::Cluster;
 use crate::fleet::Member;
@@ -31,14 +33,15 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node: name }: Opt
             "metadata": { "resourceVersion": member.node.resource_version, "labels": { names::DEGRADED: null } },
             "spec": { "unschedulable": is_being_fenced.then_some(true) },
         });
-        cluster.merge(cluster.all::<Node>(), &name, patch).await?;
+        cluster.patch(cluster.global_api::<Node>(), &name, patch).await?;
         let cordon = if is_being_fenced { "stays cordoned until fencing ends" } else { "is uncordoned" };
         lines.push(format!("{name} is no longer degraded, and {cordon}"));
     }
+    // Strikes are the node's recent orders to reset, which its Lease counts.
     let strikes = member.lease.strikes.count;
     if strikes > 0 {
         let patch = json!({ "metadata": { "annotations": { Strikes::KEY: null } } });
-        cluster.merge(cluster.ours::<Lease>(), &name, patch).await.with_context(|| {
+        cluster.patch(cluster.our_api::<Lease>(), &name, patch).await.with_context(|| {
             let done: String = lines.iter().map(|line| format!("{line}, but ")).collect();
             format!("{done}the hourly limit and the back-off of {name} could not be lifted")
         })?;
@@ -49,13 +52,12 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node: name }: Opt
     if lines.is_empty() {
         lines.push(format!("{name} is not degraded and has no recent resets, so nothing was done"));
     }
-    lines.extend(
-        marks.iter().map(|mark| {
-            format!("Not changed, so reset it by hand: {} of the node's {}", mark.field, mark.kind)
-        }),
-    );
+    // Marks are the fields of other resources that were set when the node was degraded.
+    for mark in &marks {
+        lines.push(format!("Not changed, so reset it by hand: {} of the node's {}", mark.field, mark.kind));
+    }
     let result =
         json!({ "node": name, "cleared": was_degraded, "marksLeft": marks, "strikesCleared": strikes });
-    output.result(&result, &output::lines(lines))?;
+    output.print(&result, &output::join_lines(lines))?;
     Ok(true)
 }

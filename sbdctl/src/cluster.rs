@@ -1,6 +1,7 @@
-//! sbdctl's client for the API server. Every call has a deadline, and every error says what to check.
+//! sbdctl's client for the API server. Every call has a timeout, and every error says what to check.
 //!
-//! Objects are read as [`Lenient`], because the API server can store dates that we cannot decode.
+//! Objects are read as [`Lenient`], which holds either the object or its decoding error, so that one bad
+//! object does not fail a whole list. For example, the API server accepts timestamps that we cannot parse.
 
 use crate::{output, parse};
 use anyhow::{Context, Result, anyhow, bail};
@@ -46,11 +47,13 @@ pub struct ConnectionOptions {
     pub request_timeout: Duration,
 }
 
+/// A connection to the API server. `namespace` is the operator's namespace.
 pub struct Cluster {
     pub namespace: String,
     client: Client,
+    /// The API server's URL, for messages.
     server: String,
-    deadline: Duration,
+    request_timeout: Duration,
     /// The warnings that have been printed, so that a command that polls does not repeat them.
     warned: RefCell<BTreeSet<String>>,
 }
@@ -64,41 +67,44 @@ impl Cluster {
     }
 
     pub fn with_config(mut config: Config, options: &ConnectionOptions) -> Result<Self> {
+        // kube would retry after 429, 503 and 504, and the user could see a timeout instead of that answer.
         config.default_retry = false;
         Ok(Self {
             namespace: options.namespace.clone(),
             server: config.cluster_url.to_string(),
             client: Client::try_from(config).context("cannot use the kubeconfig's credentials")?,
-            deadline: options.request_timeout,
+            request_timeout: options.request_timeout,
             warned: RefCell::default(),
         })
     }
 
-    pub fn all<K: Object>(&self) -> Api<Lenient<K>> {
+    /// Returns the API for a cluster-scoped `K`, or for `K` in all namespaces.
+    pub fn global_api<K: Object>(&self) -> Api<Lenient<K>> {
         Api::all(self.client.clone())
     }
 
     /// Returns the API for `K` in the operator's namespace.
-    pub fn ours<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<Lenient<K>> {
-        self.within(&self.namespace)
+    pub fn our_api<K: Object<Scope = NamespaceResourceScope>>(&self) -> Api<Lenient<K>> {
+        self.api_in(&self.namespace)
     }
 
-    pub fn within<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<Lenient<K>> {
+    pub fn api_in<K: Object<Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<Lenient<K>> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
     /// Returns the API for the kind and namespace of `object`.
     pub fn api_for<K: Object<Scope = NamespaceResourceScope>>(&self, object: &K) -> Api<Lenient<K>> {
-        self.within(&object.namespace().unwrap_or_default())
+        self.api_in(&object.namespace().unwrap_or_default())
     }
 
     /// Awaits `request` within `--request-timeout`, and turns a failure into a message for the user.
     async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let (server, deadline) = (&self.server, sbd_api::format_duration(self.deadline));
-        let Ok(result) = tokio::time::timeout(self.deadline, request).await else {
-            bail!("{server} did not answer within {deadline}: check it, or raise --request-timeout")
+        let (server, timeout) = (&self.server, sbd_api::format_duration(self.request_timeout));
+        let Ok(result) = tokio::time::timeout(self.request_timeout, request).await else {
+            bail!("{server} did not answer within {timeout}: check it, or raise --request-timeout")
         };
         result.map_err(|error| match error {
+            // The 404 for a missing object has the reason NotFound. Any other 404 means a missing CRD.
             kube::Error::Api(status) if status.code == 404 && status.reason != "NotFound" => {
                 anyhow!("sbd-operator is not installed at {server}: install it, or check --context")
             }
@@ -142,12 +148,13 @@ impl Cluster {
         }
     }
 
+    /// Returns `None` if the object does not exist.
     pub async fn get<K: Object>(&self, api: Api<Lenient<K>>, name: &str) -> Result<Option<K>> {
         self.call(api.get_opt(name)).await?.map(into_object).transpose()
     }
 
     pub async fn node(&self, name: &str) -> Result<Node> {
-        let node = self.get(self.all(), name).await?;
+        let node = self.get(self.global_api(), name).await?;
         node.with_context(|| format!("there is no Node named {name}: `kubectl get nodes` lists them"))
     }
 
@@ -160,7 +167,7 @@ impl Cluster {
     }
 
     /// Applies a JSON merge patch.
-    pub async fn merge<K: Object>(&self, api: Api<Lenient<K>>, name: &str, patch: Value) -> Result<K> {
+    pub async fn patch<K: Object>(&self, api: Api<Lenient<K>>, name: &str, patch: Value) -> Result<K> {
         into_object(self.call(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?)
     }
 
@@ -189,8 +196,10 @@ async fn load_config(options: &ConnectionOptions) -> Result<Config> {
     })
 }
 
-/// Calls `probe` until it returns a value or `timeout` passes. Only an error from the last call is
-/// returned, because the API may fail for a while, as it does when a control-plane node is fenced.
+/// Calls `probe` until it returns `Ok(Some(_))`. Errors do not stop it, because the API may fail for a
+/// while, as it does when a control-plane node is fenced.
+///
+/// Once `timeout` has passed, it returns the result of the last call: `Ok(None)`, or that call's error.
 pub async fn poll<T>(
     timeout: Duration,
     mut probe: impl AsyncFnMut() -> Result<Option<T>>,
@@ -202,6 +211,7 @@ pub async fn poll<T>(
         if matches!(result, Ok(Some(_))) || start.elapsed() >= timeout {
             return result;
         }
+        // The pause is longer after a slow probe, to spare a large or busy API server.
         tokio::time::sleep(probe_start.elapsed().clamp(POLL_INTERVAL, 10 * POLL_INTERVAL)).await;
     }
 }

@@ -32,9 +32,10 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     let Options { node, yes, timeout } = options;
     let member = Member::read(cluster, &node).await?;
     let boot = member.boot().with_context(|| format!("cannot confirm {node}: its Node has no boot ID"))?;
+    // The operator vetoes a confirmation if it finds that the kubelet is still running.
     let can_be_confirmed = |remediation: &Remediation| {
-        let status = remediation.status.as_ref().filter(|status| !is_rejected(status));
-        status.is_some_and(|status| status.vetoed_at.is_none() && status.boot_id == Some(boot.to_string()))
+        let Some(status) = &remediation.status else { return false };
+        !is_rejected(status) && status.vetoed_at.is_none() && status.boot_id == Some(boot.to_string())
     };
     let existing = remediations::of_node(cluster, &node).await?.into_iter().rfind(can_be_confirmed);
     let question =
@@ -48,6 +49,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         None => {
             output::confirm(&question, yes)?;
             let confirm_powered_off = Some(boot.to_string());
+            // A passive remediation never orders a reset.
             let spec = RemediationSpec { passive: true, confirm_powered_off, ..RemediationSpec::default() };
             remediations::create_manual(cluster, &node, boot, spec).await?
         }
@@ -63,7 +65,9 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     if existing.is_some() {
         set_confirmation(cluster, &finished, None).await?;
     } else {
-        cluster.delete(cluster.ours::<Remediation>(), &finished.name_any(), DeleteParams::default()).await?;
+        cluster
+            .delete(cluster.our_api::<Remediation>(), &finished.name_any(), DeleteParams::default())
+            .await?;
     }
     bail!(
         "{node} is not off: its kubelet still runs. Your confirmation is withdrawn. Power the node off, then confirm again"
@@ -83,5 +87,5 @@ async fn set_confirmation(
     boot: Option<BootId>,
 ) -> Result<Remediation> {
     let patch = json!({ "spec": { "confirmPoweredOff": boot } });
-    cluster.merge(cluster.api_for(remediation), &remediation.name_any(), patch).await
+    cluster.patch(cluster.api_for(remediation), &remediation.name_any(), patch).await
 }

@@ -29,7 +29,7 @@ pub struct Answer {
 
 pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
-    ensure!(!fleet.configs.is_empty(), Fleet::no_config(cluster));
+    ensure!(!fleet.configs.is_empty(), Fleet::no_config_message(cluster));
     ensure!(fleet.selected().next().is_some(), "no node is selected: see `sbdctl status`");
     let answers = test_all(cluster, &fleet).await?;
     ensure!(
@@ -46,7 +46,7 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
         ]
     });
     let table = output.table(["NODE", "FROM", "ROUND-TRIP", "RESULT"], rows);
-    output.result(&json!({ "nodes": answers }), &table)?;
+    output.print(&json!({ "nodes": answers }), &table)?;
     Ok(answers.iter().all(|answer| answer.problem.is_none()))
 }
 
@@ -55,16 +55,16 @@ pub async fn test_all(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
     for config in fleet.configs.iter().filter(|config| config.spec.has_storage()) {
         let name = config.name_any();
-        let members: Vec<_> = fleet.selected().filter(|member| member.config() == Some(&name)).collect();
+        let members: Vec<_> = fleet.selected().filter(|member| member.config_name() == Some(&name)).collect();
         answers.extend(test_config(cluster, config, &members).await?);
     }
     Ok(answers)
 }
 
-/// Asks one observer after another, until every node of the config has answered. At least two are needed,
-/// because a node that answers its own test does not show that the device is shared.
+/// Asks one observer after another, until every node of the config has answered. At least two observers
+/// are needed, because a node that answers its own test does not show that the device is shared.
 async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member]) -> Result<Vec<Answer>> {
-    let mut answers: Vec<_> = members.iter().map(|member| not_sent(member)).collect();
+    let mut answers: Vec<_> = members.iter().map(|member| untested_answer(member)).collect();
     for observer in members.iter().filter(|member| can_send(member)) {
         let can_test = |member: &Member| member.name != observer.name && why_untestable(member).is_none();
         let mut pending: Vec<_> = members.iter().zip(&mut answers).collect();
@@ -80,10 +80,11 @@ async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member])
             }
             let millis = member.slot().and_then(|slot| result.round_trip_ms.get(usize::from(slot)));
             answer.from = Some(observer.name.clone());
+            // The observer writes 0 for a node that did not answer.
             answer.round_trip_ms = millis.copied().filter(|&millis| millis > 0);
-            let silence = "no answer: the node is down, or cannot reach the observer's SBD device";
+            let no_answer = "no answer: the node is down, or cannot reach the observer's SBD device";
             let not_sent = result.problem.as_ref().map(|cause| format!("not sent: {cause}"));
-            answer.problem = answer.round_trip_ms.is_none().then(|| not_sent.unwrap_or(silence.into()));
+            answer.problem = answer.round_trip_ms.is_none().then(|| not_sent.unwrap_or(no_answer.into()));
         }
     }
     Ok(answers)
@@ -91,12 +92,13 @@ async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member])
 
 /// Whether the node is a live observer that can read the SBD device.
 fn can_send(member: &Member) -> bool {
+    // An observer reports its findings about other nodes only while it can read the device.
     let reads_device = member.report().is_some_and(|report| report.findings.is_some());
     member.is_observer() && reads_device && !member.is_fenced()
 }
 
 /// Returns the answer that a node has until an observer tests it.
-fn not_sent(member: &Member) -> Answer {
+fn untested_answer(member: &Member) -> Answer {
     let cause = why_untestable(member).unwrap_or("no observer on another node can reach the SBD device");
     let problem = Some(format!("not sent: {cause}"));
     Answer { node: member.name.clone(), from: None, round_trip_ms: None, problem }
@@ -120,15 +122,16 @@ async fn request_drill(cluster: &Cluster, config: &SBDConfig, observer: &str) ->
     let drill = Drill { id: format!("{}-{}", jiff::Timestamp::now().as_microsecond(), std::process::id()) };
     let annotate = |value: Option<String>| {
         let patch = json!({ "metadata": { "annotations": { Drill::KEY: value } } });
-        cluster.merge(cluster.ours::<Lease>(), observer, patch)
+        cluster.patch(cluster.our_api::<Lease>(), observer, patch)
     };
     annotate(Some(drill.encode())).await?;
     let intervals = config.spec.effective()?.settings.pace;
-    let result = poll(2 * (intervals.device + intervals.late) + GRACE, async || {
-        let lease = cluster.get(cluster.ours::<Lease>(), observer).await?;
+    // The observer gives each node the time of two slow heartbeats to answer.
+    let wait = poll(2 * (intervals.device + intervals.late) + GRACE, async || {
+        let lease = cluster.get(cluster.our_api::<Lease>(), observer).await?;
         Ok(lease.as_ref().and_then(DrillResult::read).filter(|result| result.id == drill.id))
     });
-    if let Some(result) = result.await? {
+    if let Some(result) = wait.await? {
         return Ok(result);
     }
     annotate(None).await?;

@@ -9,7 +9,7 @@ use sbd_api::etcd::{EtcdMembership, MemberStatus};
 use serde_json::json;
 
 pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
-    let (found, namespace) = (cluster.list::<EtcdMembership>(cluster.ours()).await?, &cluster.namespace);
+    let (found, namespace) = (cluster.list::<EtcdMembership>(cluster.our_api()).await?, &cluster.namespace);
     ensure!(
         !found.is_empty(),
         "there is no EtcdMembership in {namespace}: create one, or name the namespace with -n"
@@ -28,7 +28,7 @@ pub async fn run(cluster: &Cluster, output: &Output) -> Result<bool> {
         memberships.push(json!({ "name": name, "status": status }));
     }
     let table = output.table(["MEMBER", "ID", "NODE", "HEALTHY", "KEPT", "DETAIL"], rows.into_iter());
-    output.result(&json!({ "memberships": memberships }), &(table + "\n" + &output::lines(summary)))?;
+    output.print(&json!({ "memberships": memberships }), &(table + "\n" + &output::join_lines(summary)))?;
     Ok(are_all_ready)
 }
 

@@ -27,7 +27,7 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Opti
         member.is_some() || !history.is_empty(),
         "there is no Node named {node}, and no record of one: `kubectl get nodes` lists them"
     );
-    let standing = member.map_or("no longer in the cluster".into(), |member| protection(&fleet, member));
+    let standing = member.map_or("no longer in the cluster".into(), |member| describe(&fleet, member));
     // Several remediations of one boot are one incident.
     let latest_boot = history.iter().rev().find_map(|remediation| remediation.boot());
     let shown = history.iter().filter(|remediation| all || remediation.boot() == latest_boot);
@@ -35,18 +35,21 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all }: Opti
     let hidden = history.len() - incidents.len();
     let mut lines = vec![format!("{node} is {standing}")];
     lines.extend(incidents.iter().flat_map(incident_lines));
-    lines.extend(history.is_empty().then(|| "It has no remediations.".into()));
-    lines.extend((hidden > 0).then(|| format!("Older remediations: {hidden}. To see them, pass --all.")));
+    if history.is_empty() {
+        lines.push("It has no remediations.".into());
+    } else if hidden > 0 {
+        lines.push(format!("Older remediations: {hidden}. To see them, pass --all."));
+    }
     let result = json!({ "node": node, "standing": standing, "incidents": incidents });
-    output.result(&result, &output::lines(lines))?;
+    output.print(&result, &output::join_lines(lines))?;
     Ok(true)
 }
 
 /// Says whether the node is protected, in words that follow "NODE is".
-fn protection(fleet: &Fleet, member: &Member) -> String {
+fn describe(fleet: &Fleet, member: &Member) -> String {
     if let (_, Some(reason)) = fleet.protection(member) {
         format!("not protected: {}", reason.message)
-    } else if !member.is_heard() {
+    } else if !member.has_recent_heartbeat() {
         "protected, but sends no heartbeat to the API: it is cut off, or not yet proven dead".into()
     } else if let Some(problem) = member.report().and_then(|report| report.device_problem.as_ref()) {
         format!("protected, but its heartbeats reach only the API: {problem}")
@@ -59,9 +62,9 @@ fn incident_lines(incident: &Incident) -> Vec<String> {
     let Incident { namespace, name, phase, message, .. } = incident;
     let boot = incident.boot_id.map(|boot| format!(", for boot {boot}")).unwrap_or_default();
     let mut lines = vec![String::new(), format!("Remediation {namespace}/{name}{boot}")];
-    lines.extend(
-        incident.timeline.iter().map(|step| format!("  {}", incident.line(step.time.0, &step.event))),
-    );
+    for step in &incident.timeline {
+        lines.push(format!("  {}", incident.format_line(step.time.0, &step.event)));
+    }
     let evidence = incident.evidence.as_ref().map_or("none", |evidence| evidence.kind.as_str());
     lines.push(format!("Evidence: {evidence}"));
     lines.push(match phase {

@@ -32,7 +32,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     let history = remediations::of_node(cluster, &node).await?;
     let remediation = if let Some(existing) = history.into_iter().rfind(|earlier| fences(earlier, boot)) {
         if !remediations::has_succeeded(&existing)
-            && let Some(problem) = leader::problem(cluster).await
+            && let Some(problem) = leader::find_problem(cluster).await
         {
             output::warn(&format!("the fencing of {node} cannot continue, because {problem}"));
         }
@@ -43,7 +43,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
             member.can_be_fenced() || config.is_some_and(|config| config.spec.power_fencing.is_some()),
             "{node} is not armed, so it cannot be fenced: `sbdctl status` says why. If you have powered it off, run `sbdctl confirm {node}`"
         );
-        if let Some(problem) = leader::problem(cluster).await {
+        if let Some(problem) = leader::find_problem(cluster).await {
             bail!("nothing was done, because {problem}");
         }
         output::confirm(&format!("Reset {node} now, with no drain or shutdown?"), yes)?;

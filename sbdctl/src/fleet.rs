@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use sbd_api::config::{SBDConfigSpec, SBDConfigStatus};
+use sbd_api::config::SBDConfigStatus;
 use sbd_api::lease::{NodeLease, Report};
 use sbd_api::node::NodeView;
 use sbd_api::protection::{self, Cause, UnprotectedReason};
@@ -20,6 +20,7 @@ use std::time::Duration;
 /// A Lease that is older than this has missed a heartbeat. The margin allows for clocks that differ.
 const HEARTBEAT_OVERDUE: Duration = LEASE_INTERVAL.saturating_add(Duration::from_secs(10));
 
+/// The configs and nodes of the cluster, at the time when they were read.
 pub struct Fleet {
     pub configs: Vec<SBDConfig>,
     /// Every Node, including those that no config selects.
@@ -37,9 +38,9 @@ pub struct Member {
 
 impl Fleet {
     pub async fn read(cluster: &Cluster) -> Result<Self> {
-        let configs = cluster.list(cluster.ours()).await?;
-        let (nodes, leases) =
-            tokio::try_join!(cluster.list::<Node>(cluster.all()), cluster.list::<Lease>(cluster.ours()))?;
+        let configs = cluster.list(cluster.our_api()).await?;
+        let (node_api, lease_api) = (cluster.global_api::<Node>(), cluster.our_api::<Lease>());
+        let (nodes, leases) = tokio::try_join!(cluster.list(node_api), cluster.list(lease_api))?;
         let leases: BTreeMap<_, _> = leases.iter().map(|lease| (lease.name_any(), lease)).collect();
         let member = |node: Node| Member::new(leases.get(&node.name_any()).copied(), node);
         Ok(Self { configs, members: nodes.into_iter().map(member).collect() })
@@ -49,17 +50,18 @@ impl Fleet {
         self.configs.iter().find(|config| config.metadata.name.as_deref() == Some(name))
     }
 
+    /// The status of the node's config.
     pub fn status_of(&self, member: &Member) -> Option<&SBDConfigStatus> {
-        self.config(member.config()?)?.status.as_ref()
+        self.config_of(member)?.status.as_ref()
     }
 
-    pub fn spec_of(&self, member: &Member) -> Option<&SBDConfigSpec> {
-        Some(&self.config(member.config()?)?.spec)
+    pub fn config_of(&self, member: &Member) -> Option<&SBDConfig> {
+        self.config(member.config_name()?)
     }
 
     /// The nodes that belong to a config.
     pub fn selected(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.config().is_some())
+        self.members.iter().filter(|member| member.config_name().is_some())
     }
 
     /// Returns whether the node is armed, and why it is not protected (`None` if it is).
@@ -67,19 +69,21 @@ impl Fleet {
     /// The operator's list in the config's status comes first. A node that is not listed there is assessed
     /// by the operator's own rules, because the list may be full, missing or out of date.
     pub fn protection(&self, member: &Member) -> (bool, Option<UnprotectedReason>) {
-        let (config, status) = (member.config().and_then(|name| self.config(name)), self.status_of(member));
-        let is_complete =
+        let (config, status) = (self.config_of(member), self.status_of(member));
+        let lists_every_problem =
             status.is_some_and(|status| status.ready_nodes + status.unprotected.len() >= status.total_nodes);
         let peers = self.members.iter().filter(|peer| protection::is_working_observer(config, &peer.lease));
-        let peers = peers.filter(|peer| peer.config() == member.config() && peer.is_heard());
+        let peers =
+            peers.filter(|peer| peer.config_name() == member.config_name() && peer.has_recent_heartbeat());
         let observers: Vec<_> = peers.map(|peer| &peer.lease).collect();
-        // Only the operator knows whether a node's power can be cut.
+        // Only the operator knows whether a node's power can be cut. If its list is complete, a node that is
+        // missing from the list has no such problem.
         let unknown = Cause::Unknown
             .because("its SBDConfig has no status yet, or lists too many other nodes: fix those first");
-        let power = if is_complete { Ok(PowerControl::Automatic) } else { Err(unknown) };
-        let (is_armed, own) =
+        let power = if lists_every_problem { Ok(PowerControl::Automatic) } else { Err(unknown) };
+        let (is_armed, assessed) =
             protection::assess(&member.node, config, Some(&member.lease), &observers, power);
-        if member.config().is_none() {
+        if member.config_name().is_none() {
             return (is_armed, Some(Cause::NotSelected.because("no SBDConfig selects it")));
         }
         let listed =
@@ -87,14 +91,14 @@ impl Fleet {
         let reason = match listed {
             Some(listed) => Some(UnprotectedReason::new(&listed.reason, &listed.message)),
             // The operator knows better which observers are alive, because it does not compare wall clocks.
-            None if is_complete && is_armed => None,
-            None => own,
+            None if lists_every_problem && is_armed => None,
+            None => assessed,
         };
         (is_armed, reason)
     }
 
     /// The message for a namespace without an SBDConfig.
-    pub fn no_config(cluster: &Cluster) -> String {
+    pub fn no_config_message(cluster: &Cluster) -> String {
         format!("there is no SBDConfig in {}: create one, or name the namespace with -n", cluster.namespace)
     }
 }
@@ -102,6 +106,7 @@ impl Fleet {
 impl Member {
     fn new(lease: Option<&Lease>, node: Node) -> Self {
         let renewed_at = lease.and_then(|lease| Some(lease.spec.as_ref()?.renew_time.as_ref()?.0));
+        // A heartbeat that seems to be in the future gets an age of zero.
         let lease_age =
             renewed_at.map(|time| Timestamp::now().duration_since(time).try_into().unwrap_or_default());
         let lease = lease.map(NodeLease::from).unwrap_or_default();
@@ -110,33 +115,35 @@ impl Member {
 
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
         let node = cluster.node(name).await?;
-        Ok(Self::new(cluster.get(cluster.ours(), name).await?.as_ref(), node))
+        Ok(Self::new(cluster.get(cluster.our_api(), name).await?.as_ref(), node))
     }
 
     /// The name of the node's config.
-    pub fn config(&self) -> Option<&str> {
+    pub fn config_name(&self) -> Option<&str> {
         self.node.labels.get(names::CONFIG).map(String::as_str)
     }
 
     pub async fn read_config(&self, cluster: &Cluster) -> Result<Option<SBDConfig>> {
-        let Some(name) = self.config() else { return Ok(None) };
-        cluster.get(cluster.ours(), name).await
+        let Some(name) = self.config_name() else { return Ok(None) };
+        cluster.get(cluster.our_api(), name).await
     }
 
     pub fn boot(&self) -> Option<BootId> {
         self.node.boot
     }
 
-    /// The promise of the current boot. What an earlier boot left on the Lease does not count.
+    /// The last heartbeat (a promise to reset) of the current boot. What an earlier boot left on the Lease
+    /// does not count.
     pub fn promise(&self) -> Option<&Promise> {
         protection::current_promise(&self.node, &self.lease)
     }
 
-    /// The agent's report, if it is from the current boot.
+    /// The status that the agent reports on its Lease, if it is from the current boot.
     pub fn report(&self) -> Option<&Report> {
         self.promise().and(self.lease.report.as_ref())
     }
 
+    /// The node's slot on the SBD device, if the operator has assigned one.
     pub fn slot(&self) -> Option<u16> {
         Some(self.lease.assignment.as_ref()?.slot)
     }
@@ -146,7 +153,7 @@ impl Member {
     }
 
     /// Whether the agent's last heartbeat to the API is recent.
-    pub fn is_heard(&self) -> bool {
+    pub fn has_recent_heartbeat(&self) -> bool {
         self.lease_age.is_some_and(|age| age < HEARTBEAT_OVERDUE)
     }
 

@@ -22,10 +22,12 @@ pub struct Incident {
     pub reason: Option<String>,
     pub message: String,
     pub evidence: Option<Evidence>,
+    /// The pods and volumes that are still on the node after the release.
     pub remaining: Vec<String>,
     pub timeline: Vec<Step>,
 }
 
+/// One line of a timeline.
 #[derive(Serialize)]
 pub struct Step {
     pub time: MicroTime,
@@ -49,7 +51,7 @@ impl Incident {
     }
 
     /// Formats one line of the timeline, with the time since the first step.
-    pub fn line(&self, time: Timestamp, text: &str) -> String {
+    pub fn format_line(&self, time: Timestamp, text: &str) -> String {
         let start = self.timeline.first().map_or(time, |first| first.time.0);
         let offset = format!("+{:.1}s", time.duration_since(start).as_secs_f64().max(0.0));
         format!("{} {offset:>8}  {text}", time.strftime("%Y-%m-%dT%H:%M:%SZ"))
@@ -62,6 +64,7 @@ fn timeline(remediation: &Remediation, status: &RemediationStatus) -> Vec<Step> 
     let (evidence, power) = (status.evidence.as_ref(), status.power.as_ref());
     let follow_up = power.and_then(|power| power.sequel.as_ref());
     let step = |time: &Option<MicroTime>, text: &str| Some(Step { time: time.clone()?, event: text.into() });
+    // If the operator handled the request without accepting it, the creation time is used.
     let requested_at = status.accepted_at.clone().or(created.filter(|_| status.phase.is_some()));
     let steps = [
         evidence.and_then(|evidence| step(&evidence.silent_since, "last heartbeat seen")),
@@ -91,6 +94,7 @@ fn describe_request(remediation: &Remediation) -> String {
     match (remediation.labels().get(names::TRIGGER).map(String::as_str), remediation.owner_references()) {
         (Some(names::TRIGGER_PROOF), _) => "created by an observer, because the heartbeats stopped".into(),
         (Some(names::TRIGGER_PACEMAKER), _) => format!("requested by Pacemaker ({action})"),
+        // The only other trigger is `TRIGGER_UNHEALTHY`.
         (Some(_), _) => "created by the operator, because the node stayed unhealthy".into(),
         (None, [owner, ..]) => format!("requested by {} {}", owner.kind, owner.name),
         (None, []) => format!("requested ({reason})"),

@@ -45,18 +45,19 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Arguments { connection, output, command }: Arguments) -> Result<bool> {
-    let (output, cluster) = (&Output::new(output), Cluster::connect(&connection));
+    // This future connects only when it is awaited, so the last three commands need no cluster.
+    let (output, connect) = (&Output::new(output), Cluster::connect(&connection));
     match command {
-        Command::Status(options) => status::run(&cluster.await?, output, options).await,
-        Command::Preflight(options) => preflight::run(&cluster.await?, output, options).await,
-        Command::Drill => drill::run(&cluster.await?, output).await,
-        Command::Fence(options) => fence::run(&cluster.await?, output, options).await,
-        Command::Confirm(options) => confirm::run(&cluster.await?, output, options).await,
-        Command::Maintenance(options) => maintenance::run(&cluster.await?, output, options).await,
-        Command::Explain(options) => explain::run(&cluster.await?, output, options).await,
-        Command::Clear(options) => clear::run(&cluster.await?, output, options).await,
-        Command::Etcd => etcd::run(&cluster.await?, output).await,
-        Command::Teardown(options) => teardown::run(&cluster.await?, output, options).await,
+        Command::Status(options) => status::run(&connect.await?, output, options).await,
+        Command::Preflight(options) => preflight::run(&connect.await?, output, options).await,
+        Command::Drill => drill::run(&connect.await?, output).await,
+        Command::Fence(options) => fence::run(&connect.await?, output, options).await,
+        Command::Confirm(options) => confirm::run(&connect.await?, output, options).await,
+        Command::Maintenance(options) => maintenance::run(&connect.await?, output, options).await,
+        Command::Explain(options) => explain::run(&connect.await?, output, options).await,
+        Command::Clear(options) => clear::run(&connect.await?, output, options).await,
+        Command::Etcd => etcd::run(&connect.await?, output).await,
+        Command::Teardown(options) => teardown::run(&connect.await?, output, options).await,
         Command::Device(DeviceCommand::Dump { path }) => device::dump(output, &path),
         Command::Migrate(options) => migrate::run(output, &connection.namespace, &options),
         Command::Completion { shell } => {

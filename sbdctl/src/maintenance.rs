@@ -47,24 +47,26 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     );
     let until = length.map(|length| Timestamp::now().checked_add(length)).transpose();
     let until = until.context("--for is too long: use --indefinitely")?.map(|time| format!("{time:.0}"));
-    let value = (!end).then(|| until.as_deref().unwrap_or("true"));
+    // A null removes the annotation, and "true" means that maintenance has no end time.
+    let value = if end { None } else { Some(until.as_deref().unwrap_or("true")) };
     let patch = json!({ "metadata": { "annotations": { names::MAINTENANCE: value } } });
-    let patched = cluster.merge(cluster.all::<Node>(), &node, patch).await?;
+    let patched = cluster.patch(cluster.global_api::<Node>(), &node, patch).await?;
     let config = if end { member.read_config(cluster).await? } else { None };
     let wants_armed = config.as_ref().is_some_and(|config| config.spec.has_watchdog());
     if let Some(config) = config.filter(|_| !wants_armed) {
         ensure_no_other_maintenance(&patched, &config)?;
     }
     let mut latest = member;
-    let reached = poll(timeout, async || {
+    let wait = poll(timeout, async || {
         latest = Member::read(cluster, &node).await?;
         // The armed label is removed just before the watchdog stops, so the agent's report is checked too.
         let reports = |reason| latest.report().is_some_and(|report| report.has_reason(reason));
         let is_disarming = !end && reports(AgentReason::Disarming);
         let is_armed = is_disarming || latest.node.labels.contains_key(names::ARMED);
+        // An agent in detect-only mode never arms, so there is nothing to wait for.
         Ok((is_armed == wants_armed || reports(AgentReason::DetectOnly)).then_some(is_armed))
     });
-    let Some(is_armed) = reached.await? else {
+    let Some(is_armed) = wait.await? else {
         let timeout = format_duration(timeout);
         ensure!(end, "{node} is still armed after {timeout}, so do not start the work: see `sbdctl status`");
         let cause = latest.report().map_or("its agent is not running", |report| &report.message);
@@ -76,7 +78,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         let until = until.clone().unwrap_or(format!("`sbdctl maintenance {node} --end`"));
         format!("{node} is disarmed, and in maintenance until {until}\n")
     };
-    output.result(&json!({ "node": node, "maintenance": !end, "until": until, "armed": is_armed }), &text)?;
+    output.print(&json!({ "node": node, "maintenance": !end, "until": until, "armed": is_armed }), &text)?;
     Ok(true)
 }
 

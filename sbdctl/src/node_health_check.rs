@@ -14,12 +14,14 @@ pub const MULTIPLE_TEMPLATES: &str = "remediation.medik8s.io/multiple-templates-
 /// Annotation that Node Health Check puts on each remediation that it makes.
 const TEMPLATE_NAME: &str = "remediation.medik8s.io/template-name";
 
+/// Prints a warning for each node that Node Health Check would skip for this reason.
 pub async fn warn_of_blocked_nodes(cluster: &Cluster, fleet: &Fleet) {
     // Node Health Check needs a template. If the user may not list templates, assume that one exists.
-    if cluster.list_entries::<Template>(cluster.all()).await.is_ok_and(|templates| templates.is_empty()) {
+    let templates = cluster.list_entries::<Template>(cluster.global_api()).await;
+    if templates.is_ok_and(|templates| templates.is_empty()) {
         return;
     }
-    let remediations = match cluster.list::<Remediation>(cluster.all()).await {
+    let remediations = match cluster.list::<Remediation>(cluster.global_api()).await {
         Ok(remediations) => remediations,
         Err(error) => return output::warn(&format!("cannot check what blocks Node Health Check: {error}")),
     };
@@ -33,12 +35,13 @@ pub async fn warn_of_blocked_nodes(cluster: &Cluster, fleet: &Fleet) {
     }
 }
 
-/// Returns the node name for which Node Health Check would mistake this remediation for its own. No node
-/// may have that name.
+/// Returns the node name for which Node Health Check would mistake this remediation for its own. The caller
+/// must check whether a node has that name.
 fn blocked_node(remediation: &Remediation) -> Option<&String> {
     if remediation.owner_references().iter().any(|owner| owner.kind == "NodeHealthCheck") {
         return None;
     }
+    // With a template name, the node is in an annotation. Without one, it is the remediation's name.
     match remediation.annotations().get(TEMPLATE_NAME) {
         Some(_) => remediation.annotations().get(names::NODE_NAME),
         None => remediation.metadata.name.as_ref(),

@@ -12,6 +12,7 @@ pub enum Format {
     Yaml,
 }
 
+/// How to print results. A `format` of `None` means text.
 pub struct Output {
     pub format: Option<Format>,
     has_colour: bool,
@@ -33,6 +34,7 @@ impl Cell {
         Self { text: escape(&text.to_string()), is_good: None }
     }
 
+    /// Returns a cell that shows `-` if there is no value.
     pub fn or_dash(text: Option<impl ToString>) -> Self {
         text.map_or_else(|| Self::of("-"), Self::of)
     }
@@ -46,7 +48,7 @@ impl Output {
     }
 
     /// Prints `value` as JSON or YAML if the user asked for that, and otherwise prints `text`.
-    pub fn result(&self, value: &impl Serialize, text: &str) -> Result<()> {
+    pub fn print(&self, value: &impl Serialize, text: &str) -> Result<()> {
         print(&match self.format {
             Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(value)?,
@@ -63,6 +65,7 @@ impl Output {
         }
     }
 
+    /// Returns the titles and the rows as lines of text, with aligned columns.
     pub fn table<const N: usize>(&self, titles: [&str; N], rows: impl Iterator<Item = [Cell; N]>) -> String {
         let rows: Vec<_> = std::iter::once(titles.map(Cell::of)).chain(rows).collect();
         let mut widths = [0; N];
@@ -78,6 +81,7 @@ impl Output {
         rows.iter().map(line).collect()
     }
 
+    /// Pads the cell to `width`, and on a terminal adds the ANSI code for green (32) or red (31).
     fn pad(&self, cell: &Cell, width: usize) -> String {
         let padding = " ".repeat(width - cell.text.chars().count());
         match cell.is_good.filter(|_| self.has_colour) {
@@ -96,7 +100,7 @@ fn escape(text: &str) -> String {
 }
 
 /// Escapes the lines and joins them.
-pub fn lines(lines: impl IntoIterator<Item = String>) -> String {
+pub fn join_lines(lines: impl IntoIterator<Item = String>) -> String {
     lines.into_iter().map(|line| escape(&line) + "\n").collect()
 }
 
@@ -108,6 +112,7 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Prints one line to standard error. A failure to write is ignored.
 pub fn stderr(line: &str) {
     writeln!(io::stderr(), "{}", escape(line)).ok();
 }
@@ -124,6 +129,7 @@ pub fn confirm(question: &str, assume_yes: bool) -> Result<()> {
     write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = Vec::new();
     io::stdin().lock().take(MAX_ANSWER_BYTES).read_until(b'\n', &mut answer)?;
+    // The terminal has not echoed a line break, so end the line of the question here.
     if !io::stdin().is_terminal() || answer.is_empty() {
         stderr("");
     }

@@ -1,6 +1,7 @@
 //! `sbdctl preflight`: checks whether each node could be protected.
 //!
-//! To check nodes that have no SBDConfig, it runs a trial: a temporary SBDConfig in detect-only mode.
+//! To check nodes that have no SBDConfig, it runs a trial: a temporary SBDConfig in detect-only mode,
+//! in which no watchdog is armed.
 
 use crate::cluster::{Cluster, poll};
 use crate::drill::{self, Answer};
@@ -59,7 +60,7 @@ struct NodeResult {
 
 pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
-    if let Some(problem) = leader::problem(cluster).await {
+    if let Some(problem) = leader::find_problem(cluster).await {
         bail!(problem);
     }
     node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
@@ -82,18 +83,18 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
         ]
     });
     let table = output.table(["NODE", "VERDICT", "WATCHDOG", "DETAIL"], rows);
-    output.result(&json!({ "nodes": results }), &table)?;
+    output.print(&json!({ "nodes": results }), &table)?;
     Ok(results.iter().all(|result| result.passed))
 }
 
 async fn describe_classes(cluster: &Cluster) -> Result<String> {
-    let classes = cluster.list::<StorageClass>(cluster.all()).await?;
+    let classes = cluster.list::<StorageClass>(cluster.global_api()).await?;
     let names: Vec<_> = classes.iter().map(ResourceExt::name_any).collect();
     Ok(format!("this cluster has {}", if names.is_empty() { "none".into() } else { names.join(", ") }))
 }
 
 async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDConfig> {
-    if cluster.get(cluster.all::<StorageClass>(), class).await?.is_none() {
+    if cluster.get(cluster.global_api::<StorageClass>(), class).await?.is_none() {
         bail!("there is no storage class {class}: {}", describe_classes(cluster).await?);
     }
     let defaults = SBDConfigSpec::default();
@@ -101,6 +102,7 @@ async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> Resu
         shared_storage_class: Some(class.into()),
         shared_storage_volume_mode: if options.block { VolumeMode::Block } else { VolumeMode::Filesystem },
         sbd_watchdog_path: options.watchdog.clone().unwrap_or(defaults.sbd_watchdog_path.clone()),
+        // An empty selector selects every node, and no selector selects the workers.
         node_selector: options.all_nodes.then(Default::default),
         detect_only_mode: DetectOnlyMode::Enabled,
         ..defaults
@@ -108,8 +110,8 @@ async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> Resu
     Ok(SBDConfig::new(TRIAL, spec))
 }
 
-/// Creates the trial, checks the nodes, and deletes the trial again, even after an error or Ctrl-C. If it
-/// stayed, it would keep a later SBDConfig from getting its nodes.
+/// Creates the trial, checks the nodes, and deletes the trial again, even after an error or Ctrl-C. A trial
+/// that was left behind would keep a later SBDConfig from getting its nodes.
 async fn run_trial(
     cluster: &Cluster,
     fleet: &Fleet,
@@ -127,14 +129,16 @@ async fn run_trial(
         !nodes.is_empty(),
         "every worker already has an SBDConfig: leave out --storage-class to check those nodes, or pass --all-nodes"
     );
-    let interrupted = sbd_service::termination()?;
+    let stop_signal = sbd_service::termination()?;
     cluster.create(&PostParams::default(), &trial).await?;
     output::stderr(&format!("Trying {} nodes with the detect-only SBDConfig {TRIAL}", nodes.len()));
     let results = tokio::select! {
         results = async { check_nodes(cluster, &wait_for_trial(cluster, &nodes, timeout).await?).await } => results,
-        () = interrupted => Err(anyhow::anyhow!("interrupted")),
+        () = stop_signal => Err(anyhow::anyhow!("interrupted")),
     };
-    if let Err(error) = cluster.delete(cluster.ours::<SBDConfig>(), TRIAL, DeleteParams::background()).await {
+    if let Err(error) =
+        cluster.delete(cluster.our_api::<SBDConfig>(), TRIAL, DeleteParams::background()).await
+    {
         bail!("the temporary SBDConfig could not be deleted ({error}): run `{removal}`");
     }
     results
@@ -152,17 +156,21 @@ async fn wait_for_trial(cluster: &Cluster, nodes: &[&String], timeout: Duration)
         if device.is_none() || !members().all(uses_device) {
             return Ok(None);
         }
+        // A drill needs two observers, because an observer does not test its own node.
         let observers = members().filter(|member| member.is_observer()).count();
         let is_done = members().all(is_ready_for_drill) && observers >= nodes.len().min(2);
+        // The settle time starts when this line is first reached, which is when every agent has reported.
         Ok((is_done || reported_at.get_or_insert_with(Instant::now).elapsed() >= SETTLE_TIME).then_some(()))
     });
     wait.await?;
     Fleet::read(cluster).await
 }
 
+/// Whether the node's agent can take part in a drill, which sends it a test message through the device.
 fn is_ready_for_drill(member: &Member) -> bool {
     let Some(report) = member.report() else { return false };
     let is_up = report.device == DeviceState::Ok && report.has_reason(AgentReason::DetectOnly);
+    // An observer reports findings only once it can read the device.
     is_up && (report.findings.is_some() || !member.is_observer())
 }
 
@@ -176,7 +184,7 @@ async fn check_nodes(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<NodeResult>
         NodeResult {
             node: member.name.clone(),
             passed: remedy.is_none(),
-            watchdog: status::watchdog(member),
+            watchdog: status::watchdog_name(member),
             warning: member.report().and_then(|report| report.watchdog.as_ref()?.warning.clone()),
             remedy,
         }
@@ -190,18 +198,21 @@ fn first_problem(fleet: &Fleet, member: &Member, answer: Option<&Answer>) -> Opt
     let storage = condition(conditions::SHARED_STORAGE_READY).filter(|storage| storage.status == "False");
     let storage_problem = storage.map(|storage| storage.message.clone());
     let (_, why) = fleet.protection(member);
-    let Some(report) = member.report() else { return storage_problem.or(why.map(|why| why.message)) };
+    let Some(report) = member.report() else {
+        return storage_problem.or(why.map(|why| why.message));
+    };
     // The message of PowerFencingReady starts with the name of the node that has the problem.
     let power = condition(conditions::POWER_FENCING_READY);
     if let Some(problem) = power.and_then(|power| power.message.strip_prefix(&format!("{}: ", member.name))) {
         return Some(problem.into());
     }
-    let needs_watchdog = fleet.spec_of(member).is_some_and(SBDConfigSpec::has_watchdog);
+    let needs_watchdog = fleet.config_of(member).is_some_and(|config| config.spec.has_watchdog());
     if needs_watchdog && report.watchdog.is_none() && report.has_reason(AgentReason::DetectOnly) {
         // The agent's message first says that detect-only mode is on, and then why it could not arm.
         let cause = report.message.split_once("without it the agent ").map(|(_, cause)| cause);
         return Some(cause.unwrap_or(&report.message).into());
     }
+    // Someone chose detect-only mode or maintenance, so those are not faults.
     if let Some(why) = why
         && !matches!(AgentReason::parse(&why.code), Some(AgentReason::DetectOnly | AgentReason::Maintenance))
     {

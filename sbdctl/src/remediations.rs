@@ -15,8 +15,9 @@ use std::time::Duration;
 
 /// Lists a node's remediations in every namespace, oldest first.
 pub async fn of_node(cluster: &Cluster, node: &str) -> Result<Vec<Remediation>> {
-    let mut found = cluster.list::<Remediation>(cluster.all()).await?;
+    let mut found = cluster.list::<Remediation>(cluster.global_api()).await?;
     found.retain(|remediation| remediation.node_name() == node);
+    // Creation times are in whole seconds, so the time of acceptance breaks ties.
     let accepted_at = |remediation: &Remediation| remediation.status.as_ref()?.accepted_at.clone();
     found.sort_by_key(|remediation| (remediation.creation_timestamp(), accepted_at(remediation)));
     Ok(found)
@@ -54,15 +55,16 @@ pub async fn watch(
     let (namespace, name) = (remediation.namespace().unwrap_or_default(), remediation.name_any());
     output.progress(&format!("Watching {namespace}/{name}. Ctrl-C stops watching; fencing continues."));
     let (api, mut printed) = (cluster.api_for(remediation), BTreeSet::new());
-    // The result is `Some(None)` if the remediation has been deleted.
+    // `None` keeps waiting, `Some(Some(_))` is the finished remediation, and `Some(None)` means deleted.
     let wait = poll(timeout, async || {
         let Some(latest) = cluster.get(api.clone(), &name).await? else { return Ok(Some(None)) };
         let Some(status) = &latest.status else { return Ok(None) };
         let incident = Incident::of(&latest);
         let current = (Timestamp::now(), format!("{}: {}", incident.phase.as_str(), incident.message));
         let steps = incident.timeline.iter().map(|step| (step.time.0, step.event.clone())).chain([current]);
+        // `insert` is true only the first time, so each step is printed once.
         for (time, event) in steps.filter(|(_, event)| printed.insert(event.clone())) {
-            output.progress(&incident.line(time, &event));
+            output.progress(&incident.format_line(time, &event));
         }
         Ok(is_finished(status).then_some(Some(latest)))
     });
@@ -73,7 +75,8 @@ pub async fn watch(
         )
     };
     let finished = finished.with_context(|| format!("the remediation {namespace}/{name} was deleted"))?;
-    output.result(&Incident::of(&finished), "")?;
+    // The text is empty, because the steps have been printed already.
+    output.print(&Incident::of(&finished), "")?;
     Ok(finished)
 }
 

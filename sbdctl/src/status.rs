@@ -61,16 +61,17 @@ struct Node {
 
 pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result<bool> {
     let fleet = Fleet::read(cluster).await?;
-    let durations = kubelet_lease_durations(cluster).await;
-    let duration = |member: &Member| durations.get(&member.name).copied().unwrap_or_default();
+    let kubelet_leases = kubelet_lease_durations(cluster).await;
+    // An unknown duration counts as zero, which gives the minimum wait for the kubelet.
+    let duration = |member: &Member| kubelet_leases.get(&member.name).copied().unwrap_or_default();
     let status = Status {
         configs: fleet.configs.iter().map(config_status).collect(),
         nodes: fleet.members.iter().map(|member| node_status(&fleet, member, duration(member))).collect(),
     };
-    output.result(&status, &text(output, &status))?;
+    output.print(&status, &format_text(output, &status))?;
     node_health_check::warn_of_blocked_nodes(cluster, &fleet).await;
-    let no_config = fleet.configs.is_empty().then(|| Fleet::no_config(cluster));
-    let warning = leader::problem(cluster).await.or(no_config);
+    let no_config = fleet.configs.is_empty().then(|| Fleet::no_config_message(cluster));
+    let warning = leader::find_problem(cluster).await.or(no_config);
     if let Some(warning) = &warning {
         output::warn(&format!("no node will be fenced, because {warning}"));
     }
@@ -80,7 +81,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
 /// Returns the duration of each kubelet's Lease, by node. It is empty if the user may not read those
 /// Leases.
 async fn kubelet_lease_durations(cluster: &Cluster) -> BTreeMap<String, Duration> {
-    let leases = cluster.list::<Lease>(cluster.within(names::KUBELET_LEASES)).await.unwrap_or_default();
+    let leases = cluster.list::<Lease>(cluster.api_in(names::KUBELET_LEASES)).await.unwrap_or_default();
     let entry = |lease: &Lease| {
         let seconds = lease.spec.as_ref()?.lease_duration_seconds?.try_into().ok()?;
         Some((lease.name_any(), Duration::from_secs(seconds)))
@@ -97,19 +98,21 @@ fn config_status(config: &SBDConfig) -> Config {
 
 fn node_status(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration) -> Node {
     let (is_armed, why) = fleet.protection(member);
-    let is_alive = member.is_heard() && !member.is_fenced();
+    let is_alive = member.has_recent_heartbeat() && !member.is_fenced();
     let report = member.report().filter(|_| is_alive);
-    // A node that is protected without being armed has power fencing.
+    // A node that is protected without being armed has power fencing. Its state is shown as Wired.
     let protected_reason = if is_armed { AgentReason::Armed.as_str() } else { "Wired" };
+    // A failover waits both for the proof and for the kubelet's Lease to show that the kubelet has stopped.
+    // The longer wait counts, rounded up to the next second.
     let kubelet_wait = KubeletLease::wait_for(kubelet_lease_duration);
     let failover =
         member.promise().map(|promise| required_silence(promise.bound).max(kubelet_wait).as_secs() + 1);
     Node {
         name: member.name.clone(),
-        config: member.config().map(Into::into),
+        config: member.config_name().map(Into::into),
         armed: is_armed,
         protected: why.is_none(),
-        watchdog: watchdog(member),
+        watchdog: watchdog_name(member),
         device: report.map(|report| report.device).filter(|state| *state != DeviceState::Unused),
         device_problem: report.and_then(|report| report.device_problem.clone()),
         lease_ok: is_alive,
@@ -124,16 +127,16 @@ fn node_status(fleet: &Fleet, member: &Member, kubelet_lease_duration: Duration)
 }
 
 /// Returns the name of the node's watchdog driver, if its agent reports a watchdog.
-pub fn watchdog(member: &Member) -> Option<String> {
+pub fn watchdog_name(member: &Member) -> Option<String> {
     let identity = &member.report()?.watchdog.as_ref()?.identity;
     Some(if identity.is_empty() { "unnamed" } else { identity }.into())
 }
 
-fn text(output: &Output, status: &Status) -> String {
-    let seconds = |count| format_duration(Duration::from_secs(count));
-    let lease = |node: &Node, age| {
+fn format_text(output: &Output, status: &Status) -> String {
+    let format_seconds = |count| format_duration(Duration::from_secs(count));
+    let lease_cell = |node: &Node, age| {
         let word = if node.lease_ok { "Ok" } else { "Silent" };
-        Cell::coloured(node.lease_ok, format!("{word} ({})", seconds(age)))
+        Cell::coloured(node.lease_ok, format!("{word} ({})", format_seconds(age)))
     };
     let rows = status.nodes.iter().map(|node| {
         [
@@ -143,10 +146,10 @@ fn text(output: &Output, status: &Status) -> String {
             Cell::or_dash(node.watchdog.as_ref()),
             node.device
                 .map_or(Cell::of("-"), |state| Cell::coloured(state == DeviceState::Ok, state.as_str())),
-            node.lease_age_seconds.map_or(Cell::of("-"), |age| lease(node, age)),
+            node.lease_age_seconds.map_or(Cell::of("-"), |age| lease_cell(node, age)),
             Cell::or_dash(node.slot),
             Cell::of(if node.observer { "yes" } else { "no" }),
-            Cell::or_dash(node.failover_seconds.map(seconds)),
+            Cell::or_dash(node.failover_seconds.map(format_seconds)),
         ]
     });
     let titles = ["NODE", "CONFIG", "STATE", "WATCHDOG", "DEVICE", "LEASE", "SLOT", "OBSERVER", "FAILOVER"];
@@ -160,5 +163,5 @@ fn text(output: &Output, status: &Status) -> String {
     }
     let degraded = status.nodes.iter().filter(|node| node.degraded);
     lines.extend(degraded.map(|node| format!("{0}: degraded, until you run `sbdctl clear {0}`", node.name)));
-    output.table(titles, rows) + "\n" + &output::lines(lines)
+    output.table(titles, rows) + "\n" + &output::join_lines(lines)
 }

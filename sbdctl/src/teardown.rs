@@ -26,8 +26,8 @@ pub struct Options {
 }
 
 pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: Options) -> Result<bool> {
-    let configs: Vec<_> =
-        cluster.list_entries::<SBDConfig>(cluster.ours()).await?.iter().map(ResourceExt::name_any).collect();
+    let entries = cluster.list_entries::<SBDConfig>(cluster.our_api()).await?;
+    let configs: Vec<_> = entries.iter().map(ResourceExt::name_any).collect();
     if !configs.is_empty() {
         let names = configs.join(", ");
         output::confirm(&format!("Delete the SBDConfigs ({names}), and leave every node unprotected?"), yes)?;
@@ -35,16 +35,18 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
     for name in &configs {
         // Foreground deletion keeps the SBDConfig until its agents are gone. While it exists, an
         // admission policy stops anyone from deleting the agents' permissions.
-        cluster.delete(cluster.ours::<SBDConfig>(), name, DeleteParams::foreground()).await?;
+        cluster.delete(cluster.our_api::<SBDConfig>(), name, DeleteParams::foreground()).await?;
         output.progress(&format!("Deleted the SBDConfig {name}"));
     }
     // The operator deletes a Lease only when its node can no longer be armed.
     let mut armed = Vec::new();
     let wait = poll(timeout, async || {
-        let leases = cluster.list_entries::<Lease>(cluster.ours()).await?;
+        let leases = cluster.list_entries::<Lease>(cluster.our_api()).await?;
         let may_be_armed = leases.iter().filter(|entry| match &entry.object {
+            // A node's Lease has an assignment, which names its config and slot. Other Leases have none.
             Ok(lease) => Assignment::read(lease).is_some(),
-            Err(_) => entry.name_any() != leader::LEASE,
+            // To be safe, a Lease that cannot be decoded counts as a node's.
+            Err(_) => entry.name_any() != leader::LEASE_NAME,
         });
         armed = may_be_armed.map(ResourceExt::name_any).collect();
         Ok(armed.is_empty().then_some(()))
@@ -60,24 +62,25 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { yes, timeout }: O
         [names::CORDONED, names::FENCED_BOOT].iter().any(|key| node.annotations().contains_key(*key))
     };
     // The chart's uninstall hook has no permission to list nodes, so an error is ignored.
-    for node in cluster.list::<Node>(cluster.all()).await.unwrap_or_default().iter().filter(is_fenced) {
+    for node in cluster.list::<Node>(cluster.global_api()).await.unwrap_or_default().iter().filter(is_fenced)
+    {
         let name = node.name_any();
         output::warn(&format!("{name} is still fenced: without the operator, its taint and cordon stay"));
     }
-    output.result(&json!({ "deleted": configs }), "No node is armed\n")?;
+    output.print(&json!({ "deleted": configs }), "No node is armed\n")?;
     Ok(true)
 }
 
 /// Deletes the SBDConfigs again in the background, and waits until they are gone. Foreground deletion waits
-/// for the agents' pods, and a dead node's pod may never go. Until then the config says that nodes are
-/// armed.
+/// for the agents' pods, and a dead node's pod may never go. As long as a config exists, its status says
+/// that nodes are armed.
 async fn finish_deleting(cluster: &Cluster, timeout: Duration) -> Result<()> {
     let gone = poll(timeout, async || {
-        let configs = cluster.list_entries::<SBDConfig>(cluster.ours()).await?;
-        let is_deleted = |config: &SBDConfig| config.metadata.deletion_timestamp.is_some();
-        for config in configs.iter().filter(|entry| entry.object.as_ref().ok().is_none_or(is_deleted)) {
+        let configs = cluster.list_entries::<SBDConfig>(cluster.our_api()).await?;
+        let is_terminating = |config: &SBDConfig| config.metadata.deletion_timestamp.is_some();
+        for config in configs.iter().filter(|entry| entry.object.as_ref().ok().is_none_or(is_terminating)) {
             let name = config.name_any();
-            cluster.delete(cluster.ours::<SBDConfig>(), &name, DeleteParams::background()).await?;
+            cluster.delete(cluster.our_api::<SBDConfig>(), &name, DeleteParams::background()).await?;
         }
         Ok(configs.is_empty().then_some(()))
     });

@@ -21,6 +21,7 @@ pub struct Contents {
     pub problems: Vec<String>,
 }
 
+/// One slot, which holds a node's last heartbeat, and its mailbox, which holds a message to that node.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Slot {
@@ -29,13 +30,15 @@ pub struct Slot {
     pub state: Option<State>,
     #[serde(rename = "bootID")]
     pub boot_id: Option<BootId>,
+    /// The time of the heartbeat, by the node's own clock.
     pub stamp_ns: Option<u64>,
+    /// The longest that the node can run after this heartbeat, if it is armed.
     pub bound_ms: Option<u128>,
     pub mailbox: Option<String>,
     pub problem: Option<String>,
 }
 
-pub fn contents(bytes: &[u8]) -> Contents {
+pub fn decode(bytes: &[u8]) -> Contents {
     let header = Header::decode(bytes.get(..RECORD_BYTES).unwrap_or(bytes));
     let layout = header.ok().or_else(|| infer_layout(bytes));
     let is_cluster_labs = header == Err(Error::ClusterLabs) && layout.is_none();
@@ -70,8 +73,8 @@ pub fn contents(bytes: &[u8]) -> Contents {
     }
 }
 
-/// Finds the layout of a device whose header is unusable. A promise names its own slot, so its offset gives
-/// the sector size.
+/// Finds the layout of a device whose header is unusable. Each heartbeat (a promise) holds its slot's
+/// number, so its offset gives the sector size.
 fn infer_layout(bytes: &[u8]) -> Option<Header> {
     bytes.chunks_exact(RECORD_BYTES).enumerate().find_map(|(index, record)| {
         let seat = device::decode_promise(record).ok()?.seat;
@@ -81,7 +84,8 @@ fn infer_layout(bytes: &[u8]) -> Option<Header> {
     })
 }
 
-/// Reads the sector size, UUID and slot count from the header of a ClusterLabs sbd device.
+/// Reads the sector size, UUID and slot count from the header of a ClusterLabs sbd device. The
+/// offsets are those of their format.
 fn cluster_labs_layout(bytes: &[u8]) -> Option<Header> {
     let sector_bytes = u32::from_be_bytes(bytes.get(12..16)?.try_into().ok()?).try_into().ok()?;
     let device = DeviceId::from_slice(bytes.get(33..49)?).ok()?;
@@ -129,6 +133,8 @@ fn slot_from_promise(promise: Promise, layout: &Header, index: u16) -> Slot {
 }
 
 /// Describes the message in a mailbox and its sender. It returns `None` for an empty mailbox.
+///
+/// The message is one of ours, or a command of ClusterLabs' tool. The first byte says which command.
 fn describe_mail(record: &[u8], device: DeviceId, is_cluster_labs: bool) -> Result<Option<String>, &str> {
     let command = match (device::decode_mail(record, device), device::decode_command(record), record.first())
     {
@@ -137,7 +143,7 @@ fn describe_mail(record: &[u8], device: DeviceId, is_cluster_labs: bool) -> Resu
         (_, Some(Command::Test), _) => "test".into(),
         (_, Some(Command::Reset), _) => "reset".into(),
         (.., Some(4)) if is_cluster_labs => "exit".into(),
-        // ClusterLabs' tool leaves its name in a mailbox that it clears.
+        // ClusterLabs' tool clears a mailbox with the command 0, and leaves its name in the next 64 bytes.
         (.., Some(0)) if record.iter().skip(65).all(|&byte| byte == 0) => return Ok(None),
         _ => return Err("the mailbox is damaged"),
     };

@@ -14,9 +14,9 @@ use std::time::Duration;
 /// Prints the device at `path`, and returns whether it is undamaged.
 pub fn dump(output: &Output, path: &Path) -> Result<bool> {
     let image = read::read(path)?;
-    let mut contents = decode::contents(&image.bytes);
+    let mut contents = decode::decode(&image.bytes);
     contents.problems.extend(image.problem);
-    output.result(&contents, &text(output, &contents))?;
+    output.print(&contents, &format_text(output, &contents))?;
     let damaged = contents.slots.iter().filter(|slot| slot.problem.is_some()).count();
     let summary = (damaged > 0).then(|| format!("slots with a problem: {damaged}"));
     for problem in contents.problems.iter().chain(&summary) {
@@ -25,14 +25,14 @@ pub fn dump(output: &Output, path: &Path) -> Result<bool> {
     Ok(contents.problems.is_empty() && damaged == 0)
 }
 
-fn text(output: &Output, contents: &Contents) -> String {
+fn format_text(output: &Output, contents: &Contents) -> String {
     let header = [
         Some(format!("Format:  {}", contents.format)),
         contents.uuid.map(|uuid| format!("UUID:    {uuid}")),
         contents.sector_bytes.map(|bytes| format!("Sector:  {bytes} bytes")),
         contents.slot_count.map(|count| format!("Slots:   {} of {count} in use", contents.slots.len())),
     ];
-    let header = output::lines(header.into_iter().flatten());
+    let header = output::join_lines(header.into_iter().flatten());
     if contents.slots.is_empty() {
         return header;
     }

@@ -10,9 +10,10 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// The size of the largest possible device. Bytes after that are not read.
+/// The size of the largest possible device: a header sector, and a slot and a mailbox for each node, in
+/// sectors of 4096 bytes. Bytes after that are not read.
 const MAX_BYTES: usize = (1 + 2 * SLOTS as usize) * 4096;
-const DEADLINE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The bytes that could be read from a device.
 pub struct Image {
@@ -21,23 +22,26 @@ pub struct Image {
     pub problem: Option<String>,
 }
 
-/// Reads the device on another thread, and gives up after `DEADLINE`, because hung storage never returns.
+/// Reads the device on another thread, and gives up after `TIMEOUT`, because a read from hung storage
+/// never returns.
 pub fn read(path: &Path) -> Result<Image> {
     let (sender, receiver) = mpsc::channel();
     let owned = path.to_owned();
     std::thread::spawn(move || sender.send(read_all(&owned)).ok());
     let result =
-        receiver.recv_timeout(DEADLINE).unwrap_or_else(|_| bail!("the storage hangs: try on another node"));
+        receiver.recv_timeout(TIMEOUT).unwrap_or_else(|_| bail!("the storage hangs: try on another node"));
     result.with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn read_all(path: &Path) -> Result<Image> {
+    // Direct I/O needs an aligned buffer, and a memory map is aligned to a page.
     let (file, mut buffer) = (open(path)?, MmapMut::map_anon(CHUNK_BYTES)?);
     let mut image = Image { bytes: Vec::new(), problem: None };
     while image.bytes.len() < MAX_BYTES {
         match file.read_at(&mut buffer, image.bytes.len() as u64) {
             Ok(count) => {
                 image.bytes.extend_from_slice(buffer.get(..count).unwrap_or_default());
+                // Part of a sector means the end of the file, and direct I/O could not continue from there.
                 if count == 0 || count % 512 != 0 {
                     break;
                 }

@@ -15,22 +15,34 @@ pub struct Object {
     pub file: String,
     pub group: String,
     pub kind: String,
-    pub tree: Tree,
+    /// The whole object, with the line number of each part.
+    pub yaml: Tree,
 }
 
 impl Object {
     pub fn name(&self) -> Option<&str> {
-        self.tree.get("metadata")?.text("name")
+        self.yaml.get("metadata")?.get_str("name")
     }
 
-    pub fn warn(&self, at: &Tree, message: &str) {
-        output::warn(&self.error(at, message).to_string());
+    /// Prints a warning about the object as a whole.
+    pub fn warn(&self, message: &str) {
+        self.warn_at(&self.yaml, message);
     }
 
-    /// Builds an error that names the file, the line of `at`, and this object.
-    pub fn error(&self, at: &Tree, message: &str) -> Error {
+    /// Prints a warning that names the file, the line of `field`, and this object.
+    pub fn warn_at(&self, field: &Tree, message: &str) {
+        output::warn(&self.error_at(field, message).to_string());
+    }
+
+    /// Builds an error about the object as a whole.
+    pub fn error(&self, message: &str) -> Error {
+        self.error_at(&self.yaml, message)
+    }
+
+    /// Builds an error that names the file, the line of `field`, and this object.
+    pub fn error_at(&self, field: &Tree, message: &str) -> Error {
         let name = self.name().map(|name| format!(" {name}")).unwrap_or_default();
-        anyhow!("{}, line {}: {}{name}: {message}", self.file, at.line, self.kind)
+        anyhow!("{}, line {}: {}{name}: {message}", self.file, field.line, self.kind)
     }
 }
 
@@ -52,6 +64,7 @@ pub fn load(path: &Path) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
+/// Turns the parser's error into one that names the file and the line.
 fn syntax_error(file: &str, text: &str, error: &serde_saphyr::Error) -> Error {
     let (problem, line) =
         (error.without_snippet().to_string(), error.location().map(|location| location.line()));
@@ -103,27 +116,28 @@ fn json_stream_to_array(text: &str) -> Option<String> {
     (values.len() > 1).then(|| format!("[{}]", values.join(",")))
 }
 
-/// Adds the objects in `tree` to `objects`, and unpacks lists. The items of a typed list may leave out
-/// their apiVersion and kind, so `list` passes those down.
-fn flatten(file: &str, tree: &Tree, list: Option<(&str, &str)>, objects: &mut Vec<Object>) -> Result<()> {
+/// Adds the objects in `tree` to `objects`, and unpacks lists. The items of a typed list, such as an
+/// `SBDConfigList`, may leave out their apiVersion and kind, so `implied` passes those down.
+fn flatten(file: &str, tree: &Tree, implied: Option<(&str, &str)>, objects: &mut Vec<Object>) -> Result<()> {
     if let Some(items) = tree.items() {
-        return items.iter().try_for_each(|item| flatten(file, item, list, objects));
+        return items.iter().try_for_each(|item| flatten(file, item, implied, objects));
     }
     let Some((version, kind)) =
-        tree.text("apiVersion").zip(tree.text("kind")).or(list.filter(|_| tree.is_map()))
+        tree.get_str("apiVersion").zip(tree.get_str("kind")).or(implied.filter(|_| tree.is_map()))
     else {
         bail!("{file}, line {}: this is not a Kubernetes object, which has apiVersion and kind", tree.line);
     };
     match (kind.strip_suffix("List"), tree.get("items")) {
-        (Some(item), Some(items)) => {
-            flatten(file, items, Some((version, item)).filter(|_| !item.is_empty()), objects)?
-        }
+        // The items of a plain `List` must give their own kind.
+        (Some(""), Some(items)) => flatten(file, items, None, objects)?,
+        (Some(item_kind), Some(items)) => flatten(file, items, Some((version, item_kind)), objects)?,
+        // This list is empty.
         (Some(_), None) => {}
         (None, _) => objects.push(Object {
             file: file.into(),
             group: version.rsplit_once('/').map_or("", |(group, _)| group).into(),
             kind: kind.into(),
-            tree: tree.clone(),
+            yaml: tree.clone(),
         }),
     }
     Ok(())

@@ -11,7 +11,7 @@ use crate::parse;
 use anyhow::{Result, ensure};
 use health_check::Policy;
 use input::Object;
-use resources::{CONFIGS, GROUPS, Manifest, REMEDIATIONS, TEMPLATES};
+use resources::{CONFIG_KINDS, GROUPS, Manifest, REMEDIATION_KINDS, TEMPLATE_KINDS};
 use sbd_api::SBDConfig;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -36,16 +36,17 @@ pub fn run(output: &Output, namespace: &str, options: &Options) -> Result<bool> 
     let (mut configs, mut others, mut checks) = (Converted::new(), Converted::new(), Vec::new());
     for object in files.iter().flatten() {
         let is_one_of = |kinds: [&str; 2]| GROUPS.contains(&&*object.group) && kinds.contains(&&*object.kind);
-        if is_one_of(CONFIGS) {
-            configs.push((object, resources::config(object, namespace)?));
-        } else if is_one_of(TEMPLATES) {
-            others.push((object, resources::template(object, namespace)?));
-        } else if is_one_of(REMEDIATIONS) {
-            others.extend(resources::remediation(object, namespace)?.map(|manifest| (object, manifest)));
+        if is_one_of(CONFIG_KINDS) {
+            configs.push((object, resources::convert_config(object, namespace)?));
+        } else if is_one_of(TEMPLATE_KINDS) {
+            others.push((object, resources::convert_template(object, namespace)?));
+        } else if is_one_of(REMEDIATION_KINDS) {
+            let converted = resources::convert_remediation(object, namespace)?;
+            others.extend(converted.map(|manifest| (object, manifest)));
         } else if (&*object.group, &*object.kind) == ("remediation.medik8s.io", "NodeHealthCheck") {
             checks.push(object);
         } else {
-            object.warn(&object.tree, "left out: it is not a medik8s SBD resource or a NodeHealthCheck");
+            object.warn("left out: it is not a medik8s SBD resource or a NodeHealthCheck");
         }
     }
     merge_health_checks(&checks, &mut configs, namespace)?;
@@ -57,7 +58,7 @@ pub fn run(output: &Output, namespace: &str, options: &Options) -> Result<bool> 
     ensure_unique_names(&configs)?;
     let manifests: Vec<_> = configs.iter().map(|(_, manifest)| manifest).collect();
     if output.format == Some(Format::Json) {
-        output.result(&json!({ "apiVersion": "v1", "kind": "List", "items": manifests }), "")?;
+        output.print(&json!({ "apiVersion": "v1", "kind": "List", "items": manifests }), "")?;
     } else {
         let documents: Vec<_> = manifests.iter().map(serde_saphyr::to_string).collect::<Result<_, _>>()?;
         output::print(&documents.join("---\n"))?;
@@ -72,12 +73,13 @@ fn merge_health_checks<'a>(
     configs: &mut Converted<'a>,
     namespace: &str,
 ) -> Result<()> {
-    let (given, mut taken) = (configs.len(), BTreeSet::new());
+    // `merged` has the indexes of the input configs that already have a NodeHealthCheck.
+    let (input_count, mut merged) = (configs.len(), BTreeSet::new());
     for &check in checks {
-        let policy = Policy::of(check)?;
+        let policy = Policy::convert(check)?;
         let same_nodes = |config: &Manifest| config.spec.get("nodeSelector") == policy.selector.as_ref();
-        let targets: Vec<_> = (configs.iter().take(given).enumerate())
-            .filter(|(index, (_, config))| checks.len() == 1 || same_nodes(config) && !taken.contains(index))
+        let targets: Vec<_> = (configs.iter().take(input_count).enumerate())
+            .filter(|(index, (_, config))| checks.len() == 1 || same_nodes(config) && !merged.contains(index))
             .map(|(index, _)| index)
             .collect();
         if targets.is_empty() {
@@ -89,21 +91,20 @@ fn merge_health_checks<'a>(
         let targeted = configs.iter_mut().enumerate().filter(|(index, _)| targets.contains(index));
         for (_, (object, config)) in targeted {
             match (config.spec.get("nodeSelector"), policy.selector.clone()) {
-                (None, Some(selector)) if given == 1 && selector != json!({}) => {
+                // The only config has no selector, so it takes the check's, unless that selects every node.
+                (None, Some(selector)) if input_count == 1 && selector != json!({}) => {
                     config.spec.insert("nodeSelector".into(), selector);
                 }
-                (ours, theirs) if ours != theirs.as_ref() => {
+                (of_config, of_check) if of_config != of_check.as_ref() => {
                     let name = object.name().unwrap_or_default();
-                    check.warn(
-                        &check.tree,
-                        &format!("its selector is left out: its settings now apply to the nodes of {name}"),
-                    );
+                    let effect = format!("its settings now apply to the nodes of {name}");
+                    check.warn(&format!("its selector is left out: {effect}"));
                 }
                 _ => {}
             }
             policy.apply(config);
         }
-        taken.extend(targets);
+        merged.extend(targets);
     }
     Ok(())
 }
@@ -112,7 +113,7 @@ fn ensure_unique_names(converted: &Converted) -> Result<()> {
     let mut seen = BTreeSet::new();
     for (object, Manifest { kind, .. }) in converted {
         let is_new = seen.insert((kind, object.name()));
-        ensure!(is_new, object.error(&object.tree, &format!("another {kind} has the same name: rename one")));
+        ensure!(is_new, object.error(&format!("another {kind} has the same name: rename one")));
     }
     Ok(())
 }

@@ -29,10 +29,12 @@ impl Tree {
         self.fields().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
-    pub fn text(&self, key: &str) -> Option<&str> {
+    /// Returns the field `key` of a map, if it is a string.
+    pub fn get_str(&self, key: &str) -> Option<&str> {
         if let Shape::Scalar(value) = &self.get(key)?.shape { value.as_str() } else { None }
     }
 
+    /// Returns the items of a list, or `None` if this is not a list.
     pub fn items(&self) -> Option<&[Self]> {
         if let Shape::List(items) = &self.shape { Some(items) } else { None }
     }
@@ -45,11 +47,11 @@ impl Tree {
         matches!(self.shape, Shape::Scalar(Value::Null))
     }
 
-    pub fn value(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),
-            Shape::List(items) => items.iter().map(Self::value).collect(),
-            Shape::Map(fields) => fields.iter().map(|(key, value)| (key.clone(), value.value())).collect(),
+            Shape::List(items) => items.iter().map(Self::to_json).collect(),
+            Shape::Map(fields) => fields.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
         }
     }
 }
@@ -69,6 +71,7 @@ impl<'de> Deserialize<'de> for Shape {
 
 struct ShapeVisitor;
 
+/// Defines `Visitor` methods that each wrap their value in `Shape::Scalar`.
 macro_rules! scalars {
     ($($method:ident: $type:ty),*) => {$(
         fn $method<E: Error>(self, value: $type) -> Result<Shape, E> {
@@ -101,6 +104,7 @@ impl<'de> Visitor<'de> for ShapeVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Shape, A::Error> {
         let mut fields = Vec::new();
         while let Some((key, value)) = access.next_entry::<Spanned<String>, Shape>()? {
+            // A field gets the line of its key, because a nested value starts on a later line.
             fields.push((key.value, Tree { line: key.referenced.line(), shape: value }));
         }
         Ok(Shape::Map(fields))

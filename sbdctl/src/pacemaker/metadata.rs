@@ -4,7 +4,9 @@ use sbd_api::names::DEFAULT_NAMESPACE;
 
 pub struct Parameter {
     pub name: &'static str,
+    /// The letter of the short flag, such as `-o`.
     pub short: Option<char>,
+    /// Pacemaker's name for the type of the value, such as `string` or `second`.
     pub kind: &'static str,
     pub default: Option<&'static str>,
     pub help: &'static str,

@@ -2,7 +2,7 @@
 //! the node's resources.
 
 mod metadata;
-mod request;
+mod remediate;
 mod settings;
 
 use crate::output;
@@ -31,12 +31,14 @@ async fn run() -> Result<ExitCode> {
         "metadata" => output::print(&metadata::xml())?,
         // `on` has nothing to do: a fenced node boots by itself, or the operator turns its power on.
         "validate-all" | "on" => {}
-        "monitor" => request::check_access(&settings.connect().await?, &settings).await?,
+        "monitor" => remediate::check_access(&settings.connect().await?, &settings).await?,
         "list" => {
             let cluster = settings.connect().await?;
-            let names = cluster.list::<Node>(cluster.all()).await?.into_iter().map(|node| node.name_any());
+            let names =
+                cluster.list::<Node>(cluster.global_api()).await?.into_iter().map(|node| node.name_any());
             let served = names.filter(|name| settings.only_node().is_none_or(|only| only == name));
-            output::print(&output::lines(served.map(|name| name + ",")))?;
+            // Each line is `name,alias`, and a Node has no alias.
+            output::print(&output::join_lines(served.map(|name| name + ",")))?;
         }
         "status" => {
             let is_off = is_off(&settings).await?;
@@ -44,11 +46,11 @@ async fn run() -> Result<ExitCode> {
             return Ok(if is_off { EXIT_OFF.into() } else { ExitCode::SUCCESS });
         }
         "off" | "reboot" => {
-            let message = request::remediate(&settings.connect().await?, &settings).await?;
-            if settings.remediation != Action::Fence && !settings.assume_fenced {
+            let message = remediate::run(&settings.connect().await?, &settings).await?;
+            if settings.remediation_action != Action::Fence && !settings.assume_fenced {
                 bail!("{message}. The node is not isolated, so this fails unless assume_fenced is set");
             }
-            output::print(&output::lines([format!("Success: {message}")]))?;
+            output::print(&output::join_lines([format!("Success: {message}")]))?;
         }
         other => bail!(
             "there is no action \"{other}\": use off, reboot, on, status, monitor, list, validate-all or metadata"
@@ -60,6 +62,6 @@ async fn run() -> Result<ExitCode> {
 /// Whether there is evidence that the node's boot has ended. NotReady is not evidence.
 async fn is_off(settings: &Settings) -> Result<bool> {
     let cluster = settings.connect().await?;
-    let (history, _, boot) = request::read_node(&cluster, &settings.node(&cluster).await?).await?;
-    Ok(request::proof_of(&history, boot, settings)?.is_some())
+    let (history, _, boot) = remediate::read_history(&cluster, &settings.node_name(&cluster).await?).await?;
+    Ok(remediate::recent_evidence(&history, boot, settings)?.is_some())
 }
