@@ -13,6 +13,8 @@ pub fn all() -> [CustomResourceDefinition; 4] {
     // These rules are not on `RemediationSpec`, because a template holds that type too and may be edited.
     if let Some(spec) = root_schema(&mut remediation).and_then(spec_schema) {
         let mut rules = Vec::from(["nodeName", "bootID", "passive", "action"].map(immutable));
+        // Either the action is Fence, which is the default, or neither passive nor confirmPoweredOff is
+        // set. `.?action.orValue(..)` is how CEL reads a field that may be missing.
         rules.push(rule(
             "self.?action.orValue('Fence') == 'Fence' || !self.passive && !has(self.confirmPoweredOff)",
             "passive and confirmPoweredOff go only with the action Fence",

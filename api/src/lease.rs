@@ -1,8 +1,8 @@
 //! The records that are stored as annotations on a node's Lease. That Lease has the node's name, and is in
 //! the operator's namespace.
 //!
-//! Each annotation holds one [`record`], and has one writer. A reader treats a record that it cannot decode
-//! as missing.
+//! Each annotation holds one [`record`] (JSON with a version number), and has one writer. A reader treats a
+//! record that it cannot decode as missing.
 
 use crate::AgentReason;
 use crate::names::ours;
@@ -33,6 +33,7 @@ pub trait Annotation: Serialize + DeserializeOwned {
     }
 }
 
+/// Implements [`Annotation`] for each record, with the given key.
 macro_rules! annotation_keys {
     ($($record:ty => $key:expr,)+) => {
         $(impl Annotation for $record {
@@ -90,9 +91,11 @@ pub struct Assignment {
     /// The name of the node's SBDConfig. `None` tells the agent to disarm and stop its heartbeats. The slot
     /// stays reserved for the node.
     pub config: Option<String>,
+    /// The number of the node's slot on the SBD device.
     pub slot: u16,
     #[serde(default)]
     pub maintenance: bool,
+    /// Whether this agent must read the other nodes' heartbeats, and prove their deaths.
     #[serde(default)]
     pub observer: bool,
     /// The device that this agent may format, if it finds it blank.
@@ -112,6 +115,7 @@ pub struct Order {
 pub struct PowerCheck {
     /// A digest of the fence agent and the parameters that were checked.
     pub tried: String,
+    /// When the check was made.
     pub unix_seconds: i64,
     pub problem: Option<String>,
     /// The power was reported off while the node was running, so the parameters name another machine. This
@@ -159,8 +163,8 @@ pub struct Report {
     /// What is wrong with the device, as a sentence.
     pub device_problem: Option<String>,
     pub watchdog: Option<WatchdogReport>,
-    /// What this observer found about other nodes, by slot. It is `None` unless the agent is an observer
-    /// that can read the device.
+    /// The nodes that this observer found dead, silent or unprovable, by slot. It is `None` unless the
+    /// agent is an observer that can read the device.
     pub findings: Option<BTreeMap<u16, Finding>>,
     pub stalls: Stalls,
     pub crashes: Crashes,

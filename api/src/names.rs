@@ -13,6 +13,7 @@ macro_rules! ours {
 }
 pub(crate) use ours;
 
+/// The operator's namespace, unless the user chooses another.
 pub const DEFAULT_NAMESPACE: &str = "sbd-system";
 
 /// Label on Nodes, Leases and agent pods. It names the SBDConfig that they belong to.
@@ -89,14 +90,14 @@ pub mod kube_fencing {
 
 /// Returns when maintenance ends for a Node with these annotations, or `None` if they ask for none.
 ///
-/// A time that cannot be parsed means "never", so that a typo cannot end maintenance that someone relies
-/// on.
+/// The value `true` gives `Timestamp::MAX`, which means no end. So does a time that cannot be parsed, so
+/// that a typo cannot end maintenance that someone relies on.
 pub fn maintenance_until(annotations: &BTreeMap<String, String>) -> Option<Timestamp> {
     if DECKHOUSE_MAINTENANCE.iter().any(|key| annotations.contains_key(*key)) {
         return Some(Timestamp::MAX);
     }
     let value = annotations.get(MAINTENANCE)?;
-    (value != "false").then(|| value.parse().unwrap_or(Timestamp::MAX))
+    if value == "false" { None } else { Some(value.parse().unwrap_or(Timestamp::MAX)) }
 }
 
 /// Whether `text` could be the name of a Kubernetes object. Check this before `text` goes into a URL.

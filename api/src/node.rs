@@ -29,6 +29,7 @@ pub struct NodeView {
     pub taints: Vec<Taint>,
     /// The names of the attached volumes.
     pub volumes: Vec<String>,
+    /// When maintenance ends. It is `Timestamp::MAX` if there is no end time.
     pub maintenance_until: Option<Timestamp>,
     pub is_cordoned: bool,
     /// A remediation cordoned the node, and will uncordon it.
@@ -97,6 +98,8 @@ impl NodeView {
         self.labels.get(names::EXCLUDE).is_some_and(|value| value == "true")
     }
 
+    /// Whether the node's maintenance has not ended yet.
+    ///
     /// This reads the wall clock, unlike every other timer, because a person gave the expiry as a date.
     pub fn is_in_maintenance(&self) -> bool {
         self.maintenance_until.is_some_and(|until| Timestamp::now() < until)

@@ -10,7 +10,7 @@ use sbd_protocol::observer::NoProofReason;
 use sbd_protocol::remediation::PowerControl;
 use sbd_protocol::{DeviceId, Promise, Seat, State};
 
-/// No agent sends a longer reason, and the reason becomes a metric label.
+/// The limit on a reason's length, because the reason becomes a metric label. No agent sends a longer one.
 const MAX_CODE_BYTES: usize = 32;
 const MAX_MESSAGE_CHARS: usize = 400;
 
@@ -23,8 +23,10 @@ string_enum! {
         Unarmed = "Unarmed",
         NoAgent = "NoAgent",
         NoSlot = "NoSlot",
+        /// The agent is still on the previous SBD device.
         Moving = "Moving",
         NoObserver = "NoObserver",
+        /// No observer sees the node's writes to the SBD device.
         NotShared = "NotShared",
         // The node's power cannot be cut.
         Maintenance = "Maintenance",
@@ -59,7 +61,8 @@ pub struct UnprotectedReason {
 }
 
 impl UnprotectedReason {
-    /// Both texts may come from an agent, so they are limited to what is valid in a condition.
+    /// Both texts may come from an agent, so they are limited to what is valid in a condition. An invalid
+    /// code is replaced by `Unarmed`.
     pub fn new(code: &str, message: &str) -> Self {
         let is_word = code.bytes().all(|byte| byte.is_ascii_alphabetic());
         let is_valid = is_word && (1..=MAX_CODE_BYTES).contains(&code.len());
@@ -115,6 +118,7 @@ pub fn assess(
     let dead = || Cause::Dead.because("it is dead");
     let no_agent = || Cause::NoAgent.because("its agent is not running");
 
+    // With power fencing alone, no watchdog or observer is needed.
     if let Some(spec) = config.map(|config| &config.spec).filter(|spec| !spec.has_watchdog()) {
         let reason = if node.is_fenced() {
             Some(dead())
@@ -132,7 +136,8 @@ pub fn assess(
     }
 
     let Some(promise) = promise else { return (false, Some(no_agent())) };
-    // Each observer on another node gives one entry, which is `None` if it found nothing wrong.
+    // A finding is what an observer reports about this node's slot. Each observer on another node gives one
+    // entry, which is `None` if it found nothing wrong.
     let findings: Vec<_> = (observers.iter())
         .filter(|lease| lease.promise.as_ref().is_some_and(|last| last.promise.node != node.name))
         .filter_map(|lease| Some(lease.report.as_ref()?.findings.as_ref()?.get(&promise.seat.slot).copied()))
@@ -140,6 +145,7 @@ pub fn assess(
     if node.is_fenced() || findings.contains(&Some(Finding::Dead(promise.boot))) {
         return (false, Some(dead()));
     }
+    // The slot on the device can say that the node has disarmed while its Lease still says armed.
     let is_seen_unarmed = findings.contains(&Some(Finding::Unprovable(NoProofReason::Unarmed)));
     let reason = match promise.state {
         State::Dying => Some(Cause::Resetting.because("it is obeying an order to reset")),
@@ -148,9 +154,11 @@ pub fn assess(
         }
         State::Unarmed => match report.filter(|report| !report.has_reason(AgentReason::Stopped)) {
             None => Some(no_agent()),
-            Some(report) => unseen_writes(&findings)
-                .filter(|_| report.has_reason(AgentReason::AwaitingObserver))
-                .or_else(|| Some(UnprotectedReason::new(&report.reason, &report.message))),
+            // If the agent waits for an observer, the observers may know why none has greeted it.
+            Some(report) if report.has_reason(AgentReason::AwaitingObserver) => {
+                unseen_writes(&findings).or(Some(UnprotectedReason::new(&report.reason, &report.message)))
+            }
+            Some(report) => Some(UnprotectedReason::new(&report.reason, &report.message)),
         },
         State::Armed if config.and_then(device_of) != Some(promise.seat.device) => {
             Some(Cause::Moving.because("its agent has not moved to the new SBD device yet"))
@@ -169,11 +177,14 @@ pub fn assess(
 
 /// Returns `NotShared` if no observer sees the node's writes to the device. One that does is enough.
 fn unseen_writes(findings: &[Option<Finding>]) -> Option<UnprotectedReason> {
-    let problems = findings.iter().map(|finding| match (*finding)? {
-        Finding::Unprovable(problem) => Some(problem),
-        Finding::Dead(_) | Finding::Silent(_) | Finding::Unknown => None,
-    });
-    Some(Cause::NotShared.because(problems.collect::<Option<Vec<_>>>()?.first()?.to_string()))
+    let mut first_problem = None;
+    for finding in findings {
+        match finding {
+            Some(Finding::Unprovable(problem)) => first_problem = first_problem.or(Some(problem)),
+            Some(Finding::Dead(_) | Finding::Silent(_) | Finding::Unknown) | None => return None,
+        }
+    }
+    Some(Cause::NotShared.because(first_problem?.to_string()))
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! Reasons as enums. Users match on the strings, so each string is written out, and renaming a
-//! variant cannot change it.
+//! The reasons that an agent reports, and the macro that defines such enums. Users match on the strings, so
+//! each string is written out, and renaming a variant cannot change it.
 
 /// Defines an enum in which each variant stands for a fixed string.
 #[doc(hidden)]
@@ -30,13 +30,16 @@ string_enum! {
     pub enum AgentReason {
         Armed = "Armed",
         Arming = "Arming",
+        /// The agent is taking over a running watchdog from the previous agent.
         Resuming = "Resuming",
         Disarming = "Disarming",
         Resetting = "Resetting",
         Stopped = "Stopped",
+        /// The operator has not assigned the node a slot yet.
         Idle = "Idle",
+        /// The watchdog is a plain file, which cannot reset the node.
         Rehearsal = "Rehearsal",
-        // The agent could arm, and is kept from it.
+        // The agent could arm, but a setting or its own crashes prevent that.
         DetectOnly = "DetectOnly",
         Maintenance = "Maintenance",
         PowerOnly = "PowerOnly",

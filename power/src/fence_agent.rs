@@ -1,6 +1,6 @@
 //! Runs a ClusterLabs fence agent. Its parameters go to standard input as `key=value` lines.
 //!
-//! Never pass it an argument: it would then ignore those lines, and reboot the machine.
+//! Never pass the agent a command-line argument: it would then ignore those lines, and reboot the machine.
 
 use crate::parameters::Parameters;
 use anyhow::{Context, Result, bail, ensure};
@@ -35,12 +35,12 @@ impl FenceAgent {
         let metadata = agent.call("metadata").await?;
         let document = roxmltree::Document::parse(&metadata.stdout)
             .map_err(|_| agent.failure("print its metadata", &metadata))?;
-        let named = |tag| document.descendants().filter(move |element| element.has_tag_name(tag));
+        let elements = |tag| document.descendants().filter(move |element| element.has_tag_name(tag));
         ensure!(
-            named("action").any(|action| action.attribute("name") == Some("status")),
+            elements("action").any(|action| action.attribute("name") == Some("status")),
             "{name} cannot report the power state, so it cannot prove a node off: use another agent"
         );
-        let known = named("parameter").filter_map(|parameter| {
+        let known = elements("parameter").filter_map(|parameter| {
             let is_flag = parameter.children().any(|child| child.attribute("type") == Some("boolean"));
             parameter.attribute("name").map(|spelling| (spelling.replace('-', "_"), (spelling, is_flag)))
         });
@@ -60,11 +60,12 @@ impl FenceAgent {
         let mut lines = String::new();
         for (key, value) in values {
             let hint = || format!("{name} has no parameter {key}: `{name} -o metadata` lists them");
-            match (*known.get(key).with_context(hint)?, &*value.to_ascii_lowercase()) {
-                ((key, false), _) => lines += &format!("{key}={value}\n"),
-                ((key, true), "1" | "yes" | "on" | "true" | "") => lines += &format!("{key}=1\n"),
+            let (spelling, is_flag) = *known.get(key).with_context(hint)?;
+            match &*value.to_ascii_lowercase() {
+                _ if !is_flag => lines += &format!("{spelling}={value}\n"),
+                "1" | "yes" | "on" | "true" | "" => lines += &format!("{spelling}=1\n"),
                 // A false flag is left out, because agents treat some flags as set whatever their value.
-                (_, "0" | "no" | "off" | "false") => {}
+                "0" | "no" | "off" | "false" => {}
                 _ => bail!("the parameter {key} is a flag: set it to true or false"),
             }
         }
@@ -78,6 +79,7 @@ impl FenceAgent {
         Ok(())
     }
 
+    /// Reads the power state. A fence agent's `status` exits with 0 for on, and with 2 for off.
     pub async fn is_on(&self) -> Result<bool> {
         let output = self.call_and_log("status").await?;
         match output.status.code() {
@@ -95,6 +97,7 @@ impl FenceAgent {
         Ok(output)
     }
 
+    /// Runs the agent once with this action, and collects its output.
     async fn call(&self, action: &str) -> Result<Output> {
         let mut child = tokio::process::Command::new(&self.path)
             .stdin(Stdio::piped())
@@ -135,6 +138,7 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> String {
     String::from_utf8_lossy(&bytes).into()
 }
 
+/// Looks on `PATH` and in `/usr/sbin`. Only a plain name that starts with `fence_` is accepted.
 fn find_program(name: &str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut candidates = std::env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name));

@@ -53,15 +53,16 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    let (result, report) = match Command::parse() {
+    let (result, report_path) = match Command::parse() {
         Command::Install { path } => (install(&path), None),
         Command::Off(options) => (options.run(Some("off")), options.report),
         Command::On(options) => (options.run(Some("on")), options.report),
+        // A check switches nothing.
         Command::Check(options) => (options.run(None), options.report),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
-    if let Some(Err(error)) = report.map(|path| std::fs::write(path, format!("{error:#}"))) {
+    if let Some(Err(error)) = report_path.map(|path| std::fs::write(path, format!("{error:#}"))) {
         eprintln!("error: cannot write the report: {error}");
     }
     if error.is::<FoundOff>() { FOUND_OFF.into() } else { ExitCode::FAILURE }
@@ -73,27 +74,28 @@ fn install(path: &PathBuf) -> Result<()> {
 }
 
 impl Options {
-    fn run(&self, action: Option<&str>) -> Result<()> {
+    /// Runs [`Self::switch_and_verify`] within `--timeout-seconds`.
+    fn run(&self, switch_to: Option<&str>) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (agent, seconds) = (&self.agent, self.timeout_seconds);
-        let late = |_| {
+        let timed_out = |_| {
             anyhow!("{agent} did not finish within {seconds}s: check the BMC, or raise powerFencing.timeout")
         };
-        let (limit, work) = (Duration::from_secs(seconds), self.switch_and_verify(action));
-        runtime.block_on(async { tokio::time::timeout(limit, work).await }).map_err(late)?
+        let (limit, work) = (Duration::from_secs(seconds), self.switch_and_verify(switch_to));
+        runtime.block_on(async { tokio::time::timeout(limit, work).await }).map_err(timed_out)?
     }
 
-    /// Turns the power `off` or `on` if `action` says so, and then reads the power state. It never uses
+    /// Turns the power `off` or `on` if `switch_to` says so, and then reads the power state. It never uses
     /// `reboot`, and never trusts `off` alone: either can exit with 0 while the machine keeps running.
-    async fn switch_and_verify(&self, action: Option<&str>) -> Result<()> {
+    async fn switch_and_verify(&self, switch_to: Option<&str>) -> Result<()> {
         let agent = FenceAgent::prepare(&self.agent, Parameters::read(&self.sources)?).await?;
-        if let Some(action) = action {
-            agent.switch(action).await?;
+        if let Some(state) = switch_to {
+            agent.switch(state).await?;
         }
         let (name, is_on) = (&self.agent, agent.is_on().await?);
-        match action {
+        match switch_to {
             Some("off") => ensure!(!is_on, "{name} reported success, but the power is still on"),
-            Some(_) => ensure!(is_on, "{name} reported success, but the power is still off"),
+            Some(_on) => ensure!(is_on, "{name} reported success, but the power is still off"),
             None if !is_on => bail!(FoundOff),
             None => {}
         }

@@ -48,6 +48,7 @@ impl Parameters {
                 serde_json::from_str(json).context("the parameters are not a JSON object of strings")?;
             given.into_iter().try_for_each(|(key, value)| parameters.set(&key, value))?;
             for (key, value) in secret.as_deref().map(read_secret).transpose()?.unwrap_or_default() {
+                // An agent may print a value without its outer spaces and quotes.
                 parameters.secrets.push(value.trim().trim_matches('"').into());
                 parameters.set(&key, value)?;
             }

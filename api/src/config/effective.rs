@@ -56,11 +56,13 @@ pub struct EffectiveConfig {
     pub settings: Settings,
     /// How often an observer reads the slots.
     pub scan_interval: Duration,
+    /// How long a deleted Node's slot stays reserved.
     pub stale_node_timeout: Duration,
     /// Whether automatic remediation is on. Maintenance and detect-only mode also turn it off.
     pub is_automatic: bool,
     /// The parsed `automaticRemediation.unhealthyConditions`.
     pub symptoms: Vec<UnhealthyRule>,
+    /// How many finished automatic remediations to keep.
     pub history_limit: usize,
     pub brakes: Brakes,
 }
@@ -88,6 +90,7 @@ impl SBDConfigSpec {
         })
     }
 
+    /// Returns `None` if the config is diskless, or uses power fencing alone.
     fn storage(&self) -> Result<Option<Storage>, InvalidConfig> {
         if self.diskless && self.has_storage() {
             return Err(invalid("diskless", "cannot be set together with shared storage"));
@@ -107,10 +110,10 @@ impl SBDConfigSpec {
         let default = if self.has_storage() { DEFAULT_TIMEOUT_SECONDS } else { DISKLESS_TIMEOUT_SECONDS };
         let seconds = self.sbd_timeout_seconds.unwrap_or(default);
         let timeout = Duration::from_secs(in_range("sbdTimeoutSeconds", seconds, 5..=600)?);
-        let cap = self
-            .watchdog_timeout
-            .as_ref()
-            .map_or(Ok(timeout), |cap| parse_duration("watchdogTimeout", cap))?;
+        let watchdog_limit = match &self.watchdog_timeout {
+            Some(limit) => parse_duration("watchdogTimeout", limit)?,
+            None => timeout,
+        };
         if !self.sbd_watchdog_path.starts_with("/dev/") || self.sbd_watchdog_path.contains("..") {
             return Err(invalid(
                 "sbdWatchdogPath",
@@ -119,7 +122,8 @@ impl SBDConfigSpec {
         }
         Ok(Settings {
             timeout,
-            long: Duration::from_secs(cap.min(timeout / 4).as_secs().max(1)),
+            // This is the watchdog's normal timeout. Drivers take whole seconds, and at least one.
+            long: Duration::from_secs(watchdog_limit.min(timeout / 4).as_secs().max(1)),
             pings_per_timeout: in_range("petIntervalMultiple", self.pet_interval_multiple, 3..=20)?,
             pace: Intervals {
                 device: clamped_interval("sbdUpdateInterval", &self.sbd_update_interval, timeout)?,
@@ -153,7 +157,8 @@ impl SBDConfigSpec {
 }
 
 impl EffectiveConfig {
-    /// Returns the bound that a node promises if its watchdog can be set to any whole number of seconds.
+    /// Returns the bound, which is the longest that a node can run after its last heartbeat, for a watchdog
+    /// that can be set to any whole number of seconds.
     pub fn ideal_bound(&self) -> Duration {
         Timeouts::ideal(&self.settings).bound(self.settings.timeout)
     }

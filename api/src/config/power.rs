@@ -119,7 +119,8 @@ impl PowerFencing {
     /// Returns the parameters that identify this node's machine, or `None` if the config has none for it.
     pub fn machine(&self, node: &str) -> Option<Machine> {
         let listed = self.nodes.get(node).filter(|machine| **machine != Machine::default());
-        // The entry of another node may already use this node's name to identify its machine.
+        // A node that is not listed is identified by its name, through `nodeNameParameter`. That is not
+        // allowed if the entry of another node already uses this name to identify its own machine.
         let is_unclaimed = |key: &String| {
             let by_name = BTreeMap::from([(key.clone(), node.to_owned())]);
             self.nodes.values().all(|other| other.parameters != by_name || other.secret_name.is_some())

@@ -96,6 +96,8 @@ crate::string_enum! {
 impl StorageBasedRemediation {
     /// Builds the remediation that an observer or the operator creates by itself. Its name depends only on
     /// the node and the boot, so the two cannot both create one for the same boot.
+    ///
+    /// `is_proven` says that the node is already proven dead. The remediation then never orders a reset.
     pub fn automatic(node: &str, boot: BootId, is_proven: bool) -> Self {
         let (reason, trigger) = if is_proven {
             (Reason::HeartbeatTimeout, names::TRIGGER_PROOF)
@@ -109,6 +111,7 @@ impl StorageBasedRemediation {
             passive: is_proven,
             ..RemediationSpec::default()
         };
+        // The name ends with the first eight hexadecimal digits of the boot ID.
         let mut remediation =
             Self::new(&format!("{}-{:08x}", device::short_name(node), boot.as_fields().0), spec);
         remediation.labels_mut().insert(names::TRIGGER.into(), trigger.into());
