@@ -1,5 +1,6 @@
-//! The controller for remediations whose action is Degrade or Report. They end no boot and release
-//! nothing, so they need no proof, and only the exclusion label blocks one.
+//! The controller for remediations whose action is Degrade or Report. Degrade cordons and labels a node
+//! that still runs, and Report only emits an Event. They end no boot and release nothing, so they need no
+//! proof, and only the exclusion label blocks one.
 
 use crate::cluster::{Cache, asked_boot, is_deleting, is_finished_degrade, stage_reason};
 use crate::common::{ApiClient, ApiResult, EventType, Events, Leadership, Task, Wakeups, node_reference};
@@ -50,6 +51,7 @@ pub async fn run(ctx: &Context<'_>) {
     }
 }
 
+/// Reads the request and its Node again, acts on it, and writes its status.
 async fn reconcile(ctx: &Context<'_>, cached: &Remediation) -> ApiResult {
     let (api, name) = (ctx.api, cached.node_name());
     let latest = api.get(api.api_of(cached), &cached.name_any()).await?;
@@ -78,15 +80,16 @@ async fn reconcile(ctx: &Context<'_>, cached: &Remediation) -> ApiResult {
         let about = node.as_ref().map_or_else(|| request.object_ref(&()), node_reference);
         ctx.events.emit(about, EventType::Warning, &update.reason, &update.message);
         if phase == Phase::Failed {
-            ctx.metrics.count(Outcome::Failed);
+            ctx.metrics.count_outcome(Outcome::Failed);
         } else if phase == Phase::Succeeded {
-            ctx.metrics.count(if is_report { Outcome::Reported } else { Outcome::Degraded });
+            ctx.metrics.count_outcome(if is_report { Outcome::Reported } else { Outcome::Degraded });
         }
     }
     Ok(())
 }
 
-/// Cordons and labels the Node, and sets each of its config's `degradeMarks`.
+/// Cordons and labels the Node, and sets each of its config's `degradeMarks`. A mark is a field of another
+/// project's resource, which tells that project that the node is degraded.
 async fn degrade(ctx: &Context<'_>, request: &Remediation, node: &NodeView) -> ApiResult<Verdict> {
     let (api, status, name) = (ctx.api, request.status.clone().unwrap_or_default(), &node.name);
     // After MarkFailed the Node is already cordoned and labelled. Doing that again could undo `sbdctl clear`.
@@ -107,24 +110,25 @@ async fn degrade(ctx: &Context<'_>, request: &Remediation, node: &NodeView) -> A
     Ok((Phase::Succeeded, Reason::Degraded.condition(None, message)))
 }
 
-/// Sets one field of another project's resource. The resource's version is discovered each time,
-/// because a version that is written in a config would one day no longer be served.
+/// Sets the field that `mark` names. The resource's version is discovered each time, because a version that
+/// is written in a config would one day no longer be served.
 async fn set_mark(api: &ApiClient, mark: &Mark, node: &str) -> anyhow::Result<()> {
-    let (client, fill) = (api.client(), |text: &str| text.replace("{node}", node));
+    let (client, expand) = (api.client(), |text: &str| text.replace("{node}", node));
     let group = api.call(discovery::group(&client, &mark.group)).await?;
     let mut kinds = group.resources_by_stability().into_iter();
     let found =
         group.recommended_kind(&mark.kind).or_else(|| kinds.find(|(resource, _)| resource.kind == mark.kind));
     let (resource, capabilities) =
         found.context(format!("{} has no such kind: fix degradeMarks", mark.group))?;
-    let name = fill(&mark.name);
+    let name = expand(&mark.name);
     ensure!(names::is_name(&name), "the mark's name is not valid: fix degradeMarks");
-    let namespace = mark.namespace.as_deref().map(fill).filter(|namespace| names::is_name(namespace));
+    let namespace = mark.namespace.as_deref().map(expand).filter(|namespace| names::is_name(namespace));
     let objects: Api<DynamicObject> = match (&capabilities.scope, namespace) {
         (Scope::Cluster, _) => Api::all_with(client, &resource),
         (Scope::Namespaced, Some(namespace)) => Api::namespaced_with(client, &namespace, &resource),
         (Scope::Namespaced, None) => anyhow::bail!("the mark needs a namespace: fix degradeMarks"),
     };
+    // The field `a.b` becomes the patch `{"a": {"b": value}}`.
     let nested = mark.field.rsplit('.').fold(mark.value.clone(), |value, key| json!({ key: value }));
     let (params, patch) = (PatchParams::default(), Patch::Merge(nested));
     let has_status_subresource =
@@ -134,6 +138,7 @@ async fn set_mark(api: &ApiClient, mark: &Mark, node: &str) -> anyhow::Result<()
     } else {
         api.call(objects.patch(&name, &params, &patch)).await?
     };
+    // The API server drops an unknown field without an error, so this looks for the field in the answer.
     let stored = mark.field.split('.').try_fold(&patched.data, |value, key| value.get(key));
     stored.map(drop).context("its schema has no such field: fix degradeMarks")
 }

@@ -20,7 +20,8 @@ use tracing::Instrument;
 pub const LEASE: &str = "sbd-operator-leader";
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
-/// A leader stops this long after its last renewal began, or later while writes are slow.
+/// A term is how long one renewal of the Lease lets a replica lead, counted from when the write began. It
+/// is longer than this while writes are slow.
 const SHORTEST_TERM: Duration = Duration::from_secs(8);
 /// Another replica takes over once it has seen the Lease unchanged for the term and this much more.
 const TAKEOVER_MARGIN: Duration = Duration::from_secs(4);
@@ -42,25 +43,31 @@ pub async fn run(ctx: &Context<'_>) {
     tokio::join!(campaign(ctx).instrument(span()), probe_api(ctx).instrument(span()));
 }
 
+/// Tries regularly to take or renew the Lease, and wakes the controllers when the leadership changes.
 async fn campaign(ctx @ Context { leadership, .. }: &Context<'_>) {
-    let (mut version, mut last, mut failing_since) = (Seen::default(), (false, Duration::ZERO), Time::NEVER);
+    let (mut version, mut failing_since) = (Seen::default(), Time::NEVER);
+    let (mut was_leader, mut last_latency) = (false, Duration::ZERO);
     loop {
         let begun = clock::now();
         let result = try_to_lead(ctx, &mut version).await;
         let is_new_term = result.as_ref().is_ok_and(|&until| leadership.lead_until(until));
-        let current @ (is_leader, latency) = (leadership.is_leader(), leadership.write_latency());
-        if std::mem::replace(&mut last, current) != current || is_new_term {
+        let (is_leader, latency) = (leadership.is_leader(), leadership.write_latency());
+        if is_new_term || is_leader != was_leader || latency != last_latency {
+            (was_leader, last_latency) = (is_leader, latency);
             tracing::info!(is_leader, write_seconds = latency.as_secs(), "leadership changed");
             ctx.wakeups.wake_all();
         }
         match result {
             Err(error) if !error.is_conflict() => {
                 ctx.api.note_failure(Task::LeaderElection, LEASE, &error);
+                // Failures count only while the API answers reads. An outage of the API restarts the wait.
                 failing_since = failing_since.min(begun).max(leadership.api_since().min(clock::now()));
                 if !leadership.is_leader() && clock::now() >= failing_since + REPORT_AFTER {
                     report_no_leader(ctx, &error).await;
                 }
             }
+            // The Lease can be written: either nothing failed, or a conflict shows that another replica
+            // wrote it.
             _ => failing_since = Time::NEVER,
         }
         tokio::time::sleep(clock::until(begun + RENEW_INTERVAL)).await;
@@ -69,14 +76,14 @@ async fn campaign(ctx @ Context { leadership, .. }: &Context<'_>) {
 
 /// Reads the Lease regularly, even while a write waits, so that a slow API is not taken for a lost one.
 async fn probe_api(ctx: &Context<'_>) {
-    let mut last = Time::NEVER;
+    let mut last_since = Time::NEVER;
     loop {
         let begun = clock::now();
-        if read(ctx.api).await.is_ok() {
+        if read_lease(ctx.api).await.is_ok() {
             ctx.leadership.note_answer(API_LOST_AFTER);
         }
         let since = ctx.leadership.api_since();
-        if std::mem::replace(&mut last, since) != since {
+        if std::mem::replace(&mut last_since, since) != since {
             tracing::info!(reaches_api = since != Time::NEVER, "the connection to the API changed");
             ctx.wakeups.wake_all();
         }
@@ -84,30 +91,31 @@ async fn probe_api(ctx: &Context<'_>) {
     }
 }
 
-async fn read(api: &ApiClient) -> ApiResult<Option<Lease>> {
+async fn read_lease(api: &ApiClient) -> ApiResult<Option<Lease>> {
     let hedge = Hedge { after: RENEW_INTERVAL, retry_deadline: RENEW_INTERVAL, limit: API_LOST_AFTER };
     api.call_hedged(hedge, async || api.ours::<Lease>().get_opt(LEASE).await).await
 }
 
 /// Takes or renews the Lease. Returns until when this replica leads, which is in the past if it does not.
+/// `version` remembers the Lease's resource version, and since when it has been unchanged.
 async fn try_to_lead(ctx: &Context<'_>, version: &mut Seen<Option<String>>) -> ApiResult<Time> {
-    let begun = clock::now();
-    let lease = read(ctx.api).await?;
+    let (begun, not_leading) = (clock::now(), Time::default());
+    let lease = read_lease(ctx.api).await?;
     // A leader whose cache is not yet filled would fence nothing.
     if !ctx.cache.borrow().is_synced {
-        return Ok(Time::default());
+        return Ok(not_leading);
     }
     if let Some(lease) = &lease {
         version.see(lease.resource_version(), clock::now());
         let holders_term = lease_duration(lease).saturating_sub(TAKEOVER_MARGIN);
-        let wait = holders_term.clamp(SHORTEST_TERM, term_for(LONGEST_WRITE)) + TAKEOVER_MARGIN;
+        let takeover_wait = holders_term.clamp(SHORTEST_TERM, term_for(LONGEST_WRITE)) + TAKEOVER_MARGIN;
         let is_held_by_another = holder(lease).is_some_and(|holder| holder != ctx.leadership.identity);
-        if is_held_by_another && begun < version.since() + wait {
-            return Ok(Time::default());
+        if is_held_by_another && begun < version.since() + takeover_wait {
+            return Ok(not_leading);
         }
     }
     let (term, sent) = (term_for(ctx.leadership.write_latency()), clock::now());
-    write(ctx, lease.map(|lease| lease.metadata), term).await?;
+    write_lease(ctx, lease.map(|lease| lease.metadata), term).await?;
     ctx.leadership.note_write_latency(clock::now().since(sent));
     Ok(sent + term)
 }
@@ -118,7 +126,7 @@ fn term_for(write_latency: Duration) -> Duration {
 }
 
 /// Replaces the version of the Lease that `metadata` names, or creates the Lease if there is none.
-async fn write(ctx: &Context<'_>, metadata: Option<ObjectMeta>, term: Duration) -> ApiResult {
+async fn write_lease(ctx: &Context<'_>, metadata: Option<ObjectMeta>, term: Duration) -> ApiResult {
     let exists = metadata.is_some();
     let lease = Lease {
         metadata: metadata.unwrap_or(ObjectMeta { name: Some(LEASE.into()), ..ObjectMeta::default() }),
@@ -156,7 +164,7 @@ fn holder(lease: &Lease) -> Option<&str> {
 }
 
 /// Sets each SBDConfig to not Ready because of `error`. Only a leader updates a status, so without this
-/// the last status would stay green. The next leader overwrites it.
+/// the last status would go on saying Ready. The next leader overwrites it.
 async fn report_no_leader(Context { api, cache, .. }: &Context<'_>, error: &ApiError) {
     let cause = format!("no node can fail over, because no operator can write the Lease {LEASE}: {error}");
     let message = format!("{cause}. Exempt the namespace {} from admission webhooks", api.namespace);

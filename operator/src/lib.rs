@@ -1,11 +1,11 @@
 //! The operator. This file builds the shared parts and gives each controller the ones that it needs.
 //! All controllers read one cache of the [`cluster`], and only the leader writes to the API.
 //!
-//! - [`config`] makes each SBDConfig's claim and DaemonSet, and writes its status.
-//! - [`assignment`] gives each node its Lease, its slot and its roles.
+//! - [`config`] makes each SBDConfig's PersistentVolumeClaim and DaemonSet, and writes its status.
+//! - [`assignment`] gives each node its Lease, its slot on the SBD device, and any role such as observer.
 //! - [`remediation`] fences nodes, by the rules in [`sbd_protocol::remediation`].
 //! - [`power`] runs the Jobs that cut a node's power, and records their results.
-//! - [`degrade`] serves the remediations that only degrade or report a node.
+//! - [`degrade`] serves the remediations that only cordon or report a node, and fence nothing.
 //! - [`etcd`] removes the etcd members of retired machines.
 
 mod assignment;
@@ -36,7 +36,7 @@ const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(200);
 
 /// Runs all controllers until the process is told to stop.
 pub async fn run(options: &Options) -> anyhow::Result<()> {
-    let termination = sbd_service::termination()?;
+    let stop_signal = sbd_service::termination()?;
     let listener = http::listen(options.listen).await?;
     let metrics = &Metrics::new()?;
     let api = &ApiClient::connect(&options.namespace, &metrics.errors).await?;
@@ -44,7 +44,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let leadership = &Leadership::new(options.pod_name.as_deref());
     let (fleet, wakeups) = (&FleetMonitor::new(cache, leadership), &Wakeups::new(cache));
     let (own_pod, timers) = (&OwnPod::new(options), &NodeTimers::default());
-    let (ref events, publisher) = Events::start(api, options.pod_name.clone());
+    let (ref events, event_publisher) = Events::start(api, options.pod_name.clone());
 
     let election = leader_election::Context { api, cache, leadership, wakeups };
     let assignment = assignment::Context { api, cache, leadership };
@@ -54,11 +54,11 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let power = power::Context { api, cache, leadership, events, own_pod, wakeups };
     let degrade = degrade::Context { api, cache, leadership, events, metrics, wakeups };
     let etcd = etcd::Context { api, cache, leadership, events, metrics };
-    let probes = Probes { cache, leadership, fleet, metrics };
+    let endpoints = HttpEndpoints { cache, leadership, fleet, metrics };
 
     // These controllers work on all nodes at once, and share one view of the fleet's health.
     let periodic_pass = async {
-        let mut configs = config::Controller::default();
+        let mut config_controller = config::Controller::default();
         loop {
             clock::sleep_until_or_woken(&wakeups.periodic_pass, clock::now() + FleetMonitor::MAX_AGE).await;
             if !cache.borrow().is_synced {
@@ -68,7 +68,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             let health = fleet.refresh();
             if leadership.is_leader() {
                 assignment::reconcile(&assignment, &health).await;
-                configs.reconcile(&config, &health).await;
+                config_controller.reconcile(&config, &health).await;
                 remediation::prune_history(api, cache).await;
             }
             tokio::time::sleep(PAUSE_BETWEEN_PASSES).await;
@@ -78,10 +78,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     tracing::info!(namespace = options.namespace, version = env!("CARGO_PKG_VERSION"), "started");
     let controllers = async {
         tokio::join!(
-            http::serve(listener, &probes),
+            http::serve(listener, &endpoints),
             watches::run(api, cache, wakeups),
             leader_election::run(&election),
-            publisher,
+            event_publisher,
             remediation::run(&remediation, &wakeups.remediation),
             remediation::guard_requests(&remediation),
             power::run(&power),
@@ -91,23 +91,24 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             wakeups.resync(),
         )
     };
+    // The controllers never finish, so this waits for the signal to stop.
     tokio::select! {
         _ = controllers => {}
-        () = termination => {}
+        () = stop_signal => {}
     }
     leader_election::resign(&election).await;
     Ok(())
 }
 
 /// Answers `/readyz` and `/metrics`.
-struct Probes<'a> {
+struct HttpEndpoints<'a> {
     cache: &'a Cache,
     leadership: &'a Leadership,
     fleet: &'a FleetMonitor<'a>,
     metrics: &'a Metrics,
 }
 
-impl Probe for Probes<'_> {
+impl Probe for HttpEndpoints<'_> {
     fn is_ready(&self) -> bool {
         self.cache.borrow().is_synced
     }

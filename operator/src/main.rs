@@ -7,7 +7,7 @@ use std::process::ExitCode;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let options = Options::parse();
-    let _logs = sbd_service::logging::start(options.log_level);
+    let _log_guard = sbd_service::logging::start(options.log_level);
     match sbd_operator::run(&options).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -14,10 +14,14 @@ const PHASE_BUCKETS: [f64; 11] = [0.5, 1.0, 2.0, 5.0, 10.0, 20.0, 40.0, 60.0, 12
 string_enum! {
     /// How a remediation has ended.
     pub enum Outcome {
+        /// The node's pods were deleted, and its Node was tainted.
         Released = "released",
+        /// The node came back before anything had to be released.
         Rebooted = "rebooted",
+        /// The node is down, and `fencing/mode` says to leave its pods.
         LeftAlone = "left_alone",
         Failed = "failed",
+        /// The node's kubelet kept running after a proof of its death.
         Outlived = "outlived",
         Degraded = "degraded",
         Reported = "reported",
@@ -27,16 +31,21 @@ string_enum! {
 string_enum! {
     /// A part of a remediation whose duration is measured.
     pub enum TimedPhase {
+        /// From when the request was accepted until it passed the brakes.
         Admission = "admission",
+        /// From the order, or else from the start of the silence, until the proof.
         Proof = "proof",
+        /// From the proof until the workloads were released.
         Release = "release",
+        /// From the reboot until the node was back in service.
         Recovery = "recovery",
     }
 }
 
 /// The counters and histograms. The gauges are not stored: each scrape computes them from the cache.
 pub struct Metrics {
-    catalog: MetricsRegistry,
+    /// The registry of the counters and histograms.
+    stored: MetricsRegistry,
     outcomes: IntCounterVec,
     pub phases: HistogramVec,
     pub errors: IntCounterVec,
@@ -46,13 +55,13 @@ pub struct Metrics {
 impl Metrics {
     pub fn new() -> Result<Self> {
         use Outcome::*;
-        let catalog = MetricsRegistry::default();
-        let errors = catalog.counters("sbd_operator_errors_total", &["task"], "API requests that failed.")?;
+        let stored = MetricsRegistry::default();
+        let errors = stored.counters("sbd_operator_errors_total", &["task"], "API requests that failed.")?;
         let help = "Remediations that reached each outcome.";
-        let outcomes = catalog.counters("sbd_remediations_total", &["outcome"], help)?;
+        let outcomes = stored.counters("sbd_remediations_total", &["outcome"], help)?;
         let help = "Time that remediations spent in each phase.";
-        let phases = catalog.histograms("sbd_remediation_phase_seconds", &["phase"], &PHASE_BUCKETS, help)?;
-        let etcd_removals = catalog.counter("sbd_etcd_removals_total", "Members removed from etcd.")?;
+        let phases = stored.histograms("sbd_remediation_phase_seconds", &["phase"], &PHASE_BUCKETS, help)?;
+        let etcd_removals = stored.counter("sbd_etcd_removals_total", "Members removed from etcd.")?;
         // Each series starts at 0, because Prometheus sees no increase in one that first appears at 1.
         for outcome in [Released, Rebooted, LeftAlone, Failed, Outlived, Degraded, Reported] {
             outcomes.with_label_values(&[outcome.as_str()]);
@@ -60,10 +69,10 @@ impl Metrics {
         for phase in [TimedPhase::Admission, TimedPhase::Proof, TimedPhase::Release, TimedPhase::Recovery] {
             phases.with_label_values(&[phase.as_str()]);
         }
-        Ok(Self { catalog, outcomes, phases, errors, etcd_removals })
+        Ok(Self { stored, outcomes, phases, errors, etcd_removals })
     }
 
-    pub fn count(&self, outcome: Outcome) {
+    pub fn count_outcome(&self, outcome: Outcome) {
         self.outcomes.with_label_values(&[outcome.as_str()]).inc();
     }
 
@@ -76,24 +85,25 @@ impl Metrics {
             add_remediation_gauges(&gauges, cluster)?;
             add_etcd_gauges(&gauges, cluster)?;
         }
-        Ok(self.catalog.render() + &gauges.render())
+        Ok(self.stored.render() + &gauges.render())
     }
 }
 
-fn add_node_gauges(catalog: &MetricsRegistry, cluster: &Cluster, health: &FleetHealth) -> Result<()> {
-    let degraded = catalog.gauges("sbd_node_degraded", &["node"], "1 for each node marked as degraded.")?;
+/// `scrape` is the registry that is built anew for each scrape.
+fn add_node_gauges(scrape: &MetricsRegistry, cluster: &Cluster, health: &FleetHealth) -> Result<()> {
+    let degraded = scrape.gauges("sbd_node_degraded", &["node"], "1 for each node marked as degraded.")?;
     let help = "1 for each node that a remediation cordoned, until it is back in service.";
-    let cordoned = catalog.gauges("sbd_node_cordoned", &["node"], help)?;
+    let cordoned = scrape.gauges("sbd_node_cordoned", &["node"], help)?;
     let help = "The time from a node's death to its release, for the slowest watchdog.";
-    let failover = catalog.gauges("sbd_failover_seconds", &["config"], help)?;
+    let failover = scrape.gauges("sbd_failover_seconds", &["config"], help)?;
     let help = "1 if the node's death could be proven, else 0.";
-    let protected = catalog.gauges("sbd_node_protected", &["config", "node"], help)?;
+    let protected = scrape.gauges("sbd_node_protected", &["config", "node"], help)?;
     let help = "1 for each node that is not protected.";
-    let unprotected = catalog.gauges("sbd_node_unprotected", &["config", "node", "reason"], help)?;
+    let unprotected = scrape.gauges("sbd_node_unprotected", &["config", "node", "reason"], help)?;
     let help = "1 if the node's power could be cut, else 0.";
-    let power_ready = catalog.gauges("sbd_power_fencing_ready", &["config", "node"], help)?;
+    let power_ready = scrape.gauges("sbd_power_fencing_ready", &["config", "node"], help)?;
     let help = "1 for each node that has reached brakes.maxOrdersPerHour.";
-    let capped = catalog.gauges("sbd_node_capped", &["config", "node"], help)?;
+    let capped = scrape.gauges("sbd_node_capped", &["config", "node"], help)?;
 
     for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
         degraded.with_label_values(&[&node.name]).set(1.0);
@@ -104,6 +114,7 @@ fn add_node_gauges(catalog: &MetricsRegistry, cluster: &Cluster, health: &FleetH
     for (config, group) in &health.groups {
         let (spec, brakes) = (cluster.config(config).map(|view| &view.config.spec), cluster.brakes(config));
         let has_watchdog = spec.is_none_or(|spec| spec.has_watchdog());
+        // Without a watchdog the time depends on the fence agent, so it is unknown.
         let seconds = if has_watchdog { group.failover.as_secs_f64() } else { f64::NAN };
         failover.with_label_values(&[config]).set(seconds);
         for (node, member) in &group.members {
@@ -124,10 +135,11 @@ fn add_node_gauges(catalog: &MetricsRegistry, cluster: &Cluster, health: &FleetH
     Ok(())
 }
 
-fn add_remediation_gauges(catalog: &MetricsRegistry, cluster: &Cluster) -> Result<()> {
-    let held = catalog.gauges("sbd_brake_holding", &["brake"], "Remediations that each brake blocks.")?;
+fn add_remediation_gauges(scrape: &MetricsRegistry, cluster: &Cluster) -> Result<()> {
+    let held = scrape.gauges("sbd_brake_holding", &["brake"], "Remediations that each brake blocks.")?;
     let help = "Remediations of a current boot that have not succeeded.";
-    let open = catalog.gauges("sbd_remediations_open", &["node", "phase", "reason"], help)?;
+    let open = scrape.gauges("sbd_remediations_open", &["node", "phase", "reason"], help)?;
+    // This creates each series at 0, so that a brake that blocks nothing is shown too.
     for brake in BRAKES {
         held.with_label_values(&[brake_label(brake)]);
     }
@@ -144,10 +156,10 @@ fn add_remediation_gauges(catalog: &MetricsRegistry, cluster: &Cluster) -> Resul
     Ok(())
 }
 
-fn add_etcd_gauges(catalog: &MetricsRegistry, cluster: &Cluster) -> Result<()> {
-    let ready = catalog.gauges("sbd_etcd_ready", &["membership"], "1 if the membership is Ready, else 0.")?;
+fn add_etcd_gauges(scrape: &MetricsRegistry, cluster: &Cluster) -> Result<()> {
+    let ready = scrape.gauges("sbd_etcd_ready", &["membership"], "1 if the membership is Ready, else 0.")?;
     let help = "1 if the etcd member is healthy, else 0. The reason says why it is not removed.";
-    let healthy = catalog.gauges("sbd_etcd_member_healthy", &["membership", "member", "reason"], help)?;
+    let healthy = scrape.gauges("sbd_etcd_member_healthy", &["membership", "member", "reason"], help)?;
     for (key, membership) in cluster.memberships.iter().filter(|(key, _)| key.namespace == cluster.namespace)
     {
         let Some(status) = &membership.status else { continue };

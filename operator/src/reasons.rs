@@ -69,7 +69,7 @@ sbd_api::string_enum! {
 }
 
 impl Reason {
-    /// A condition with this reason. `holds` is its status, and is `None` for Unknown.
+    /// A condition with this reason. `holds` is its status: `true`, `false`, or `None` for Unknown.
     pub fn condition(self, holds: impl Into<Option<bool>>, message: impl Into<String>) -> ConditionUpdate {
         ConditionUpdate::new(holds, self.as_str(), message)
     }

@@ -18,8 +18,9 @@ use std::time::Duration;
 
 /// Runs all watches until the process exits.
 pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
-    let ctx = Context { cache, wakeups, unlisted: 0.into() };
+    let ctx = Context { cache, wakeups, lists_pending: 0.into() };
     let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
+    // A failover waits on the urgent watches, so each of them has a connection pool of its own.
     tokio::join!(
         ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_node),
         ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(names::KUBELET_LEASES), set_kubelet_lease),
@@ -46,37 +47,41 @@ enum Wake {
     Everything,
 }
 
-/// Stores a changed object in the cache. The object is `None` if it was deleted.
+/// Stores a changed object in the cache, and returns whom to wake. The object is `None` if it was deleted.
 type Store<K> = fn(&mut Cluster, ObjectKey, Option<K>) -> Wake;
 
 struct Context<'a> {
     cache: &'a Cache,
     wakeups: &'a Wakeups<'a>,
     /// How many watches have not finished their first list.
-    unlisted: Cell<usize>,
+    lists_pending: Cell<usize>,
 }
 
 impl Context<'_> {
-    /// This is not an `async fn`, so that every watch is counted before any of them runs.
+    /// Returns a future that passes each change to `store`, and then wakes the controllers. This is not an
+    /// `async fn`, so that every watch is counted in `lists_pending` before any of them runs.
     fn watch<K>(&self, watch: Watch, api: Api<Lenient<K>>, store: Store<K>) -> impl Future<Output = ()>
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
         let (cache, wakeups, mut is_listed) = (self.cache, self.wakeups, false);
-        self.unlisted.update(|count| count + 1);
+        self.lists_pending.update(|count| count + 1);
         watch.follow(api, move |change| {
             let wake = match change {
                 Change::Set(key, object) => store(&mut cache.borrow_mut(), key, object),
-                // If such a config counted as deleted, its nodes would be disarmed.
+                // An object that cannot be decoded counts as deleted. An SBDConfig is the exception,
+                // because its nodes would then be disarmed.
                 Change::Undecodable(key) if K::kind(&()) == SBDConfig::kind(&()) => {
                     cache.borrow_mut().configs.insert(key, None);
                     Wake::Everything
                 }
                 Change::Undecodable(key) => store(&mut cache.borrow_mut(), key, None),
-                Change::Listed if std::mem::replace(&mut is_listed, true) => return,
+                // A watch lists again after an error, and only its first list counts.
+                Change::Listed if is_listed => return,
                 Change::Listed => {
-                    self.unlisted.update(|count| count - 1);
-                    cache.borrow_mut().is_synced = self.unlisted.get() == 0;
+                    is_listed = true;
+                    self.lists_pending.update(|count| count - 1);
+                    cache.borrow_mut().is_synced = self.lists_pending.get() == 0;
                     Wake::Everything
                 }
             };
@@ -95,7 +100,8 @@ impl Context<'_> {
     }
 }
 
-/// Inserts the value, or removes the key if there is no value.
+/// Inserts the value, or removes the key if there is no value. Returns [`Wake::PeriodicPass`], which is all
+/// that most changes need.
 fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Wake {
     match value {
         Some(value) => map.insert(key, value),
@@ -105,6 +111,7 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Wake {
 }
 
 fn set_node(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, node: Option<Node>) -> Wake {
+    // A deleted Node's Lease is kept for `staleNodeTimeout`, which is counted from this time.
     let deleted_at = (node.is_none() && cluster.leases.contains_key(&name)).then(clock::now);
     set(&mut cluster.node_deleted_at, name.clone(), deleted_at);
     set(&mut cluster.nodes, name.clone(), node.map(Into::into));
@@ -124,9 +131,11 @@ fn set_kubelet_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, l
     Wake::Remediation(name)
 }
 
+/// Stores a Lease of the operator's namespace. The operator's own two Leases belong to no node, and are
+/// left out.
 fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Option<Lease>) -> Wake {
-    let is_of_a_node = ![leader_election::LEASE, remediation::ADMISSION_LEASE].contains(&&*name);
-    let Some(lease) = lease.filter(|_| is_of_a_node) else {
+    let is_node_lease = ![leader_election::LEASE, remediation::ADMISSION_LEASE].contains(&&*name);
+    let Some(lease) = lease.filter(|_| is_node_lease) else {
         cluster.node_deleted_at.remove(&name);
         let was_known = cluster.leases.remove(&name).is_some();
         return if was_known { Wake::AllForNode(name) } else { Wake::Remediation(name) };
@@ -141,6 +150,7 @@ fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Op
     if is_news { Wake::AllForNode(name) } else { Wake::Remediation(name) }
 }
 
+/// Stores a remediation in one of two maps, by whether its action is Fence.
 fn set_remediation(cluster: &mut Cluster, key: ObjectKey, new: Option<StorageBasedRemediation>) -> Wake {
     let old = cluster.remediations.remove(&key);
     cluster.degrade_requests.remove(&key);
@@ -157,6 +167,7 @@ fn set_membership(cluster: &mut Cluster, key: ObjectKey, membership: Option<Etcd
     set(&mut cluster.memberships, key, membership.filter(|membership| !is_deleting(membership)))
 }
 
+/// A change of the spec wakes every controller. A change of only the status does not.
 fn set_config(cluster: &mut Cluster, key: ObjectKey, config: Option<SBDConfig>) -> Wake {
     let new = config.filter(|config| !is_deleting(config)).map(|config| Some(ConfigView::new(config)));
     let generation = |entry: &Option<ConfigView>| entry.as_ref().map(|view| view.config.metadata.generation);
@@ -165,6 +176,7 @@ fn set_config(cluster: &mut Cluster, key: ObjectKey, config: Option<SBDConfig>) 
     if is_same_spec { Wake::PeriodicPass } else { Wake::Everything }
 }
 
+/// Stores only why the pod's container is waiting, such as ImagePullBackOff, and on which node.
 fn set_agent_pod(cluster: &mut Cluster, key: ObjectKey, pod: Option<Pod>) -> Wake {
     let stuck = pod.and_then(|pod| {
         let state = pod.status?.container_statuses?.into_iter().next()?.state?;
@@ -173,6 +185,7 @@ fn set_agent_pod(cluster: &mut Cluster, key: ObjectKey, pod: Option<Pod>) -> Wak
     set(&mut cluster.stuck_agents, key.name, stuck)
 }
 
+/// Stores the nodes that the Role authorizes as observers, which are its rules' `resourceNames`.
 fn set_observer_role(cluster: &mut Cluster, _: ObjectKey, role: Option<Role>) -> Wake {
     let rules = role.map(|role| role.rules.into_iter().flatten());
     cluster.observer_role = rules.map(|rules| rules.flat_map(|rule| rule.resource_names).flatten().collect());

@@ -1,5 +1,7 @@
-//! The assignment controller. It gives each node its Lease, its slot and its roles, and shows the
-//! node's state in the labels and conditions of its Node.
+//! The assignment controller. An assignment is the record on a node's Lease that tells its agent which
+//! config it belongs to, which slot of the SBD device it writes, and whether it has a role: observer, or
+//! formatter of a blank device. This controller also shows each node's state in the labels and conditions
+//! of its Node.
 
 mod node_metadata;
 mod plan;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// How long a node must lack the device before its Node says so. In an outage of all storage, the
 /// nodes find out at different times.
-const LOST_FOR: Duration = Duration::from_secs(5);
+const REPORT_LOSS_AFTER: Duration = Duration::from_secs(5);
 
 /// Returns each write, with the name of its Node.
 pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
@@ -25,15 +25,18 @@ pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
         let config = cluster.config_name_of(node);
         let member = config.and_then(|config| health.groups.get(config)?.members.get(name));
         let spec = config.and_then(|config| cluster.config(config)).map(|view| &view.config.spec);
-        let patch = labels(node, config, spec, member.is_some_and(|member| member.is_armed))
-            .or_else(|| kube_fencing_annotations(cluster, spec, node));
+        // A Node gets one patch in each pass, so its annotations wait until its labels are right.
+        let patch = label_patch(node, config, spec, member.is_some_and(|member| member.is_armed))
+            .or_else(|| kube_fencing_patch(cluster, spec, node));
         writes.extend(patch.map(|patch| (name.clone(), Write::PatchNode(json!({ "metadata": patch })))));
 
         let device = member.and_then(|member| member.device);
         let some_node_has_device = config.is_some_and(|config| configs_with_device.contains(config));
+        // A node has lost the device only if another node still has it. An outage for all is no fault of
+        // this node.
         let is_lost = device.is_some_and(|(state, since)| {
             let is_bad = matches!(state, DeviceState::Blank | DeviceState::Refused | DeviceState::Failing);
-            is_bad && some_node_has_device && health.assessed_at >= since + LOST_FOR
+            is_bad && some_node_has_device && health.assessed_at >= since + REPORT_LOSS_AFTER
         });
         // The condition stays while the node is down, or Node Health Check would take False for a recovery.
         let uses_storage = spec.is_some_and(Spec::has_storage) && member.is_some();
@@ -55,9 +58,10 @@ pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
 }
 
 /// The patch that sets the config label, the armed label and the config's `armedLabel`, if one is needed.
-fn labels(node: &NodeView, config: Option<&str>, spec: Option<&Spec>, is_armed: bool) -> Option<Value> {
+fn label_patch(node: &NodeView, config: Option<&str>, spec: Option<&Spec>, is_armed: bool) -> Option<Value> {
     let custom = spec.and_then(|spec| spec.armed_label.as_deref()).filter(|_| is_armed);
     let armed = is_armed.then_some("true");
+    // `None` removes a label. An earlier `armedLabel` is removed, unless the next line sets it again.
     let mut wanted = BTreeMap::from_iter(node.armed_label.as_deref().map(|old| (old, None)));
     wanted.extend(custom.map(|key| (key, armed)));
     wanted.extend([(names::CONFIG, config), (names::ARMED, armed)]);
@@ -66,9 +70,9 @@ fn labels(node: &NodeView, config: Option<&str>, spec: Option<&Spec>, is_armed: 
     (!is_done).then(|| json!({ "labels": wanted, "annotations": { names::ARMED_LABEL: custom } }))
 }
 
-/// The patch that sets what kube-fencing's switcher and controller would, if one is needed. It is a
-/// compare-and-swap, so that a `fencing/enabled` that a person set is never overwritten.
-fn kube_fencing_annotations(cluster: &Cluster, spec: Option<&Spec>, node: &NodeView) -> Option<Value> {
+/// The patch that sets `fencing/enabled` and `fencing/state` as kube-fencing's own programs would, if one
+/// is needed. It is a compare-and-swap, so that a `fencing/enabled` that a person set is never overwritten.
+fn kube_fencing_patch(cluster: &Cluster, spec: Option<&Spec>, node: &NodeView) -> Option<Value> {
     let is_used = spec.and_then(|spec| spec.power_fencing.as_ref()?.kube_fencing.as_ref()).is_some();
     if !is_used && !node.is_our_fencing_enabled || cluster.awaits_templates(node) {
         return None;
@@ -76,10 +80,12 @@ fn kube_fencing_annotations(cluster: &Cluster, spec: Option<&Spec>, node: &NodeV
     let power = cluster.power_config(node);
     let is_on = is_used && power.has_agent == Some(true) && matches!(power.method, Some(Ok(_)));
     let current = |key| node.kube_fencing.get(key).map(String::as_str);
-    let both = |value| BTreeMap::from([(kube_fencing::ENABLED, value), (names::SWITCHED_ON, value)]);
+    // The marker `SWITCHED_ON` records that the operator set `fencing/enabled`, and so may remove it.
+    let with_marker = |value| BTreeMap::from([(kube_fencing::ENABLED, value), (names::SWITCHED_ON, value)]);
     let mut changes = match (current(kube_fencing::ENABLED), node.is_our_fencing_enabled) {
-        (None, _) if is_on => both(Some("true")),
-        (Some("true"), true) if !is_on => both(None),
+        (None, _) if is_on => with_marker(Some("true")),
+        (Some("true"), true) if !is_on => with_marker(None),
+        // The value is already right, or it is not the operator's to change.
         (Some("true"), true) | (_, false) => BTreeMap::new(),
         // The value is no longer the operator's, so only the marker goes.
         (_, true) => BTreeMap::from([(names::SWITCHED_ON, None)]),
@@ -99,6 +105,7 @@ fn fencing_state(cluster: &Cluster, node: &NodeView) -> Option<&'static str> {
         return Some("fenced");
     }
     let under_way = all.iter().filter(|open| !matches!(open.stage, Stage::PowerFailed | Stage::Outlived));
+    // `max` is `Some(true)` if any of them has passed the brakes, and `None` if none is under way.
     match under_way.map(|progress| progress.is_admitted).max() {
         Some(is_admitted) => Some(if is_admitted { "started" } else { "pending" }),
         None => (!all.is_empty()).then_some("failed"),

@@ -11,7 +11,8 @@ use sbd_protocol::observer::NoProofReason;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// The admission policy asks this Role which agents may write evidence.
+/// The RBAC Role that lists the observers. A ValidatingAdmissionPolicy lets only those agents write
+/// evidence.
 pub const OBSERVER_ROLE: &str = "sbd-observers";
 
 /// How long an unneeded Lease must get no heartbeat before it is deleted. Its agent may still be exiting.
@@ -35,13 +36,15 @@ pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
     writes
 }
 
-/// The assignment of each selected node. A node gets none if all slots are taken.
+/// The assignment (config, slot and roles) that each selected node should have. A node gets none if all
+/// slots are taken.
 fn wanted_assignments<'a>(cluster: &Cluster, health: &'a FleetHealth) -> BTreeMap<&'a String, Assignment> {
     // Slots are unique across all configs, because two configs may share a claim. If two Leases name
     // the same slot, an armed node keeps it.
     let (mut holders, mut taken) = (Vec::from_iter(cluster.leases.keys()), BTreeSet::new());
     holders.sort_by_cached_key(|name| !cluster.has_armed_promise(name));
     let slots = holders.into_iter().filter_map(|name| Some((name, cluster.assignment(name)?.slot)));
+    // `insert` is false for a slot that an earlier holder has taken.
     let kept_slots: BTreeMap<_, _> = slots.filter(|&(_, slot)| taken.insert(slot)).collect();
     let mut free_slots = (0..SLOTS).filter(|slot| !taken.contains(slot));
 
@@ -73,20 +76,23 @@ fn assign(view: Option<&LeaseView>, assignment: Assignment) -> Option<Write> {
     (!is_done).then(|| Write::UpdateLease(assignment, view.lease.resource_version.clone()))
 }
 
-/// First tells the agent to leave. Deletes the Lease, which frees the slot, once nothing can depend on it.
+/// The next write for the Lease of a node that no config selects. The first write tells the agent to leave.
+/// The second deletes the Lease, which frees the slot, once nothing can depend on it.
 fn unassign(cluster: &Cluster, health: &FleetHealth, name: &str, view: &LeaseView) -> Option<Write> {
     // A Lease without an assignment belongs to another program.
     let slot = view.lease.assignment.as_ref()?.slot;
-    assign(Some(view), Assignment { slot, ..Assignment::default() }).or_else(|| {
-        let kept_for = match view.config_label.as_ref().and_then(|config| cluster.effective(config)) {
-            Some(effective) if !cluster.nodes.contains_key(name) => effective.stale_node_timeout,
-            _ => QUIET_PERIOD,
-        };
-        let deleted_at = cluster.node_deleted_at.get(name).copied().unwrap_or_default();
-        let is_due = health.assessed_at >= view.heartbeat.since().max(deleted_at) + kept_for;
-        let is_free = is_due && !may_be_armed(cluster, health, name, view);
-        is_free.then(|| Write::DeleteLease(view.lease.resource_version.clone()))
-    })
+    if let Some(leave) = assign(Some(view), Assignment { slot, ..Assignment::default() }) {
+        return Some(leave);
+    }
+    let kept_for = match view.config_label.as_ref().and_then(|config| cluster.effective(config)) {
+        Some(effective) if !cluster.nodes.contains_key(name) => effective.stale_node_timeout,
+        // The Node still exists, or the config is missing or invalid.
+        _ => QUIET_PERIOD,
+    };
+    let deleted_at = cluster.node_deleted_at.get(name).copied().unwrap_or_default();
+    let is_due = health.assessed_at >= view.heartbeat.since().max(deleted_at) + kept_for;
+    let is_free = is_due && !may_be_armed(cluster, health, name, view);
+    is_free.then(|| Write::DeleteLease(view.lease.resource_version.clone()))
 }
 
 /// Whether the boot that made the Lease's last promise may still be running with its watchdog armed.
@@ -96,6 +102,7 @@ fn may_be_armed(cluster: &Cluster, health: &FleetHealth, name: &str, view: &Leas
         node.fenced == Some(promise.boot) || node.boot.is_some_and(|boot| boot != promise.boot)
     });
     let group = view.config_label.as_ref().and_then(|config| health.groups.get(config));
+    // Whether an observer reports this about the node's slot.
     let is_seen = |finding| group.is_some_and(|group| group.has_finding(cluster, promise.seat.slot, finding));
     let is_disarmed = promise.state == State::Unarmed || is_seen(Finding::Unprovable(NoProofReason::Unarmed));
     !is_disarmed && !has_ended && !is_seen(Finding::Dead(promise.boot))

@@ -6,7 +6,8 @@ use sbd_protocol::Time;
 use sbd_protocol::node::LEASE_INTERVAL;
 use std::time::Duration;
 
-const OBSERVERS: usize = 3;
+/// The most observers that each config gets.
+const MAX_OBSERVERS: usize = 3;
 
 /// When the storage fails or returns for all nodes, they notice within about this long of each other.
 const REPORT_SPREAD: Duration = Duration::from_secs(2);
@@ -19,6 +20,7 @@ struct DeviceReport<'a> {
     heard_at: Time,
 }
 
+/// The report of each agent that sends heartbeats and is on the config's device.
 fn reports<'a>(cluster: &Cluster, group: &'a Group) -> Vec<DeviceReport<'a>> {
     let reports = group.members.iter().filter_map(|(node, member)| {
         let (state, since) = member.device?;
@@ -45,11 +47,14 @@ pub fn observers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> {
         let is_observer = cluster.is_observer(name);
         let is_fit = !is_down && (has_device || is_observer && may_stay(name));
         let zone = cluster.nodes.get(name).and_then(|node| node.labels.get("topology.kubernetes.io/zone"));
-        candidates.extend((is_fit || is_observer).then_some((name, zone, is_fit, is_observer)));
+        if is_fit || is_observer {
+            candidates.push((name, zone, is_fit, is_observer));
+        }
     }
     let (mut chosen, mut zones) = (Vec::new(), Vec::new());
-    while chosen.len() < OBSERVERS {
-        // A new zone counts for more than being an observer, or the first three agents would stay for ever.
+    while chosen.len() < MAX_OBSERVERS {
+        // The best candidate is fit, then in the least used zone, and then already an observer. The zone
+        // comes before being an observer, or the first three agents would stay for ever.
         let best = candidates.iter().enumerate().min_by_key(|(_, (_, zone, is_fit, is_observer))| {
             (!is_fit, zones.iter().filter(|used| *used == zone).count(), !is_observer)
         });
@@ -61,16 +66,17 @@ pub fn observers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> {
     chosen
 }
 
-/// Chooses the agent that formats a blank device. None may while another node still has a working
+/// Chooses the agent that formats a blank device. No agent may do so while another node still has a working
 /// device, because the blank one is then the wrong storage.
 ///
 /// A node that has lost the API cannot report that its device is gone, and it resets unless the device is
-/// formatted again. So its last report is ignored once it is overdue, or once as many armed nodes
-/// contradict it.
+/// formatted again. So its last report of a working device is ignored once it is overdue, or once at least
+/// as many armed nodes report a blank device as report a working one.
 pub fn formatter<'a>(cluster: &Cluster, config: &str, group: &'a Group, now: Time) -> Option<&'a String> {
     let reports = reports(cluster, group);
     let blank = || reports.iter().filter(|report| report.state == DeviceState::Blank);
     let first_blank_at = blank().map(|report| report.since).min()?;
+    // An agent writes its Lease at least every two thirds of the timeout, and every `LEASE_INTERVAL`.
     let interval = cluster.effective(config).map(|effective| effective.settings.timeout / 3 * 2);
     let max_age = interval.unwrap_or(LEASE_INTERVAL).min(LEASE_INTERVAL) + REPORT_SPREAD;
     let recent = reports.iter().filter(|report| now < report.heard_at + max_age);
@@ -78,5 +84,6 @@ pub fn formatter<'a>(cluster: &Cluster, config: &str, group: &'a Group, now: Tim
     let is_still_in_use = working.iter().any(|report| report.heard_at > first_blank_at + REPORT_SPREAD)
         || working.len() > blank().filter(|report| cluster.has_armed_promise(report.node)).count();
     let is_formatter = |node| cluster.assignment(node).is_some_and(|assignment| assignment.format.is_some());
+    // An agent that already has the role keeps it.
     blank().map(|report| report.node).min_by_key(|&node| !is_formatter(node)).filter(|_| !is_still_in_use)
 }

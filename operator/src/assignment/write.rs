@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 
 #[derive(Debug, PartialEq)]
 pub enum Write {
+    /// Creates a node's Lease with this assignment: its config, slot and roles.
     CreateLease(Assignment),
     /// Changes the assignment, if the Lease still has this resource version.
     UpdateLease(Assignment, String),
@@ -31,7 +32,7 @@ pub enum Write {
 }
 
 impl Write {
-    /// `name` is that of the Lease, the Node or the Role.
+    /// Makes the write. `name` is that of the Lease, the Node or the Role.
     pub async fn apply(self, api: &ApiClient, cache: &Cache, name: &str) -> ApiResult {
         let (leases, nodes) = (api.ours::<Lease>(), api.all::<Node>());
         match self {
@@ -42,6 +43,7 @@ impl Write {
                 // The next pass must not give this slot out again, even if the watch is behind.
                 let mut cluster = cache.borrow_mut();
                 let view = cluster.leases.entry(name.into()).or_default();
+                // If the watch has already brought the Lease, its version may be newer, and stays.
                 if view.lease.resource_version.is_empty() {
                     view.update((&lease).into(), assignment.config, clock::now());
                 }
@@ -76,7 +78,8 @@ impl Write {
     }
 }
 
-/// The config label is never removed, so that the observers still watch a node that is leaving its config.
+/// The label and the annotation that hold an assignment. The config label is never removed, so that the
+/// observers still watch a node that is leaving its config.
 fn lease_metadata(assignment: &Assignment) -> ObjectMeta {
     let labels = assignment.config.clone().map(|config| [(names::CONFIG.into(), config)].into());
     let annotations = Some([(Assignment::KEY.into(), assignment.encode())].into());

@@ -20,7 +20,8 @@ use std::time::Duration;
 /// The cache that all controllers share. Never hold a borrow of it across an `await`.
 pub type Cache = std::cell::RefCell<Cluster>;
 
-/// A map whose key is a `String` goes by the object's name, unless its comment says otherwise.
+/// Everything that is cached. A map with `String` keys goes by the object's name, unless its comment says
+/// otherwise. A node's Lease has the name of the node.
 #[derive(Default)]
 pub struct Cluster {
     /// The operator's own namespace.
@@ -30,7 +31,7 @@ pub struct Cluster {
     pub nodes: BTreeMap<String, NodeView>,
     /// When each deleted Node that still has a Lease was found to be gone.
     pub node_deleted_at: BTreeMap<String, Time>,
-    /// The last [`renewal`] of each kubelet's Lease.
+    /// The last [`renewal`] time of each kubelet's Lease.
     pub renewals: BTreeMap<String, u64>,
     /// How often each kubelet renews its Lease.
     pub kubelet_leases: BTreeMap<String, KubeletLease>,
@@ -56,6 +57,7 @@ pub struct Cluster {
     pub observer_role: Option<BTreeSet<String>>,
 }
 
+/// An SBDConfig, with the result of validating it.
 pub struct ConfigView {
     pub config: SBDConfig,
     /// The validated spec, or why it is invalid.
@@ -72,7 +74,9 @@ impl ConfigView {
 #[derive(Default)]
 pub struct LeaseView {
     pub lease: NodeLease,
+    /// The SBDConfig that the Lease's label names. It stays set while the node leaves that config.
     pub config_label: Option<String>,
+    /// The result of the last test of the node's fence agent.
     pub power_record: Option<PowerRecord>,
     /// The last promise. It changes with each heartbeat.
     pub heartbeat: Seen<Option<Promise>>,
@@ -81,6 +85,7 @@ pub struct LeaseView {
 }
 
 impl LeaseView {
+    /// Stores a new version of the Lease, and notes the time if its promise or its device state changed.
     pub fn update(&mut self, lease: NodeLease, config_label: Option<String>, now: Time) {
         self.heartbeat.see(lease.promise.as_ref().map(|last| last.promise.clone()), now);
         self.device.see(lease.report.as_ref().map(|report| report.device), now);
@@ -107,10 +112,12 @@ impl Cluster {
         self.promise(node).is_some_and(|promise| promise.state == State::Armed)
     }
 
+    /// The agent's own status, which it writes on the node's Lease with each heartbeat.
     pub fn report(&self, node: &str) -> Option<&Report> {
         self.lease(node)?.report.as_ref()
     }
 
+    /// The config, slot and roles that the operator has written on the node's Lease.
     pub fn assignment(&self, node: &str) -> Option<&Assignment> {
         self.lease(node)?.assignment.as_ref()
     }
@@ -133,13 +140,14 @@ impl Cluster {
         self.config_entry(name)?.as_ref()
     }
 
-    pub fn effective(&self, config: &str) -> Option<&EffectiveConfig> {
-        self.config(config)?.effective.as_ref().ok()
+    /// The validated spec of the config of this name. `None` if the config is missing or invalid.
+    pub fn effective(&self, name: &str) -> Option<&EffectiveConfig> {
+        self.config(name)?.effective.as_ref().ok()
     }
 
     /// The config's brakes, or the default ones if it is missing or invalid.
-    pub fn brakes(&self, config: &str) -> Brakes {
-        self.effective(config).map(|effective| effective.brakes).unwrap_or_default()
+    pub fn brakes(&self, config_name: &str) -> Brakes {
+        self.effective(config_name).map(|effective| effective.brakes).unwrap_or_default()
     }
 
     /// The configs that the operator acts on: those that are valid and in its namespace.
@@ -148,7 +156,8 @@ impl Cluster {
         ours.filter_map(|(_, view)| view.as_ref()).filter(|view| view.effective.is_ok())
     }
 
-    /// The oldest config that selects the node. A config that has become invalid keeps the nodes that it had.
+    /// The config that the node belongs to, which is the oldest one that selects it. A config that has
+    /// become invalid keeps the nodes that it had.
     pub fn config_name_of<'a>(&'a self, node: &'a NodeView) -> Option<&'a str> {
         let is_invalid = |name: &&String| self.config_entry(name).is_some() && self.effective(name).is_none();
         let selecting = self.valid_configs().filter(|view| view.config.spec.selects(&node.labels));
@@ -179,7 +188,8 @@ pub fn is_deleting(object: &impl Resource) -> bool {
     object.meta().deletion_timestamp.is_some()
 }
 
-/// A kubelet's `renewTime` in microseconds. It is never compared with the operator's own clock.
+/// A Lease's `renewTime` in microseconds. It comes from the kubelet's clock, so it is never compared with
+/// the operator's own.
 pub fn renewal(lease: &Lease) -> Option<u64> {
     Some(lease.spec.as_ref()?.renew_time.as_ref()?.0.as_microsecond().cast_unsigned())
 }

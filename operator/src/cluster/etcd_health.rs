@@ -25,7 +25,7 @@ impl EtcdHealth {
     pub fn can_spare(&self, node: &str, now: Time) -> bool {
         let members = || self.members.iter().zip(&self.nodes);
         let mut lost: Vec<_> = members().filter(|(_, nodes)| nodes.iter().any(|name| name == node)).collect();
-        // A healthy voter that matches no Node may still be on this one.
+        // If no member matches this node, assume the worst: a healthy voter that matches no Node is on it.
         if lost.is_empty() {
             let mut unmatched = members().filter(|(_, nodes)| nodes.is_empty());
             lost.extend(unmatched.find(|(member, _)| member.is_healthy && !member.is_learner));

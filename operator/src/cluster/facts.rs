@@ -12,7 +12,7 @@ use sbd_protocol::remediation::{Facts, LeaseFacts, NodeFacts, Origin, Power, Rem
 use sbd_service::clock;
 use std::time::Duration;
 
-/// The facts of one node, from the cache. `remediations` are the node's served remediations.
+/// The facts of one node, from the cache. `remediations` are those from [`Cluster::served`].
 pub fn cached_facts(cluster: &Cluster, name: &str, remediations: &[&Remediation]) -> Facts {
     Facts {
         is_fresh: false,
@@ -50,7 +50,7 @@ pub fn node_facts(cluster: &Cluster, node: &NodeView) -> NodeFacts {
 pub fn unhealthy_conditions<'a>(cluster: &'a Cluster, node: &NodeView) -> Vec<(&'a str, Duration)> {
     let rules = cluster.effective_of(node).into_iter().flat_map(|effective| &effective.symptoms);
     let is_unknown = node.has_condition("Ready", "Unknown");
-    let timeout = is_unknown.then(|| cluster.power_config(node).unknown_timeout).flatten();
+    let timeout = if is_unknown { cluster.power_config(node).unknown_timeout } else { None };
     let matching = rules.filter(|rule| node.has_condition(&rule.kind, &rule.status));
     let kept = matching.filter(|rule| timeout.is_none() || rule.kind != "Ready");
     kept.map(|rule| (&*rule.kind, rule.tolerated)).chain(timeout.map(|timeout| ("Ready", timeout))).collect()

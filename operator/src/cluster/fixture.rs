@@ -13,6 +13,7 @@ use std::time::Duration;
 pub const DEVICE: DeviceId = DeviceId::from_u128(1);
 pub const BOOT: BootId = BootId::from_u128(2);
 
+/// The time this many seconds after the start of the test.
 pub fn at(seconds: u64) -> Time {
     Time::default() + Duration::from_secs(seconds)
 }
@@ -44,6 +45,7 @@ impl Cluster {
         view.update(lease, Some("default".into()), now);
     }
 
+    /// The node's assignment, which must exist.
     pub fn assigned(&self, node: &str) -> &Assignment {
         self.assignment(node).unwrap()
     }

@@ -15,7 +15,8 @@ use sbd_protocol::{State, Time};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// An agent that has sent no heartbeat to the API for this long gets no role, and its report is ignored.
+/// An agent that has sent no heartbeat to the API for this long is given no role, and what it last said of
+/// the device is ignored.
 const HEARTBEAT_OVERDUE: Duration = LEASE_INTERVAL.saturating_add(Duration::from_secs(5));
 
 #[derive(Default)]
@@ -23,10 +24,12 @@ pub struct FleetHealth {
     pub assessed_at: Time,
     /// The nodes of each config, by the config's name.
     pub groups: BTreeMap<String, Group>,
-    /// The nodes that count against the budget: those that are unhealthy or are being remediated.
+    /// The nodes that are unhealthy or are being remediated. They count against the budget, which is
+    /// `brakes.maxUnhealthy`.
     pub out: BTreeSet<String>,
     /// The nodes that are on their way down, or on their way back into service.
     being_remediated: BTreeSet<String>,
+    /// The nodes that have a control-plane label or run an etcd member.
     control_plane: BTreeSet<String>,
     /// The control-plane nodes that etcd could do without. `None` if there is no EtcdMembership.
     spare_for_etcd: Option<BTreeSet<String>>,
@@ -38,12 +41,15 @@ pub struct Group {
     pub members: BTreeMap<String, Member>,
     /// The observers that send heartbeats and can read the device.
     pub working_observers: Vec<String>,
+    /// How many members are not Ready, or have an unhealthy condition.
     pub unhealthy: usize,
+    /// Whether there is a mass failure, or when the last one ended.
     pub storm: Storm,
     /// The time from a node's death to its release, for the slowest node.
     pub failover: Duration,
 }
 
+/// One node of a config.
 #[derive(Default)]
 pub struct Member {
     /// What the agent says of the config's device, and since when. `None` if the agent's heartbeat is
@@ -57,6 +63,7 @@ pub struct Member {
 }
 
 impl FleetHealth {
+    /// Assesses every node. `last` is the previous assessment, which remembers the mass failures.
     /// `api_since` is the time since which the API has answered this replica without a break.
     pub fn assess(cluster: &Cluster, last: &Self, api_since: Time, now: Time) -> Self {
         let mut health = Self { assessed_at: now, ..Self::default() };
@@ -85,7 +92,7 @@ impl FleetHealth {
         }
         health.spare_for_etcd = spare_for_etcd(cluster, &health.control_plane, now);
         for (name, group) in &mut health.groups {
-            group.finish(cluster, name, last.groups.get(name), now);
+            group.assess_storm_and_protection(cluster, name, last.groups.get(name), now);
         }
         health
     }
@@ -99,7 +106,7 @@ impl FleetHealth {
     }
 
     /// The rest of the cluster as the brakes of `node` see it, with `also_out` counted as out.
-    pub fn fleet(&self, node: &str, also_out: &BTreeSet<String>) -> Fleet {
+    pub fn fleet_for_brakes(&self, node: &str, also_out: &BTreeSet<String>) -> Fleet {
         let Some(group) = self.group_of(node) else { return Fleet::default() };
         let others_out = || self.out.union(also_out).filter(|other| *other != node);
         let is_control_plane = self.control_plane.contains(node);
@@ -111,7 +118,9 @@ impl FleetHealth {
         }
     }
 
-    /// When etcd itself is asked, a Node that is only NotReady says nothing about its etcd member.
+    /// The other control-plane nodes, and whether the cluster can do without `node`. With an
+    /// EtcdMembership, etcd's own health decides that, and a Node that is only NotReady does not count as
+    /// out. Without one, the Nodes are counted.
     fn control_plane_without(&self, node: &str, also_out: &BTreeSet<String>) -> ControlPlane {
         let out = if self.spare_for_etcd.is_some() { &self.being_remediated } else { &self.out };
         let others_out =
@@ -133,14 +142,14 @@ fn spare_for_etcd(cluster: &Cluster, nodes: &BTreeSet<String>, now: Time) -> Opt
 }
 
 impl Group {
-    /// Whether a working observer has this finding for this slot.
+    /// Whether a working observer reports this finding, such as "dead", about the node in this slot.
     pub fn has_finding(&self, cluster: &Cluster, slot: u16, finding: Finding) -> bool {
         let mut all =
             self.working_observers.iter().filter_map(|name| cluster.report(name)?.findings.as_ref());
         all.any(|findings| findings.get(&slot) == Some(&finding))
     }
 
-    /// Adds a node, with what its agent says of the device.
+    /// Adds a node, with what its agent says of the device, and raises `failover` to that node's time.
     fn add(&mut self, cluster: &Cluster, config: Option<&SBDConfig>, node: &str, api_since: Time, now: Time) {
         self.failover = self.failover.max(cluster.kubelet_wait(node));
         let member = self.members.entry(node.into()).or_default();
@@ -149,6 +158,7 @@ impl Group {
         if promise.state == State::Armed {
             self.failover = self.failover.max(required_silence(promise.bound));
         }
+        // The time for which this replica could not reach the API is not held against the agent.
         let is_recent = now < view.heartbeat.since().max(api_since) + HEARTBEAT_OVERDUE;
         if is_recent && config.and_then(protection::device_of) == Some(promise.seat.device) {
             member.device = Some((report.device, view.device.since()));
@@ -159,13 +169,14 @@ impl Group {
     }
 
     /// Works out what needs all members to be known: a mass failure (a storm), and who is protected.
-    fn finish(&mut self, cluster: &Cluster, name: &str, last: Option<&Self>, now: Time) {
+    fn assess_storm_and_protection(&mut self, cluster: &Cluster, name: &str, last: Option<&Self>, now: Time) {
         let config = cluster.config(name).map(|view| &view.config);
         // A replica that has just started cannot know when a storm ended, so it waits the full cooldown.
         let status = config.and_then(|config| config.status.as_ref());
         let was_stormy = status.is_some_and(|status| conditions::is_true(&status.conditions, STORM));
         self.storm = last.map_or(if was_stormy { Storm::Active } else { Storm::Never }, |last| last.storm);
         self.storm.observe(self.unhealthy, cluster.brakes(name).budget.of(self.members.len()), now);
+        // The failover takes at least as long as the config's timeout needs, even while no node is armed.
         let ideal = cluster.effective(name).map(|effective| required_silence(effective.ideal_bound()));
         self.failover = self.failover.max(ideal.unwrap_or_default()).max(MIN_KUBELET_WAIT);
         let observers: Vec<_> = self.working_observers.iter().flat_map(|name| cluster.lease(name)).collect();

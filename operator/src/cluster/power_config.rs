@@ -1,5 +1,6 @@
-//! How one node's power can be cut, and what happens to its workloads once it is fenced. Both come
-//! from its SBDConfig and from kube-fencing's annotations.
+//! How one node's power can be cut, and what happens to its workloads once it is fenced. Both come from its
+//! SBDConfig and from the `fencing/*` annotations of kube-fencing, an older project whose settings this
+//! operator also reads.
 
 use super::cache::Cluster;
 use super::power_record::{Digests, PowerRecord};
@@ -26,22 +27,26 @@ pub enum PowerMethod<'a> {
     Template { template: &'a PodTemplate, id: &'a str, hook: Option<&'a str> },
 }
 
+/// One node's power settings.
 #[derive(Default)]
 pub struct PowerConfig<'a> {
     /// `None` if the config has no `powerFencing`.
     pub method: Option<Result<PowerMethod<'a>>>,
+    /// Whether the power may be cut automatically, only on request, or not at all.
     pub control: PowerControl,
     pub after_fencing: AfterFencing,
     /// How long Ready may be Unknown, from `fencing/timeout`.
     pub unknown_timeout: Option<Duration>,
-    /// Whether the agent of the current boot runs. `None` if this boot has had no agent.
+    /// Whether the sbd-agent of the current boot runs. `None` if this boot has had none.
     pub has_agent: Option<bool>,
     /// The node or its PodTemplate has `fencing/enabled: true`.
     is_enabled: bool,
+    /// The result of the last test of the fence agent.
     last_check: Option<&'a PowerRecord>,
 }
 
 impl Cluster {
+    /// The node's power settings. They are the defaults if it has no valid config.
     pub fn power_config<'a>(&'a self, node: &'a NodeView) -> PowerConfig<'a> {
         let mut power = PowerConfig::default();
         let Some(view) = self.config_of(node).filter(|view| view.effective.is_ok()) else { return power };
@@ -54,7 +59,7 @@ impl Cluster {
         power.has_agent = report.map(|report| !report.has_reason(AgentReason::Stopped));
         power.last_check = self.leases.get(&node.name).and_then(|view| view.power_record.as_ref());
         let method = match self.template_namespace(fencing) {
-            Some(namespace) => power.read_annotations(self, namespace, node),
+            Some(namespace) => power.apply_annotations(self, namespace, node),
             None if let Some(machine) = fencing.machine(&node.name) => {
                 Ok(PowerMethod::Agent(fencing, machine))
             }
@@ -63,8 +68,11 @@ impl Cluster {
         let checked = power.last_check.and_then(|last| Some((last, method.as_ref().ok()?.digests()?)));
         power.control = match &method {
             Err(_) => PowerControl::None,
-            // The fence agent would cut another machine's power, and report that this one is off.
+            // The last test showed that the parameters name another machine. The fence agent would cut that
+            // machine's power, and report that this one is off.
             Ok(_) if checked.is_some_and(|(last, digests)| last.is_miswired(&digests)) => PowerControl::None,
+            // An sbd-agent that was stopped suggests a shutdown on purpose. If this boot has had no
+            // sbd-agent, `fencing/enabled` decides.
             Ok(_) if power.has_agent.unwrap_or(power.is_enabled) => PowerControl::Automatic,
             Ok(_) => PowerControl::OnRequest,
         };
@@ -81,6 +89,7 @@ impl Cluster {
         Some(fencing.kube_fencing.as_ref()?.namespace.as_deref().unwrap_or(&self.namespace))
     }
 
+    /// A cached PodTemplate, or why it is not available.
     pub fn template(&self, namespace: &str, name: &str) -> Result<&PodTemplate> {
         let problem = match self.templates.get(namespace) {
             None => return Err(Cause::Unchecked.because("its PodTemplate has not been read yet")),
@@ -103,8 +112,9 @@ impl Cluster {
 }
 
 impl<'a> PowerConfig<'a> {
-    /// Reads kube-fencing's settings from the Node's annotations, or else from those of its PodTemplate.
-    fn read_annotations(
+    /// Reads kube-fencing's settings into `self`, and returns the method that they describe. Each comes
+    /// from the Node's annotations, or else from those of its PodTemplate.
+    fn apply_annotations(
         &mut self,
         cluster: &'a Cluster,
         namespace: &str,
@@ -140,12 +150,13 @@ impl<'a> PowerConfig<'a> {
         Ok(PowerMethod::Template { template, id: setting(ID).unwrap_or(&node.name), hook })
     }
 
-    /// What would keep the power from being cut.
+    /// What would keep the power from being cut. `None` if nothing would, or if there is no `powerFencing`.
     pub fn problem(&self) -> Option<UnprotectedReason> {
         let digests = match self.method.as_ref()? {
             Ok(method) => method.digests()?,
             Err(problem) => return Some(problem.clone()),
         };
+        // Only a check of the present settings counts. If that check has no problem, `?` returns `None`.
         match self.last_check.filter(|last| last.check.tried == digests.tried || last.is_miswired(&digests)) {
             Some(last) => Some(Cause::PowerCheckFailed.because(last.check.problem.as_ref()?)),
             None => Some(Cause::Unchecked.because("its fence agent has not been tested yet")),

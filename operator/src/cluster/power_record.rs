@@ -1,4 +1,7 @@
-//! The stored result of a node's power check, and the digests that say which config it is about.
+//! The stored result of a node's power check, and the digests that say which settings it is about.
+//!
+//! A check asks the fence agent for the power state. The node is *miswired* if the answer is "off" while
+//! its kubelet runs, because the parameters must then name another machine.
 
 use sbd_api::config::{Machine, PowerFencing};
 use sbd_api::lease::{Annotation, PowerCheck};
@@ -26,6 +29,7 @@ impl PowerRecord {
         self.check.is_miswired
             && match &self.machine {
                 Some(machine) => *machine == digests.machine,
+                // An older operator stored only the digest of all the settings.
                 None => self.check.tried == digests.tried,
             }
     }
@@ -37,6 +41,7 @@ impl PowerRecord {
             (Some(old), Some(new)) => old == new,
             // An older operator made the Job, so nothing shows that the parameters have changed.
             (Some(_), None) => true,
+            // An older operator stored this record, with only the digest of all the settings.
             (None, _) => self.check.tried == new.check.tried,
         };
         if !(self.check.is_miswired && is_same_machine) {
@@ -72,7 +77,7 @@ impl Digests {
     }
 }
 
-/// The byte 0xff ends the text, since it never occurs in UTF-8.
+/// Appends the byte 0xff to mark the end of the text, since that byte never occurs in UTF-8.
 fn encode_text(text: &str) -> Vec<u8> {
     [text.as_bytes(), &[0xff]].concat()
 }

@@ -13,8 +13,8 @@ pub const BRAKES: [Brake; 9] = {
     [Excluded, SwitchedOff, Cap, Backoff, ControlPlane, Quorum, LastSurvivor, Budget, Cooldown]
 };
 
-/// The stage for each reason. A request that was refused as one too many has no stage of its own,
-/// and counts as a final refusal.
+/// The stage that each `status.reason` stands for. A request that was refused as one too many has no stage
+/// of its own. It is read as `WrongBoot`, which is also a final refusal.
 static STAGES: LazyLock<BTreeMap<&str, Stage>> = LazyLock::new(|| {
     use Stage::*;
     let refusals = [UnknownNode, NoBootId, WrongBoot, NodeGone, NotArmed, CalledOff];
@@ -69,13 +69,14 @@ fn brake_label_and_reason(brake: Brake) -> (&'static str, &'static str) {
     }
 }
 
+/// How far the remediation has got. Each flag is stored in the status as the time at which it was set.
 pub fn progress(remediation: &Remediation) -> Progress {
     let Some(status) = &remediation.status else { return Progress::default() };
     // An id that cannot be parsed matches no Node, so the remediation ends and does not start again.
-    let id = |text: &String| text.parse().unwrap_or_default();
+    let parse_id = |text: &String| text.parse().unwrap_or_default();
     let target = status.node_uid.as_ref().zip(status.boot_id.as_ref());
     Progress {
-        target: target.map(|(node, boot)| Target { node: id(node), boot: id(boot) }),
+        target: target.map(|(node, boot)| Target { node: parse_id(node), boot: parse_id(boot) }),
         // A reason from a later release counts as New, and the stage is worked out again from the rest.
         stage: status.reason.as_deref().and_then(|reason| STAGES.get(reason)).copied().unwrap_or_default(),
         is_admitted: status.ordered_at.is_some(),

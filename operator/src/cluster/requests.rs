@@ -1,4 +1,5 @@
-//! Says which remediations the operator works on, and which boot each of them asks for.
+//! Says which remediations the operator works on, and which boot each of them asks for. "Request" is
+//! another word for a remediation: a StorageBasedRemediation asks the operator to act on a node.
 
 use super::cache::{Cluster, is_deleting};
 use super::progress::progress;
@@ -28,7 +29,8 @@ pub fn is_from_health_check(remediation: &Remediation) -> bool {
     remediation.owner_references().iter().any(|owner| HEALTH_CHECK_OWNERS.contains(&&*owner.kind))
 }
 
-/// The only boot that the remediation may be accepted for. Text that is not a boot id matches no boot.
+/// The only boot that the remediation may act on. `None` if it names none, and so takes the node's current
+/// boot. Text that is not a boot id becomes the nil id, which matches no boot.
 pub fn asked_boot(remediation: &Remediation) -> Option<BootId> {
     let text = remediation.annotations().get(names::ACCEPTED_BOOT).or(remediation.spec.boot_id.as_ref())?;
     Some(text.parse().unwrap_or_default())
@@ -42,22 +44,23 @@ impl Cluster {
         open
     }
 
-    /// Removes and returns those of one node's open remediations that are over the limit. One that was
-    /// accepted always stays, and so does the operator's own, or a flood of requests could block a failover.
+    /// Removes and returns those of one node's open remediations that are over the limit, which are the
+    /// newest. One that was accepted always stays, and so does an automatic one. Otherwise a flood of
+    /// requests could block a failover.
     pub fn split_off_surplus<'a>(&self, open: &mut Vec<&'a Remediation>) -> Vec<&'a Remediation> {
         if open.len() <= MAX_OPEN_PER_NODE {
             return Vec::new();
         }
-        let must_wait = |remediation: &mut &Remediation| {
+        let may_be_refused = |remediation: &mut &Remediation| {
             let trigger = remediation.labels().get(names::TRIGGER).map(String::as_str);
             let is_automatic = matches!(trigger, Some(names::TRIGGER_PROOF | names::TRIGGER_UNHEALTHY));
             !(is_automatic && self.is_in_our_namespace(*remediation))
                 && progress(remediation).target.is_none()
         };
-        let mut waiting: Vec<_> = open.extract_if(.., must_wait).collect();
-        waiting.sort_by_key(|remediation| remediation.creation_timestamp());
-        let room = MAX_OPEN_PER_NODE.saturating_sub(open.len()).min(waiting.len());
-        open.extend(waiting.drain(..room));
-        waiting
+        let mut refusable: Vec<_> = open.extract_if(.., may_be_refused).collect();
+        refusable.sort_by_key(|remediation| remediation.creation_timestamp());
+        let room = MAX_OPEN_PER_NODE.saturating_sub(open.len()).min(refusable.len());
+        open.extend(refusable.drain(..room));
+        refusable
     }
 }

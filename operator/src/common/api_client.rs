@@ -38,11 +38,13 @@ impl Task {
 pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Object for K {}
 
-/// The client also has all the methods of [`Connection`].
+/// A [`Connection`] that knows the operator's namespace and counts failures. It derefs to the connection,
+/// which has `all`, `namespaced`, `get`, `merge` and `call`.
 pub struct ApiClient {
     connection: Connection,
     /// The operator's own namespace.
     pub namespace: String,
+    /// The metric `sbd_operator_errors_total`.
     errors: IntCounterVec,
 }
 
@@ -79,7 +81,7 @@ impl ApiClient {
         self.call(api.create(&PostParams::default(), object)).await
     }
 
-    /// This is a compare-and-swap on the object's resource version.
+    /// Writes the status of `new`. It fails with a conflict if the object has changed since it was read.
     pub async fn replace_status<K: Object<Scope = Namespaced> + Serialize>(&self, new: &K) -> ApiResult<K> {
         self.call(self.api_of(new).replace_status(&new.name_any(), &PostParams::default(), new)).await
     }
@@ -88,7 +90,8 @@ impl ApiClient {
         self.call(api.delete(name, params)).await.map(drop)
     }
 
-    /// Runs `work` in a span that names its object. If it fails, this notes that and returns `None`.
+    /// Runs `work` in a span that names its object. If `work` fails, this passes the error to
+    /// [`Self::note_failure`] and returns `None`.
     pub async fn reconcile<T, F>(&self, task: Task, object: &str, work: F) -> Option<T>
     where
         F: Future<Output = ApiResult<T>>,

@@ -13,10 +13,11 @@ const BACKLOG: usize = 1024;
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
+/// The queue of Events to send, each with the object that it is about.
 pub struct Events(mpsc::Sender<(ObjectReference, Event)>);
 
 impl Events {
-    /// Also returns the task that sends the Events, which the caller must run.
+    /// Returns the queue, and the future that sends its Events. The caller must run that future.
     pub fn start(api: &ApiClient, pod_name: Option<String>) -> (Self, impl Future<Output = ()>) {
         let (sender, mut receiver) = mpsc::channel::<(_, Event)>(BACKLOG);
         let reporter = Reporter { controller: "sbd-operator".into(), instance: pod_name };
@@ -39,7 +40,8 @@ impl Events {
     }
 }
 
-/// This uses the Node's real UID. The kubelet's Events use its name there, and `kubectl describe` finds both.
+/// Refers to a Node in an Event, by its real UID. The kubelet's Events put the Node's name in the UID
+/// field, and `kubectl describe` finds both kinds.
 pub fn node_reference(node: &NodeView) -> ObjectReference {
     ObjectReference {
         api_version: Some("v1".into()),

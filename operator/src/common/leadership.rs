@@ -26,8 +26,8 @@ impl Leadership {
         clock::now() < self.leads_until.get()
     }
 
-    /// Returns whether this begins a new term as leader. Even the shortest lapse ends a term, because
-    /// the controllers drop their work during it.
+    /// Records that this replica leads until `until`, and returns whether it has just become the leader.
+    /// Even the shortest lapse counts, because the controllers drop their work during it.
     pub fn lead_until(&self, until: Time) -> bool {
         let (before, now) = (self.leads_until.replace(until), clock::now());
         before <= now && now < until
@@ -45,7 +45,7 @@ impl Leadership {
         self.api_reachable.set((self.api_since().min(now), now + lost_after));
     }
 
-    /// How long a write takes at present, rounded down to whole seconds.
+    /// How long a write takes at present: the slower of the last two, rounded down to whole seconds.
     pub fn write_latency(&self) -> Duration {
         Duration::from_secs(self.latencies.get().into_iter().max().unwrap_or_default().as_secs())
     }

@@ -3,7 +3,7 @@
 
 use super::api_client::{ApiClient, ApiResult};
 use crate::options::Options;
-use k8s_openapi::api::core::v1::{LocalObjectReference, Pod};
+use k8s_openapi::api::core::v1::{LocalObjectReference, Pod, PodSpec};
 use tokio::sync::OnceCell;
 
 /// What the pods that the operator creates inherit from it.
@@ -12,6 +12,7 @@ pub struct PodDefaults {
     pub pull_secrets: Vec<LocalObjectReference>,
 }
 
+/// The operator's pod, which is read when it is first needed.
 pub struct OwnPod<'a>(&'a Options, OnceCell<PodDefaults>);
 
 impl<'a> OwnPod<'a> {
@@ -25,7 +26,8 @@ impl<'a> OwnPod<'a> {
         let read = async || {
             let pod = match &options.pod_name {
                 Some(name) => api.call(api.ours::<Pod>().get(name)).await?.spec.unwrap_or_default(),
-                None => Default::default(),
+                // The operator runs outside a pod, and `--agent-image` names the image.
+                None => PodSpec::default(),
             };
             let container = pod.containers.into_iter().find(|container| container.name == "operator");
             let image = options.agent_image.clone().or_else(|| container?.image);

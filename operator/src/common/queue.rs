@@ -17,11 +17,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Queues a node to be reconciled now.
+    /// Queues a node to be reconciled now. It is due at time zero, which has always passed.
     pub fn add(&self, node: &str) {
         self.add_at(node.into(), Time::default());
     }
 
+    /// Queues a node for `time`, unless it is already due earlier.
     fn add_at(&self, node: String, time: Time) {
         if time != Time::NEVER {
             self.due.borrow_mut().entry(node).and_modify(|due| *due = time.min(*due)).or_insert(time);
@@ -43,9 +44,9 @@ impl Queue {
             }
             let next = self.due.borrow().values().copied().filter(|&due| due > now).min();
             tokio::select! {
-                Some((again, node)) = running.next() => {
+                Some((next_due, node)) = running.next() => {
                     busy.remove(&node);
-                    self.add_at(node, again);
+                    self.add_at(node, next_due);
                 }
                 () = clock::sleep_until_or_woken(&self.wakeup, next.unwrap_or(Time::NEVER)) => {}
             }

@@ -26,6 +26,7 @@ impl<'a> Wakeups<'a> {
     /// Wakes every controller, for every node.
     pub fn wake_all(&self) {
         let cluster = self.cache.borrow();
+        // A remediation may name a node that has no Node object.
         let targets = cluster.remediations.values().map(|remediation| remediation.node_name());
         cluster.nodes.keys().map(String::as_str).chain(targets).for_each(|node| self.remediation.add(node));
         [&self.periodic_pass, &self.power, &self.degrade].into_iter().for_each(Notify::notify_one);

@@ -14,26 +14,29 @@ use sbd_api::{SBDConfig, names};
 /// The device takes 4 MiB with 512-byte sectors, and 32 MiB with 4096-byte ones.
 const SIZE: &str = "64Mi";
 
+/// What to do about a config's claim.
 pub enum Plan {
     Create(Claim),
     Use(Claim),
     /// The storage is not available, and this condition says why.
     Wait(ConditionUpdate),
+    /// The config uses no SBD device.
     NoStorage,
 }
 
+/// A config names either an existing claim, or a storage class in which the operator creates one.
 pub fn plan(cluster: &Cluster, config: &SBDConfig, effective: &EffectiveConfig) -> Plan {
     let (name, class) = match &effective.storage {
         None => return Plan::NoStorage,
         Some(Storage::Claim(name)) => (name.clone(), None),
         Some(Storage::Class(class)) => (name_for(cluster, config, class), Some(class)),
     };
-    let has_config = |claim: &Claim| claim.owner_references().iter().any(|owner| owner.kind == "SBDConfig");
+    let has_owner = |claim: &Claim| claim.owner_references().iter().any(|owner| owner.kind == "SBDConfig");
     match (cluster.claims.get(&name), class) {
-        (Some(claim), Some(_)) if has_config(claim) && !is_owned_by(config, claim) => {
+        (Some(claim), Some(_)) if has_owner(claim) && !is_owned_by(config, claim) => {
             wait(Reason::ClaimTerminating, format!("an earlier SBDConfig's claim {name} is not deleted yet"))
         }
-        (Some(claim), _) => check(cluster, config, claim),
+        (Some(claim), _) => plan_for_existing(cluster, config, claim),
         (None, Some(class)) if cluster.classes.contains_key(class) => {
             Plan::Create(render(config, name, class))
         }
@@ -49,7 +52,7 @@ pub fn plan(cluster: &Cluster, config: &SBDConfig, effective: &EffectiveConfig) 
 }
 
 /// The condition to show if the claim is not bound.
-pub fn unbound(claim: &Claim) -> Option<ConditionUpdate> {
+pub fn not_bound(claim: &Claim) -> Option<ConditionUpdate> {
     let is_bound = claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
     let advice = "describe it, and check that its storage class offers ReadWriteMany";
     let message = format!("the claim {} is not bound: {advice}", claim.name_any());
@@ -73,7 +76,8 @@ fn is_owned_by(config: &SBDConfig, claim: &Claim) -> bool {
     claim.owner_references().iter().any(|owner| Some(&owner.uid) == config.metadata.uid.as_ref())
 }
 
-/// A claim's class and volume mode cannot change, so a change of either needs a second, longer name.
+/// The name of the claim that the operator creates. A claim's class and volume mode cannot change, so a
+/// change of either needs a second claim, with a longer name.
 fn name_for(cluster: &Cluster, config: &SBDConfig, class: &str) -> String {
     let mode = config.spec.shared_storage_volume_mode.as_str();
     let plain = format!("{}-sbd-device", config.name_any());
@@ -85,7 +89,7 @@ fn name_for(cluster: &Cluster, config: &SBDConfig, class: &str) -> String {
 }
 
 /// Decides whether the agents can use a claim that exists.
-fn check(cluster: &Cluster, config: &SBDConfig, claim: &Claim) -> Plan {
+fn plan_for_existing(cluster: &Cluster, config: &SBDConfig, claim: &Claim) -> Plan {
     let (name, spec) = (claim.name_any(), claim.spec.clone().unwrap_or_default());
     let mode = config.spec.shared_storage_volume_mode.as_str();
     if is_deleting(claim) {
@@ -101,8 +105,9 @@ fn check(cluster: &Cluster, config: &SBDConfig, claim: &Claim) -> Plan {
     } else {
         let class = spec.storage_class_name.and_then(|class| cluster.classes.get(&class));
         let binding = class.and_then(|class| class.volume_binding_mode.as_deref());
+        // Such a claim is bound only once a pod uses it, so the agents must not wait for that.
         let binds_on_use = binding == Some("WaitForFirstConsumer");
-        unbound(claim).filter(|_| !binds_on_use).map_or_else(|| Plan::Use(claim.clone()), Plan::Wait)
+        not_bound(claim).filter(|_| !binds_on_use).map_or_else(|| Plan::Use(claim.clone()), Plan::Wait)
     }
 }
 

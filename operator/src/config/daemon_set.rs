@@ -37,15 +37,18 @@ pub fn is_rolled_out(daemon_set: &DaemonSet) -> bool {
 }
 
 /// What the DaemonSet of one config is made from.
-pub struct Agents<'a> {
+pub struct Inputs<'a> {
     pub config: &'a SBDConfig,
     pub claim: Option<&'a PersistentVolumeClaim>,
     pub defaults: &'a PodDefaults,
     pub options: &'a Options,
 }
 
-pub fn render(agents @ Agents { config, claim, defaults, options }: &Agents) -> Value {
+/// The DaemonSet, as JSON for a server-side apply.
+pub fn render(inputs @ Inputs { config, claim, defaults, options }: &Inputs) -> Value {
     let labels = json!({ "app.kubernetes.io/name": "sbd-agent", names::CONFIG: config.name_any() });
+    // Each entry is a volume's name, its path on the host, and its hostPath type. An empty type checks
+    // nothing.
     let mut host_paths = vec![
         ("state", "/run/sbd-agent".into(), "DirectoryOrCreate"),
         ("boot-id", "/proc/sys/kernel/random/boot_id".into(), ""),
@@ -81,7 +84,7 @@ pub fn render(agents @ Agents { config, claim, defaults, options }: &Agents) -> 
                     "terminationGracePeriodSeconds": GRACE_SECONDS,
                     "enableServiceLinks": false,
                     "imagePullSecrets": defaults.pull_secrets,
-                    "containers": [container(agents, mounts)],
+                    "containers": [container(inputs, mounts)],
                     "volumes": volumes,
                 },
             },
@@ -91,7 +94,7 @@ pub fn render(agents @ Agents { config, claim, defaults, options }: &Agents) -> 
 
 /// The container has no liveness probe and no resource limit, because either could turn a short stall
 /// of the agent into a reset of the node.
-fn container(Agents { config, claim, defaults, options }: &Agents, mut mounts: Vec<Value>) -> Value {
+fn container(Inputs { config, claim, defaults, options }: &Inputs, mut mounts: Vec<Value>) -> Value {
     let (spec, mut devices) = (&config.spec, Vec::new());
     match claim.map(|_| spec.shared_storage_volume_mode) {
         None => {}
@@ -105,6 +108,7 @@ fn container(Agents { config, claim, defaults, options }: &Agents, mut mounts: V
         "--boot-id-path=/host/boot-id".into(),
         format!("--log-level={}", spec.log_level.as_str()),
     ];
+    // The claim's UID is the device's UUID.
     match claim.and_then(ResourceExt::uid) {
         Some(uid) => arguments.extend([format!("--device={DEVICE}"), format!("--device-uuid={uid}")]),
         None => arguments.push("--no-device".into()),
@@ -112,14 +116,14 @@ fn container(Agents { config, claim, defaults, options }: &Agents, mut mounts: V
     let sysrq_file =
         options.sysrq_path.as_ref().and_then(|path| path.file_name()).filter(|_| spec.has_watchdog());
     arguments.extend(sysrq_file.map(|file| format!("--sysrq-path=/host/sysrq/{}", file.display())));
-    let field = |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
+    let env = |name, path| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } });
     json!({
         "name": "agent",
         "image": spec.image.as_ref().or(defaults.image.as_ref()),
         "imagePullPolicy": spec.image_pull_policy,
         "command": ["/sbd-agent"],
         "args": arguments,
-        "env": [field("NODE_NAME", "spec.nodeName"), field("POD_NAMESPACE", "metadata.namespace"), field("POD_UID", "metadata.uid")],
+        "env": [env("NODE_NAME", "spec.nodeName"), env("POD_NAMESPACE", "metadata.namespace"), env("POD_UID", "metadata.uid")],
         "ports": [{ "name": "metrics", "containerPort": 8082 }],
         "readinessProbe": { "httpGet": { "path": "/readyz", "port": "metrics" }, "periodSeconds": 10 },
         "resources": { "requests": { "cpu": options.agent_cpu, "memory": options.agent_memory } },

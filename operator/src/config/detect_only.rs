@@ -1,5 +1,6 @@
-//! Records what detect-only mode has seen: the nodes that would have been fenced, and the worst stalls.
-//! The status is its only memory, so each update adds to what the status holds.
+//! Records what detect-only mode has seen: the nodes that would have been fenced, and the worst stalls. In
+//! that mode the agents send heartbeats, but no node is reset. A stall is a time in which an agent could
+//! not reach the SBD device, the API, or both.
 
 use super::context::Context;
 use crate::cluster::Group;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 const MAX_ENTRIES: usize = 20;
 
+/// Adds what is seen now to `old`, which comes from the status. Nothing else remembers it.
 pub fn update(ctx: &Context, group: &Group, old: Detection) -> Detection {
     let stalls = || group.members.keys().filter_map(|node| Some(ctx.cache.borrow().report(node)?.stalls));
     let worst = |old: &str, milliseconds: fn(Stalls) -> u64| {
@@ -46,5 +48,5 @@ fn would_fence(ctx: &Context, group: &Group, name: &str) -> Option<(BootId, &'st
         ));
     }
     let is_due = clock::now() >= unhealthy_at && !node.is_in_maintenance() && !node.is_excluded();
-    Some((node.boot.filter(|_| is_due)?, "it was unhealthy for longer than unhealthyConditions allows"))
+    is_due.then_some((node.boot?, "it was unhealthy for longer than unhealthyConditions allows"))
 }

@@ -1,4 +1,5 @@
-//! The SBDConfig controller. It creates each config's claim and DaemonSet, and writes its status.
+//! The SBDConfig controller. For each config, it creates the PersistentVolumeClaim that holds the SBD
+//! device and the agents' DaemonSet, and writes the status.
 
 mod claim;
 mod context;
@@ -13,7 +14,7 @@ use crate::cluster::FleetHealth;
 use crate::common::{ApiResult, EventType, Events, Task};
 use crate::reasons::Reason;
 use claim::Plan;
-use daemon_set::Agents;
+use daemon_set::Inputs;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::Resource;
@@ -31,6 +32,7 @@ use std::time::Duration;
 /// status is written. Otherwise the traffic of a rollout would grow with the square of their number.
 const PAUSE_PER_NODE: Duration = Duration::from_millis(10);
 
+/// What the controller remembers between passes.
 #[derive(Default)]
 pub struct Controller {
     /// What was last applied to each DaemonSet, and the generation that resulted.
@@ -52,11 +54,14 @@ impl Controller {
     /// Deploys the agents, and then writes the status, even if the deployment failed.
     async fn reconcile_one(&mut self, ctx: &Context<'_>, health: &FleetHealth, key: &ObjectKey) -> ApiResult {
         let deployed = self.deploy(ctx, key).await;
-        let failure =
-            deployed.inspect_err(|error| ctx.api.note_failure(Task::Config, &key.name, error)).err();
-        let refusal = failure.filter(|error| matches!(error, ApiError::Refused(_)) && !error.is_conflict());
+        if let Err(error) = &deployed {
+            ctx.api.note_failure(Task::Config, &key.name, error);
+        }
+        let refusal =
+            deployed.err().filter(|error| matches!(error, ApiError::Refused(_)) && !error.is_conflict());
         let (mut config, new) = match ctx.cache.borrow().configs.get(key) {
             Some(Some(view)) => (view.config.clone(), status::render(ctx, health, view, refusal)),
+            // The config was deleted, or cannot be decoded.
             _ => return Ok(()),
         };
         let is_changed = config.status.as_ref() != Some(&new);
@@ -87,8 +92,9 @@ impl Controller {
             Plan::NoStorage => None,
         };
         let (name, defaults) = (daemon_set::name(&config), ctx.own_pod.defaults(api).await?);
-        let wanted = daemon_set::render(&Agents { config: &config, claim, defaults, options: ctx.options });
+        let wanted = daemon_set::render(&Inputs { config: &config, claim, defaults, options: ctx.options });
         let generation = cache.borrow().daemon_sets.get(&name).and_then(|found| found.metadata.generation);
+        // Apply only if what is wanted has changed, or someone else has edited the DaemonSet.
         if self.applied.get(&name).is_none_or(|last| (&last.0, last.1) != (&wanted, generation)) {
             let (params, patch) = (PatchParams::apply("sbd-operator").force(), Patch::Apply(&wanted));
             let applied = api.call(api.ours::<DaemonSet>().patch(&name, &params, &patch)).await?;
@@ -99,17 +105,19 @@ impl Controller {
     }
 }
 
-/// Whether to write a changed status now. What a person waits for, or the operator reads back, is due at once.
+/// Whether to write a changed status now. A change that a person waits for, or that the operator reads
+/// back, is due at once. Any other waits for [`PAUSE_PER_NODE`] times the number of nodes.
 fn is_due(old: &SBDConfigStatus, new: &SBDConfigStatus, nodes: usize, waited: Duration) -> bool {
     let urgent_fields = |status: &SBDConfigStatus| {
-        let findings = status.detection.as_ref().map(|detection| detection.would_have_fenced.clone());
+        let detected = status.detection.as_ref().map(|detection| detection.would_have_fenced.clone());
         let is_storm = conditions::is_true(&status.conditions, STORM);
-        (status.observed_generation, status.device_uuid.clone(), is_storm, findings)
+        (status.observed_generation, status.device_uuid.clone(), is_storm, detected)
     };
     urgent_fields(old) != urgent_fields(new) || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
 }
 
-/// Emits an Event for each condition whose reason has changed, and for each new finding of detect-only mode.
+/// Emits an Event for each condition whose reason has changed, and for each node that detect-only mode
+/// newly lists as one that would have been fenced.
 fn emit_events(events: &Events, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
     let mut last_message = None;
     for kind in [READY, SHARED_STORAGE_READY, POWER_FENCING_READY, STORM] {
@@ -119,7 +127,9 @@ fn emit_events(events: &Events, config: &SBDConfig, old: &SBDConfigStatus, new: 
         // The steps of an ordinary start get no Event, unless they end a good state.
         let is_news = before.map_or(!is_good, |before| before.reason != condition.reason)
             && (!is_startup_step(&condition.reason) || before.is_some_and(|before| before.status == good));
-        if is_news && last_message.replace(&condition.message) != Some(&condition.message) {
+        // Ready often repeats the message of another condition, and one Event is enough for both.
+        if is_news && last_message != Some(&condition.message) {
+            last_message = Some(&condition.message);
             let type_ = if is_good { EventType::Normal } else { EventType::Warning };
             events.emit(config.object_ref(&()), type_, &condition.reason, &condition.message);
         }

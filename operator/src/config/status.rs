@@ -21,15 +21,16 @@ use std::time::Duration;
 const MAX_LISTED: usize = 20;
 
 /// How long after one agent has formatted the device the others may still find it blank.
-const FORMAT_SEEN_BY: Duration = Duration::from_secs(5);
+const FORMAT_VISIBLE_WITHIN: Duration = Duration::from_secs(5);
 
-/// `refusal` is the API server's error, if it refused the claim or the DaemonSet.
+/// Builds the config's new status. `refusal` is the API server's error, if it refused the claim or the
+/// DaemonSet.
 pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: Option<ApiError>) -> Status {
     let (cluster, config, no_nodes) = (&*ctx.cache.borrow(), &view.config, Group::default());
     let mut status = config.status.clone().unwrap_or_default();
     let (is_ours, now) = (cluster.is_in_our_namespace(config), health.assessed_at);
     let group = health.groups.get(&config.name_any()).filter(|_| is_ours).unwrap_or(&no_nodes);
-    count_nodes(&mut status, cluster, group);
+    set_node_counts(&mut status, cluster, group);
     // A condition whose update is `None` is removed.
     let updates = match &view.effective {
         Ok(_) | Err(_) if !is_ours => {
@@ -48,9 +49,11 @@ pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: O
             (status.claim_name, status.device_uuid) = match &plan {
                 Plan::Use(claim) => (claim.metadata.name.clone(), claim.uid()),
                 Plan::NoStorage => (None, None),
+                // The agents keep their old device until the new one can be used.
                 Plan::Create(_) | Plan::Wait(_) => (status.claim_name, status.device_uuid),
             };
             status.effective = Some(effective.timings());
+            // This rounds up to the next whole second.
             let failover = Duration::from_secs(group.failover.as_secs() + 1);
             status.failover_time = config.spec.has_watchdog().then(|| format_duration(failover));
             let seen = status.detection.take().unwrap_or_default();
@@ -84,7 +87,8 @@ pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: O
     Status { observed_generation: generation, ..status }
 }
 
-fn count_nodes(status: &mut Status, cluster: &Cluster, group: &Group) {
+/// Sets the status's counts of nodes, and its lists of observers and of unprotected nodes.
+fn set_node_counts(status: &mut Status, cluster: &Cluster, group: &Group) {
     let unprotected = group.members.iter().filter_map(|(node, member)| {
         let reason = member.unprotected.clone()?;
         Some(Unprotected { node: node.clone(), reason: reason.code, message: reason.message })
@@ -104,7 +108,7 @@ fn ready(
     storage: Option<&ConditionUpdate>,
     power: Option<&ConditionUpdate>,
 ) -> ConditionUpdate {
-    let has_volume = matches!(plan, Plan::Use(claim) if claim::unbound(claim).is_none());
+    let has_volume = matches!(plan, Plan::Use(claim) if claim::not_bound(claim).is_none());
     let is_fatal = |storage: &ConditionUpdate| storage.holds == Some(false) && status.ready_nodes == 0;
     if status.total_nodes == 0 {
         let message = "no node is selected: fix nodeSelector, or set it to {} for every Linux node";
@@ -130,10 +134,8 @@ fn ready(
 /// The PowerFencingReady condition. A real problem is shown before a check that has not run yet.
 fn power_ready(group: &Group) -> ConditionUpdate {
     let all = group.members.iter().filter_map(|(node, member)| Some((node, member.power_problem.as_ref()?)));
-    match all
-        .filter(|(_, problem)| !problem.is(Cause::OptedOut))
-        .min_by_key(|(_, problem)| problem.is(Cause::Unchecked))
-    {
+    let problems = all.filter(|(_, problem)| !problem.is(Cause::OptedOut));
+    match problems.min_by_key(|(_, problem)| problem.is(Cause::Unchecked)) {
         Some((node, why)) => ConditionUpdate::new(false, &why.code, format!("{node}: {}", why.message)),
         None => Reason::PowerReady.condition(true, "each node's power can be cut, unless it has opted out"),
     }
@@ -147,14 +149,14 @@ fn storage_ready(cluster: &Cluster, group: &Group, plan: &Plan, now: Time) -> Op
         Plan::Create(claim) => {
             Some(Reason::ClaimNotBound.condition(false, format!("creating the claim {}", claim.name_any())))
         }
-        Plan::Use(claim) => claim::unbound(claim).or_else(|| Some(device_ready(cluster, group, now))),
+        Plan::Use(claim) => claim::not_bound(claim).or_else(|| Some(device_ready(cluster, group, now))),
     }
 }
 
 /// The SharedStorageReady condition once the claim is bound, from what the agents say of the device.
 fn device_ready(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate {
     // The first node that reports this state, and since when it has.
-    let first = |state| {
+    let first_with = |state| {
         let mut reports = group.members.iter().filter_map(|(node, member)| Some((node, member.device?)));
         reports.find_map(|(node, (reported, since))| (reported == state).then_some((node, since)))
     };
@@ -162,16 +164,16 @@ fn device_ready(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate 
         let problem = cluster.report(node).and_then(|report| report.device_problem.as_deref());
         format!("on {node}, {}", problem.unwrap_or("I/O to the SBD device fails"))
     };
-    let (working, blank) = (first(DeviceState::Ok), first(DeviceState::Blank));
-    if let Some((node, _)) = first(DeviceState::Refused) {
+    let (working, blank) = (first_with(DeviceState::Ok), first_with(DeviceState::Blank));
+    if let Some((node, _)) = first_with(DeviceState::Refused) {
         Reason::DeviceRefused.condition(false, problem(node))
     } else if let Some(((user, working_since), (node, blank_since))) = working.zip(blank)
-        && now >= working_since.max(blank_since) + FORMAT_SEEN_BY
+        && now >= working_since.max(blank_since) + FORMAT_VISIBLE_WITHIN
     {
         let message =
             format!("{node} does not see the SBD device that {user} uses: the volume is not shared");
         ConditionUpdate::new(false, Cause::NotShared.as_str(), message)
-    } else if let Some((node, _)) = first(DeviceState::Failing) {
+    } else if let Some((node, _)) = first_with(DeviceState::Failing) {
         Reason::DeviceFailing.condition(false, problem(node))
     } else if blank.is_some() {
         Reason::Formatting.condition(false, "the SBD device is blank, and is being formatted")
@@ -186,8 +188,8 @@ fn device_ready(cluster: &Cluster, group: &Group, now: Time) -> ConditionUpdate 
     }
 }
 
-/// Describes the first node whose writes this observer does not see. One such observer makes the storage
-/// not ready, although one good observer is enough to protect the node.
+/// Describes the first node whose writes this observer reports that it does not see. One such observer
+/// makes the storage not ready, although one good observer is enough to protect the node.
 fn describe_unseen_writes(cluster: &Cluster, group: &Group, observer: &str) -> Option<String> {
     let findings = cluster.report(observer)?.findings.as_ref().filter(|findings| !findings.is_empty())?;
     group.members.keys().find_map(|node| {

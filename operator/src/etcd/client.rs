@@ -9,11 +9,14 @@ use tokio::time::timeout;
 use tonic::client::Grpc;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
-pub const DEADLINE: Duration = Duration::from_secs(2);
+pub const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// This is far longer than a healthy etcd takes to commit a proposal.
-const REMOVAL_DEADLINE: Duration = Duration::from_secs(10);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
+const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
+
+/// etcd's `ResponseHeader`, which says who answered.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Header {
     #[prost(uint64, tag = "1")]
@@ -26,12 +29,14 @@ pub struct Header {
 pub struct Member {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    /// This is empty until the member has started.
     #[prost(string, tag = "2")]
     pub name: String,
     #[prost(string, repeated, tag = "3")]
     pub peer_urls: Vec<String>,
     #[prost(string, repeated, tag = "4")]
     pub client_urls: Vec<String>,
+    /// A learner receives the data, but does not vote.
     #[prost(bool, tag = "5")]
     pub is_learner: bool,
 }
@@ -44,8 +49,10 @@ pub struct MemberList {
     pub members: Vec<Member>,
 }
 
+/// etcd's `StatusResponse`.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Status {
+    /// The id of the leader that this member knows, or 0 if it knows none.
     #[prost(uint64, tag = "4")]
     pub leader: u64,
     /// The member's alarms, such as a full disk.
@@ -81,27 +88,32 @@ impl Client {
         let tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(&credentials.ca))
             .identity(Identity::from_pem(&credentials.certificate, &credentials.key))
-            .domain_name(address(url).context("it is not a URL")?.0);
+            .domain_name(host_and_port(url).context("it is not a URL")?.0);
         Ok(Self(Endpoint::from_shared(url.to_owned())?.tls_config(tls).map_err(root_cause)?.connect_lazy()))
     }
 
-    /// A linearizable list is served only by a member that is part of a quorum.
-    pub async fn members(&self, linearizable: bool) -> Result<MemberList> {
-        self.call("/etcdserverpb.Cluster/MemberList", ListRequest { linearizable }, DEADLINE).await
+    /// The member list as this member knows it, which may be stale.
+    pub async fn local_members(&self) -> Result<MemberList> {
+        self.call(MEMBER_LIST, ListRequest { linearizable: false }, TIMEOUT).await
+    }
+
+    /// The current member list. Only a member that is part of a quorum serves it.
+    pub async fn quorum_members(&self) -> Result<MemberList> {
+        self.call(MEMBER_LIST, ListRequest { linearizable: true }, TIMEOUT).await
     }
 
     pub async fn status(&self) -> Result<Status> {
-        self.call("/etcdserverpb.Maintenance/Status", (), DEADLINE).await
+        self.call("/etcdserverpb.Maintenance/Status", (), TIMEOUT).await
     }
 
     pub async fn remove(&self, id: u64) -> Result<()> {
-        self.call("/etcdserverpb.Cluster/MemberRemove", RemoveRequest { id }, REMOVAL_DEADLINE).await
+        self.call("/etcdserverpb.Cluster/MemberRemove", RemoveRequest { id }, REMOVAL_TIMEOUT).await
     }
 
-    async fn call<Q, A>(&self, path: &'static str, request: Q, deadline: Duration) -> Result<A>
+    async fn call<In, Out>(&self, path: &'static str, request: In, limit: Duration) -> Result<Out>
     where
-        Q: prost::Message + 'static,
-        A: prost::Message + Default + 'static,
+        In: prost::Message + 'static,
+        Out: prost::Message + Default + 'static,
     {
         let call = async {
             let mut grpc = Grpc::new(self.0.clone());
@@ -109,11 +121,12 @@ impl Client {
             let (request, path) = (tonic::Request::new(request), PathAndQuery::from_static(path));
             match grpc.unary(request, path, tonic_prost::ProstCodec::default()).await {
                 Ok(answer) => Ok(answer.into_inner()),
+                // A status with a source is a failure of the connection. One without is etcd's own answer.
                 Err(status) if std::error::Error::source(&status).is_some() => Err(root_cause(status)),
                 Err(status) => Err(anyhow!("{}", status.message())),
             }
         };
-        timeout(deadline, call).await.map_err(|_| anyhow!("no answer within {}s", deadline.as_secs()))?
+        timeout(limit, call).await.map_err(|_| anyhow!("no answer within {}s", limit.as_secs()))?
     }
 }
 
@@ -123,7 +136,7 @@ pub fn root_cause(error: impl Into<anyhow::Error>) -> anyhow::Error {
 }
 
 /// A URL's host and port.
-pub fn address(url: &str) -> Option<(String, u16)> {
+pub fn host_and_port(url: &str) -> Option<(String, u16)> {
     let uri: Uri = url.parse().ok()?;
     Some((uri.host()?.trim_matches(['[', ']']).into(), uri.port_u16().unwrap_or(443)))
 }

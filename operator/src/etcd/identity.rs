@@ -12,16 +12,17 @@ pub fn id(member: &Member) -> String {
 /// Every name that the member may go by: its id, its name, its name without the suffix that k3s adds,
 /// and the hosts of its peer URLs.
 pub fn aliases(member: &Member) -> Vec<String> {
-    let is_suffix = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_k3s_suffix = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let stem =
-        member.name.rsplit_once('-').filter(|(_, suffix)| is_suffix(suffix)).map(|(stem, _)| stem.into());
-    let hosts = member.peer_urls.iter().filter_map(|url| Some(client::address(url)?.0));
+        member.name.rsplit_once('-').filter(|(_, suffix)| is_k3s_suffix(suffix)).map(|(stem, _)| stem.into());
+    let hosts = member.peer_urls.iter().filter_map(|url| Some(client::host_and_port(url)?.0));
     let all = [id(member), member.name.clone()].into_iter().chain(stem).chain(hosts);
     all.filter(|alias| !alias.is_empty()).map(|alias| alias.to_ascii_lowercase()).collect()
 }
 
-/// Whether one of `aliases` is the Node's name, one of its addresses, or the value of its `label`.
-pub fn is_on(aliases: &[String], node: &NodeView, label: Option<&String>) -> bool {
+/// Whether the member with these `aliases` runs on this Node: one of them is the Node's name, one of its
+/// addresses, or the value of its `label`.
+pub fn runs_on(aliases: &[String], node: &NodeView, label: Option<&String>) -> bool {
     let mut names =
         std::iter::once(&node.name).chain(&node.addresses).chain(label.and_then(|key| node.labels.get(key)));
     names.any(|name| aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name)))
@@ -43,7 +44,7 @@ mod tests {
                 peer_urls: vec![format!("https://{peer}:2380")],
                 ..Member::default()
             };
-            is_on(&aliases(&member), &node, Some(&"etcd".into()))
+            runs_on(&aliases(&member), &node, Some(&"etcd".into()))
         };
         assert!(["cp-1", "CP-1", "cp-1-0a1b2c3d", "blue"].into_iter().all(|name| matches(name, "other")));
         assert!(matches("", "[fd00::1]"));

@@ -1,5 +1,6 @@
 //! Fetches an HTTP inventory of machines, and reads which of them are retired. An answer that may be
-//! incomplete is an error.
+//! incomplete is an error. The errors call the inventory "it", because they are shown after "the inventory
+//! is not trusted:".
 
 use super::client::root_cause;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,22 +17,23 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-const DEADLINE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BYTES: usize = 4 << 20;
 const PAGINATED: &str = "its answer has more pages: change the URL so that one page lists every machine";
 
 /// The keys by which APIs say that there is another page, in lower case and without punctuation.
-const NEXT: [&str; 8] =
+const NEXT_PAGE_KEYS: [&str; 8] =
     ["next", "nextpage", "nextpagetoken", "nexttoken", "nextlink", "odatanextlink", "continue", "hasmore"];
 /// The keys by which APIs give the number of items on all pages.
-const TOTAL: [&str; 4] = ["count", "total", "totalcount", "totalentries"];
+const TOTAL_KEYS: [&str; 4] = ["count", "total", "totalcount", "totalentries"];
 
 /// Whether each machine is retired, by its name in lower case.
 pub type Machines = BTreeMap<String, bool>;
 
+/// `secret` may hold a `ca.crt` to trust in place of the public roots, and a bearer `token`.
 pub async fn fetch(inventory: &Inventory, secret: &BTreeMap<String, Vec<u8>>) -> Result<Machines> {
-    let body = tokio::time::timeout(DEADLINE, get(&inventory.url, secret)).await;
-    parse(inventory, &body.map_err(|_| anyhow!("it did not answer within {}s", DEADLINE.as_secs()))??)
+    let body = tokio::time::timeout(TIMEOUT, get(&inventory.url, secret)).await;
+    parse(inventory, &body.map_err(|_| anyhow!("it did not answer within {}s", TIMEOUT.as_secs()))??)
 }
 
 async fn get(url: &str, secret: &BTreeMap<String, Vec<u8>>) -> Result<Bytes> {
@@ -85,13 +87,14 @@ fn is_partial(value: &Value, listed: usize) -> bool {
     value.as_object().into_iter().flatten().any(|(key, value)| {
         let key = key.to_ascii_lowercase().replace(|letter: char| !letter.is_ascii_alphabetic(), "");
         let is_set = !(value.is_null() || *value == "" || *value == false);
-        NEXT.contains(&&*key) && is_set
-            || TOTAL.contains(&&*key) && value.as_u64().is_some_and(|total| total > listed as u64)
+        NEXT_PAGE_KEYS.contains(&&*key) && is_set
+            || TOTAL_KEYS.contains(&&*key) && value.as_u64().is_some_and(|total| total > listed as u64)
             || is_partial(value, listed)
     })
 }
 
-/// Whether the machine with these names is retired. `None` if the inventory does not list it.
+/// Whether the machine with these names is retired, which needs every listed name to be. `None` if the
+/// inventory lists none of them.
 pub fn says_retired(machines: &Machines, aliases: &[String]) -> Option<bool> {
     aliases.iter().filter_map(|alias| machines.get(alias).copied()).min()
 }

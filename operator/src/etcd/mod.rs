@@ -30,7 +30,10 @@ pub async fn run(ctx: &Context<'_>) {
         reconcilers.retain(|key, _| memberships.contains_key(key));
         ctx.cache.borrow_mut().etcd.retain(|name, _| memberships.keys().any(|key| key.name == *name));
         if ctx.cache.borrow().is_synced {
-            memberships.keys().for_each(|key| _ = reconcilers.entry(key.clone()).or_default());
+            for key in memberships.keys() {
+                reconcilers.entry(key.clone()).or_default();
+            }
+            // Both maps now have the same keys, so `zip` pairs each reconciler with its membership.
             let all = reconcilers.values_mut().zip(&memberships).map(|(reconciler, (key, membership))| {
                 ctx.api.reconcile(Task::Etcd, &key.name, reconciler.reconcile(ctx, membership, &removal_lock))
             });

@@ -22,12 +22,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::sync::Mutex;
 
-/// How old the inventory's answer may be while some member is unreachable.
+/// The inventory is an HTTP service that says which machines are retired. This is how old its answer may be
+/// while some member is unreachable.
 const URGENT_INVENTORY_AGE: Duration = Duration::from_secs(4);
 /// How old it may be otherwise.
 const IDLE_INVENTORY_AGE: Duration = Duration::from_secs(60);
 
-/// A longer time between two probes restarts the grace period of every member.
+/// A longer time between two probes restarts the grace period of every member, which is how long it must be
+/// unreachable before it is removed.
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Context<'a> {
@@ -48,7 +50,8 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    /// Two memberships may name the same etcd, so they take `lock` to remove a member.
+    /// Probes etcd, removes a member if one may go, and writes the status. Two memberships may name the
+    /// same etcd, so a removal holds `lock`.
     pub async fn reconcile(
         &mut self,
         ctx: &Context<'_>,
@@ -65,6 +68,7 @@ impl Reconciler {
                 let _lock = lock.lock().await;
                 seen = self.remove_member(ctx, membership).await;
             }
+            // If etcd could not be read, the empty default tells the brakes that no node can be spared.
             let health = seen.as_ref().map(|seen| seen.health.clone()).unwrap_or_default();
             ctx.cache.borrow_mut().etcd.insert(membership.name_any(), health);
         }
@@ -82,8 +86,8 @@ impl Reconciler {
         let mut seen = self.observe(ctx, membership, Some(&nodes)).await?;
         let latest = ctx.api.get(ctx.api.api_of(membership), &membership.name_any()).await?;
         let latest = latest.filter(|latest| latest.spec == membership.spec && !is_deleting(latest));
-        let healthy = seen.probes.iter().find_map(|probe| probe.client.as_ref());
-        let (Some(latest), Some(member), Some(client)) = (latest, seen.member_to_remove(), healthy) else {
+        let client = seen.probes.iter().find_map(|probe| probe.client.as_ref());
+        let (Some(latest), Some(member), Some(client)) = (latest, seen.member_to_remove(), client) else {
             return Ok(seen);
         };
         // The cached status may not show that another replica has just used an entry of `spec.retired`.
@@ -95,6 +99,7 @@ impl Reconciler {
             tracing::warn!(member = removal.id, %problem, "kept an etcd member: cannot record its removal");
             return Ok(Observation { record_problem: Some(problem.to_string()), ..seen });
         }
+        // The write above may have taken longer than this replica's leadership lasted.
         if !ctx.leadership.is_leader() {
             return Ok(seen);
         }
@@ -134,7 +139,8 @@ impl Reconciler {
         let begun = clock::now();
         let probes = probe::probe_all(&spec.endpoints, &credentials).await?;
         let now = clock::now();
-        let is_continuous = now < std::mem::replace(&mut self.probed_at, now) + MAX_PROBE_INTERVAL;
+        let is_continuous = now < self.probed_at + MAX_PROBE_INTERVAL;
+        self.probed_at = now;
         let unreachable = probes.iter().filter(|probe| !probe.is_reachable).map(|probe| probe.member.id);
         let since = |id| self.unreachable_since.get(&id).copied().filter(|_| is_continuous).unwrap_or(now);
         self.unreachable_since = unreachable.map(|id| (id, since(id))).collect();
@@ -142,10 +148,10 @@ impl Reconciler {
         let running = probes.iter().filter(|probe| probe.client.is_some()).map(|probe| &probe.member);
         let inventory_problem = self.retirement.inventory_problem(running);
         let (cluster, mut health) = (ctx.cache.borrow(), EtcdHealth { seen_at: begun, ..Default::default() });
-        for probe::Probe { member, client, .. } in &probes {
+        for probe::Probed { member, client, .. } in &probes {
             let aliases = identity::aliases(member);
             let known = cluster.nodes.values().chain(fresh_nodes.unwrap_or_default());
-            let matching = known.filter(|node| identity::is_on(&aliases, node, spec.node_label.as_ref()));
+            let matching = known.filter(|node| identity::runs_on(&aliases, node, spec.node_label.as_ref()));
             let nodes: Vec<_> = matching.map(|node| node.name.clone()).collect();
             health.members.push(Member {
                 id: member.id,
@@ -160,6 +166,7 @@ impl Reconciler {
             });
             health.nodes.push(nodes);
         }
+        // The CRD allows no minimum below 2, and this holds even if that validation was bypassed.
         let rules = Rules { grace, minimum: spec.minimum_members.max(2).into() };
         Ok(Observation { probes, health, rules, inventory_problem, refusal: None, record_problem: None })
     }
@@ -174,7 +181,7 @@ impl Reconciler {
         let (old, mut new) =
             (membership.status.clone().unwrap_or_default(), status::render(membership, seen));
         retirement::finish_removals(&mut new, &membership.spec.retired);
-        self.retirement.list_removals(&membership.spec.retired, &mut new.removed);
+        self.retirement.update_removed_list(&membership.spec.retired, &mut new.removed);
         if new == old {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 
 use super::client::Member;
 use super::inventory::{self, Machines};
-use super::{identity, secrets};
+use super::{identity, problem::Problem, secrets};
 use crate::common::ApiClient;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as Date;
 use sbd_api::EtcdMembership;
@@ -15,9 +15,10 @@ use std::time::Duration;
 
 const MAX_REMOVALS: usize = 20;
 
+/// What is remembered about one EtcdMembership's retired machines.
 #[derive(Default)]
 pub struct Retirement {
-    /// The inventory that was last asked, when that was, and what it answered.
+    /// The inventory that was last asked, when that was, and what it answered. `None` if the spec names none.
     answer: Option<(Inventory, Time, Result<Machines, String>)>,
     /// The removals that the status does not list yet.
     removed: Vec<Removal>,
@@ -26,11 +27,12 @@ pub struct Retirement {
 impl Retirement {
     /// Asks the inventory again if its last answer is older than `max_age`, or if the spec names another.
     pub async fn refresh_inventory(&mut self, api: &ApiClient, spec: Option<&Inventory>, max_age: Duration) {
+        // This drops an answer that is no longer good.
         self.answer.take_if(|(asked, time, _)| Some(&*asked) != spec || clock::now() >= *time + max_age);
         let Some(inventory) = spec.filter(|_| self.answer.is_none()) else { return };
         let answer = async {
             let secret = match &inventory.secret_name {
-                Some(name) => secrets::read(api, name).await.map_err(|problem| problem.1)?,
+                Some(name) => secrets::read(api, name).await.map_err(|Problem(_, message)| message)?,
                 None => BTreeMap::new(),
             };
             inventory::fetch(inventory, &secret).await.map_err(|error| format!("{error:#}"))
@@ -41,7 +43,8 @@ impl Retirement {
     /// Why the inventory cannot be trusted. One that leaves out a running member may also be wrong about
     /// a member that does not run.
     pub fn inventory_problem<'a>(&self, mut running: impl Iterator<Item = &'a Member>) -> Option<String> {
-        let machines = match &self.answer.as_ref()?.2 {
+        let (_, _, answer) = self.answer.as_ref()?;
+        let machines = match answer {
             Ok(machines) => machines,
             Err(problem) => return Some(problem.clone()),
         };
@@ -50,13 +53,15 @@ impl Retirement {
         Some(format!("it does not list {name}, which is running, so it is incomplete or uses other names"))
     }
 
+    /// Whether the member's machine is retired. The inventory decides if there is one, and otherwise
+    /// `spec.retired`.
     pub fn is_retired(&self, membership: &EtcdMembership, member: &Member) -> bool {
         match &self.answer {
             Some((inventory, _, Ok(machines))) => {
                 inventory::says_retired(machines, &identity::aliases(member))
                     .unwrap_or(inventory.absent_means_retired)
             }
-            Some(_) => false,
+            Some((_, _, Err(_))) => false,
             None => !self.unused_entries(membership, member).is_empty(),
         }
     }
@@ -86,9 +91,10 @@ impl Retirement {
         self.removed.push(removal);
     }
 
-    /// Brings `status.removed` up to date. An old removal stays listed while `spec.retired` has an entry
-    /// that it used.
-    pub fn list_removals(&mut self, retired: &[String], listed: &mut Vec<Removal>) {
+    /// Adds this replica's removals to `listed`, which is `status.removed`, and trims that to
+    /// [`MAX_REMOVALS`]. An older removal stays listed while `spec.retired` has an entry that it used, so
+    /// that the entry is not used again.
+    pub fn update_removed_list(&mut self, retired: &[String], listed: &mut Vec<Removal>) {
         self.removed.retain(|removal| listed.iter().all(|known| known.id != removal.id));
         listed.extend(self.removed.iter().cloned());
         let old: Vec<_> = listed.drain(..listed.len().saturating_sub(MAX_REMOVALS)).collect();
@@ -136,7 +142,7 @@ mod tests {
             at: at.clone(),
         };
         let mut listed: Vec<_> = (0..MAX_REMOVALS + 2).map(removal).collect();
-        Retirement::default().list_removals(&["M0".into()], &mut listed);
+        Retirement::default().update_removed_list(&["M0".into()], &mut listed);
         assert_eq!((listed.len(), &*listed[0].id, &*listed[1].id), (MAX_REMOVALS + 1, "0", "2"));
     }
 }

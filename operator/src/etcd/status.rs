@@ -1,7 +1,7 @@
 //! Turns an [`Observation`] of etcd into the status of an EtcdMembership: each member, why it is kept,
 //! and the first thing to fix.
 
-use super::probe::Probe;
+use super::probe::Probed;
 use super::problem::{Problem, Result};
 use super::{client, identity};
 use crate::cluster::EtcdHealth;
@@ -14,8 +14,9 @@ use sbd_protocol::membership::{KeepReason, Member, Rules, has_quorum_without, re
 /// What one reconcile has found out about an etcd cluster.
 pub struct Observation {
     /// In the same order as `health.members`.
-    pub probes: Vec<Probe>,
+    pub probes: Vec<Probed>,
     pub health: EtcdHealth,
+    /// The grace period and the minimum size, from the spec.
     pub rules: Rules,
     /// Why the inventory is not trusted.
     pub inventory_problem: Option<String>,
@@ -30,6 +31,7 @@ impl Observation {
         reason_to_keep(member, &self.health.members, self.rules)
     }
 
+    /// The first member that there is no reason to keep.
     pub fn member_to_remove(&self) -> Option<&client::Member> {
         let index = self.health.members.iter().position(|member| self.reason_to_keep(member).is_none())?;
         Some(&self.probes.get(index)?.member)
@@ -44,16 +46,17 @@ pub fn render(membership: &EtcdMembership, seen: &Result<Observation>) -> EtcdMe
     let not_ready = |reason: &str, message: String| ConditionUpdate::new(false, reason, message);
     let ready = match seen {
         Err(Problem(reason, message)) => reason.condition(false, format!("{message}; nothing is removed")),
+        // No member is left out, so this asks whether etcd has a quorum now.
         Ok(seen) if !has_quorum_without(&seen.health.members, |_| false) => {
             let message = "no majority of etcd's members is healthy, so nothing is removed".into();
-            not_ready(keep_reason(KeepReason::NoQuorum), message)
+            not_ready(reason_name(KeepReason::NoQuorum), message)
         }
         Ok(_) if let Some(stale) = status.members.iter().find(|member| member.stale) => {
             let name = if stale.name.is_empty() { &stale.id } else { &stale.name };
             not_ready(&stale.reason, format!("{name}: {}", stale.message))
         }
         Ok(Observation { inventory_problem: Some(why), .. }) => {
-            not_ready(keep_reason(KeepReason::SourceFailed), format!("the inventory is not trusted: {why}"))
+            not_ready(reason_name(KeepReason::SourceFailed), format!("the inventory is not trusted: {why}"))
         }
         Ok(_) => Reason::NoStaleMember.condition(true, "every member has a Node or is reachable"),
     };
@@ -62,6 +65,7 @@ pub fn render(membership: &EtcdMembership, seen: &Result<Observation>) -> EtcdMe
     status
 }
 
+/// Each member's entry in the status, with the reason for which it is kept or removed.
 fn members(EtcdMembership { spec, .. }: &EtcdMembership, seen: &Observation) -> Vec<MemberStatus> {
     let all = seen.probes.iter().zip(&seen.health.members).zip(&seen.health.nodes);
     let each = all.map(|((probe, facts), nodes)| {
@@ -85,7 +89,7 @@ fn members(EtcdMembership { spec, .. }: &EtcdMembership, seen: &Observation) -> 
             None => "it is being removed".into(),
         };
         let reason = match kept {
-            Some(kept) => keep_reason(kept),
+            Some(kept) => reason_name(kept),
             None if spec.dry_run => Reason::DryRun.as_str(),
             None if seen.record_problem.is_some() => Reason::RecordFailed.as_str(),
             None => Reason::Removing.as_str(),
@@ -98,7 +102,7 @@ fn members(EtcdMembership { spec, .. }: &EtcdMembership, seen: &Observation) -> 
 }
 
 /// The reason as a status and a metric label spell it. Users depend on these strings.
-fn keep_reason(kept: KeepReason) -> &'static str {
+fn reason_name(kept: KeepReason) -> &'static str {
     match kept {
         KeepReason::HasNode => "HasNode",
         KeepReason::Joining => "Joining",

@@ -1,4 +1,7 @@
-//! Carries out the [`NextAction`] for one remediation: it starts the Job, or records its result.
+//! Carries out the [`NextAction`] for one remediation: it starts a power Job, or records the Job's result.
+//!
+//! The power-off Job may have a follow-up Job, which the status calls `sequel`. That one turns the power on
+//! again, or runs kube-fencing's after-hook.
 
 use super::context::Context;
 use super::job_spec::{JobRequest, PowerAction};
@@ -30,12 +33,14 @@ pub async fn advance(
         return record(ctx, request, first).await;
     };
     let Some(namespace) = plan::namespace(request) else { return Ok(()) };
+    // Wait if no Job is needed, or if the namespace's Jobs could not be listed.
     let Some(((action, name), jobs)) = plan::next_job(request).zip(jobs.within(namespace)) else {
         return Ok(());
     };
     let limits = ctx.cache.borrow().effective(&power.config).and_then(|effective| effective.power);
-    let attempts = limits.map_or(0, |limits| limits.attempts);
-    let plan = |state: Option<&JobState>| plan::plan(request, state, attempts, Timestamp::now());
+    // If the config is gone or invalid, a failed attempt is not repeated.
+    let max_attempts = limits.map_or(0, |limits| limits.attempts);
+    let plan = |state: Option<&JobState>| plan::plan(request, state, max_attempts, Timestamp::now());
     let mut next = plan(jobs.get(&name).map(|job| &job.state));
     if next == NextAction::StartJob && may_start(ctx, request, action).await? {
         let defaults = ctx.own_pod.defaults(ctx.api).await?;
@@ -44,6 +49,7 @@ pub async fn advance(
             Ok(job) => job_status::create(ctx.api, namespace, &job).await?,
             Err(problem) => Some(problem),
         };
+        // A Job that cannot be built or created counts as a failed attempt.
         if problem.is_some() {
             next = plan(Some(&JobState::Failed(problem)));
         }
@@ -90,7 +96,9 @@ pub fn awaits_node_deletion(cluster: &Cluster, request: &Remediation) -> bool {
         && node.is_some_and(|node| cluster.power_config(node).after_fencing == AfterFencing::DeleteNode)
 }
 
-/// Checks on fresh reads that the remediation is unchanged, and that only its own boot would lose power.
+/// Checks on fresh reads that the remediation is unchanged, and that the Job is due. A power-off is due
+/// only for the remediation's own boot, and not in maintenance or detect-only mode. A follow-up waits while
+/// the Node is still to be deleted.
 async fn may_start(ctx: &Context<'_>, request: &Remediation, action: PowerAction) -> ApiResult<bool> {
     let latest = ctx.api.get(ctx.api.api_of(request), &request.name_any()).await?;
     let node = ctx.api.get(ctx.api.all::<Node>(), request.node_name()).await?.map(NodeView::from);
@@ -119,22 +127,25 @@ fn render(
     let fencing = cluster.config(&power.config).and_then(|view| view.config.spec.power_fencing.as_ref());
     let fencing = fencing.filter(|fencing| fencing.agent == power.agent).ok_or_else(gone)?;
     let limits = cluster.effective(&power.config).and_then(|effective| effective.power).ok_or_else(gone)?;
+    // The operator itself repeats a power-off, after checking the boot again. Kubernetes repeats a
+    // follow-up.
     let (timeout, retries) = (limits.timeout, if is_off { 0 } else { limits.attempts - 1 });
     let (avoid, remediation) = (&placement.silent_nodes, request.uid());
     let job = JobRequest { action, name, node, avoid, remediation, timeout, retries };
+    // Only a PodTemplate has a `fencing/id`, so without one the Job runs a fence agent.
     let Some(id) = &power.id else {
         let machine = fencing.machine(node).ok_or_else(gone)?;
         return job.for_agent(fencing, &machine, defaults).map_err(|error| error.to_string());
     };
-    let template =
-        match power.sequel.as_ref().and_then(|follow_up| follow_up.hook.as_ref()).filter(|_| !is_off) {
-            Some(hook) => cluster.template(plan::namespace(request).unwrap_or_default(), hook),
-            None => match cluster.nodes.get(node).and_then(|node| cluster.power_config(node).method) {
-                Some(Ok(PowerMethod::Template { template, .. })) => Ok(template),
-                Some(Err(problem)) => Err(problem),
-                Some(Ok(PowerMethod::Agent(..))) | None => return Err(gone()),
-            },
-        };
+    let hook = power.sequel.as_ref().and_then(|follow_up| follow_up.hook.as_ref()).filter(|_| !is_off);
+    let template = match hook {
+        Some(hook) => cluster.template(plan::namespace(request).unwrap_or_default(), hook),
+        None => match cluster.nodes.get(node).and_then(|node| cluster.power_config(node).method) {
+            Some(Ok(PowerMethod::Template { template, .. })) => Ok(template),
+            Some(Err(problem)) => Err(problem),
+            Some(Ok(PowerMethod::Agent(..))) | None => return Err(gone()),
+        },
+    };
     Ok(job.for_template(template.map_err(|problem| problem.message)?, id))
 }
 

@@ -19,19 +19,21 @@ pub async fn delete_needless_jobs(ctx: &Context<'_>, jobs: &Jobs) -> ApiResult {
     Ok(())
 }
 
-/// A user's script that has started is left to finish, because it may be between power off and power on.
+/// Whether to delete this power-off Job. One that has not started goes unless its remediation is at
+/// `PoweringOff`. A running fence agent goes once its remediation or its boot is gone. A user's script that
+/// has started is left to finish, because it may be between power off and power on.
 fn is_needless(cluster: &Cluster, view: &JobView) -> bool {
     let uid = view.job.labels().get(names::REMEDIATION);
-    let mut live = cluster.remediations.values().filter(|&request| !is_deleting(request));
-    let current =
-        live.find(|request| uid.is_some() && request.metadata.uid.as_ref() == uid).filter(|request| {
+    let mut undeleted = cluster.remediations.values().filter(|&request| !is_deleting(request));
+    let owner =
+        undeleted.find(|request| uid.is_some() && request.metadata.uid.as_ref() == uid).filter(|request| {
             cluster.nodes.get(request.node_name()).is_some_and(|node| targets_current_boot(request, node))
         });
     let mut containers = view.pod_spec().into_iter().flat_map(|pod| &pod.containers);
     match view.state {
-        JobState::Waiting(_) => current.is_none_or(|request| progress(request).stage != Stage::PoweringOff),
+        JobState::Waiting(_) => owner.is_none_or(|request| progress(request).stage != Stage::PoweringOff),
         JobState::Running => {
-            current.is_none() && containers.any(|container| container.name == job_spec::CONTAINER)
+            owner.is_none() && containers.any(|container| container.name == job_spec::CONTAINER)
         }
         JobState::Succeeded | JobState::Failed(_) => false,
     }

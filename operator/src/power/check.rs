@@ -1,5 +1,6 @@
 //! Regularly asks each running node's fence agent for the power state, so that a wrong password shows
-//! before it matters. The result is stored on the node's Lease.
+//! before it matters. The result is stored on the node's Lease. A node is *miswired* if the answer is "off"
+//! while its kubelet runs, because the parameters must then name another machine.
 
 use super::context::Context;
 use super::job_spec::{self, JobRequest, PowerAction};
@@ -26,12 +27,12 @@ const CONCURRENCY: usize = 4;
 const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The exit code of `sbd-power check` when the power is off.
-const FOUND_OFF: i32 = 3;
+const EXIT_CODE_OFF: i32 = 3;
 
 /// Annotation on the Job: the digest of everything that it tests.
-const TRIED: &str = PowerCheck::KEY;
+const TRIED_KEY: &str = PowerCheck::KEY;
 /// Annotation on the Job: the digest of what says which machine it asks.
-const MACHINE: &str = "storage-based-remediation.medik8s.io/machine-digest";
+const MACHINE_KEY: &str = "storage-based-remediation.medik8s.io/machine-digest";
 
 /// A check that is due.
 pub struct Due<'a> {
@@ -56,6 +57,7 @@ pub fn due(cluster: &Cluster) -> impl Iterator<Item = Due<'_>> {
     })
 }
 
+/// What is remembered about the checks between passes.
 #[derive(Default)]
 pub struct Checks {
     /// By the UID of each Job that found the power off: the kubelet's renewal when that result was first
@@ -64,7 +66,8 @@ pub struct Checks {
 }
 
 impl Checks {
-    /// Stores the result of each finished check and deletes its Job. If there was none, starts due checks.
+    /// Stores the result of each finished check and deletes its Job. If none has finished, starts the
+    /// checks that are due.
     pub async fn reconcile(&mut self, ctx: &Context<'_>, jobs: &Jobs, placement: &Placement) -> ApiResult {
         let current: Vec<_> = jobs.of(PowerAction::Check).collect();
         let mut may_start = jobs.within(&ctx.api.namespace).is_some();
@@ -77,7 +80,7 @@ impl Checks {
                 JobState::Failed(Some(problem)) | JobState::Waiting(Some(problem)) => Some(problem.clone()),
                 JobState::Waiting(None) | JobState::Running => continue,
             };
-            let is_off = view.exit_code == Some(FOUND_OFF);
+            let is_off = view.exit_code == Some(EXIT_CODE_OFF);
             let is_miswired =
                 if is_off { self.kubelet_ran_since(&ctx.cache.borrow(), &view.job) } else { Some(false) };
             let Some(is_miswired) = is_miswired else { continue };
@@ -98,23 +101,26 @@ impl Checks {
             .collect();
         for job in &new_jobs {
             if let Some(problem) = job_status::create(ctx.api, &ctx.api.namespace, job).await? {
-                record(ctx, job, Some(problem), false).await?;
+                let is_miswired = false;
+                record(ctx, job, Some(problem), is_miswired).await?;
             }
         }
         Ok(())
     }
 
     /// Whether the node's kubelet ran after its check found the power off, or `None` if that is not known
-    /// yet. If it did, the check asked another machine. If not, the node has simply died, and must not
-    /// lose its power fencing.
+    /// yet. The first call for a Job starts the wait. If the kubelet ran, the check asked another machine.
+    /// If not, the node has simply died, and must not lose its power fencing.
     fn kubelet_ran_since(&mut self, cluster: &Cluster, job: &Job) -> Option<bool> {
         let node = annotation(job, kube_fencing::NODE);
         let renewal = cluster.renewals.get(&node).copied();
         let (before, since) = *self.found_off.entry(job.uid()?).or_insert((renewal, clock::now()));
-        (renewal != before || clock::now() > since + cluster.kubelet_wait(&node)).then_some(renewal != before)
+        let has_renewed = renewal != before;
+        (has_renewed || clock::now() > since + cluster.kubelet_wait(&node)).then_some(has_renewed)
     }
 }
 
+/// The annotation's value, which is empty if the Job does not have it.
 fn annotation(job: &Job, key: &str) -> String {
     job.annotations().get(key).cloned().unwrap_or_default()
 }
@@ -125,15 +131,15 @@ fn render(Due { node, method, timeout }: Due, defaults: &PodDefaults, avoid: &[S
     let request =
         JobRequest { action: PowerAction::Check, name, node, avoid, remediation: None, timeout, retries: 0 };
     let mut job = request.for_agent(fencing, machine, defaults).ok()?;
-    job.annotations_mut().extend([(TRIED.into(), digests.tried), (MACHINE.into(), digests.machine)]);
+    job.annotations_mut().extend([(TRIED_KEY.into(), digests.tried), (MACHINE_KEY.into(), digests.machine)]);
     Some(job)
 }
 
 /// Stores the result of a check on its node's Lease, if the node has one.
 async fn record(ctx: &Context<'_>, job: &Job, problem: Option<String>, is_miswired: bool) -> ApiResult {
-    let (node, tried) = (annotation(job, kube_fencing::NODE), annotation(job, TRIED));
+    let (node, tried) = (annotation(job, kube_fencing::NODE), annotation(job, TRIED_KEY));
     let check = PowerCheck { tried, unix_seconds: Timestamp::now().as_second(), problem, is_miswired };
-    let new = PowerRecord { check, machine: job.annotations().get(MACHINE).cloned() };
+    let new = PowerRecord { check, machine: job.annotations().get(MACHINE_KEY).cloned() };
     let record = match ctx.cache.borrow().leases.get(&node).map(|view| view.power_record.clone()) {
         None => return Ok(()),
         Some(None) => new,
@@ -159,7 +165,8 @@ pub async fn complete_old_records(ctx: &Context<'_>) -> ApiResult {
     Ok(())
 }
 
-/// If a `version` is given, this writes only if the Lease still has that resource version.
+/// Writes the record on the node's Lease. If a `version` is given, the Lease must still have that resource
+/// version.
 async fn store(ctx: &Context<'_>, node: &str, record: &PowerRecord, version: Option<String>) -> ApiResult {
     let annotations = Some([(PowerRecord::KEY.into(), record.encode())].into());
     let metadata = ObjectMeta { annotations, resource_version: version, ..ObjectMeta::default() };

@@ -23,7 +23,8 @@ sbd_api::string_enum! {
 }
 
 impl PowerAction {
-    pub fn is_done_by(self, job: &Job) -> bool {
+    /// Whether the Job's label names this action.
+    pub fn matches(self, job: &Job) -> bool {
         job.labels().get(names::POWER_ACTION).is_some_and(|label| label == self.as_str())
     }
 }
@@ -31,11 +32,15 @@ impl PowerAction {
 /// The name of the container that runs `sbd-power`.
 pub const CONTAINER: &str = "sbd-power";
 
-/// Annotation on a Job: the silent nodes that it is kept off, separated by commas.
+/// Annotation on a Job: the nodes that it is kept off because their kubelets are silent, separated by
+/// commas.
 pub const AVOIDED_NODES: &str = "storage-based-remediation.medik8s.io/avoided-nodes";
 
 /// How long a finished Job, and so its log, is kept.
 const KEPT_SECONDS: i32 = 7 * 24 * 3600;
+
+/// A longer timeout is cut to this.
+const MAX_TIMEOUT_SECONDS: u32 = 86_400;
 
 /// The time that a pod gets on top of the timeout, so that `sbd-power` can say what it was waiting for.
 const POD_SLACK_SECONDS: i64 = 10;
@@ -44,10 +49,11 @@ const POD_SLACK_SECONDS: i64 = 10;
 /// meant only for a pod that never starts.
 const JOB_SLACK_SECONDS: i64 = 20;
 
-/// A Job's name becomes a label value of at most 63 characters, so the node's name is shortened.
+/// Names a Job. The name becomes a label value of at most 63 characters, so only the first 36 characters of
+/// the node's host name are used.
 pub fn name(action: PowerAction, node: &str, suffix: &str) -> String {
-    let start = node.split('.').next().unwrap_or_default();
-    format!("sbd-{errand}-{}-{suffix}", start.get(..36).unwrap_or(start), errand = action.as_str())
+    let host = node.split('.').next().unwrap_or_default();
+    format!("sbd-{errand}-{}-{suffix}", host.get(..36).unwrap_or(host), errand = action.as_str())
 }
 
 /// What a Job is made from.
@@ -60,11 +66,14 @@ pub struct JobRequest<'a> {
     /// The remediation's UID. `None` for a check.
     pub remediation: Option<String>,
     pub timeout: Duration,
+    /// How often Kubernetes may run the pod again after a failure. This is the Job's `backoffLimit`.
     pub retries: i32,
 }
 
 impl JobRequest<'_> {
-    /// A Job that runs a fence agent. The kubelet mounts the Secrets, so the operator never reads them.
+    /// A Job that runs a fence agent. An init container copies `sbd-power` from the operator's image, so
+    /// that it can run in the fence agent's image. The kubelet mounts the Secrets, so the operator never
+    /// reads them.
     pub fn for_agent(
         &self,
         fencing: &PowerFencing,
@@ -83,6 +92,7 @@ impl JobRequest<'_> {
             json!({ "name": "program", "mountPath": "/sbd" }),
             json!({ "name": "tmp", "mountPath": "/tmp" }),
         ];
+        // The shared Secret is for all of the config's machines, and the other is this machine's own.
         for (whose, secret) in [("shared", &fencing.secret_name), ("own", &machine.secret_name)] {
             let Some(secret) = secret else { continue };
             let path = format!("/secrets/{whose}/{secret}");
@@ -92,7 +102,7 @@ impl JobRequest<'_> {
             arguments.push(format!("--{whose}-secret={path}"));
         }
         // Each `$` is escaped, because the kubelet would expand $(NAME).
-        let variable = |name, values: &BTreeMap<_, _>| json!({ "name": name, "value": json!(values).to_string().replace('$', r"\u0024") });
+        let env_variable = |name, values: &BTreeMap<_, _>| json!({ "name": name, "value": json!(values).to_string().replace('$', r"\u0024") });
         let security = json!({ "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } });
         let pod = json!({ "spec": {
             "automountServiceAccountToken": false,
@@ -110,11 +120,11 @@ impl JobRequest<'_> {
             "containers": [{
                 "name": CONTAINER, "image": fencing.image, "imagePullPolicy": "IfNotPresent", "securityContext": security,
                 "command": ["/sbd/sbd-power"], "args": arguments, "volumeMounts": mounts,
-                "env": [variable("SBD_SHARED_PARAMETERS", &fencing.parameters), variable("SBD_OWN_PARAMETERS", &machine.parameters)],
+                "env": [env_variable("SBD_SHARED_PARAMETERS", &fencing.parameters), env_variable("SBD_OWN_PARAMETERS", &machine.parameters)],
             }],
             "volumes": volumes,
         }});
-        Ok(self.job(serde_json::from_value(pod)?))
+        Ok(self.wrap_in_job(serde_json::from_value(pod)?))
     }
 
     /// A Job that runs a kube-fencing PodTemplate, for the machine with this `fencing/id`.
@@ -122,11 +132,11 @@ impl JobRequest<'_> {
         let mut pod = template.template.clone().unwrap_or_default();
         let metadata = pod.metadata.get_or_insert_default();
         metadata.annotations.get_or_insert_default().insert(kube_fencing::ID.into(), id.into());
-        self.job(pod)
+        self.wrap_in_job(pod)
     }
 
     /// Wraps a pod in a Job, with the labels, the deadlines and the node affinity.
-    fn job(&self, mut pod: PodTemplateSpec) -> Job {
+    fn wrap_in_job(&self, mut pod: PodTemplateSpec) -> Job {
         let remediation = self.remediation.clone().map(|uid| (names::REMEDIATION.into(), uid));
         let labels: BTreeMap<_, _> = remediation
             .into_iter()
@@ -136,8 +146,8 @@ impl JobRequest<'_> {
         let metadata = pod.metadata.get_or_insert_default();
         metadata.labels.get_or_insert_default().extend(labels.clone());
         metadata.annotations.get_or_insert_default().extend(annotations.clone());
-        let seconds = i64::from(u32::try_from(self.timeout.as_secs()).unwrap_or(u32::MAX).min(86_400))
-            + POD_SLACK_SECONDS;
+        let timeout = u32::try_from(self.timeout.as_secs()).unwrap_or(u32::MAX).min(MAX_TIMEOUT_SECONDS);
+        let seconds = i64::from(timeout) + POD_SLACK_SECONDS;
         let spec = pod.spec.get_or_insert_default();
         // The operator decides on each new attempt to switch the power, so a kubelet must not restart the pod.
         spec.restart_policy = Some("Never".into());

@@ -29,6 +29,7 @@ pub enum JobState {
 pub struct JobView {
     pub job: Job,
     pub state: JobState,
+    /// The exit code of the pod's first container, once that has ended.
     pub exit_code: Option<i32>,
     /// The node that the pod is scheduled to.
     pub host: Option<String>,
@@ -59,12 +60,12 @@ impl Jobs {
     }
 
     pub fn of(&self, action: PowerAction) -> impl Iterator<Item = &JobView> {
-        self.all().filter(move |view| action.is_done_by(&view.job))
+        self.all().filter(move |view| action.matches(&view.job))
     }
 
     /// The namespaces that hold an unfinished Job, or a check whose result is still to be collected.
     pub fn busy_namespaces(&self) -> BTreeSet<String> {
-        let busy = self.all().filter(|view| view.is_unfinished() || PowerAction::Check.is_done_by(&view.job));
+        let busy = self.all().filter(|view| view.is_unfinished() || PowerAction::Check.matches(&view.job));
         busy.filter_map(|view| view.job.namespace()).collect()
     }
 }
@@ -79,6 +80,7 @@ async fn list(api: &ApiClient, namespace: &str) -> ApiResult<BTreeMap<String, Jo
 /// Creates a Job. Returns why it was refused, if trying again would not help.
 pub async fn create(api: &ApiClient, namespace: &str, job: &Job) -> ApiResult<Option<String>> {
     match api.create(api.namespaced(namespace), job).await {
+        // These are Bad Request, Forbidden, Not Found (the namespace) and Invalid.
         Err(ApiError::Refused(status)) if [400, 403, 404, 422].contains(&status.code) => {
             Ok(Some(format!("the API server refused the power Job: {}", status.message)))
         }
@@ -127,13 +129,13 @@ impl JobView {
     }
 }
 
-/// This reads the pod too, because a pod shows success a second before its Job does.
+/// The Job's state. This reads the pod too, because a pod shows success a second before its Job does.
 fn state(job: &Job, pod: Option<&Pod>) -> JobState {
     let status = job.status.clone().unwrap_or_default();
     // A Job whose pod is on a dead node never gets past FailureTarget.
     let mut holding = status.conditions.iter().flatten().filter(|condition| condition.status == "True");
     let has_failed = holding.any(|condition| ["Failed", "FailureTarget"].contains(&&*condition.type_));
-    let problem = pod.and_then(|pod| Some(problem(job, pod)?.chars().take(MAX_PROBLEM_CHARS).collect()));
+    let problem = pod.and_then(|pod| Some(diagnose(job, pod)?.chars().take(MAX_PROBLEM_CHARS).collect()));
     let phase = pod.and_then(|pod| pod.status.as_ref()?.phase.as_deref());
     if phase == Some("Succeeded") || status.succeeded > Some(0) {
         return JobState::Succeeded;
@@ -141,16 +143,18 @@ fn state(job: &Job, pod: Option<&Pod>) -> JobState {
     if has_failed {
         return JobState::Failed(problem);
     }
+    // After a pod fails, the Job may still start another, so only the Job's own condition counts as
+    // failure.
     if matches!(phase, Some("Running" | "Failed")) { JobState::Running } else { JobState::Waiting(problem) }
 }
 
 /// Says what is wrong with the pod, and where to look. Only the output of `sbd-power` is quoted, because
 /// a user's script may print anything.
-fn problem(job: &Job, pod: &Pod) -> Option<String> {
+fn diagnose(job: &Job, pod: &Pod) -> Option<String> {
     let (status, namespace) = (pod.status.as_ref()?, job.namespace().unwrap_or_default());
     // A check's Job is deleted as soon as it has a result, so only its Events remain.
     let see_events =
-        PowerAction::Check.is_done_by(job).then(|| format!("see `kubectl get events -n {namespace}`"));
+        PowerAction::Check.matches(job).then(|| format!("see `kubectl get events -n {namespace}`"));
     let see_log =
         see_events.clone().unwrap_or(format!("see `kubectl logs -n {namespace} job/{}`", job.name_any()));
     let see_pod = see_events.unwrap_or(format!("describe the pod {namespace}/{}", pod.name_any()));
@@ -161,7 +165,7 @@ fn problem(job: &Job, pod: &Pod) -> Option<String> {
     if failing.any(|condition| condition.type_ == "PodScheduled") {
         return Some(format!("no other node can run the power Job: {see_pod}"));
     }
-    let of_container = |container: &ContainerStatus| {
+    let problem_of = |container: &ContainerStatus| {
         let state = container.state.as_ref()?;
         if let Some(end) = state.terminated.as_ref().filter(|end| end.exit_code != 0) {
             let output =
@@ -171,5 +175,5 @@ fn problem(job: &Job, pod: &Pod) -> Option<String> {
         let reason = state.waiting.as_ref()?.reason.as_deref().filter(|reason| !STARTING.contains(reason))?;
         Some(format!("the power Job cannot start {} ({reason}): {see_pod}", container.image))
     };
-    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(of_container)
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten().find_map(problem_of)
 }

@@ -1,6 +1,7 @@
-//! The power controller. It cuts the power of each node whose remediation is at `PoweringOff` (R5), by a
-//! Job on another node, and writes the result in `status.power`. Like an observer, it only supplies
-//! evidence: the remediation controller decides when it starts, and whether the result is believed.
+//! The power controller. It cuts the power of each node whose remediation is at `PoweringOff` (rule R5 in
+//! docs/protocol.md), by a Job on another node, and writes the result in `status.power`. Like an observer,
+//! it only supplies evidence: the remediation controller decides when the power is cut, and whether the
+//! result is believed.
 
 mod action;
 mod cancel;
@@ -29,6 +30,7 @@ use std::time::Duration;
 /// How often Jobs are listed while one runs or is wanted. They are not watched, because the namespaces
 /// that hold them change.
 const POLL: Duration = Duration::from_millis(500);
+/// How often they are listed otherwise.
 const IDLE_POLL: Duration = Duration::from_secs(10);
 
 const CONCURRENCY: usize = 16;
@@ -38,6 +40,7 @@ pub async fn run(ctx: &Context<'_>) {
     tokio::join!(templates::poll(ctx), poll_jobs(ctx));
 }
 
+/// Lists the power Jobs and acts on them, until the process exits.
 async fn poll_jobs(ctx: &Context<'_>) {
     // `busy` holds the namespaces that had an unfinished Job at the last list, even if no config names them now.
     let (mut busy, mut listed_at) = (BTreeSet::new(), Time::default());
@@ -56,6 +59,7 @@ async fn poll_jobs(ctx: &Context<'_>) {
             reconcile(ctx, &jobs, &placement, &mut checks).await;
             tokio::time::sleep(clock::until(begun + POLL)).await;
         } else {
+            // This short pause keeps a burst of wakeups from spinning the loop.
             tokio::time::sleep(POLL / 5).await;
             clock::sleep_until_or_woken(&ctx.wakeups.power, begun + IDLE_POLL).await;
         }
@@ -66,6 +70,7 @@ async fn poll_jobs(ctx: &Context<'_>) {
 fn namespaces_and_demand(cluster: &Cluster) -> (BTreeSet<String>, bool) {
     let pending = || cluster.remediations.values().filter(|remediation| is_pending(remediation));
     let configured = cluster.power_fencings().map(|fencing| cluster.template_namespace(fencing));
+    // A fence agent has no PodTemplate, and its Jobs run in the operator's namespace.
     let configured = configured.map(|namespace| namespace.unwrap_or(&cluster.namespace));
     let all: BTreeSet<_> = configured.chain(pending().filter_map(plan::namespace)).map(Into::into).collect();
     let is_wanted = pending().any(|remediation| !action::awaits_node_deletion(cluster, remediation))

@@ -46,19 +46,21 @@ impl Placement {
         self.silent_nodes.truncate(MAX_AVOIDED);
     }
 
-    /// Whether the Job should be created again, because it would then get another node.
+    /// Whether the Job should be created again, because it would then get another node. A Job whose
+    /// template names its node never would.
     fn is_stuck(&self, cluster: &Cluster, view: &JobView) -> bool {
         let is_silent = |node: &str| self.silent_nodes.iter().any(|silent| silent == node);
         if view.pod_spec().is_some_and(|pod| pod.node_name.is_some()) || !view.is_unfinished() {
             return false;
         }
+        // A Job that is not scheduled may be waiting because it avoids a node that has since come back.
         let Some(host) = &view.host else {
             let avoided = view.job.annotations().get(AVOIDED_NODES);
             return avoided.is_some_and(|nodes| !nodes.split(',').all(is_silent));
         };
         // A silent node may only be cut off. A pod that its kubelet has taken may then still switch the
         // power, so it is left to its deadline. A check switches nothing.
-        let is_harmless = !view.is_taken_by_kubelet || PowerAction::Check.is_done_by(&view.job);
+        let is_harmless = !view.is_taken_by_kubelet || PowerAction::Check.matches(&view.job);
         is_silent(host) && (is_harmless || is_proven_dead(cluster, host))
     }
 

@@ -26,8 +26,8 @@ pub enum NextAction {
 
 /// Whether a Job is still to be created, or its result recorded.
 pub fn is_pending(request: &Remediation) -> bool {
-    let is_to_begin = power_status(request).is_none() && progress(request).stage == Stage::PoweringOff;
-    !is_deleting(request) && (is_to_begin || next_job(request).is_some())
+    let is_new = power_status(request).is_none() && progress(request).stage == Stage::PoweringOff;
+    !is_deleting(request) && (is_new || next_job(request).is_some())
 }
 
 /// The namespace of the remediation's Jobs.
@@ -35,7 +35,8 @@ pub fn namespace(request: &Remediation) -> Option<&str> {
     Some(power_status(request)?.job.as_ref()?.split_once('/')?.0)
 }
 
-/// The action and the name of the Job whose result is needed next.
+/// The action and the name of the Job whose result is needed next. That is the power-off until it has an
+/// outcome, and then its follow-up (`sequel`), which turns the power on or runs the after-hook.
 pub fn next_job(request: &Remediation) -> Option<(PowerAction, String)> {
     let (power, progress) = (power_status(request)?, progress(request));
     let job = |action, attempt| (action, job_name(request, action, attempt));
@@ -45,6 +46,7 @@ pub fn next_job(request: &Remediation) -> Option<(PowerAction, String)> {
     // An attempt that was stopped because of a new boot may still have cut that boot's power.
     let may_be_off =
         action == PowerAction::On && matches!(progress.stage, Stage::Rebooted | Stage::Recovered);
+    // A follow-up has only one Job, which Kubernetes retries, so it is always attempt 1.
     (progress.has_succeeded() && (outcome == Outcome::Succeeded || may_be_off)).then(|| job(action, 1))
 }
 
@@ -60,16 +62,17 @@ pub fn next_attempt(request: &Remediation, power: PowerStatus, namespace: &str) 
     PowerStatus { attempts, job, ..power }
 }
 
-/// `job` is the state of the [`next_job`], if that exists.
+/// Decides the next action. `job` is the state of the [`next_job`], or `None` if that Job does not exist.
 pub fn plan(request: &Remediation, job: Option<&JobState>, max_attempts: i32, now: Timestamp) -> NextAction {
     let Some((old, (action, _))) = power_status(request).zip(next_job(request)) else {
         return NextAction::Wait;
     };
     let (progress, mut new, is_off) = (progress(request), old.clone(), action == PowerAction::Off);
-    let is_wanted = progress.stage == Stage::PoweringOff;
+    let is_off_wanted = progress.stage == Stage::PoweringOff;
     let is_over = progress.has_succeeded() || progress.stage.is_final() || progress.is_overdue;
     let (outcome, problem) = match job {
-        None if !is_off || is_wanted => return NextAction::StartJob,
+        None if !is_off || is_off_wanted => return NextAction::StartJob,
+        // The Job is missing and will not be wanted again. `cancel.rs` may have deleted it.
         None if is_over => (Some(Outcome::Failed), Some("it was cancelled, perhaps after it began".into())),
         None | Some(JobState::Running | JobState::Waiting(None)) => return NextAction::Wait,
         Some(JobState::Waiting(problem)) => (None, problem.clone()),
@@ -77,12 +80,13 @@ pub fn plan(request: &Remediation, job: Option<&JobState>, max_attempts: i32, no
         Some(JobState::Failed(problem)) => {
             let problem = problem.clone().or(old.problem.clone().filter(|_| is_off));
             let may_retry = is_off && !is_over && old.attempts < max_attempts;
-            if may_retry && is_wanted {
+            if may_retry && is_off_wanted {
                 new = next_attempt(request, new, namespace(request).unwrap_or_default());
             }
             ((!may_retry).then_some(Outcome::Failed), problem.or(Some(TIMED_OUT.into())))
         }
     };
+    // The result belongs to the follow-up, unless the Job was the power-off.
     let result = (outcome, outcome.map(|_| MicroTime(now)), problem);
     match new.sequel.as_mut().filter(|_| !is_off) {
         Some(follow_up) => (follow_up.outcome, follow_up.ended_at, follow_up.problem) = result,

@@ -1,5 +1,5 @@
-//! Caches the PodTemplates of the namespaces that configs name. A standby replica does this too,
-//! because its timers depend on their annotations.
+//! Caches the PodTemplates that kube-fencing's method runs, from the namespaces that configs name. A
+//! standby replica does this too, because its timers depend on their annotations.
 
 use super::context::Context;
 use crate::common::{ApiResult, Task};
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// How soon a namespace is listed once a config names it.
-const TICK: Duration = Duration::from_secs(1);
+const NEW_NAMESPACE_POLL: Duration = Duration::from_secs(1);
 const RELIST_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Lists the PodTemplates regularly until the process exits.
@@ -28,18 +28,20 @@ pub async fn poll(ctx @ Context { api, cache, .. }: &Context<'_>) {
                 api.reconcile(Task::Power, namespace, refresh(ctx, namespace)).await;
             }
         }
-        tokio::time::sleep(TICK).await;
+        tokio::time::sleep(NEW_NAMESPACE_POLL).await;
     }
 }
 
+/// Lists one namespace's PodTemplates, and wakes the controllers if they have changed. A 403 is cached too,
+/// so that a status can say which permission is missing.
 async fn refresh(ctx: &Context<'_>, namespace: &str) -> ApiResult {
-    let found = match ctx.api.list::<PodTemplate>(ctx.api.namespaced(namespace), &ListParams::default()).await
-    {
-        Err(ApiError::Refused(status)) if status.code == 403 => Err(status.message),
-        listed => Ok(listed?.into_iter().map(|template| (template.name_any(), template)).collect()),
-    };
-    if ctx.cache.borrow().templates.get(namespace) != Some(&found) {
-        ctx.cache.borrow_mut().templates.insert(namespace.into(), found);
+    let templates =
+        match ctx.api.list::<PodTemplate>(ctx.api.namespaced(namespace), &ListParams::default()).await {
+            Err(ApiError::Refused(status)) if status.code == 403 => Err(status.message),
+            listed => Ok(listed?.into_iter().map(|template| (template.name_any(), template)).collect()),
+        };
+    if ctx.cache.borrow().templates.get(namespace) != Some(&templates) {
+        ctx.cache.borrow_mut().templates.insert(namespace.into(), templates);
         ctx.wakeups.wake_all();
     }
     Ok(())

@@ -15,6 +15,7 @@ use sbd_service::{ApiError, Lenient};
 use serde_json::json;
 use std::time::Duration;
 
+/// The Lease on which each admission is announced first, so that two replicas cannot admit at once.
 pub const LEASE: &str = "sbd-operator-admission";
 
 /// How long to wait for the cache when it is behind the API.
@@ -23,13 +24,15 @@ const CACHE_WAIT: Duration = Duration::from_millis(250);
 /// Checks the brakes again against a fresh list of remediations, and records the result.
 pub async fn admit(ctx: &Context<'_>, snapshot: &Snapshot) -> ApiResult {
     let _lock = ctx.state.admission_lock.lock().await;
-    if !remediation::admit(&Calls { ctx, snapshot }).await? {
-        // The cache is behind that list. Without a pause, it would lead here again at once.
+    let has_written = remediation::admit(&Calls { ctx, snapshot }).await?;
+    if !has_written {
+        // The cache is behind the fresh list. Without a pause, the same admission would be tried at once.
         tokio::time::sleep(CACHE_WAIT).await;
     }
     Ok(())
 }
 
+/// The API calls for one node's admission. [`AdmissionApi`] says what each must do.
 struct Calls<'a> {
     ctx: &'a Context<'a>,
     snapshot: &'a Snapshot,
@@ -43,6 +46,8 @@ impl AdmissionApi for Calls<'_> {
     async fn settle_last(&self) -> ApiResult<Option<String>> {
         let api = self.ctx.api;
         let Some(lease) = api.get(api.ours::<Lease>(), LEASE).await? else { return Ok(None) };
+        // If the announced remediation is unchanged, its write may still be on its way. Any change of the
+        // status gives it a new version, so that the write fails.
         if let Some(Admission { namespace, name, resource_version: version }) = Admission::read(&lease)
             && let all = api.namespaced::<Lenient<Remediation>>(&namespace)
             && let Some(found) = api.call(all.get_opt(&name)).await?

@@ -21,12 +21,14 @@ fn surplus(cluster: &Cluster) -> Vec<Remediation> {
     let (mut surplus, mut history): (Vec<_>, Vec<_>) = all
         .filter(|&request| request.labels().contains_key(names::TRIGGER) && !is_deleting(request))
         .filter(|&request| cluster.is_in_our_namespace(request) && is_finished(cluster, request))
-        .partition(|request| blocks_its_name(cluster, request));
+        .partition(|request| is_name_needed_again(cluster, request));
     history.sort_by_key(|request| std::cmp::Reverse(request.creation_timestamp()));
     surplus.extend(history.into_iter().skip(limit));
     surplus.into_iter().cloned().collect()
 }
 
+/// Whether nothing more will happen to the remediation. One that has succeeded cannot go on to `Recovered`
+/// if its Node is gone, so it counts too.
 fn is_finished(cluster: &Cluster, remediation: &Remediation) -> bool {
     let (progress, node) = (progress(remediation), cluster.nodes.get(remediation.node_name()));
     let has_node = node.zip(progress.target).is_some_and(|(node, target)| node.uid == target.node);
@@ -34,8 +36,9 @@ fn is_finished(cluster: &Cluster, remediation: &Remediation) -> bool {
     is_fencing_over && !crate::power::is_pending(remediation) || is_finished_degrade(remediation)
 }
 
-/// A Node that was created again on the same boot may need the name of this failed remediation.
-fn blocks_its_name(cluster: &Cluster, remediation: &Remediation) -> bool {
+/// Whether this failed remediation is about the node's current boot. An automatic remediation is named
+/// after its node and boot, so a Node that was created again on that boot needs the same name.
+fn is_name_needed_again(cluster: &Cluster, remediation: &Remediation) -> bool {
     let boot = cluster.nodes.get(remediation.node_name()).and_then(|node| node.boot);
     let is_of_this_boot = boot.is_some() && boot == remediation.boot();
     remediation.is_fence() && !progress(remediation).has_succeeded() && is_of_this_boot

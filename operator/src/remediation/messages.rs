@@ -9,6 +9,7 @@ use sbd_api::remediation::RemediationStatus;
 use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names, shorten};
 use sbd_protocol::remediation::{Brake, Brakes, Origin, READY_BEFORE_UNCORDON, RemediationFacts, Stage};
 
+/// The way out that ends each message about a node that cannot be proven dead.
 const CONFIRM: &str = "If you know that the machine is off, set spec.confirmPoweredOff to status.bootID";
 
 /// No Node has a longer name, but the annotation that names one can hold any text.
@@ -33,7 +34,7 @@ pub fn wrong_boot(remediation: &Remediation) -> &'static str {
     "nothing was done, because spec.bootID is not the Node's current boot id"
 }
 
-/// The remediation that a message is about.
+/// The remediation that a message is about, with all that the message may mention.
 pub struct Subject<'a> {
     pub ctx: &'a Context<'a>,
     pub snapshot: &'a Snapshot,
@@ -57,7 +58,8 @@ impl Subject<'_> {
             let why = if progress.is_vetoed { "the kubelet still runs" } else { "it is not status.bootID" };
             message = format!("spec.confirmPoweredOff is ignored, because {why}: remove it. Also: {message}");
         }
-        // Node Health Check takes such a remediation for its own, and says so only in its log.
+        // Node Health Check takes a remediation with a node's name for its own, and says so only in its
+        // log.
         let has_node_name = self.request.metadata.name.as_ref() == Some(node) && self.snapshot.node.is_some();
         if has_node_name && progress.stage.is_final() && !is_from_health_check(self.request) {
             message += ". If you run Node Health Check, delete this: it skips a node while a remediation has that node's name";
@@ -68,7 +70,7 @@ impl Subject<'_> {
         if progress.stage == Stage::Releasing && !errors.is_empty() {
             message = "the release is blocked, and will be retried".into();
         }
-        errors.iter().fold(message, |message, error| message + "; " + error)
+        errors.iter().fold(message, |message, error| format!("{message}; {error}"))
     }
 
     fn describe_stage(&self) -> String {
@@ -76,7 +78,8 @@ impl Subject<'_> {
         let (node, progress, health) = (&snapshot.name, facts.record, ctx.fleet.recent());
         let (member, is_overdue) = (health.member(node), progress.is_overdue);
         let is_automatic = facts.origin == Origin::Unhealthy || is_from_health_check(request);
-        // Why the node is not protected. That it is down is no obstacle to a proof.
+        // Why the node is not protected, if it is not. Being down is left out, because that does not
+        // prevent a proof.
         let cause = member.map_or(Some("no SBDConfig selects it"), |member| {
             member.unprotected.as_ref().filter(|reason| !reason.is_down()).map(|reason| &*reason.message)
         });
@@ -90,6 +93,8 @@ impl Subject<'_> {
             Stage::WrongBoot => wrong_boot(request).into(),
             Stage::NodeGone => format!("the Node {node} was deleted, so nothing is left to release"),
             Stage::CalledOff => format!("{node} was not reset, because Node Health Check timed out first"),
+            // Without a cause the node is protected now, so it is about to disarm, or it armed after the
+            // timeout.
             Stage::NotArmed => match cause {
                 None if !is_overdue => format!("{node} is disarming, so it cannot be proven dead. {CONFIRM}"),
                 None if is_automatic => {
@@ -115,6 +120,7 @@ impl Subject<'_> {
             }
             Stage::Watching => format!("waiting for proof that {node} is dead, without resetting it"),
             Stage::Fencing => format!("{node} was ordered to reset; waiting for proof that it is down"),
+            // "Belied" means that the kubelet disproved the fence agent's report.
             Stage::PoweringOff | Stage::PowerFailed if progress.is_belied => format!(
                 "{node} was reported off but its kubelet kept running, so nothing is released: check which machine was turned off. {CONFIRM}"
             ),
@@ -196,6 +202,7 @@ impl Subject<'_> {
         }
     }
 
+    /// The brakes of the node's config, or the default ones if it has no valid config.
     fn brakes(&self) -> Brakes {
         let brakes_of = |node| Some(self.ctx.cache.borrow().effective_of(node)?.brakes);
         self.snapshot.node.as_ref().and_then(brakes_of).unwrap_or_default()

@@ -46,10 +46,11 @@ pub async fn run(ctx: &Context<'_>, queue: &Queue) {
 
 /// Takes steps for one node until the plan says to wait. Returns when to reconcile it again.
 async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
-    let is_known = |cluster: &Cluster| {
+    let has_all_inputs = |cluster: &Cluster| {
         cluster.is_synced && !cluster.nodes.get(name).is_some_and(|node| cluster.awaits_templates(node))
     };
-    if !is_known(&ctx.cache.borrow()) {
+    // The node is queued again when the watches have listed, or its PodTemplate has been read.
+    if !has_all_inputs(&ctx.cache.borrow()) {
         return Ok(Time::NEVER);
     }
     let mut snapshot = Snapshot::cached(&ctx.cache.borrow(), name);
@@ -58,17 +59,22 @@ async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
         if !ctx.leadership.is_leader() {
             return Ok(Time::NEVER);
         }
+        // Only an admission counts further nodes as out, so the set is empty here.
         let step = snapshot.next_step(ctx, &ctx.fleet.recent(), &BTreeSet::new());
         // Pods are not cached, so a status that lists some needs a fresh read before the wait.
         if let Step::Wait(until) = step
             && (snapshot.facts.is_fresh || !snapshot.has_remaining_pods())
         {
-            return refresh_statuses(ctx, &snapshot).await.map(|()| next_reconcile(&snapshot, until));
+            refresh_statuses(ctx, &snapshot).await?;
+            return Ok(next_reconcile(&snapshot, until));
         }
-        // The watch will bring the new remediation.
+        // A fresh read finds only the remediations that the cache knows, so this waits for the watch to
+        // bring the new one.
         if let Step::Open(_) = step {
-            return steps::take(ctx, &snapshot, &step).await.map(|()| clock::now() + POLL);
+            steps::take(ctx, &snapshot, &step).await?;
+            return Ok(clock::now() + POLL);
         }
+        // An admission is the step that lets a remediation past the brakes.
         let result = if step.is_admission(&snapshot.facts) {
             admission::admit(ctx, &snapshot).await
         } else {
@@ -88,6 +94,7 @@ async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
 async fn take_and_note_refusal(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
     let take = async || steps::take(ctx, snapshot, step).await;
     let Some(target) = step.object() else { return take().await };
+    // A failure is what was tried, in words that can follow "cannot", and the error.
     let failure = match target {
         WriteTarget::Pods => {
             ctx.state.releases.delete(ctx.api, snapshot.pods.as_deref().unwrap_or(&[])).await
@@ -108,7 +115,8 @@ async fn take_and_note_refusal(ctx: &Context<'_>, snapshot: &Snapshot, step: &St
     refresh_statuses(ctx, snapshot).await
 }
 
-/// Shows the snapshot to the node's timers, and forgets what is no longer needed. A standby does this too.
+/// Updates the node's timers from the snapshot, and forgets what is no longer needed. A standby replica
+/// does this too, so that its timers are correct if it comes to lead.
 fn update_timers(ctx: &Context, snapshot @ Snapshot { name, facts, .. }: &Snapshot) {
     if !snapshot.is_releasing() && (facts.is_fresh || snapshot.node.is_none()) {
         ctx.state.releases.forget(name);
@@ -125,7 +133,7 @@ fn update_timers(ctx: &Context, snapshot @ Snapshot { name, facts, .. }: &Snapsh
 /// The time that the plan asked for, or an earlier one if the node waits on something that is not watched.
 fn next_reconcile(snapshot: &Snapshot, planned: Time) -> Time {
     let polls = |stage| matches!(stage, Stage::Held(_) | Stage::NotArmed | Stage::Fencing | Stage::Watching);
-    if snapshot.facts.cases.iter().any(|case| polls(case.record.stage)) {
+    if snapshot.facts.cases.iter().any(|remediation| polls(remediation.record.stage)) {
         return planned.min(clock::now() + POLL);
     }
     if snapshot.has_remaining_pods() { planned.min(clock::now() + POD_POLL) } else { planned }
@@ -133,8 +141,8 @@ fn next_reconcile(snapshot: &Snapshot, planned: Time) -> Time {
 
 /// Writes each status again with its progress unchanged, because its message may be out of date.
 async fn refresh_statuses(ctx: &Context<'_>, snapshot: &Snapshot) -> ApiResult {
-    for case in &snapshot.facts.cases {
-        status::write(ctx, snapshot, case.id, case.record).await?;
+    for remediation in &snapshot.facts.cases {
+        status::write(ctx, snapshot, remediation.id, remediation.record).await?;
     }
     Ok(())
 }

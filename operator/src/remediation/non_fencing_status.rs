@@ -7,7 +7,8 @@ use sbd_api::conditions::{self, ConditionUpdate, FENCING_SUCCEEDED, PROCESSING, 
 use sbd_api::remediation::Phase;
 use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
 
-/// Sets the phase, and the reason and the message of `update`. Returns whether the status changed.
+/// Writes the phase, with the reason and the message of `update`. The conditions follow from the phase, so
+/// `update.holds` is ignored. Returns whether the status changed.
 pub async fn write(
     api: &ApiClient,
     old: &Remediation,

@@ -1,4 +1,5 @@
-//! Lists, selects and deletes the pods of a fenced node (R3).
+//! Lists, selects and deletes the pods of a fenced node (rule R3 in docs/protocol.md). Each pod is deleted
+//! twice: first gracefully, and then by force.
 
 use crate::common::{ApiClient, ApiResult, delete_if};
 use futures::StreamExt;
@@ -58,13 +59,14 @@ impl PodToRelease {
         }
     }
 
-    /// Deletes the pod gracefully or, if that was done, by force. It goes by UID, because a
-    /// replacement may have the same name.
+    /// Deletes the pod gracefully or, if that was done, by force. The request names the pod's UID, because
+    /// a replacement may have the same name.
     async fn delete(&self, api: &ApiClient) -> ApiResult {
         let grace = if Step::to_delete(self.state()) == Some(Step::ForceDelete) { 0 } else { GRACE_SECONDS };
         let pods = api.namespaced::<Lenient<Pod>>(&self.0.namespace().unwrap_or_default());
         match api.delete(pods, &self.0.name_any(), &delete_if(self.0.uid(), None).grace_period(grace)).await {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            // Not found, or a conflict on the UID, means that the pod is already gone.
             _ => Ok(()),
         }
     }
@@ -82,17 +84,18 @@ struct Selection {
 /// The releases that are under way.
 pub struct Releases {
     by_node: RefCell<BTreeMap<String, Selection>>,
-    deletions: Semaphore,
+    deletion_permits: Semaphore,
 }
 
 impl Default for Releases {
     fn default() -> Self {
-        Self { by_node: RefCell::default(), deletions: Semaphore::new(CONCURRENCY) }
+        Self { by_node: RefCell::default(), deletion_permits: Semaphore::new(CONCURRENCY) }
     }
 }
 
 impl Releases {
-    /// Returns those of `pods` that the release of the node's current boot must delete.
+    /// Returns those of `pods` that the release of the node's current boot must delete. It remembers them
+    /// as a [`Selection`], so that later calls leave newer pods out.
     pub fn select(&self, node: &NodeView, pods: Vec<Pod>) -> Vec<PodToRelease> {
         let (mut by_node, now) = (self.by_node.borrow_mut(), clock::now());
         let is_current = |last: &Selection| {
@@ -112,16 +115,19 @@ impl Releases {
         self.by_node.borrow_mut().remove(node);
     }
 
-    /// Takes the next step in the deletion of each pod. Only if that fails for every pod, it returns
-    /// what was tried, as words that can follow "cannot", and one of the errors.
+    /// Takes the next step in the deletion of each pod. Returns `None` if any deletion succeeds. If all
+    /// fail, it returns what was tried, as words that can follow "cannot", and one of the errors.
     pub async fn delete(&self, api: &ApiClient, pods: &[PodToRelease]) -> Option<(String, ApiError)> {
         let pending = futures::stream::iter(pods.iter().filter(|pod| pod.state() != Pods::Gone));
         let deletions = pending.map(|pod| async move {
-            let _permit = self.deletions.acquire().await;
-            pod.delete(api).await.err().map(|error| (pod.name(), error))
+            let _permit = self.deletion_permits.acquire().await;
+            pod.delete(api).await.map_err(|error| (pod.name(), error))
         });
-        let errors: Vec<_> = deletions.buffer_unordered(CONCURRENCY_PER_NODE).collect().await;
-        let errors: Vec<_> = errors.into_iter().collect::<Option<_>>()?;
+        let results: Vec<_> = deletions.buffer_unordered(CONCURRENCY_PER_NODE).collect().await;
+        if results.iter().any(Result::is_ok) {
+            return None;
+        }
+        let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
         let what = if errors.len() == 1 {
             "delete pod".into()
         } else {

@@ -29,7 +29,7 @@ impl Refusals {
         self.0.remove(node);
     }
 
-    /// The refusals that still apply, each as a clause.
+    /// The text of each refusal that `timers` still counts as in force.
     pub fn current(&self, node: &str, timers: &Timers) -> Vec<&str> {
         let errors = self.0.get(node).into_iter().flatten();
         errors.filter(|(target, _)| timers.is_refused(**target)).map(|(_, error)| &**error).collect()

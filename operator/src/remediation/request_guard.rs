@@ -1,5 +1,6 @@
-//! Guards against requests that must not be served. It refuses those over the limit for one node. It
-//! also records each request's boot in an annotation, so that a copy from a backup resets no later boot.
+//! Guards against remediations that must not be carried out. It refuses those over the limit for one node.
+//! It also records each remediation's boot in an annotation. A backup keeps that but drops the status, so a
+//! restored copy resets no later boot.
 
 use super::context::Context;
 use super::non_fencing_status;
@@ -22,7 +23,9 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const CONCURRENCY: usize = 4;
 
 enum Write {
+    /// Fails the remediation, because its node has too many open ones.
     Refuse,
+    /// Sets [`names::ACCEPTED_BOOT`] to this value.
     RecordBoot(String),
 }
 
@@ -57,8 +60,9 @@ fn boot_to_record(request: &Remediation) -> Option<&str> {
     let status = request.status.as_ref().filter(|_| !is_deleting(request))?;
     let recorded = request.annotations().get(names::ACCEPTED_BOOT).map(String::as_str);
     if status.phase == Some(Phase::Failed) || is_finished_degrade(request) {
-        return Some(NO_BOOT).filter(|_| recorded != Some(NO_BOOT));
+        return if recorded == Some(NO_BOOT) { None } else { Some(NO_BOOT) };
     }
+    // A remediation that names its boot in its spec needs no annotation.
     status.boot_id.as_deref().filter(|_| recorded.is_none() && request.spec.boot_id.is_none())
 }
 
@@ -80,7 +84,7 @@ async fn apply(ctx: &Context<'_>, mut request: Remediation, write: Write) -> Api
     );
     let update = Reason::TooManyRemediations.condition(None, message);
     if non_fencing_status::write(ctx.api, &request, Phase::Failed, &update).await? {
-        ctx.metrics.count(Outcome::Failed);
+        ctx.metrics.count_outcome(Outcome::Failed);
     }
     Ok(())
 }

@@ -25,6 +25,7 @@ pub struct Snapshot {
     pub remediations: Vec<Remediation>,
     /// `None` unless the node is being released and its pods were listed.
     pub pods: Option<Vec<PodToRelease>>,
+    /// The same objects, in the form that the protocol's rules take.
     pub facts: Facts,
     /// The `leaseDurationSeconds` of the kubelet's Lease, or zero in a snapshot from the cache.
     kubelet_lease_duration: Duration,
@@ -44,8 +45,12 @@ impl Snapshot {
         }
     }
 
-    /// Reads from the API. The order matters for safety: first the remediations, then the pods, and
-    /// last the Node and the Leases. See [`Facts`].
+    /// Reads from the API: first the remediations, then the pods if `wants_pods`, and last the Node and the
+    /// Leases.
+    ///
+    /// Safety depends on that order. The kubelet's Lease is read after the evidence, so it shows whether
+    /// the kubelet has run since. The Node is read after the pods, so if it still shows the fenced boot,
+    /// none of those pods belongs to a later boot.
     pub async fn fresh(ctx: &Context<'_>, name: &str, wants_pods: bool) -> ApiResult<Self> {
         let (api, begun) = (ctx.api, clock::now());
         let keys: Vec<_> = ctx.cache.borrow().served(name).into_iter().map(ObjectKey::of).collect();
@@ -84,7 +89,7 @@ impl Snapshot {
     pub fn next_step(&self, ctx: &Context, health: &FleetHealth, also_out: &BTreeSet<String>) -> Step {
         let (cluster, timers) = (ctx.cache.borrow(), ctx.timers.borrow());
         let effective = self.node.as_ref().and_then(|node| cluster.effective_of(node));
-        let fleet = (!self.remediations.is_empty()).then(|| health.fleet(&self.name, also_out));
+        let fleet = (!self.remediations.is_empty()).then(|| health.fleet_for_brakes(&self.name, also_out));
         let policy = Policy {
             is_automatic: effective.is_some_and(|effective| effective.is_automatic),
             brakes: effective.map(|effective| effective.brakes).unwrap_or_default(),
@@ -96,8 +101,8 @@ impl Snapshot {
 
     /// Whether the pods of the Node's current boot are to be deleted.
     pub fn is_releasing(&self) -> bool {
-        let mut releasing = self.facts.cases.iter().filter(|case| case.record.stage == Stage::Releasing);
-        self.facts.is_fenced() || releasing.any(|case| case.record.target == self.facts.target())
+        let mut releasing = self.facts.cases.iter().filter(|facts| facts.record.stage == Stage::Releasing);
+        self.facts.is_fenced() || releasing.any(|facts| facts.record.target == self.facts.target())
     }
 
     /// How long the kubelet must go without renewing its Lease to count as stopped. A slow API delays
@@ -107,6 +112,7 @@ impl Snapshot {
         measured.max(KubeletLease::wait_for(self.kubelet_lease_duration)) + ctx.leadership.write_latency()
     }
 
+    /// What the node's timers need to know beyond `facts`.
     pub fn extra_facts(&self, ctx: &Context) -> ExtraFacts {
         let (mut extra, cached) = (ExtraFacts::default(), ctx.cache.borrow());
         extra.kubelet_wait = self.kubelet_wait(ctx);
@@ -116,12 +122,12 @@ impl Snapshot {
             && ctx.fleet.recent().member(&self.name).is_some_and(|member| member.unprotected.is_none());
         let requests = self.remediations.iter().zip(&self.facts.cases);
         let from_health_checks = requests.filter(|(remediation, _)| is_from_health_check(remediation));
-        extra.health_check_requests = from_health_checks.map(|(_, case)| case.id).collect();
+        extra.health_check_requests = from_health_checks.map(|(_, facts)| facts.id).collect();
         extra
     }
 
     pub fn remediation(&self, id: RemediationId) -> Option<&Remediation> {
-        self.remediations.get(self.facts.cases.iter().position(|case| case.id == id)?)
+        self.remediations.get(self.facts.cases.iter().position(|facts| facts.id == id)?)
     }
 
     /// Whether a status lists pods that the release could not remove.

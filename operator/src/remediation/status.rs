@@ -15,7 +15,7 @@ use sbd_api::remediation::{Evidence, EvidenceKind, Phase, RemediationStatus};
 use sbd_api::{MAX_MESSAGE_CHARS, StorageBasedRemediation as Remediation, shorten};
 use sbd_protocol::remediation::{Progress, RemediationFacts, RemediationId, Stage};
 
-/// The limits of `status.remaining`.
+/// The limits of `status.remaining`, which lists the pods and volumes that a released node still holds.
 const MAX_REMAINING: usize = 20;
 const MAX_ENTRY_CHARS: usize = 500;
 
@@ -43,6 +43,8 @@ pub async fn write(
     Ok(())
 }
 
+/// Builds the status that shows `progress`. It keeps the fields that observers and the power controller
+/// write.
 fn render(
     ctx: &Context,
     snapshot: &Snapshot,
@@ -52,7 +54,7 @@ fn render(
     let (old, now) = (request.status.clone().unwrap_or_default(), Timestamp::now());
     let facts = RemediationFacts { record: progress, ..remediation_facts(&ctx.cache.borrow(), request) };
     // Each time is set when its flag first holds, and is cleared when the flag no longer does.
-    let since = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
+    let time_of = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
     let mut status = RemediationStatus {
         observed_generation: request.metadata.generation,
         phase: Some(phase(progress)),
@@ -66,17 +68,17 @@ fn render(
         } else {
             Vec::new()
         },
-        accepted_at: since(old.accepted_at, progress.target.is_some()),
-        ordered_at: since(old.ordered_at, progress.is_admitted),
+        accepted_at: time_of(old.accepted_at, progress.target.is_some()),
+        ordered_at: time_of(old.ordered_at, progress.is_admitted),
         pill_written_at: old.pill_written_at.filter(|_| progress.is_admitted),
-        timed_out_at: since(old.timed_out_at, progress.is_overdue),
-        outlived_at: since(old.outlived_at, progress.is_outlived),
-        vetoed_at: since(old.vetoed_at, progress.is_vetoed),
-        escalated_at: since(old.escalated_at, progress.is_escalated),
-        belied_at: since(old.belied_at, progress.is_belied),
-        released_at: since(old.released_at, progress.is_released),
-        rebooted_at: since(old.rebooted_at, matches!(progress.stage, Stage::Rebooted | Stage::Recovered)),
-        recovered_at: since(old.recovered_at, progress.stage == Stage::Recovered),
+        timed_out_at: time_of(old.timed_out_at, progress.is_overdue),
+        outlived_at: time_of(old.outlived_at, progress.is_outlived),
+        vetoed_at: time_of(old.vetoed_at, progress.is_vetoed),
+        escalated_at: time_of(old.escalated_at, progress.is_escalated),
+        belied_at: time_of(old.belied_at, progress.is_belied),
+        released_at: time_of(old.released_at, progress.is_released),
+        rebooted_at: time_of(old.rebooted_at, matches!(progress.stage, Stage::Rebooted | Stage::Recovered)),
+        recovered_at: time_of(old.recovered_at, progress.stage == Stage::Recovered),
         ..old
     };
     let message = Subject { ctx, snapshot, request, facts: &facts, status: &status }.message();
@@ -101,8 +103,9 @@ fn phase(progress: Progress) -> Phase {
     }
 }
 
-/// The evidence to show. The old evidence stays, unless it was withdrawn before the release, or it is
-/// an observer's proof that the kubelet has outlived and there is other evidence.
+/// The evidence to show. The old evidence stays, with two exceptions. A confirmation or a power-off that no
+/// longer holds is removed, unless the release is already done. An observer's proof after which the kubelet
+/// kept running gives way to any other evidence.
 fn evidence(facts: &RemediationFacts, old: &RemediationStatus, now: Timestamp) -> Option<Evidence> {
     let progress = facts.record;
     let is_withdrawn = old.evidence.as_ref().is_some_and(|evidence| match evidence.kind {
@@ -110,6 +113,7 @@ fn evidence(facts: &RemediationFacts, old: &RemediationStatus, now: Timestamp) -
         EvidenceKind::PowerOff | EvidenceKind::FenceJob => !facts.is_powered_off(),
         EvidenceKind::Silence | EvidenceKind::LastWords | EvidenceKind::NewBoot => false,
     });
+    // A confirmation or a power-off is shown only once the kubelet has been seen to stop.
     let is_believed = matches!(progress.stage, Stage::Releasing | Stage::Released | Stage::LeftAlone);
     let (kind, detail) = if is_withdrawn && !progress.is_released {
         return None;
@@ -146,8 +150,8 @@ fn condition_updates(progress: Progress, status: &RemediationStatus) -> [(&'stat
     let (stage, message) = (progress.stage, status.message.as_deref().unwrap_or_default());
     let with_message = |holds: Option<bool>| ConditionUpdate::new(holds, stage_reason(stage), message);
     let flag = |holds: bool| ConditionUpdate::new(holds, stage_reason(stage), "");
-    // Until the end this must be Unknown, because Node Health Check escalates at once on False.
     let is_finished = matches!(status.phase, Some(Phase::Succeeded | Phase::Failed));
+    // Succeeded must be Unknown until the end, because Node Health Check escalates at once on False.
     let has_succeeded = is_finished.then_some(status.phase == Some(Phase::Succeeded));
     let is_valid = |evidence: &&Evidence| !progress.is_outlived || evidence.proof().is_none();
     let fenced = match status.evidence.as_ref().filter(is_valid) {
@@ -168,15 +172,15 @@ fn condition_updates(progress: Progress, status: &RemediationStatus) -> [(&'stat
 fn record_metrics(metrics: &Metrics, old: &RemediationStatus, new: &RemediationStatus) {
     let has_entered = |phase| new.phase == Some(phase) && old.phase != new.phase;
     if new.outlived_at.is_some() && old.outlived_at.is_none() {
-        metrics.count(Outcome::Outlived);
+        metrics.count_outcome(Outcome::Outlived);
     } else if has_entered(Phase::Succeeded) {
         let without_release = if new.rebooted_at.is_some() { Outcome::Rebooted } else { Outcome::LeftAlone };
-        metrics.count(if new.released_at.is_some() { Outcome::Released } else { without_release });
+        metrics.count_outcome(if new.released_at.is_some() { Outcome::Released } else { without_release });
     } else if has_entered(Phase::Failed) {
-        metrics.count(Outcome::Failed);
+        metrics.count_outcome(Outcome::Failed);
     }
-    for ((phase, before), (_, now)) in phase_seconds(old).into_iter().zip(phase_seconds(new)) {
-        if let (None, Some(seconds)) = (before, now) {
+    for ((phase, before), (_, after)) in phase_seconds(old).into_iter().zip(phase_seconds(new)) {
+        if let (None, Some(seconds)) = (before, after) {
             metrics.phases.with_label_values(&[phase.as_str()]).observe(seconds);
         }
     }

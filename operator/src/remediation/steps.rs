@@ -14,7 +14,8 @@ use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::remediation::{Step, Strikes};
 use serde_json::{Value, json};
 
-/// Each write to an existing object is a compare-and-swap, so it takes effect only on the boot that was read.
+/// Takes one step. Each write to an existing object is a compare-and-swap, so it takes effect only on the
+/// boot that was read.
 pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
     use Step::*;
     let (api, name) = (ctx.api, &snapshot.name);
@@ -24,9 +25,11 @@ pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiRes
             let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
             delete_remediation(api, remediation).await
         }
+        // The argument `false` is `is_proven`: the node is only unhealthy, and no observer has a proof.
         Open(boot) => api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(drop),
         Order(boot, strikes) => {
             let Some(lease) = &snapshot.lease else { return Ok(()) };
+            // Strikes count the node's recent orders, for the brakes. A null removes its annotation.
             let annotations = json!({
                 lease::Order::KEY: boot.map(|boot| lease::Order { boot }.encode()),
                 Strikes::KEY: (strikes.count > 0).then(|| strikes.encode()),
@@ -46,6 +49,7 @@ pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiRes
             let Some(node) = &snapshot.node else { return Ok(()) };
             change_node(ctx, node, step).await
         }
+        // The caller waits, reads again or deletes the pods.
         Wait(_) | Refresh | DeleteGracefully | ForceDelete => Ok(()),
     }
 }
@@ -65,7 +69,7 @@ async fn change_node(Context { api, events, .. }: &Context<'_>, node: &NodeView,
         api.merge(api.all::<Node>(), &node.name, json!({ "metadata": metadata, "spec": spec })).await
     };
     let mut taints = node.taints.clone();
-    let (reason, news) = match step {
+    let (reason, what_happened) = match step {
         Step::Cordon => {
             patch(json!({ names::CORDONED: "true" }), json!({ "unschedulable": true })).await?;
             (Reason::Cordoned, "was cordoned, because it is being fenced")
@@ -83,8 +87,11 @@ async fn change_node(Context { api, events, .. }: &Context<'_>, node: &NodeView,
             (Reason::Fenced, "is down, so its pods are being force-deleted")
         }
         Step::Taint => {
+            // A taint that someone else added is recorded as theirs, so that `Untaint` leaves it.
             let is_ours = !taints.iter().any(is_out_of_service);
-            taints.extend(is_ours.then(pods::out_of_service_taint));
+            if is_ours {
+                taints.push(pods::out_of_service_taint());
+            }
             patch(json!({ names::TAINTED: is_ours.to_string() }), json!({ "taints": taints })).await?;
             (Reason::Released, "has the out-of-service taint, so Kubernetes detaches its volumes")
         }
@@ -103,6 +110,6 @@ async fn change_node(Context { api, events, .. }: &Context<'_>, node: &NodeView,
         Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => return Ok(()),
     };
     let type_ = if reason == Reason::Fenced { EventType::Warning } else { EventType::Normal };
-    events.emit(node_reference(node), type_, reason.as_str(), &format!("{} {news}", node.name));
+    events.emit(node_reference(node), type_, reason.as_str(), &format!("{} {what_happened}", node.name));
     Ok(())
 }

@@ -20,6 +20,7 @@ fn apply_plan(cluster: &mut Cluster, now: Time) -> Vec<(String, Write)> {
     others
 }
 
+/// A cluster whose nodes all have their assignments, are armed, and reach the device.
 fn armed(nodes: &[&str]) -> Cluster {
     let mut cluster = Cluster::of(nodes.iter().copied());
     apply_plan(&mut cluster, at(0));
