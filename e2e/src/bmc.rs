@@ -8,8 +8,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use crate::cluster::cgroup::Cgroup;
-use crate::cluster::network::ROUTER;
+use crate::cgroup::Cgroup;
+use crate::network::ROUTER;
 use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Cluster, Node};

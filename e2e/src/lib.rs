@@ -6,6 +6,7 @@
 mod activity_log;
 mod background_process;
 pub mod bmc;
+mod cgroup;
 mod client;
 mod cluster;
 mod control_plane;
@@ -18,6 +19,7 @@ mod kubectl;
 mod kubectl_proxy;
 mod lab;
 mod metrics;
+mod network;
 mod node;
 pub mod paths;
 mod process;

@@ -98,6 +98,11 @@ impl LabDir {
         self.join("volumes")
     }
 
+    /// This directory holds a device file for each Block volume.
+    pub fn block_devices(&self) -> PathBuf {
+        self.join("disks")
+    }
+
     /// A link to a claim's volume, so that the volume can be found while the API server is down.
     pub fn claim(&self, namespace: &str, name: &str) -> PathBuf {
         self.join("claims").join(namespace).join(name)

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
-use super::network::API;
+use crate::network::API;
 
 pub fn serve(listener: &TcpListener) {
     for outside in listener.incoming().flatten() {

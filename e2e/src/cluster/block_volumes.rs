@@ -2,21 +2,15 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, SFlag, mknod};
 
-use crate::paths::LabDir;
 use crate::process::{CommandExt, tool};
 
 /// The size of every Block volume, whatever its claim asks for. The backing file is sparse.
 const BYTES: u64 = 64 << 20;
-
-/// Returns the directory that holds the device files.
-pub fn directory(dir: &LabDir) -> PathBuf {
-    dir.join("disks")
-}
 
 /// An open loop device. The kernel frees it when this process has ended and no pod has it open. Until then,
 /// the kernel cannot give its number to another user of this machine.

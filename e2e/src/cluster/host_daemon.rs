@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::cgroup::Cgroup;
 use super::preflight;
+use crate::cgroup::Cgroup;
 use crate::node::guards;
 use crate::paths::{self, LabDir};
 

@@ -14,13 +14,14 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::cgroup::Cgroup;
-use super::network;
+use crate::cgroup::Cgroup;
 use crate::hardware::{Locks, PrivateCopies, ResetDevices, StorageConnection};
 use crate::node::{START_KUBELET, STOP_KUBELET};
 use crate::paths::LabDir;
 use crate::process::{append_to, tail};
-use crate::{KubeletAction, Node, Reset, ResetCause, StorageMode, WatchdogMode, unix_time, wait_for};
+use crate::{
+    KubeletAction, Node, Reset, ResetCause, StorageMode, WatchdogMode, network, unix_time, wait_for,
+};
 
 /// How long a node stays down after a reset, by default. It is long enough for a proof of death to come
 /// before the next boot.

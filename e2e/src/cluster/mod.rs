@@ -5,13 +5,11 @@
 //! everything in the lab.
 
 mod api_port_forward;
-pub(crate) mod block_volumes;
-pub(crate) mod cgroup;
+mod block_volumes;
 pub(crate) mod host_daemon;
 mod images;
 mod machine;
-pub(crate) mod network;
-pub(crate) mod preflight;
+mod preflight;
 mod provisioner;
 pub(crate) mod supervisor;
 pub(crate) mod supervisor_socket;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cgroup::Cgroup;
+use crate::cgroup::Cgroup;
 use crate::node::guards::capabilities;
 
 /// The capabilities that the lab needs, each with its bit number.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Deserializer, Value, json};
 
-use super::block_volumes::{self, BlockVolume};
+use super::block_volumes::BlockVolume;
 use crate::node::{DISKS, SHARED_STORAGE};
 use crate::paths::LabDir;
 use crate::{Kubectl, STORAGE_CLASS};
@@ -100,7 +100,7 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Val
             let disk = BlockVolume::create(
                 &backing.join("sbd-device"),
                 sector_bytes,
-                &block_volumes::directory(dir).join(&volume),
+                &dir.block_devices().join(&volume),
             )?;
             disks.insert(volume.clone(), disk);
         }

@@ -13,14 +13,14 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
-use super::cgroup::Cgroup;
 use super::host_daemon::give_to_owner;
 use super::machine::{Machine, SharedState};
 use super::supervisor_socket::{self, Reply, Request};
-use super::{api_port_forward, block_volumes, images, network, provisioner};
+use super::{api_port_forward, images, provisioner};
+use crate::cgroup::Cgroup;
 use crate::control_plane::{Components, Credentials, Settings};
 use crate::paths::LabDir;
-use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, unix_time};
+use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, network, unix_time};
 
 struct Supervisor {
     control_plane: Mutex<Components>,
@@ -57,7 +57,7 @@ impl Supervisor {
         let own = cgroup.child("control-plane");
         own.create()?;
         own.join()?;
-        for path in [dir.control_plane(), dir.volumes(), block_volumes::directory(dir), dir.activity_log()] {
+        for path in [dir.control_plane(), dir.volumes(), dir.block_devices(), dir.activity_log()] {
             fs::create_dir(path)?;
         }
         fs::set_permissions(dir.activity_log(), Permissions::from_mode(0o777))?;

@@ -8,8 +8,7 @@ use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, statfs};
 use serde_json::{Value, json};
 
 use super::PAUSE_IMAGE;
-use crate::Node;
-use crate::cluster::network;
+use crate::{Node, network};
 
 /// The script that containerd runs in place of runc. It calls [`super::runc_wrapper`].
 const RUNC_GUARD: &str = "/lab/bin/runc-guard";

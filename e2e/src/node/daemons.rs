@@ -8,9 +8,8 @@ use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::Node;
-use crate::cluster::network;
 use crate::process::CommandExt;
+use crate::{Node, network};
 
 /// The minimum time between two starts of a daemon.
 const RESTART_PERIOD: Duration = Duration::from_secs(2);

@@ -14,10 +14,9 @@ use nix::unistd::sethostname;
 
 use super::daemons::Daemon;
 use super::{GUARDED, START_KUBELET, config, guards, images, root_filesystem};
-use crate::cluster::network;
 use crate::paths::LabDir;
 use crate::process::CommandExt;
-use crate::{Node, wait_for};
+use crate::{Node, network, wait_for};
 
 pub fn run(dir: &LabDir, node: Node) -> Result<()> {
     ensure!(

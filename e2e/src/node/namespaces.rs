@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 
 use super::{GUARDED, PATH, guards};
 use crate::Node;
-use crate::cluster::cgroup::Cgroup;
+use crate::cgroup::Cgroup;
 use crate::paths::{self, LabDir};
 
 /// The child cgroup for a node's own processes. On cgroup v2 only leaf cgroups may have processes, and the

@@ -15,8 +15,7 @@ use nix::unistd::pivot_root;
 use super::guards::MEMORY_DEVICES;
 use super::mounts::{self, bind_directory, bind_read_only, tmpfs};
 use super::{DISKS, SHARED_STORAGE, fake_losetup, guards};
-use crate::cluster::block_volumes;
-use crate::cluster::cgroup::{self, Cgroup};
+use crate::cgroup::{self, Cgroup};
 use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
 use crate::{Node, SYSRQ_PATH};
@@ -82,7 +81,7 @@ fn attach_disks(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
     bind_directory(dir.activity_log(), root.join("ledger"))?;
     tmpfs(root.join("run"))?;
     symlink("../run", root.join("var/run"))?;
-    bind_directory(block_volumes::directory(dir), root.join(DISKS.trim_start_matches('/')))?;
+    bind_directory(dir.block_devices(), root.join(DISKS.trim_start_matches('/')))?;
     bind_directory(dir.node(node, "storage"), root.join(SHARED_STORAGE.trim_start_matches('/')))
 }
 

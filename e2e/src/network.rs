@@ -24,7 +24,7 @@ pub fn pods(node: Node) -> String {
 }
 
 /// Creates the bridge, the routes to the pods, and an empty nftables chain for each node's API cut.
-pub(super) fn create() -> Result<()> {
+pub fn create() -> Result<()> {
     let routes = Node::ALL.map(|node| format!("route add {} via {}\n", pods(node), address(node)));
     ip(&format!(
         "link set lo up
@@ -49,7 +49,7 @@ pub(super) fn create() -> Result<()> {
 }
 
 /// Gives the network namespace of the process `init` an `eth0` that is connected to the bridge.
-pub(super) fn connect_node(node: Node, init: Pid) -> Result<()> {
+pub fn connect_node(node: Node, init: Pid) -> Result<()> {
     ip(&format!(
         "link add {node} type veth peer name eth0 address 02:00:00:00:00:1{} netns {init}
          link set {node} master br0 up",
@@ -58,12 +58,12 @@ pub(super) fn connect_node(node: Node, init: Pid) -> Result<()> {
     .context("the lab needs the kernel's veth driver")
 }
 
-pub(super) fn disconnect_node(node: Node) -> Result<()> {
+pub fn disconnect_node(node: Node) -> Result<()> {
     ip(&format!("link delete {node}"))
 }
 
 /// Starts or stops dropping packets between the API server's port and a node or its pods.
-pub(super) fn set_api_cut(node: Node, cut: bool) -> Result<()> {
+pub fn set_api_cut(node: Node, cut: bool) -> Result<()> {
     let (addresses, port) = (format!("{{ {}, {} }}", address(node), pods(node)), API.port());
     let mut script = format!("flush chain ip lab {node}\n");
     if cut {
