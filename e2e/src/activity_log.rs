@@ -12,13 +12,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::Node;
 
-/// One instance of a pod, with the Unix times of the first and the last line that it wrote.
+/// A run is one instance of a pod on one node. A pod that is recreated under the same name starts a new run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRun {
     pub pod: String,
     pub node: Node,
-    pub first: f64,
-    pub last: f64,
+    /// The Unix time of the first line that this run wrote.
+    pub first_write: f64,
+    /// The Unix time of its latest line.
+    pub last_write: f64,
 }
 
 /// The contents of the activity log at the time that it was read.
@@ -49,33 +51,34 @@ impl ActivityLog {
             let time: f64 = time
                 .parse()
                 .with_context(|| format!("a line of the activity log has an invalid time: {line:?}"))?;
-            let new = PodRun { pod: pod.to_owned(), node: node.parse()?, first: time, last: time };
+            let new =
+                PodRun { pod: pod.to_owned(), node: node.parse()?, first_write: time, last_write: time };
             let run = runs.entry((pod, node, uid.first().copied())).or_insert(new);
-            (run.first, run.last) = (run.first.min(time), run.last.max(time));
+            (run.first_write, run.last_write) = (run.first_write.min(time), run.last_write.max(time));
         }
         let mut runs: Vec<_> = runs.into_values().collect();
-        runs.sort_by(|left, right| left.first.total_cmp(&right.first));
+        runs.sort_by(|left, right| left.first_write.total_cmp(&right.first_write));
         Ok(Self { runs })
     }
 
-    /// Returns the instances of the pod with this name, oldest first.
+    /// Returns the runs of the pod with this name, oldest first.
     pub fn runs(&self, pod: &str) -> Vec<PodRun> {
         self.runs.iter().filter(|run| run.pod == pod).cloned().collect()
     }
 
-    /// Fails if an instance of a pod wrote a line after its replacement had started.
+    /// Fails if a run of a pod wrote a line after its replacement had started.
     pub fn ensure_no_overlap(&self) -> Result<()> {
-        let mut latest = BTreeMap::new();
+        let mut latest_runs = BTreeMap::new();
         for run in &self.runs {
-            if let Some(earlier) = latest.insert(&run.pod, run) {
+            if let Some(earlier) = latest_runs.insert(&run.pod, run) {
                 ensure!(
-                    earlier.last < run.first,
+                    earlier.last_write < run.first_write,
                     "{} ran in two places: on {} until {:.3}, and on {} from {:.3}",
                     run.pod,
                     earlier.node,
-                    earlier.last,
+                    earlier.last_write,
                     run.node,
-                    run.first
+                    run.first_write
                 );
             }
         }

@@ -19,10 +19,10 @@ impl Process {
         Ok(command)
     }
 
-    /// Starts `command`, and appends its standard error to the file `errors`.
-    pub fn spawn(command: &mut Command, errors: &Path) -> Result<Self> {
-        let errors = append_to(errors)?;
-        Ok(Self(command.stderr(errors).spawn().with_context(|| format!("cannot start {command:?}"))?))
+    /// Starts `command`, and appends its standard error to the file `error_log`.
+    pub fn spawn(command: &mut Command, error_log: &Path) -> Result<Self> {
+        let error_log = append_to(error_log)?;
+        Ok(Self(command.stderr(error_log).spawn().with_context(|| format!("cannot start {command:?}"))?))
     }
 }
 

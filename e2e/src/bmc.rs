@@ -12,7 +12,7 @@ use crate::cgroup::Cgroup;
 use crate::network::ROUTER;
 use crate::paths::{self, LabDir};
 use crate::process::CommandExt;
-use crate::{Cluster, Node};
+use crate::{Cluster, Fault, Node, Power};
 
 /// The address of all the BMCs. The API server has the same address.
 pub const ADDRESS: Ipv4Addr = ROUTER;
@@ -27,18 +27,19 @@ pub fn ipmi_port(node: Node) -> u16 {
     6230 + u16::from(node.number())
 }
 
-/// Returns the UUID of the node's Redfish system.
-fn system(node: Node) -> String {
+/// Returns the UUID of the node's "system", which is Redfish's word for a machine.
+fn system_uuid(node: Node) -> String {
     format!("00000000-0000-4000-8000-00000000000{}", node.number())
 }
 
 pub fn systems_uri(node: Node) -> String {
-    format!("/redfish/v1/Systems/{}", system(node))
+    format!("/redfish/v1/Systems/{}", system_uuid(node))
 }
 
-/// Starts a program in the background on the lab's network, with its output in the log file `log`.
-fn start(cluster: &Cluster, log: &str, words: &[String]) -> Result<()> {
-    let mut child = cluster.exec_on_lab_network(words)?.spawn_logged(&cluster.dir.logs().join(log))?;
+/// Starts a program in the background on the lab's network, with its output in `bmc.log`.
+fn start_in_background(cluster: &Cluster, command_line: &[String]) -> Result<()> {
+    let mut child =
+        cluster.exec_on_lab_network(command_line)?.spawn_logged(&cluster.dir.logs().join("bmc.log"))?;
     std::thread::spawn(move || child.wait());
     Ok(())
 }
@@ -52,7 +53,7 @@ fn hidden_command_line(dir: &LabDir, command: &str) -> Vec<String> {
 
 /// Starts OpenIPMI's `ipmi_sim` for each node.
 pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
-    let root = paths::peer("fence-agents")?;
+    let root = paths::peer_tool("fence-agents")?;
     let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
     for node in Node::ALL {
         let dir = cluster.dir.join(format!("bmc/{node}"));
@@ -72,13 +73,13 @@ pub fn start_ipmi(cluster: &Cluster) -> Result<()> {
              "
         );
         fs::write(dir.join("lan.conf"), config)?;
+        // These commands create and enable the management controller, at the standard IPMI address 0x20.
         let commands =
             "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n";
         fs::write(dir.join("commands"), commands)?;
         let (root, dir) = (root.display(), dir.display());
-        start(
+        start_in_background(
             cluster,
-            "bmc.log",
             &[
                 "env".into(),
                 format!("LD_LIBRARY_PATH={}", libraries.display()),
@@ -113,7 +114,7 @@ pub(crate) fn chassis_control(dir: &LabDir, node: Node, words: &[String]) -> Res
 pub fn start_redfish(cluster: &Cluster) -> Result<()> {
     let (dir, keys) = (cluster.dir.join("bmc/redfish"), cluster.dir.control_plane());
     fs::create_dir_all(&dir)?;
-    let systems = Node::ALL.map(|node| json!({"uuid": system(node), "name": node.name(), "power_state": "On", "external_notifier": 1}));
+    let systems = Node::ALL.map(|node| json!({"uuid": system_uuid(node), "name": node.name(), "power_state": "On", "external_notifier": 1}));
     let settings = [
         ("SUSHY_EMULATOR_LISTEN_IP", json!(ADDRESS)),
         ("SUSHY_EMULATOR_LISTEN_PORT", json!(REDFISH_PORT)),
@@ -124,11 +125,10 @@ pub fn start_redfish(cluster: &Cluster) -> Result<()> {
         ("EXTERNAL_NOTIFICATION_URL", json!(format!("http://127.0.0.1:{HOOK_PORT}"))),
     ];
     fs::write(dir.join("config"), settings.map(|(key, value)| format!("{key} = {value}\n")).concat())?;
-    start(cluster, "bmc.log", &hidden_command_line(&cluster.dir, "redfish-hook"))?;
-    let emulator = paths::peer("sushy/bin/sushy-emulator")?.display().to_string();
-    start(
+    start_in_background(cluster, &hidden_command_line(&cluster.dir, "redfish-hook"))?;
+    let emulator = paths::peer_tool("sushy/bin/sushy-emulator")?.display().to_string();
+    start_in_background(
         cluster,
-        "bmc.log",
         &[emulator, "--fake".into(), format!("--config={}", dir.join("config").display())],
     )
 }
@@ -139,18 +139,18 @@ pub(crate) fn redfish_hook(dir: &LabDir) -> Result<()> {
     let cluster = Cluster::at(dir.path())?;
     for stream in TcpListener::bind((Ipv4Addr::LOCALHOST, HOOK_PORT))?.incoming() {
         let mut stream = BufReader::new(stream?);
-        let head: Vec<_> =
+        let headers: Vec<_> =
             stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length = head
+        let length = headers
             .iter()
             .find_map(|line| line.strip_prefix("Content-Length: "))
             .context("the Redfish notification has no Content-Length")?;
         let system: Value = serde_json::from_reader(stream.by_ref().take(length.parse()?))?;
         let node = system["name"].as_str().context("the Redfish notification names no system")?.parse()?;
-        match (system["pending_power"].is_null(), system["power_state"] == "On") {
-            (true, true) => cluster.power_on(node)?,
-            (true, false) => cluster.power_off(node)?,
-            (false, _) => {}
+        // While a change is pending, `power_state` is still the old state.
+        if system["pending_power"].is_null() {
+            let state = if system["power_state"] == "On" { Power::On } else { Power::Off };
+            cluster.inject(Fault::Power { state, node })?;
         }
         stream.get_mut().write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")?;
     }

@@ -60,8 +60,9 @@ impl Cgroup {
             {
                 let root = Path::new(MOUNT_POINT).join(name);
                 // In a container, the mount's root may already be the caller's cgroup.
-                let path = Some(root.join(path.trim_start_matches('/'))).filter(|path| path.is_dir());
-                hierarchies.push(Hierarchy { controllers: controllers.into(), path: path.unwrap_or(root) });
+                let nested = root.join(path.trim_start_matches('/'));
+                let path = if nested.is_dir() { nested } else { root };
+                hierarchies.push(Hierarchy { controllers: controllers.into(), path });
             }
         }
         for name in V1_CONTROLLERS {
@@ -81,6 +82,7 @@ impl Cgroup {
         Ok(serde_json::from_slice(&fs::read(dir.cgroup())?)?)
     }
 
+    /// Returns the child cgroup `name`, without creating it.
     pub fn child(&self, name: &str) -> Self {
         let mut child = self.clone();
         child.hierarchies.iter_mut().for_each(|hierarchy| hierarchy.path.push(name));
@@ -90,6 +92,7 @@ impl Cgroup {
     pub fn create(&self) -> Result<()> {
         for hierarchy @ Hierarchy { path, .. } in &self.hierarchies {
             fs::create_dir(path).with_context(|| format!("cannot make the cgroup {}", path.display()))?;
+            // A new v1 cpuset is empty and accepts no process, so copy the parent's CPUs and memory nodes.
             if hierarchy.has("cpuset") {
                 for file in ["cpuset.cpus", "cpuset.mems"] {
                     write(path, file, &fs::read_to_string(path.join("..").join(file))?)?;
@@ -114,6 +117,8 @@ impl Cgroup {
     /// starve an agent until its watchdog fires.
     pub fn raise_cpu_weight(&self) {
         for Hierarchy { path, .. } in &self.hierarchies {
+            // The first file is v1's, and the second v2's. A hierarchy without the CPU controller has
+            // neither.
             write(path, "cpu.shares", "8192").or_else(|_| write(path, "cpu.weight", "800")).ok();
         }
     }
@@ -139,6 +144,7 @@ impl Cgroup {
     pub fn thaw(&self) -> Result<()> {
         let freezer = self.freezer()?;
         for path in subtree(&freezer.path) {
+            // A descendant may have been removed since it was listed.
             set_frozen(freezer, &path, false)
                 .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
         }
@@ -149,6 +155,8 @@ impl Cgroup {
     pub fn processes(&self) -> Result<Vec<Pid>> {
         let mut all = Vec::new();
         for path in subtree(&self.freezer()?.path) {
+            // A cgroup that has just been removed lists nothing. A process of another PID namespace is listed
+            // as 0.
             let listed = fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default();
             all.extend(
                 listed.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid > 0).map(Pid::from_raw),

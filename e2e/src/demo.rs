@@ -6,15 +6,24 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::product::NAMESPACE;
-use crate::{Lab, Node, Workload, seconds, unix_time};
+use crate::{Lab, Node, Workload, parse_unix_time, unix_time};
 
-const VICTIM: Node = Node::N2;
+/// The node that the pod asks the scheduler for.
+const PREFERRED_NODE: Node = Node::N2;
+const REPLICAS: u32 = 1;
+/// The ordinal of the StatefulSet's only pod, db-0.
+const ORDINAL: u32 = 0;
+/// The nodes that a watchdog or sysrq should reset. The victim is not one: a power cut is not a reset.
+const EXPECTED_RESETS: &[Node] = &[];
 
 pub fn run() -> Result<()> {
     println!("Starting Kubernetes with three nodes, and installing sbd-operator...");
     let lab = Lab::start()?;
-    let db = Workload::start(&lab, "db", 1, VICTIM)?;
-    let (kubectl, victim) = (lab.kubectl(), db.latest_run(0)?.node);
+    let db = Workload::start(&lab, "db", REPLICAS, PREFERRED_NODE)?;
+    let kubectl = lab.kubectl();
+    // A run is one instance of the pod, which logs its node and the time five times a second. The scheduler
+    // may ignore the preference, so the victim is the node where the pod really runs.
+    let victim = db.latest_run(ORDINAL)?.node;
     print_table(&lab, "sbdconfig")?;
 
     let start = unix_time();
@@ -23,9 +32,11 @@ pub fn run() -> Result<()> {
     lab.power_off(victim)?;
     print_step(start, "power off", format!("{victim} loses power while it runs the StatefulSet pod db-0"));
 
-    let last_write = db.latest_run(0)?.last.max(start);
+    // The demo does not read the agent's heartbeats. They stop with everything else on the node, so the pod's
+    // last write gives the time. That write may be just before `start`, which would print a negative time.
+    let silent_since = db.latest_run(ORDINAL)?.last_write.max(start);
     print_step(
-        last_write,
+        silent_since,
         "no heartbeat",
         format!("{victim} may be dead or only cut off, so db-0 must not move yet"),
     );
@@ -33,32 +44,37 @@ pub fn run() -> Result<()> {
     let evidence =
         kubectl.wait_for_remediation(victim, |status| status["evidence"].is_object())?["evidence"].take();
     let [observer, detail] = ["observer", "detail"].map(|field| evidence[field].as_str().unwrap_or_default());
-    print_step(seconds(&evidence["provenAt"])?, "proven dead", format!("{observer} reports: {detail}"));
+    print_step(
+        parse_unix_time(&evidence["provenAt"])?,
+        "proven dead",
+        format!("{observer} reports: {detail}"),
+    );
 
-    let released = seconds(&kubectl.wait_for_reason(victim, "Released")?["releasedAt"])?;
+    let released_at = parse_unix_time(&kubectl.wait_for_reason(victim, "Released")?["releasedAt"])?;
     let looks_ready = kubectl.has_condition(&["node", victim.name()], "Ready")?;
     let readiness_note =
         if looks_ready { format!("; Kubernetes still shows {victim} as Ready") } else { String::new() };
     print_step(
-        released,
+        released_at,
         "pods released",
         format!("the pods on {victim} are deleted and its volumes are freed{readiness_note}"),
     );
 
-    let run = db.wait_until_moved(0, victim, Duration::from_secs(60))?;
-    print_step(run.first, "pod moved", format!("db-0 now runs on {}", run.node));
+    let replacement = db.wait_until_moved(ORDINAL, victim, Duration::from_secs(60))?;
+    print_step(replacement.first_write, "pod moved", format!("db-0 now runs on {}", replacement.node));
 
     lab.power_on(victim)?;
     print_step(unix_time(), "power on", format!("{victim} boots"));
-    let recovered = seconds(&kubectl.wait_for_reason(victim, "Recovered")?["recoveredAt"])?;
+    let recovered_at = parse_unix_time(&kubectl.wait_for_reason(victim, "Recovered")?["recoveredAt"])?;
     print_step(
-        recovered,
+        recovered_at,
         "back in service",
         format!("{victim} has been Ready for 30 s, and accepts pods again"),
     );
 
     print_table(&lab, "sbdremediation")?;
-    lab.finish(&[])?;
+    // This checks the two claims that are printed below, and removes the lab.
+    lab.finish(EXPECTED_RESETS)?;
     println!(
         "db-0's log shows that it never ran on two nodes at once, and no other node was reset.\n\
          The demo cluster has been removed."

@@ -19,6 +19,7 @@ const WAIT_LIMIT: Duration = Duration::from_secs(60);
 struct Member {
     client_url: String,
     peer_url: String,
+    /// `None` while the member is not running.
     process: Option<Child>,
 }
 
@@ -48,7 +49,7 @@ impl EtcdCluster {
                 addresses.join(",")
             ))?;
         }
-        names.iter().try_for_each(|name| cluster.reserve(name))?;
+        names.iter().try_for_each(|name| cluster.assign_urls(name))?;
         names.iter().try_for_each(|name| cluster.launch(name, "new"))?;
         wait_for("etcd to start", WAIT_LIMIT, || cluster.etcdctl(&["endpoint", "health"]).map(Some))?;
         Ok(cluster)
@@ -65,7 +66,7 @@ impl EtcdCluster {
     }
 
     /// Chooses the address and the ports of a new member.
-    fn reserve(&mut self, name: &str) -> Result<()> {
+    fn assign_urls(&mut self, name: &str) -> Result<()> {
         let bind = || TcpListener::bind((format!("127.0.1.{}", self.members.len() + 1), 0));
         let (client, peer) = (bind()?, bind()?);
         let [client_url, peer_url] =
@@ -76,7 +77,8 @@ impl EtcdCluster {
 
     /// Adds a member to the cluster, without starting its process.
     pub fn add(&mut self, name: &str, is_learner: bool) -> Result<()> {
-        self.reserve(name)?;
+        self.assign_urls(name)?;
+        // An earlier member with this name may have left its data directory.
         std::fs::remove_dir_all(self.file(name)).ok();
         let (peer, learner) =
             (format!("--peer-urls={}", self.members[name].peer_url), format!("--learner={is_learner}"));
@@ -91,17 +93,18 @@ impl EtcdCluster {
         self.launch(name, "existing")
     }
 
-    fn launch(&mut self, name: &str, state: &str) -> Result<()> {
-        let all: Vec<_> =
+    /// Starts a member's process. `cluster_state` is `new` to found the cluster, or `existing` to join it.
+    fn launch(&mut self, name: &str, cluster_state: &str) -> Result<()> {
+        let peers: Vec<_> =
             self.members.iter().map(|(name, member)| format!("{name}={}", member.peer_url)).collect();
         let member = self.members.get_mut(name).context("no such member")?;
         let (client, peer) = (&member.client_url, &member.peer_url);
         let flags = format!(
-            "--name={name} --data-dir={name} --initial-cluster={} --initial-cluster-state={state} --unsafe-no-fsync \
+            "--name={name} --data-dir={name} --initial-cluster={} --initial-cluster-state={cluster_state} --unsafe-no-fsync \
              --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} \
              --client-cert-auth --trusted-ca-file=ca.crt --cert-file=tls.crt --key-file=tls.key --enable-grpc-gateway=false \
              --peer-client-cert-auth --peer-trusted-ca-file=ca.crt --peer-cert-file=tls.crt --peer-key-file=tls.key",
-            all.join(",")
+            peers.join(",")
         );
         let mut etcd = tool("setpriv")?;
         etcd.arg("--pdeathsig=KILL").arg(paths::tool("etcd")?).args(flags.split(' ')).current_dir(&self.dir);
@@ -120,6 +123,7 @@ impl EtcdCluster {
         Ok(process.wait().map(drop)?)
     }
 
+    /// Runs etcdctl against the members that are running.
     fn etcdctl(&self, words: &[&str]) -> Result<String> {
         let running: Vec<_> = self
             .members
@@ -132,15 +136,16 @@ impl EtcdCluster {
         tool("etcdctl")?.args(access).args(words).current_dir(&self.dir).run()
     }
 
-    /// Returns the sorted names of the members, as etcd lists them. This works without a quorum.
-    pub fn names(&self) -> Result<Vec<String>> {
+    /// Returns the sorted names of the members, as etcd lists them. This works without a quorum. A member
+    /// that has never started has an empty name.
+    pub fn member_names(&self) -> Result<Vec<String>> {
         // Old releases of etcdctl have no `--consistency` flag, and always answer without a quorum.
-        let ask = || {
+        let list_members = || {
             self.etcdctl(&["member", "list", "-w", "json", "--consistency=s"])
                 .or_else(|_| self.etcdctl(&["member", "list", "-w", "json"]))
         };
         // etcdctl gives up after 5 s, so retry. A removal is permanent, so a late answer cannot hide one.
-        let list = wait_for("etcd to list its members", WAIT_LIMIT, || ask().map(Some))?;
+        let list = wait_for("etcd to list its members", WAIT_LIMIT, || list_members().map(Some))?;
         let list: Value = serde_json::from_str(&list)?;
         let members = list["members"].as_array().context("no members")?;
         let mut names: Vec<_> =

@@ -148,7 +148,7 @@ pub enum StorageMode {
 
 impl StorageMode {
     /// Whether the node reads from private copies of the files in this mode.
-    pub(crate) fn has_copies(self) -> bool {
+    pub(crate) fn uses_private_copies(self) -> bool {
         matches!(self, Self::Private | Self::Cached)
     }
 }

@@ -14,6 +14,7 @@ use crate::process::{CommandExt, Output, tool};
 #[derive(Clone, Debug)]
 pub struct Kubectl {
     kubeconfig: PathBuf,
+    /// The `kubectl proxy` behind [`Self::read`], which all clones share.
     proxy: Arc<Mutex<Option<Proxy>>>,
 }
 
@@ -63,11 +64,16 @@ impl Kubectl {
 
     /// Sends a GET for an API path. This costs far less than running kubectl, so use it for polling.
     pub fn read(&self, path: &str) -> Result<Value> {
-        let socket = match &mut *self.proxy.lock() {
-            Some(proxy) => proxy.socket(),
-            none => none.insert(Proxy::start(&self.command()?)?).socket(),
-        };
-        kubectl_proxy::get(&socket, path)
+        kubectl_proxy::get(&self.proxy_socket()?, path)
+    }
+
+    /// Returns the proxy's socket, and starts the proxy on first use.
+    fn proxy_socket(&self) -> Result<PathBuf> {
+        let mut proxy = self.proxy.lock();
+        if let Some(running) = &*proxy {
+            return Ok(running.socket());
+        }
+        Ok(proxy.insert(Proxy::start(&self.command()?)?).socket())
     }
 
     /// Whether the object that `args` name has the condition `kind` with the status True.

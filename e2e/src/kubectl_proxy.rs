@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::wait_for;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A running proxy. It exits when its standard input closes, so it ends even if this process is killed with
 /// SIGKILL.
@@ -24,6 +25,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// Starts a proxy with the program and the environment of the command `kubectl`.
     pub fn start(kubectl: &Command) -> Result<Self> {
         const SCRIPT: &str = r#""$1" proxy --unix-socket="$2/socket" & read -r _; kill $!; rm -rf -- "$2""#;
         let private = std::fs::Permissions::from_mode(0o700);
@@ -38,7 +40,7 @@ impl Proxy {
             .stderr(Stdio::null())
             .spawn()?;
         let proxy = Self { shell, dir };
-        wait_for("kubectl proxy", 6 * DEADLINE, || Ok(Some(UnixStream::connect(proxy.socket())?)))?;
+        wait_for("kubectl proxy", START_TIMEOUT, || Ok(Some(UnixStream::connect(proxy.socket())?)))?;
         Ok(proxy)
     }
 
@@ -49,6 +51,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
+        // `wait` first closes the shell's standard input, which makes the shell stop the proxy.
         self.shell.wait().ok();
     }
 }
@@ -56,7 +59,7 @@ impl Drop for Proxy {
 /// Sends a GET through the proxy. It uses HTTP/1.0, so that the body is everything after the headers.
 pub fn get(socket: &Path, path: &str) -> Result<Value> {
     let mut stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(DEADLINE))?;
+    stream.set_read_timeout(Some(READ_TIMEOUT))?;
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())?;
     let mut response = String::new();
     stream.read_to_string(&mut response).with_context(|| format!("no answer for {path}"))?;

@@ -14,6 +14,7 @@ use crate::{Cluster, Node, paths, product};
 /// `target/labs`, unless [`Lab::finish`] succeeds.
 pub struct Lab {
     cluster: Cluster,
+    /// The lab runs only while this file is open.
     _keep_alive_file: File,
 }
 
@@ -38,6 +39,7 @@ impl Lab {
         })
     }
 
+    /// Starts a lab in a directory that is named after the running test, and then runs `install` in it.
     fn start_and(install: impl FnOnce(&Cluster) -> Result<()>) -> Result<Self> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         // Labs start one at a time. A start uses all the CPU that it can get, and two at once would disturb
@@ -55,23 +57,23 @@ impl Lab {
     }
 
     /// Runs [`Lab::check`], and removes the lab if that passes. Every scenario ends with this.
-    pub fn finish(self, expected: &[Node]) -> Result<()> {
-        self.check(expected)?;
+    pub fn finish(self, expected_resets: &[Node]) -> Result<()> {
+        self.check(expected_resets)?;
         self.cluster.down()
     }
 
-    /// Fails if a pod ever ran in two places, or if the nodes that were reset are not exactly `expected`.
-    /// Name a node once for each of its resets, in any order.
-    pub fn check(&self, expected: &[Node]) -> Result<()> {
+    /// Fails if a pod ever ran in two places, or if the resets are not exactly `expected_resets`. Name a node
+    /// once for each time that its watchdog or sysrq reset it, in any order. A power cut is not a reset.
+    pub fn check(&self, expected_resets: &[Node]) -> Result<()> {
         self.activity_log()?.ensure_no_overlap()?;
         let resets = self.resets()?;
         let as_expected = |node: Node| {
             resets.iter().filter(|reset| reset.node == node).count()
-                == expected.iter().filter(|named| **named == node).count()
+                == expected_resets.iter().filter(|named| **named == node).count()
         };
         ensure!(
             Node::ALL.into_iter().all(as_expected),
-            "expected resets of {expected:?}, but saw {resets:?}"
+            "expected resets of {expected_resets:?}, but saw {resets:?}"
         );
         Ok(())
     }
@@ -85,10 +87,9 @@ impl Lab {
             ("product.yaml", "sbdconfig,sbdremediation --all-namespaces --output=yaml"),
         ] {
             let args: Vec<_> = ["get", "--request-timeout=3s"].into_iter().chain(query.split(' ')).collect();
-            match self.kubectl().run(&args) {
-                Ok(text) => drop(fs::write(self.dir.logs().join(file), text)),
-                Err(_) => return,
-            }
+            // If the API server is down, each later query would only wait for its timeout.
+            let Ok(text) = self.kubectl().run(&args) else { return };
+            fs::write(self.dir.logs().join(file), text).ok();
         }
     }
 }
@@ -103,6 +104,7 @@ impl Deref for Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        // The directory is gone if `finish` succeeded.
         if self.dir().exists() {
             self.save_objects();
             self.cluster.stop().unwrap_or_else(|error| eprintln!("{error:#}"));

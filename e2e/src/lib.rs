@@ -1,7 +1,7 @@
 //! The lab: real Kubernetes on one Linux machine, for tests, the demo and the benchmarks.
 //!
 //! A [`ControlPlane`] has no nodes and needs no root. A [`Lab`] adds three nodes, whose power, network,
-//! storage and watchdog can be made to fail. `docs/lab.md` describes both.
+//! storage and watchdog can be made to fail. `docs/lab.md` describes both. "The product" is sbd-operator.
 
 mod activity_log;
 mod background_process;
@@ -45,9 +45,9 @@ pub use hardware::ResetDevices;
 pub use hidden_commands::HiddenCommand;
 pub use kubectl::Kubectl;
 pub use lab::Lab;
-pub use metrics::metric;
+pub use metrics::sum_metric;
 pub use process::{Output, append_to};
-pub use product_resources::{condition, seconds};
+pub use product_resources::{condition, parse_unix_time};
 pub use release::Release;
 pub use wait::{holds_for, unix_time, wait_for};
 pub use watch::Watch;

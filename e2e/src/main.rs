@@ -79,6 +79,7 @@ fn run(Arguments { dir, command }: Arguments) -> Result<()> {
         Command::Reload => product::reload(&cluster)?,
         Command::Demo => demo::run()?,
         Command::Fault(fault) => cluster.inject(fault)?,
+        // `exec` replaces this process, so it returns only on failure.
         Command::Exec { node, command } => Err(cluster.command(node, &command)?.exec())?,
         Command::Resets => cluster.resets()?.iter().for_each(|reset| println!("{reset}")),
         Command::Path { what: PathKind::Device } => println!("{}", cluster.device_path()?.display()),

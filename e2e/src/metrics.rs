@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 /// Returns the sum of the samples whose line starts with `prefix`. It fails if there are none.
-pub fn metric(page: &str, prefix: &str) -> Result<f64> {
+pub fn sum_metric(page: &str, prefix: &str) -> Result<f64> {
     let values = page
         .lines()
         .filter(|line| line.starts_with(prefix))

@@ -12,20 +12,21 @@ use crate::process::{CommandExt, tool};
 
 pub const ROUTER: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 pub const API: SocketAddrV4 = SocketAddrV4::new(ROUTER, 6443);
-pub const ALL_PODS: &str = "10.244.0.0/16";
+/// The addresses of all the pods.
+pub const CLUSTER_CIDR: &str = "10.244.0.0/16";
 
 pub fn address(node: Node) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, 0, 10 + node.number())
 }
 
-/// Returns the node's pod CIDR.
-pub fn pods(node: Node) -> String {
+pub fn pod_cidr(node: Node) -> String {
     format!("10.244.{}.0/24", node.number())
 }
 
-/// Creates the bridge, the routes to the pods, and an empty nftables chain for each node's API cut.
+/// Creates the bridge, the routes to the pods, and an empty nftables chain for each node, which
+/// [`set_api_cut`] fills.
 pub fn create() -> Result<()> {
-    let routes = Node::ALL.map(|node| format!("route add {} via {}\n", pods(node), address(node)));
+    let routes = Node::ALL.map(|node| format!("route add {} via {}\n", pod_cidr(node), address(node)));
     ip(&format!(
         "link set lo up
          link add br0 address 02:00:00:00:00:01 type bridge
@@ -64,7 +65,7 @@ pub fn disconnect_node(node: Node) -> Result<()> {
 
 /// Starts or stops dropping packets between the API server's port and a node or its pods.
 pub fn set_api_cut(node: Node, cut: bool) -> Result<()> {
-    let (addresses, port) = (format!("{{ {}, {} }}", address(node), pods(node)), API.port());
+    let (addresses, port) = (format!("{{ {}, {} }}", address(node), pod_cidr(node)), API.port());
     let mut script = format!("flush chain ip lab {node}\n");
     if cut {
         script += &format!("add rule ip lab {node} ip saddr {addresses} tcp dport {port} drop\n");

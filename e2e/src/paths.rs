@@ -14,6 +14,7 @@ pub fn repository() -> &'static Path {
     package.parent().unwrap_or(package)
 }
 
+/// Returns the checkout's `target` directory.
 pub fn target() -> PathBuf {
     repository().join("target")
 }
@@ -27,20 +28,21 @@ pub fn tool(name: &str) -> Result<PathBuf> {
 
 /// Returns the path of a file of the fence agents, the BMC simulators or Pacemaker, which `make peer-tools`
 /// unpacks.
-pub fn peer(path: &str) -> Result<PathBuf> {
+pub fn peer_tool(path: &str) -> Result<PathBuf> {
     let path = target().join("tools/peers").join(path);
     ensure!(path.exists(), "{} is missing: run `make peer-tools`", path.display());
     Ok(path)
 }
 
 /// Returns the path of one of the static binaries that `make image` puts into the image.
-pub fn shipped(name: &str) -> PathBuf {
+pub fn shipped_binary(name: &str) -> PathBuf {
     target().join("image/bin").join(name)
 }
 
 /// Returns the path of one of the workspace's binaries, from the same build as the running program or test.
 pub fn binary(name: &str) -> Result<PathBuf> {
     let running = env::current_exe()?;
+    // A program is beside the binaries. A test is one level below them, in `deps`.
     let mut candidates = running.ancestors().skip(1).take(2).map(|dir| dir.join(name));
     candidates
         .find(|path| path.is_file())
@@ -85,10 +87,12 @@ impl LabDir {
         self.logs().join("supervisor.log")
     }
 
+    /// This directory holds the image archives that the nodes import.
     pub fn images(&self) -> PathBuf {
         self.join("images")
     }
 
+    /// Test pods record in this directory that they are running. Nodes have it as `/ledger`.
     pub fn activity_log(&self) -> PathBuf {
         self.join("ledger")
     }

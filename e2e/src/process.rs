@@ -92,6 +92,7 @@ impl CommandExt for Command {
     }
 }
 
+/// Returns the command line for an error message, without the program's directory.
 fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     let words = program.into_iter().chain(command.get_args());
@@ -99,6 +100,7 @@ fn describe(command: &Command) -> String {
     words.join(" ")
 }
 
+/// Opens a file for appending, and creates it if it is missing.
 pub fn append_to(path: &Path) -> Result<File> {
     let file = File::options().create(true).append(true).open(path);
     file.with_context(|| format!("cannot write {}", path.display()))

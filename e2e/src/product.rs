@@ -62,7 +62,7 @@ pub fn import_image(cluster: &Cluster) -> Result<()> {
 
 /// Applies `config/default` without the Deployment. Returns a command that runs the operator as a local
 /// process, with the Deployment's ServiceAccount. The process is killed when the thread that starts it ends.
-pub fn operator_on(control_plane: &ControlPlane, binary: &Path) -> Result<Command> {
+pub fn prepare_local_operator(control_plane: &ControlPlane, binary: &Path) -> Result<Command> {
     let (kubectl, manifests) = (control_plane.kubectl(), paths::repository().join("config/default"));
     kubectl.run(&["apply", "--server-side", "-k", &manifests.to_string_lossy()])?;
     kubectl.run(&["delete", "deployment/sbd-operator", "-n", NAMESPACE])?;
@@ -76,19 +76,24 @@ pub fn operator_on(control_plane: &ControlPlane, binary: &Path) -> Result<Comman
 }
 
 /// Applies the SBDConfig `default` with `spec` on a bare control plane, which has no provisioner. It also
-/// creates a claim `default` with the volume mode `mode`. The claim's volume is a placeholder: the caller
-/// must give the agents their real storage.
-pub fn configure_on(control_plane: &ControlPlane, mode: &str, mut spec: Value) -> Result<()> {
+/// creates a claim `default` with `volume_mode`. The claim's volume is a placeholder: the caller must
+/// give the agents their real storage.
+pub fn configure_without_provisioner(
+    control_plane: &ControlPlane,
+    volume_mode: &str,
+    mut spec: Value,
+) -> Result<()> {
     let metadata = json!({"name": "default", "namespace": NAMESPACE});
     let (access, size) = (["ReadWriteMany"], json!({"storage": "64Mi"}));
-    (spec["sharedStoragePVC"], spec["sharedStorageVolumeMode"]) = ("default".into(), mode.into());
+    spec["sharedStoragePVC"] = "default".into();
+    spec["sharedStorageVolumeMode"] = volume_mode.into();
     let objects = json!([
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "default"}, "spec": {
-            "accessModes": access, "volumeMode": mode, "capacity": size,
+            "accessModes": access, "volumeMode": volume_mode, "capacity": size,
             "csi": {"driver": "lab.invalid", "volumeHandle": "shared"},
         }},
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {
-            "accessModes": access, "volumeMode": mode, "resources": {"requests": size}, "volumeName": "default",
+            "accessModes": access, "volumeMode": volume_mode, "resources": {"requests": size}, "volumeName": "default",
         }},
         {"apiVersion": API_VERSION, "kind": "SBDConfig", "metadata": metadata, "spec": spec},
     ]);

@@ -18,15 +18,15 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
-/// Converts a timestamp from the API to Unix time, which the activity log and the resets also use.
-pub fn seconds(time: &Value) -> Result<f64> {
+/// Parses a timestamp from the API into seconds since the Unix epoch, like [`unix_time`](crate::unix_time).
+pub fn parse_unix_time(time: &Value) -> Result<f64> {
     let time: jiff::Timestamp = time.as_str().context("the time is not set")?.parse()?;
     Ok(time.as_duration().as_secs_f64())
 }
 
 impl Kubectl {
     /// Creates a remediation in the product's namespace.
-    pub fn request(&self, name: impl Display, spec: Value) -> Result<()> {
+    pub fn request_remediation(&self, name: impl Display, spec: Value) -> Result<()> {
         let metadata = json!({"name": name.to_string(), "namespace": NAMESPACE});
         let kind = "StorageBasedRemediation";
         self.apply(
@@ -41,6 +41,7 @@ impl Kubectl {
 
     /// Reads `kind/name`. A namespaced object must be in the product's namespace.
     pub fn object(&self, object: &str) -> Result<Value> {
+        // The kinds that tests poll are read through the proxy, which is cheap. Any other kind runs kubectl.
         let (group, plural, name) = match object.split_once('/') {
             Some(("node", name)) => return self.read(&format!("/api/v1/nodes/{name}")),
             Some(("lease", name)) => ("coordination.k8s.io/v1", "leases", name),
@@ -61,11 +62,12 @@ impl Kubectl {
 
     /// Returns the newest remediation for a node.
     pub fn remediation(&self, node: impl Display) -> Result<Value> {
-        let all = self
+        let of_node = self
             .remediations()?
             .into_iter()
             .filter(|remediation| remediation["status"]["nodeName"] == node.to_string());
-        let newest = all.max_by_key(|remediation| remediation["metadata"]["creationTimestamp"].to_string());
+        let newest =
+            of_node.max_by_key(|remediation| remediation["metadata"]["creationTimestamp"].to_string());
         newest.with_context(|| format!("{node} has no remediation"))
     }
 
@@ -102,7 +104,8 @@ impl Kubectl {
         })
     }
 
-    /// Waits until a condition of an SBDConfig's current generation has `reason`, and returns its message.
+    /// Waits until the condition `kind` of an SBDConfig's current generation has `reason`, and returns the
+    /// condition's message.
     pub fn wait_for_config(&self, name: &str, kind: &str, reason: &str) -> Result<String> {
         let predicate = |config: &Value| {
             config["status"]["observedGeneration"] == config["metadata"]["generation"]
@@ -118,7 +121,8 @@ impl Kubectl {
     pub fn leader(&self) -> Result<Value> {
         let lease = self.object("lease/sbd-operator-leader")?;
         let holder = lease["spec"]["holderIdentity"].as_str().and_then(|identity| identity.split_once('_'));
-        self.object(&format!("pod/{}", holder.context("no operator holds the leader Lease")?.0))
+        let (pod, _suffix) = holder.context("no operator holds the leader Lease")?;
+        self.object(&format!("pod/{pod}"))
     }
 
     /// Whether a Node has the out-of-service taint, which frees its volumes.

@@ -14,7 +14,7 @@ const ARCHIVE: &str = "target/image/sbd-operator.tar";
 /// In a lab, a release's image archive is named with this prefix and the release's tag.
 const ARCHIVE_PREFIX: &str = "product-";
 
-/// A source tree in which `make image` has run.
+/// One version of the product: a source tree in which `make image` has run.
 #[derive(Clone, Debug)]
 pub struct Release {
     root: PathBuf,

@@ -18,13 +18,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Starts `kubectl get --watch`, with `what` as the remaining arguments.
-    pub fn start(kubectl: &Kubectl, what: &[&str]) -> Result<Self> {
+    /// Starts `kubectl get --watch`, with `args` as the remaining arguments.
+    pub fn start(kubectl: &Kubectl, args: &[&str]) -> Result<Self> {
         let mut command = Process::command(&paths::tool("kubectl")?)?;
         command
             .envs(kubectl.command()?.get_envs().filter_map(|(name, value)| Some((name, value?))))
             .args(["get", "--watch", "--output=json"])
-            .args(what)
+            .args(args)
             .stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, &kubectl.kubeconfig().with_extension("log"))?;
         let output = BufReader::new(process.0.stdout.take().context("kubectl has no output")?);
@@ -40,17 +40,26 @@ impl Watch {
 
     /// Waits for the first version of the object `name` that passes `test`. Returns its time of arrival and
     /// the object. `what` describes it in the error on timeout.
-    pub fn first(&self, name: &str, what: &str, test: impl Fn(&Value) -> bool) -> Result<(f64, Value)> {
-        let named = || -> Vec<_> {
-            self.versions
-                .lock()
-                .iter()
-                .filter(|(_, object)| object["metadata"]["name"] == name)
-                .cloned()
-                .collect()
-        };
-        wait_for(what, WAIT_LIMIT, || Ok(named().into_iter().find(|(_, object)| test(object)))).with_context(
-            || format!("the status of {name} is {:#}", named().pop().unwrap_or_default().1["status"]),
-        )
+    pub fn wait_for_first(
+        &self,
+        name: &str,
+        what: &str,
+        test: impl Fn(&Value) -> bool,
+    ) -> Result<(f64, Value)> {
+        let find_first = || Ok(self.versions_of(name).into_iter().find(|(_, object)| test(object)));
+        wait_for(what, WAIT_LIMIT, find_first).with_context(|| {
+            // The status prints as null if the object never appeared.
+            let (_, latest) = self.versions_of(name).pop().unwrap_or_default();
+            format!("the status of {name} is {:#}", latest["status"])
+        })
+    }
+
+    fn versions_of(&self, name: &str) -> Vec<(f64, Value)> {
+        self.versions
+            .lock()
+            .iter()
+            .filter(|(_, object)| object["metadata"]["name"] == name)
+            .cloned()
+            .collect()
     }
 }

@@ -1,4 +1,5 @@
-//! The test workload: a StatefulSet whose pods write to the activity log five times a second.
+//! The test workload: a StatefulSet whose pods write their name, their node and the time to the
+//! activity log five times a second. A test reads that log to see where and when a pod ran.
 
 use std::time::Duration;
 
@@ -35,13 +36,13 @@ impl<'a> Workload<'a> {
         format!("{}-{ordinal}", self.name)
     }
 
-    /// Returns the newest instance of a pod that the activity log shows.
+    /// Returns the newest instance of the pod with this ordinal that the activity log shows.
     pub fn latest_run(&self, ordinal: u32) -> Result<PodRun> {
         let pod = self.pod(ordinal);
         self.cluster.activity_log()?.runs(&pod).pop().with_context(|| format!("{pod} never ran"))
     }
 
-    /// Waits until a pod has written from a node other than `from`.
+    /// Waits until a pod has written from a node other than `from`, and returns that new run.
     pub fn wait_until_moved(&self, ordinal: u32, from: Node, timeout: Duration) -> Result<PodRun> {
         wait_for(&format!("{} to leave {from}", self.pod(ordinal)), timeout, || {
             Ok(Some(self.latest_run(ordinal)?).filter(|run| run.node != from))

@@ -1,19 +1,26 @@
 //! Measures failover, and the longest outage that resets no node, in labs of three real nodes.
 //!
 //! Each run has its own lab. The labs run at the same time, and stagger their timed steps so that they do not
-//! compete for the CPU.
+//! compete for the CPU. A lab's `position` is its place in that order. `T` is `sbdTimeoutSeconds`.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use sbd_e2e::{Lab, Node, Nodes, Watch, Witness, Workload, condition, product, seconds, unix_time, wait_for};
+use sbd_e2e::{
+    Lab, Node, Nodes, Watch, Witness, Workload, condition, parse_unix_time, product, unix_time, wait_for,
+};
 use serde_json::{Value, json};
 
 use crate::measurement::Measurement;
 use crate::{BOUND, STAGGER, in_parallel};
 
 const WAIT_LIMIT: Duration = Duration::from_secs(150);
+
+const NO_RESETS: &[Node] = &[];
+const REPLICAS: u32 = 1;
+/// The ordinal of a workload's only pod.
+const ORDINAL: u32 = 0;
 
 /// Kubernetes starts to evict a silent node's pods after this long.
 const EVICTION_SECONDS: f64 = 360.0;
@@ -29,42 +36,43 @@ struct Failover {
 }
 
 pub fn measure(runs: usize) -> Result<Vec<Measurement>> {
+    // For comparison, this lab shows what Kubernetes does alone. It runs while the others are measured.
     let without_product = Lab::bare()?;
-    let stuck = Workload::start(&without_product, "db", 1, Node::N2)?;
+    let stuck = Workload::start(&without_product, "db", REPLICAS, Node::N2)?;
     let labs = in_parallel(0..runs, |_| Lab::start())?;
     let nodes = Watch::start(without_product.kubectl(), &["nodes"])?;
     without_product.power_off(Node::N2)?;
-    let cut = unix_time();
+    let cut_at = unix_time();
 
-    let first = in_parallel((0..).zip(&labs), |(position, lab)| fail_over(lab, position, None))?;
+    let with_t30 = in_parallel((0..).zip(&labs), |(position, lab)| fail_over(lab, position, None))?;
     in_parallel(&labs, |lab| set_timeout(lab, 10))?;
-    let second = in_parallel((0..).zip(&labs).zip(&first), |((position, lab), earlier)| {
+    let with_t10 = in_parallel((0..).zip(&labs).zip(&with_t30), |((position, lab), earlier)| {
         fail_over(lab, position, Some(earlier.victim))
     })?;
     in_parallel(&labs, |lab| set_timeout(lab, 30))?;
-    labs.iter().try_for_each(|lab| lab.check(&[]))?;
+    labs.iter().try_for_each(|lab| lab.check(NO_RESETS))?;
     let outages = in_parallel((0..).zip(&labs), |(position, lab)| longest_outage(lab, position))?;
 
-    let not_ready = nodes.first("n2", "NotReady", is_not_ready)?.0 - cut;
-    sleep(Duration::from_secs_f64((cut + EVICTION_SECONDS - unix_time()).max(0.0)));
-    let has_moved = stuck.latest_run(0)?.node != Node::N2;
+    let not_ready = wait_for_not_ready(&nodes, Node::N2)? - cut_at;
+    sleep(Duration::from_secs_f64((cut_at + EVICTION_SECONDS - unix_time()).max(0.0)));
+    let has_moved = stuck.latest_run(ORDINAL)?.node != Node::N2;
     let times = |what, runs: &[Failover], time: fn(&Failover) -> f64| {
         Measurement::new(what, "s", runs.iter().map(time))
     };
     let measurements = vec![
-        times("T = 30: power off to proof", &first, |run| run.proven),
-        times("T = 30: to replacement scheduled", &first, |run| run.scheduled).at_most(34.5),
-        times("T = 30: from then to running", &first, |run| run.running - run.scheduled).at_most(3.0),
-        times("T = 30: power off to released", &first, |run| run.released),
-        times("T = 10: power off to replacement scheduled", &second, |run| run.scheduled).at_most(15.0),
-        times("T = 10: from then to running", &second, |run| run.running - run.scheduled).at_most(3.0),
+        times("T = 30: power off to proof", &with_t30, |run| run.proven),
+        times("T = 30: to replacement scheduled", &with_t30, |run| run.scheduled).at_most(34.5),
+        times("T = 30: from then to running", &with_t30, |run| run.running - run.scheduled).at_most(3.0),
+        times("T = 30: power off to released", &with_t30, |run| run.released),
+        times("T = 10: power off to replacement scheduled", &with_t10, |run| run.scheduled).at_most(15.0),
+        times("T = 10: from then to running", &with_t10, |run| run.running - run.scheduled).at_most(3.0),
         Measurement::new(
             "Kubernetes: power off to NotReady",
             "s",
-            first.iter().filter_map(|run| run.not_ready).chain([not_ready]),
+            with_t30.iter().filter_map(|run| run.not_ready).chain([not_ready]),
         ),
         Measurement::new(
-            format!("Kubernetes alone: pods moved in {:.0} s", unix_time() - cut),
+            format!("Kubernetes alone: pods moved in {:.0} s", unix_time() - cut_at),
             "",
             [f64::from(has_moved)],
         ),
@@ -77,8 +85,11 @@ pub fn measure(runs: usize) -> Result<Vec<Measurement>> {
     Ok(measurements)
 }
 
-fn is_not_ready(node: &Value) -> bool {
-    condition(node, "Ready")["status"] == "Unknown"
+/// Waits until Kubernetes marks the node NotReady, and returns the Unix time at which it did.
+fn wait_for_not_ready(nodes: &Watch, node: Node) -> Result<f64> {
+    let is_not_ready = |node: &Value| condition(node, "Ready")["status"] == "Unknown";
+    let (time, _) = nodes.wait_for_first(node.name(), "NotReady", is_not_ready)?;
+    Ok(time)
 }
 
 /// Cuts the power of a node that does not run the operator's leader, times the failover, and boots the node
@@ -92,41 +103,37 @@ fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<F
         .find(|&node| node != leader && Some(node) != earlier_victim)
         .context("no node")?;
     let (pods, nodes) = (Watch::start(kubectl, &["pods"])?, Watch::start(kubectl, &["nodes"])?);
-    let db = Workload::start(lab, name, 1, victim)?;
-    ensure!(db.latest_run(0)?.node == victim, "the workload did not start on {victim}");
+    let db = Workload::start(lab, name, REPLICAS, victim)?;
+    ensure!(db.latest_run(ORDINAL)?.node == victim, "the workload did not start on {victim}");
     sleep(STAGGER * (position + 1));
-    let cut = unix_time();
+    let cut_at = unix_time();
     lab.power_off(victim)?;
     let is_elsewhere =
         |pod: &Value| pod["spec"]["nodeName"].as_str().is_some_and(|node| node != victim.name());
-    let scheduled = pods.first(&db.pod(0), "the replacement", is_elsewhere)?.0 - cut;
-    let running = db.wait_until_moved(0, victim, WAIT_LIMIT)?.first - cut;
+    let (scheduled_at, _) = pods.wait_for_first(&db.pod(ORDINAL), "the replacement", is_elsewhere)?;
+    let scheduled = scheduled_at - cut_at;
+    let running = db.wait_until_moved(ORDINAL, victim, WAIT_LIMIT)?.first_write - cut_at;
     let status = kubectl.wait_for_reason(victim, "Released")?;
     let not_ready =
-        earlier_victim.is_none().then(|| nodes.first(victim.name(), "NotReady", is_not_ready)).transpose()?;
-    let (proven, released) =
-        (seconds(&status["evidence"]["provenAt"])? - cut, seconds(&status["releasedAt"])? - cut);
+        if earlier_victim.is_none() { Some(wait_for_not_ready(&nodes, victim)? - cut_at) } else { None };
+    let (proven, released) = (
+        parse_unix_time(&status["evidence"]["provenAt"])? - cut_at,
+        parse_unix_time(&status["releasedAt"])? - cut_at,
+    );
     // Wait before booting, so that the boot takes no CPU from a lab whose failover is still being timed.
     sleep(STAGGER * 5);
     lab.power_on(victim)?;
     kubectl.wait_for_reason(victim, "Rebooted")?;
     product::wait_until_ready(lab)?;
-    Ok(Failover {
-        victim,
-        proven,
-        scheduled,
-        running,
-        released,
-        not_ready: not_ready.map(|(time, _)| time - cut),
-    })
+    Ok(Failover { victim, proven, scheduled, running, released, not_ready })
 }
 
 /// Sets `sbdTimeoutSeconds`, and waits until every agent has armed with the new value.
 fn set_timeout(lab: &Lab, seconds: u32) -> Result<()> {
     lab.kubectl().merge("sbdconfig/default", json!({"spec": {"sbdTimeoutSeconds": seconds}}))?;
-    let terms = format!(r#"grep -q '"timeoutMs":{seconds}000,' /run/sbd-agent/agent.lock"#);
+    let check_lock_file = format!(r#"grep -q '"timeoutMs":{seconds}000,' /run/sbd-agent/agent.lock"#);
     for node in Node::ALL {
-        wait_for("the new terms", WAIT_LIMIT, || lab.shell(node, &terms)?.success().map(Some))?;
+        wait_for("the new terms", WAIT_LIMIT, || lab.shell(node, &check_lock_file)?.success().map(Some))?;
     }
     product::wait_until_ready(lab)
 }
@@ -134,15 +141,17 @@ fn set_timeout(lab: &Lab, seconds: u32) -> Result<()> {
 /// Cuts every node off from the API and the storage, for a second longer each time, until a node resets.
 /// Returns the longest outage that reset no node, in seconds.
 fn longest_outage(lab: &Lab, position: u32) -> Result<f64> {
-    const GUARANTEED: u64 = 26;
+    /// The protocol guarantees that an outage of this length resets no node.
+    const GUARANTEED_SECONDS: u64 = 26;
     sleep(STAGGER * position);
-    for length in GUARANTEED..=BOUND.as_secs() {
+    for length in GUARANTEED_SECONDS..=BOUND.as_secs() {
         [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.cut(Nodes::All, witness))?;
         sleep(Duration::from_secs(length));
         [Witness::Storage, Witness::Api].into_iter().try_for_each(|witness| lab.heal(Nodes::All, witness))?;
+        // Wait until the bound has passed since the cut, so that any reset has happened.
         sleep(BOUND + STAGGER - Duration::from_secs(length));
         if !lab.resets()?.is_empty() {
-            ensure!(length > GUARANTEED, "an outage of {length} s reset a node");
+            ensure!(length > GUARANTEED_SECONDS, "an outage of {length} s reset a node");
             return Ok((length - 1) as f64);
         }
     }

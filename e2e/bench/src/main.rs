@@ -1,7 +1,7 @@
 //! `make bench`: measures the product's speed and cost, and prints a table.
 //!
-//! A missed target is shown in the table, and does not fail the run. A wrong release or an unexpected reset
-//! does.
+//! A missed target is shown in the table, and does not fail the run. An unexpected reset does, and so does
+//! the release of a live node's pods.
 
 mod failover;
 mod live_fencing;
@@ -25,6 +25,8 @@ use sbd_e2e::{paths, sandbox};
 const STAGGER: Duration = Duration::from_millis(3200);
 /// With default settings, a node that is cut off resets within this time, and no proof comes sooner.
 const BOUND: Duration = Duration::from_secs(32);
+/// The largest size that each binary should have.
+const SIZE_TARGETS_MIB: [(&str, f64); 2] = [("sbd-agent", 8.0), ("sbd-operator", 12.0)];
 
 /// Measure the speed and cost of the programs in the image, and print a table
 #[derive(Parser)]
@@ -80,9 +82,11 @@ fn main() -> Result<()> {
     }
     let parts = if arguments.parts.is_empty() { Part::value_variants() } else { &arguments.parts };
     let mut measurements = Vec::new();
+    // If a part fails, the table still shows the parts before it.
     let result = parts.iter().try_for_each(|&part| {
         eprintln!("Measuring: {part:?}");
-        measure(part, &arguments).map(|more| measurements.extend(more))
+        measurements.extend(measure(part, &arguments)?);
+        Ok(())
     });
     print!("{}", measurement::table(&measurements));
     result
@@ -91,9 +95,10 @@ fn main() -> Result<()> {
 fn measure(part: Part, arguments: &Arguments) -> Result<Vec<Measurement>> {
     let runs = arguments.runs.into();
     match part {
-        Part::Size => [("sbd-agent", 8.0), ("sbd-operator", 12.0)].map(binary_size).into_iter().collect(),
+        Part::Size => SIZE_TARGETS_MIB.map(binary_size).into_iter().collect(),
         Part::Failover => failover::measure(runs),
         Part::Live => live_fencing::measure(runs),
+        // The remaining parts run agents as plain processes, so they belong in the sandbox.
         _ if !arguments.inside => measure_in_sandbox(part, arguments),
         Part::Small => scale::measure(10, runs, scale::idle_then_one_node_dies),
         Part::Medium => scale::measure(100, runs, scale::idle_then_one_node_dies),
@@ -110,7 +115,7 @@ fn measure_in_sandbox(
     part: Part,
     Arguments { runs, nodes, minutes, .. }: &Arguments,
 ) -> Result<Vec<Measurement>> {
-    std::fs::create_dir_all(simulated_cluster::logs())?;
+    std::fs::create_dir_all(simulated_cluster::logs_dir())?;
     let words = format!("{part:?} --inside --runs={runs} --nodes={nodes} --minutes={minutes}").to_lowercase();
     let output = sandbox::command(&std::env::current_exe()?)?
         .args(words.split(' '))
@@ -119,15 +124,15 @@ fn measure_in_sandbox(
     ensure!(
         output.status.success(),
         "the benchmark failed; its logs are in {}",
-        simulated_cluster::logs().display()
+        simulated_cluster::logs_dir().display()
     );
     Ok(serde_json::from_slice(&output.stdout)?)
 }
 
-fn binary_size((program, target): (&str, f64)) -> Result<Measurement> {
-    let bytes = paths::shipped(program).metadata()?.len();
+fn binary_size((program, target_mib): (&str, f64)) -> Result<Measurement> {
+    let bytes = paths::shipped_binary(program).metadata()?.len();
     Ok(Measurement::new(format!("{program}, stripped"), "MiB", [bytes as f64 / resource_usage::MIB])
-        .at_most(target))
+        .at_most(target_mib))
 }
 
 /// Runs `work` on each item in a thread of its own, and returns the results in order.

@@ -30,10 +30,12 @@ impl Measurement {
         measurement
     }
 
+    /// Sets the target, if there is one, as an upper limit.
     pub fn at_most(self, target: impl Into<Option<f64>>) -> Self {
         Self { target: target.into(), ..self }
     }
 
+    /// Sets the target as a lower limit.
     pub fn at_least(self, target: f64) -> Self {
         Self { target: Some(target), more_is_better: true, ..self }
     }
@@ -50,6 +52,7 @@ impl Measurement {
     /// Formats a value with its unit, to three significant digits or as a whole number.
     fn format_value(&self, value: Option<f64>) -> String {
         let Some(value) = value else { return "none".into() };
+        // A value gets one decimal for each of these limits that it is below.
         let decimals = [100.0, 10.0, 1.0]
             .into_iter()
             .filter(|limit| value.abs() < *limit && value.fract() != 0.0)

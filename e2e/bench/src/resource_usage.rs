@@ -40,20 +40,25 @@ impl Usage {
 }
 
 /// Counts a process's open file descriptors.
-pub fn descriptors(pid: u32) -> Result<usize> {
+pub fn count_descriptors(pid: u32) -> Result<usize> {
     Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.count())
 }
 
-/// Counts the read calls and the write calls of an agent's device thread, which does no other I/O.
-pub fn device_calls(pid: u32) -> Result<[f64; 2]> {
+/// The read calls and the write calls that an agent's device thread has made. That thread does no other I/O.
+pub struct DeviceCalls {
+    pub reads: f64,
+    pub writes: f64,
+}
+
+pub fn device_calls(pid: u32) -> Result<DeviceCalls> {
     let tasks = format!("/proc/{pid}/task");
-    let io = fs::read_to_string(format!("{tasks}/{}/io", find(&tasks, "device")?))?;
-    Ok([field(&io, "syscr")?, field(&io, "syscw")?])
+    let io = fs::read_to_string(format!("{tasks}/{}/io", find_id(&tasks, "device")?))?;
+    Ok(DeviceCalls { reads: field(&io, "syscr")?, writes: field(&io, "syscw")? })
 }
 
 /// Returns the id of the process or thread with this name in a /proc `directory`. The kernel keeps only 15
 /// bytes of a name.
-pub fn find(directory: &str, name: &str) -> Result<u32> {
+pub fn find_id(directory: &str, name: &str) -> Result<u32> {
     let is_named = |id: &u32| {
         fs::read_to_string(format!("{directory}/{id}/comm"))
             .is_ok_and(|comm| comm.trim() == name.get(..15).unwrap_or(name))

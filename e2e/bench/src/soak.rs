@@ -14,6 +14,8 @@ use crate::resource_usage::{self, Usage};
 use crate::simulated_cluster::{Machine, SimulatedCluster, WAIT_LIMIT};
 
 const NODES: usize = 10;
+/// Three nodes are observers. The next six take turns to fail, in pairs, and the last one never fails.
+const VICTIM_PAIRS: usize = 3;
 const OUTAGE: Duration = Duration::from_secs(10);
 
 pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
@@ -26,22 +28,25 @@ pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
     )?;
     let machines = cluster.machines.clone();
     let (observers, others) = cluster.observers_and_others()?;
-    let named = |machine: &Machine| machines.iter().find(|other| other.name == machine.name);
-    let others: Vec<_> = others.into_iter().filter_map(named).collect();
+    // Borrow the nodes from `machines` and not from `cluster`, which each cycle borrows mutably.
+    let in_machines = |machine: &Machine| machines.iter().find(|other| other.name == machine.name);
+    let others: Vec<_> = others.into_iter().filter_map(in_machines).collect();
     let watched = [
         ("operator", cluster.operator.0.id()),
         ("observer", observers[0].pid()?),
-        ("agent", others[NODES - 4].pid()?),
+        ("agent", others[2 * VICTIM_PAIRS].pid()?),
     ];
     let (begun, mut snapshots) = (Instant::now(), Vec::new());
     while begun.elapsed() < Duration::from_mins(minutes.into()) {
-        let victims = others.chunks_exact(2).nth(snapshots.len() % 3).unwrap_or_default();
-        run_fault_cycle(&mut cluster, victims[0], victims[1])?;
+        let pair = snapshots.len() % VICTIM_PAIRS;
+        run_fault_cycle(&mut cluster, others[2 * pair], others[2 * pair + 1])?;
         let snapshot =
-            |(_, pid)| Ok([Usage::of(pid)?.anonymous_mib, resource_usage::descriptors(pid)? as f64]);
+            |(_, pid)| Ok([Usage::of(pid)?.anonymous_mib, resource_usage::count_descriptors(pid)? as f64]);
         snapshots.push(watched.map(snapshot).into_iter().collect::<Result<Vec<_>>>()?);
+        // Each cycle orders exactly one reset.
         ensure!(cluster.resets() == snapshots.len(), "a node was reset without an order");
     }
+    // A leak shows as a difference between the first quarter of the cycles and the last.
     let (mut measurements, quarter) = (Vec::new(), snapshots.len().div_ceil(4));
     for (index, (name, _)) in watched.into_iter().enumerate() {
         for (kind, (what, unit)) in [("anonymous memory", "MiB"), ("descriptors", "")].into_iter().enumerate()
@@ -73,7 +78,7 @@ fn run_fault_cycle(cluster: &mut SimulatedCluster, to_power_off: &Machine, to_fe
     cluster.wait_until_protected()?;
     to_power_off.power_off()?;
     let resets = to_fence.resets();
-    cluster.control_plane.kubectl().request(&to_fence.name, json!({}))?;
+    cluster.control_plane.kubectl().request_remediation(&to_fence.name, json!({}))?;
     wait_for("the reset", WAIT_LIMIT, || Ok((to_fence.resets() > resets).then_some(())))?;
     to_fence.power_off()?;
     cluster.wait_for_release(&[to_power_off, to_fence])?;

@@ -23,8 +23,9 @@ impl AgentPod {
             let volume = items(&self.0["volumes"]).find(|volume| volume["name"] == mount["name"]);
             let host = &volume.context("a mount has no volume")?["hostPath"];
             let target = text(&mount["mountPath"])?;
+            // The only mounted volume that is not a hostPath is the shared claim, which is on NFS.
             let Some(source) = host["path"].as_str() else {
-                script.push(nfs::mount(client, target));
+                script.push(nfs::mount_script(client, target));
                 continue;
             };
             if host["type"] == "DirectoryOrCreate" {
@@ -35,6 +36,8 @@ impl AgentPod {
                  mount --bind {source} {target}"
             ));
         }
+        // A Block claim is the shared disk, /dev/vda. `load` is the guest's script that loads a kernel
+        // module.
         for device in items(&container["volumeDevices"]) {
             let target = text(&device["devicePath"])?;
             script.push(format!("load virtio_blk; mkdir -p $(dirname {target}); cp -a /dev/vda {target}"));

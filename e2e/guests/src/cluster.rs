@@ -11,9 +11,14 @@ use crate::agent_pod::{self, API_ADDRESS};
 use crate::image::Image;
 use crate::{Guest, Product, Storage, Watchdog, nfs};
 
+/// The name of the file that backs the shared disk.
 const DISK: &str = "disk";
 const DISK_BYTES: u64 = 64 << 20;
+/// The QEMU id of a node's link to the API server.
 const API_NETWORK: &str = "api";
+/// The numbers by which the NFS server tells its two clients apart.
+const VICTIM_NFS_CLIENT: usize = 0;
+const PEER_NFS_CLIENT: usize = 1;
 
 /// Everything in the cluster stops when it is dropped. Its logs stay in `target/guests`, under the test's
 /// name.
@@ -47,26 +52,28 @@ impl GuestCluster {
         let image = Image::build(dir)?;
         File::create(dir.join(DISK))?.set_len(DISK_BYTES)?;
         let nfs_server =
-            (storage == Storage::Nfs).then(|| nfs::start_server(&image, dir, &logs)).transpose()?;
-        let node = |name, client| {
+            if storage == Storage::Nfs { Some(nfs::start_server(&image, dir, &logs)?) } else { None };
+        let start_node = |name, nfs_client| {
             Guest::start(
                 name,
                 &image,
-                &qemu_arguments(&control_plane, storage, watchdog, client)?,
+                &qemu_arguments(&control_plane, storage, watchdog, nfs_client)?,
                 dir,
                 &logs,
             )
         };
-        let (victim, peer) = (node("victim", 0)?, node("peer", 1)?);
+        let (victim, peer) = (start_node("victim", VICTIM_NFS_CLIENT)?, start_node("peer", PEER_NFS_CLIENT)?);
         let product = Product::install(&control_plane, storage, &logs)?;
-        nfs_server.iter().try_for_each(nfs::serve)?;
+        if let Some(server) = &nfs_server {
+            nfs::serve(server)?;
+        }
         let cluster = Self { victim, peer, product, watchdog, storage, nfs_server, logs, control_plane };
         cluster.nodes().into_iter().try_for_each(|node| cluster.register_node(node))?;
         Ok(cluster)
     }
 
     /// Like [`GuestCluster::start`], and then waits until both nodes are protected.
-    pub fn armed(storage: Storage, watchdog: Watchdog) -> Result<Self> {
+    pub fn start_protected(storage: Storage, watchdog: Watchdog) -> Result<Self> {
         let cluster = Self::start(storage, watchdog)?;
         cluster.product.configure(&serde_json::json!({"allowSoftdog": watchdog == Watchdog::Softdog}))?;
         cluster.protect()?;
@@ -86,8 +93,8 @@ impl GuestCluster {
     /// Waits for the node's next boot. Then it does a kubelet's work: registers the Node, mounts the agent's
     /// volumes and writes its start script. It does not start the agent.
     fn register_node(&self, node: &Guest) -> Result<()> {
-        let boot = node.wait_for_boot()?;
-        let token = self.product.register(node.name, &boot)?;
+        let boot_id = node.wait_for_boot()?;
+        let token = self.product.register(node.name, &boot_id)?;
         node.run(&format!(
             "hostname {}; ip address add 10.96.0.15/24 dev eth0; ip link set eth0 up",
             node.name
@@ -97,10 +104,11 @@ impl GuestCluster {
             &fs::read_to_string(self.control_plane.ca_certificate())?,
         ))?;
         let pod = self.product.agent_pod()?;
-        node.run(&pod.mount_script(usize::from(node.name == self.peer.name))?)?;
+        let nfs_client = if node.name == self.peer.name { PEER_NFS_CLIENT } else { VICTIM_NFS_CLIENT };
+        node.run(&pod.mount_script(nfs_client)?)?;
         // The boot id serves as the pod's UID. If the UID stayed the same, the agent would take a test's
         // resets for a crash loop.
-        node.run(&format!("cat >/run/start-agent <<'END'\n{}\nEND", pod.start_script(node.name, &boot)?))
+        node.run(&format!("cat >/run/start-agent <<'END'\n{}\nEND", pod.start_script(node.name, &boot_id)?))
             .map(drop)
     }
 
@@ -131,8 +139,8 @@ impl GuestCluster {
 
     pub fn wait_until_protected(&self) -> Result<()> {
         for node in self.nodes() {
-            // The SBDConfig's status may still describe an earlier boot, so first wait for the terms in the
-            // agent's lock file, which cannot.
+            // The SBDConfig's status may still describe an earlier boot, so first wait until the agent has
+            // written its settings to its lock file. That file is in /run, so it can only be from this boot.
             node.run("until grep -qs boot /run/sbd-agent/*; do sleep 0.3; done")?;
         }
         self.product
@@ -166,7 +174,7 @@ impl GuestCluster {
     }
 
     /// Fails unless the victim has been reset exactly `of_victim` times, and its peer never.
-    pub fn ensure_resets(&self, of_victim: usize) -> Result<()> {
+    pub fn ensure_victim_resets(&self, of_victim: usize) -> Result<()> {
         let (victim, peer) = (self.victim.resets(), self.peer.resets());
         ensure!(
             victim.len() == of_victim && peer.is_empty(),
@@ -190,10 +198,11 @@ fn qemu_arguments(
     control_plane: &ControlPlane,
     storage: Storage,
     watchdog: Watchdog,
-    client: usize,
+    nfs_client: usize,
 ) -> Result<Vec<String>> {
     let words = |text: &str| text.split(' ').map(String::from).collect::<Vec<_>>();
     let (busybox, api) = (paths::tool("busybox")?, control_plane.api());
+    // In QEMU's options, a comma is escaped by doubling it.
     let busybox = busybox.to_str().context("the checkout's path is not UTF-8")?.replace(',', ",,");
     let network = format!(
         "user,id={API_NETWORK},restrict=on,ipv6=off,net=10.96.0.0/24,guestfwd=tcp:{API_ADDRESS}:443-cmd:'{busybox}' nc {} {}",
@@ -201,7 +210,7 @@ fn qemu_arguments(
         api.port()
     );
     let storage = match storage {
-        Storage::Nfs => nfs::client_hardware(client),
+        Storage::Nfs => nfs::client_hardware(nfs_client),
         Storage::Disk { sector_bytes } => words(&format!(
             "-drive if=none,id=disk,file={DISK},format=raw,cache=unsafe -device virtio-blk-pci,drive=disk,\
              share-rw=on,logical_block_size={sector_bytes},physical_block_size={sector_bytes}"

@@ -27,8 +27,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// Starts QEMU, and returns while the guest is still booting. Its sockets go in `dir`, and its console
-    /// log in `logs`.
+    /// Starts QEMU, and returns while the guest is still booting. `hardware` is more arguments for QEMU. The
+    /// guest's sockets go in `dir`, and its console log in `logs`.
     pub(crate) fn start(
         name: &'static str,
         image: &Image,
@@ -56,12 +56,13 @@ impl Guest {
             Qmp::attach(&mut qemu.0).with_context(|| std::fs::read_to_string(&errors).unwrap_or_default())?;
         let shell = Mutex::new(Shell::new(listener.accept()?.0)?);
         let guest = Self { name, qmp, shell, _qemu: qemu };
+        // `-S` started the guest paused, so that no event is missed before QMP is attached.
         guest.set_paused(false)?;
         Ok(guest)
     }
 
     /// Boots a guest that is paused after a reset. The firmware resets the machine several more times while
-    /// it boots, so resets do not pause the guest until it has booted.
+    /// it boots, so this turns off the pause on reset until [`Self::wait_for_boot`].
     pub fn boot_again(&self) -> Result<()> {
         self.qmp.pause_on_reset(false)?;
         self.qmp.execute("system_reset", json!({}))?;
@@ -69,12 +70,12 @@ impl Guest {
         wait_for("the machine to start", WAIT_LIMIT, || self.set_paused(false).map(Some))
     }
 
-    /// Waits for the next boot, and returns its boot id.
+    /// Waits for the next boot, and returns its boot id. From then on, a reset pauses the guest.
     pub fn wait_for_boot(&self) -> Result<String> {
-        let boot =
+        let boot_id =
             self.shell.lock().wait_for_boot().with_context(|| format!("{} did not boot", self.name))?;
         self.qmp.pause_on_reset(true)?;
-        Ok(boot)
+        Ok(boot_id)
     }
 
     /// Runs `script`, every command of which must succeed, and returns what it printed.
@@ -111,6 +112,7 @@ impl Guest {
     /// Stalls the disk by limiting it to one byte a second. The next request still completes, and the one
     /// after it waits for minutes.
     pub(crate) fn set_disk_stalled(&self, stalled: bool) -> Result<()> {
+        // A limit of 0 means no limit.
         let limits = json!({
             "device": "disk", "bps": u8::from(stalled), "bps_rd": 0, "bps_wr": 0, "iops": 0, "iops_rd": 0, "iops_wr": 0,
         });

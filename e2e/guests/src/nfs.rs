@@ -12,8 +12,9 @@ use crate::{Guest, WAIT_LIMIT};
 pub const NETWORK: &str = "nfs";
 const CLIENTS: [usize; 2] = [0, 1];
 
+/// Starts the server's guest, and waits until its clients can connect their links. [`serve`] starts NFS.
 pub fn start_server(image: &Image, dir: &Path, logs: &Path) -> Result<Guest> {
-    let links = CLIENTS.map(|client| link_arguments(&format!("to{client}"), client, true));
+    let links = CLIENTS.map(|client| link_arguments(&format!("to{client}"), client, End::Server));
     let hardware = [vec!["-machine".into(), "pc".into()], links.concat()].concat();
     let server = Guest::start("nfs", image, &hardware, dir, logs)?;
     wait_for("the NFS server's sockets", WAIT_LIMIT, || {
@@ -44,11 +45,11 @@ pub fn serve(server: &Guest) -> Result<()> {
 
 /// Returns the QEMU arguments that connect a client to the server.
 pub fn client_hardware(client: usize) -> Vec<String> {
-    link_arguments(NETWORK, client, false)
+    link_arguments(NETWORK, client, End::Client)
 }
 
 /// Returns a script that mounts the export on `path`, as a hard mount with the default caching.
-pub fn mount(client: usize, path: &str) -> String {
+pub fn mount_script(client: usize, path: &str) -> String {
     let (server, own) = (format!("10.1.{client}.1"), format!("10.1.{client}.2"));
     format!(
         "ip address add {own}/24 dev eth1; ip link set eth1 up
@@ -62,8 +63,15 @@ fn socket(client: usize) -> String {
     format!("nfs-{client}.socket")
 }
 
+#[derive(PartialEq)]
+enum End {
+    Server,
+    Client,
+}
+
 /// Returns the QEMU arguments for one end of the link between the server and a client.
-fn link_arguments(id: &str, client: usize, is_server: bool) -> Vec<String> {
+fn link_arguments(id: &str, client: usize, end: End) -> Vec<String> {
+    let is_server = end == End::Server;
     let (socket, server) = (socket(client), if is_server { "on" } else { "off" });
     let mac = format!("52:54:00:01:0{client}:0{}", u8::from(is_server));
     let arguments = format!(

@@ -9,10 +9,11 @@ use sbd_e2e::{ControlPlane, Kubectl, Process, Watch, append_to, condition, wait_
 use serde_json::{Value, json};
 
 use crate::agent_pod::AgentPod;
-use crate::image::shipped;
+use crate::image::shipped_binary;
 use crate::{Storage, TIMEOUT, WAIT_LIMIT};
 
-const REPORT: &str = "storage-based-remediation.medik8s.io/report";
+/// The annotation on a node's Lease in which its agent reports whether it is armed, or why not.
+const REPORT_ANNOTATION: &str = "storage-based-remediation.medik8s.io/report";
 
 pub struct Product {
     kubectl: Kubectl,
@@ -24,16 +25,18 @@ impl Product {
     pub(crate) fn install(control_plane: &ControlPlane, storage: Storage, logs: &Path) -> Result<Self> {
         let kubectl = control_plane.kubectl().clone();
         let log = logs.join("operator.log");
-        let mut command = product::operator_on(control_plane, &shipped("sbd-operator")?)?;
+        let mut command = product::prepare_local_operator(control_plane, &shipped_binary("sbd-operator")?)?;
         // The operator does not open this path. It only copies it into the DaemonSet, for the guests.
         command.arg("--sysrq-path=/proc/sysrq-trigger").stdout(append_to(&log)?);
+        // The tests request each remediation themselves, and fence one node many times, so no brake may block
+        // them.
         let spec = json!({
             "sbdTimeoutSeconds": TIMEOUT.as_secs(),
             "petIntervalMultiple": 10,
             "automaticRemediation": {"enabled": false},
             "brakes": {"backoff": "1ms", "maxOrdersPerHour": 100, "maxUnhealthy": "100%"},
         });
-        product::configure_on(
+        product::configure_without_provisioner(
             control_plane,
             if storage == Storage::Nfs { "Filesystem" } else { "Block" },
             spec,
@@ -52,11 +55,11 @@ impl Product {
     }
 
     /// Creates the Node and posts its boot id, as a kubelet would. Returns a token for the node's agent.
-    pub(crate) fn register(&self, node: &str, boot: &str) -> Result<String> {
+    pub(crate) fn register(&self, node: &str, boot_id: &str) -> Result<String> {
         let metadata = json!({"name": node, "labels": {"kubernetes.io/os": "linux"}});
         self.kubectl.apply(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata}).to_string())?;
         let status =
-            json!({"nodeInfo": {"bootID": boot}, "conditions": [{"type": "Ready", "status": "True"}]});
+            json!({"nodeInfo": {"bootID": boot_id}, "conditions": [{"type": "Ready", "status": "True"}]});
         let patch = json!({"status": status}).to_string();
         self.kubectl.run(&["patch", "node", node, "--subresource=status", "-p", &patch])?;
         let request = format!(
@@ -87,7 +90,9 @@ impl Product {
         let mut last = Value::Null;
         let report = wait_for(what, WAIT_LIMIT, || {
             let lease = self.kubectl.get(&["lease", node, "-n", NAMESPACE])?;
-            last = serde_json::from_str(lease["metadata"]["annotations"][REPORT].as_str().unwrap_or("null"))?;
+            last = serde_json::from_str(
+                lease["metadata"]["annotations"][REPORT_ANNOTATION].as_str().unwrap_or("null"),
+            )?;
             Ok(test(&last).then(|| last.clone()))
         });
         report.with_context(|| format!("{node} reports {last:#}"))
@@ -95,20 +100,23 @@ impl Product {
 
     /// Creates a remediation called `name` for the node.
     pub fn fence(&self, node: &str, name: &str) -> Result<()> {
-        self.kubectl.request(name, json!({"nodeName": node}))
+        self.kubectl.request_remediation(name, json!({"nodeName": node}))
     }
 
     /// Waits for the condition `FencingSucceeded`. Returns the Unix time at which it appeared, and the
     /// evidence.
     pub fn wait_for_proof(&self, name: &str) -> Result<(f64, Value)> {
         let has_proof = |remediation: &Value| condition(remediation, "FencingSucceeded")["status"] == "True";
-        let (time, mut remediation) = self.remediations.first(name, "FencingSucceeded", has_proof)?;
+        let (time, mut remediation) =
+            self.remediations.wait_for_first(name, "FencingSucceeded", has_proof)?;
         Ok((time, remediation["status"]["evidence"].take()))
     }
 
     /// Waits for a field of the remediation's status, and returns the Unix time at which it appeared.
     pub fn wait_for_field(&self, name: &str, field: &str) -> Result<f64> {
-        Ok(self.remediations.first(name, field, |remediation| !remediation["status"][field].is_null())?.0)
+        let has_field = |remediation: &Value| !remediation["status"][field].is_null();
+        let (time, _) = self.remediations.wait_for_first(name, field, has_field)?;
+        Ok(time)
     }
 
     /// Returns the product's objects as YAML, for the logs.

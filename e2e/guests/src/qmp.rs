@@ -16,13 +16,14 @@ use crate::WAIT_LIMIT;
 /// A record that a guest was reset. The guest stays paused until the test boots it again.
 #[derive(Clone, Copy, Debug)]
 pub struct Reset {
-    /// QEMU's own timestamp, on the clock of [`sbd_e2e::unix_time`].
+    /// QEMU's own timestamp, in Unix time.
     pub time: f64,
     /// Whether QEMU sent a WATCHDOG event before the reset.
     pub by_watchdog: bool,
 }
 
 pub struct Qmp {
+    /// QEMU's input, and its answers. One lock covers both, so that each caller gets its own answer.
     channel: Mutex<(ChildStdin, Receiver<Value>)>,
     resets: Arc<Mutex<Vec<Reset>>>,
 }
@@ -31,7 +32,7 @@ impl Qmp {
     /// Connects to a QEMU that has its monitor on its standard input and output.
     pub fn attach(qemu: &mut Child) -> Result<Self> {
         let (input, output) = qemu.stdin.take().zip(qemu.stdout.take()).context("QEMU has no pipes")?;
-        let (answer, answers) = mpsc::channel();
+        let (answer_sender, answers) = mpsc::channel();
         let qmp = Self { channel: Mutex::new((input, answers)), resets: Arc::default() };
         let resets = qmp.resets.clone();
         thread::spawn(move || {
@@ -47,7 +48,9 @@ impl Qmp {
                         let time = part("seconds") + part("microseconds") / 1e6;
                         resets.lock().push(Reset { time, by_watchdog: std::mem::take(&mut by_watchdog) });
                     }
-                    None if message.get("QMP").is_none() => drop(answer.send(message)),
+                    // A message that is neither an event nor the opening `QMP` banner is the answer to a
+                    // command.
+                    None if message.get("QMP").is_none() => drop(answer_sender.send(message)),
                     _ => {}
                 }
             }

@@ -36,7 +36,8 @@ impl Cluster {
 
     /// Stops the lab and deletes its directory. It is safe to call this again.
     pub fn down(&self) -> Result<()> {
-        if fs::read_dir(self.dir()).map_or(true, |mut entries| entries.next().is_none()) {
+        let has_files = fs::read_dir(self.dir()).is_ok_and(|mut entries| entries.next().is_some());
+        if !has_files {
             return Ok(());
         }
         ensure!(
@@ -50,14 +51,19 @@ impl Cluster {
 
     /// Stops the lab, and deletes everything except its logs and its activity log.
     pub fn stop(&self) -> Result<()> {
+        // The host daemon, which is the lab's process outside its namespaces, ends the lab when this file
+        // goes.
         fs::remove_file(self.dir.keep_alive_file()).ok();
         wait_for("the lab to end", TIMEOUT, || Ok((!self.is_running()).then_some(())))?;
+        // The host daemon deletes this file last, so if it is still there, the daemon did not finish
+        // cleaning.
         if self.dir.cgroup().exists() {
             as_root(&paths::binary("lab")?)?.args(self.dir.hidden_command("clean")).run()?;
         }
         Ok(())
     }
 
+    /// Whether the host daemon still holds the lab's lock file.
     pub fn is_running(&self) -> bool {
         File::open(self.dir.lock_file()).is_ok_and(|lock_file| lock_file.try_lock_shared().is_err())
     }
@@ -111,11 +117,13 @@ impl Cluster {
             .stdout(Stdio::piped())
             .stderr(append_to(&log)?)
             .spawn()?;
-        let answer = launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
+        let first_line =
+            launcher.stdout.take().and_then(|output| BufReader::new(output).lines().next()?.ok());
         launcher.wait()?;
         let what = format!("the nodes to become Ready (their logs are in {})", self.dir.logs().display());
-        let started = answer.as_deref() == Some(host_daemon::STARTED)
+        let started = first_line.as_deref() == Some(host_daemon::STARTED)
             && wait_for(&what, TIMEOUT, || {
+                // A lab that has ended will never be ready, so stop waiting.
                 if !self.is_running() {
                     return Ok(Some(false));
                 }
@@ -125,8 +133,9 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether every node is Ready and has no taint.
     fn nodes_are_ready(&self) -> Result<bool> {
-        self.resets()?;
+        self.ping_supervisor()?;
         let nodes = self.kubectl().get(&["nodes"])?;
         let is_ready = |node: &&Value| {
             let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();

@@ -1,5 +1,5 @@
 //! The client of a running lab, which the `lab` command and the scenarios use. The client itself does not run
-//! as root: it uses sudo for the steps that need it.
+//! as root: it uses sudo for the steps that need it. Faults go to the supervisor, which is the lab's PID 1.
 
 mod faults;
 mod lifecycle;
@@ -83,7 +83,7 @@ impl Cluster {
 
     /// Returns a command that runs on a node, as root.
     pub fn command(&self, node: Node, words: &[impl AsRef<OsStr>]) -> Result<Command> {
-        self.resets()?;
+        self.ping_supervisor()?;
         let mut command = as_root(&self.dir.program())?;
         command.args(self.dir.hidden_command("exec")).args([node.name(), "--"]).args(words);
         Ok(command)
@@ -98,6 +98,7 @@ impl Cluster {
 
     /// Imports an image archive on every node. `name` is the archive's file name in the lab.
     pub(crate) fn import(&self, archive: &Path, name: &str) -> Result<()> {
+        // Copy and then rename, so that a node that is booting never imports half an archive.
         let partial = self.dir.images().join("partial");
         std::fs::copy(archive, &partial).with_context(|| format!("cannot read {}", archive.display()))?;
         std::fs::rename(partial, self.dir.images().join(name))?;
@@ -107,14 +108,19 @@ impl Cluster {
     }
 
     /// Imports the image `fence-agents` or `pacemaker` on every node, and returns its full name.
-    pub fn import_peer(&self, name: &str) -> Result<String> {
+    pub fn import_peer_image(&self, name: &str) -> Result<String> {
         let file = format!("{name}.tar");
-        self.import(&paths::peer(&file)?, &file).map(|()| format!("lab.invalid/{name}:1"))
+        self.import(&paths::peer_tool(&file)?, &file).map(|()| format!("lab.invalid/{name}:1"))
     }
 
     /// Runs a shell script on a node. A script that fails is not an error: use [`Output::success`] for that.
     pub fn shell(&self, node: Node, script: &str) -> Result<Output> {
         self.command(node, &["sh", "-ec", script])?.capture(None)
+    }
+
+    /// Fails unless the lab is up and its supervisor answers.
+    fn ping_supervisor(&self) -> Result<()> {
+        self.call_supervisor(&Request::Status).map(drop)
     }
 
     /// Sends one request to the supervisor, which replies with the resets so far.

@@ -26,8 +26,8 @@ pub fn run(dir: &LabDir) -> Result<()> {
     lock_file.lock()?;
     println!("{STARTED}");
     let name = cgroup_name(dir);
-    let cgroup =
-        preflight::check().and_then(|()| Cgroup::parent_of_labs()).map(|parent| parent.child(&name))?;
+    preflight::check()?;
+    let cgroup = Cgroup::parent_of_labs()?.child(&name);
     cgroup.save_as_lab(dir)?;
     let result = supervise(dir, &cgroup);
     // Remove the cgroup first, because someone may have deleted the directory from which `clean` reads its
@@ -70,9 +70,9 @@ fn supervise(dir: &LabDir, cgroup: &Cgroup) -> Result<()> {
 /// Whether the lab should keep running. The keep-alive file is empty for a lab from `lab up`. For a test's
 /// lab it is not empty, and is locked for as long as the test's process lives.
 fn is_wanted(dir: &LabDir) -> bool {
-    let stays = |keep_alive_file: &File| keep_alive_file.metadata().is_ok_and(|metadata| metadata.len() == 0);
-    File::open(dir.keep_alive_file())
-        .is_ok_and(|keep_alive_file| stays(&keep_alive_file) || keep_alive_file.try_lock().is_err())
+    let Ok(keep_alive_file) = File::open(dir.keep_alive_file()) else { return false };
+    let is_empty = keep_alive_file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+    is_empty || keep_alive_file.try_lock().is_err()
 }
 
 fn remove_cgroup(cgroup: &Cgroup) -> Result<()> {

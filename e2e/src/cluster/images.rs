@@ -13,7 +13,7 @@ use crate::process::{CommandExt, tool};
 use crate::{BUSYBOX_IMAGE, paths};
 
 /// The command of the pause image, which waits until it is told to stop.
-const PAUSE: &str = "trap 'exit 0' TERM INT; while :; do sleep 100000 & wait; done";
+const PAUSE_SCRIPT: &str = "trap 'exit 0' TERM INT; while :; do sleep 100000 & wait; done";
 
 /// Writes both images into one archive in `dir`.
 pub fn write_all(dir: &Path) -> Result<()> {
@@ -22,9 +22,10 @@ pub fn write_all(dir: &Path) -> Result<()> {
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     let mut archive = Builder::new(Vec::new());
     let mut manifest = Vec::new();
-    for (file, name, command) in
-        [("busybox.json", BUSYBOX_IMAGE, &["sh"][..]), ("pause.json", PAUSE_IMAGE, &["sh", "-c", PAUSE])]
-    {
+    for (file, name, command) in [
+        ("busybox.json", BUSYBOX_IMAGE, &["sh"][..]),
+        ("pause.json", PAUSE_IMAGE, &["sh", "-c", PAUSE_SCRIPT]),
+    ] {
         let config = json!({
             "architecture": architecture,
             "os": "linux",

@@ -50,6 +50,7 @@ pub struct Machine {
     node: Node,
     shared: Arc<SharedState>,
     cgroup: Cgroup,
+    /// The node's own copies of the shared files, for the storage modes `private` and `cached`.
     copies: Arc<PrivateCopies>,
     state: Mutex<State>,
 }
@@ -93,7 +94,8 @@ impl Machine {
     pub fn power_off(&self) -> Result<()> {
         let mut state = self.state.lock();
         state.generation += 1;
-        state.boot.take().map_or(Ok(()), |boot| self.kill_boot(boot, None))
+        let Some(boot) = state.boot.take() else { return Ok(()) };
+        self.kill_boot(boot, None)
     }
 
     pub fn set_frozen(&self, frozen: bool) -> Result<()> {
@@ -111,7 +113,7 @@ impl Machine {
         let mut state = self.state.lock();
         state.storage = mode;
         self.apply_faults(&state);
-        if !mode.has_copies() {
+        if !mode.uses_private_copies() {
             self.copies.discard();
         }
         Ok(())
@@ -126,9 +128,11 @@ impl Machine {
 
     /// Tells the node's init to start or stop the kubelet, and waits until it has.
     pub fn control_kubelet(&self, action: KubeletAction) -> Result<()> {
-        let wanted = matches!(action, KubeletAction::Start);
+        let should_run = matches!(action, KubeletAction::Start);
         match &mut self.state.lock().boot {
-            Some(boot) => writeln!(boot.init_stdin, "{}", if wanted { START_KUBELET } else { STOP_KUBELET })?,
+            Some(boot) => {
+                writeln!(boot.init_stdin, "{}", if should_run { START_KUBELET } else { STOP_KUBELET })?
+            }
             None => anyhow::bail!("{} is off", self.node),
         }
         let is_kubelet =
@@ -136,7 +140,7 @@ impl Machine {
         wait_for(
             "the kubelet to start or stop (if the node is frozen, run `lab thaw`)",
             Duration::from_secs(30),
-            || Ok((self.cgroup.processes()?.iter().any(is_kubelet) == wanted).then_some(())),
+            || Ok((self.cgroup.processes()?.iter().any(is_kubelet) == should_run).then_some(())),
         )
     }
 
@@ -145,7 +149,7 @@ impl Machine {
         if let Some(boot) = &state.boot {
             boot.reset_devices.set_mode(state.watchdog);
             boot.storage_connection
-                .set_mode(state.storage, state.storage.has_copies().then(|| self.copies.clone()));
+                .set_mode(state.storage, state.storage.uses_private_copies().then(|| self.copies.clone()));
         }
     }
 
@@ -163,6 +167,7 @@ impl Machine {
         })?;
         let storage_connection =
             StorageConnection::mount(&dir.node(node, "storage"), &dir.volumes(), self.shared.locks.clone())?;
+        // Remove the cgroups that the previous boot's pods left.
         self.cgroup.remove()?;
         self.cgroup.create()?;
         let (init, init_stdin) = self.start_init()?;
@@ -187,11 +192,13 @@ impl Machine {
             launcher.stdin.take().zip(launcher.stdout.take()).context("the node's launcher has no pipes")?;
         launcher.wait()?;
         let mut lines = BufReader::new(output).lines().map_while(Result::ok);
-        let mut next = || lines.next().with_context(|| format!("{node} did not boot:\n{}", tail(&log)));
-        let init = Pid::from_raw(next()?.parse()?);
+        let mut next_line = || lines.next().with_context(|| format!("{node} did not boot:\n{}", tail(&log)));
+        // The launcher prints the init's process id. The init then waits for a line that says that its
+        // network is connected, and prints a line when it has booted.
+        let init = Pid::from_raw(next_line()?.parse()?);
         network::connect_node(node, init)?;
         writeln!(init_stdin)?;
-        next()?;
+        next_line()?;
         Ok((init, init_stdin))
     }
 
@@ -199,6 +206,9 @@ impl Machine {
     /// it also records a reset.
     fn kill_boot(&self, boot: Boot, cause: Option<ResetCause>) -> Result<()> {
         let Boot { init, init_stdin: _init_stdin, reset_devices, storage_connection } = boot;
+        // Freeze the node and take its devices away before killing it, so that no dying process can close a
+        // file or a socket. A frozen process may die only once it is thawed, so the network goes before the
+        // thaw.
         self.cgroup.freeze()?;
         let time = unix_time();
         drop((reset_devices, storage_connection));

@@ -8,11 +8,14 @@ use crate::cgroup::Cgroup;
 use crate::node::guards::capabilities;
 
 /// The capabilities that the lab needs, each with its bit number.
-const NEEDED: [(u32, &str); 3] = [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN"), (27, "CAP_MKNOD")];
+const NEEDED_CAPABILITIES: [(u32, &str); 3] =
+    [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN"), (27, "CAP_MKNOD")];
 
+/// Checks the capabilities, FUSE and the cgroups. On cgroup v2, it also enables the controllers for the
+/// children of the root cgroup.
 pub fn check() -> Result<()> {
     let effective = capabilities("CapEff")?;
-    for (bit, name) in NEEDED {
+    for (bit, name) in NEEDED_CAPABILITIES {
         ensure!(
             effective & (1 << bit) != 0,
             "the lab needs root with {name}: if this is a container, run it as privileged"

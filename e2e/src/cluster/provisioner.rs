@@ -40,28 +40,29 @@ pub fn create_classes(kubectl: &Kubectl) -> Result<()> {
 pub fn serve(dir: &LabDir, kubectl: &Kubectl) {
     let mut disks = BlockVolumes::new();
     loop {
-        if let Err(error) = watch(dir, kubectl, &mut disks) {
+        if let Err(error) = watch_claims(dir, kubectl, &mut disks) {
             eprintln!("provisioner: {error:#}");
         }
         sleep(Duration::from_secs(2));
     }
 }
 
-fn watch(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes) -> Result<()> {
+/// Handles the events of one `kubectl get --watch`, until it ends or an event fails.
+fn watch_claims(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes) -> Result<()> {
     let arguments = ["get", "pvc", "--all-namespaces", "--watch", "--output-watch-events", "--output=json"];
     let mut watch =
         kubectl.command()?.args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let events = BufReader::new(watch.stdout.take().context("kubectl has no output")?);
     let result = Deserializer::from_reader(events)
         .into_iter()
-        .try_for_each(|event| handle(dir, kubectl, disks, &event?));
+        .try_for_each(|event| handle_event(dir, kubectl, disks, &event?));
     watch.kill()?;
     watch.wait()?;
     result
 }
 
 /// Handles one watch event: creates the volume of a new claim, or deletes the volume of a deleted one.
-fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Value) -> Result<()> {
+fn handle_event(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Value) -> Result<()> {
     let (metadata, spec) = (&event["object"]["metadata"], &event["object"]["spec"]);
     let Some((class, sector_bytes)) = CLASSES.into_iter().find(|(name, _)| spec["storageClassName"] == *name)
     else {
@@ -75,6 +76,7 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Val
         fs::remove_file(link).ok();
         return kubectl.run(&["delete", "pv", &volume, "--wait=false", "--ignore-not-found"]).map(drop);
     }
+    // The claim already has a volume.
     if spec["volumeName"].is_string() {
         return Ok(());
     }
@@ -104,6 +106,7 @@ fn handle(dir: &LabDir, kubectl: &Kubectl, disks: &mut BlockVolumes, event: &Val
             )?;
             disks.insert(volume.clone(), disk);
         }
+        // Kubernetes requires a node affinity on a `local` volume, so give it one that matches every node.
         let every_node =
             json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}]);
         object["spec"]["local"] = json!({"path": format!("{DISKS}/{volume}")});

@@ -33,6 +33,7 @@ pub fn run(dir: &LabDir) -> Result<()> {
         std::process::id() == 1,
         "the supervisor must run in the lab's own namespaces, or it would reconfigure this machine: use `lab up`"
     );
+    // The host daemon passes a listener on the host's loopback as standard input.
     let outside = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let supervisor = &Supervisor::start(dir, outside.local_addr()?)?;
     let kubectl = supervisor.control_plane.lock().admin().clone();
@@ -54,9 +55,9 @@ impl Supervisor {
     /// reaches the API server.
     fn start(dir: &LabDir, outside: SocketAddr) -> Result<Self> {
         let cgroup = Cgroup::of_lab(dir)?;
-        let own = cgroup.child("control-plane");
-        own.create()?;
-        own.join()?;
+        let own_cgroup = cgroup.child("control-plane");
+        own_cgroup.create()?;
+        own_cgroup.join()?;
         for path in [dir.control_plane(), dir.volumes(), dir.block_devices(), dir.activity_log()] {
             fs::create_dir(path)?;
         }
@@ -83,11 +84,11 @@ impl Supervisor {
 
     /// Serves one client's request.
     fn answer(&self, stream: &UnixStream) -> Result<()> {
-        let done = match supervisor_socket::receive(stream)? {
+        let outcome = match supervisor_socket::receive(stream)? {
             Request::Inject(fault) => self.inject(fault),
             Request::Status => Ok(()),
         };
-        let reply: Reply = done.map(|()| self.shared.resets()).map_err(|error| format!("{error:#}"));
+        let reply: Reply = outcome.map(|()| self.shared.resets()).map_err(|error| format!("{error:#}"));
         supervisor_socket::send(stream, &reply)
     }
 
@@ -125,6 +126,7 @@ fn set_api_cut(nodes: Nodes, cut: bool) -> Result<()> {
     nodes.to_vec().into_iter().try_for_each(|node| network::set_api_cut(node, cut))
 }
 
+/// Writes the kubeconfigs of the administrator on the host, and of each kubelet and kube-proxy.
 fn write_kubeconfigs(dir: &LabDir, credentials: &Credentials, outside: SocketAddr) -> Result<()> {
     let SocketAddr::V4(outside) = outside else { bail!("{outside} is not an IPv4 address") };
     let admin = credentials.add_user("lab", "system:masters")?;

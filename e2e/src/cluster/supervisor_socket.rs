@@ -17,6 +17,7 @@ pub const SOCKET: &str = "lab.sock";
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Inject(Fault),
+    /// Changes nothing, and only asks for the reply.
     Status,
 }
 

@@ -133,29 +133,30 @@ impl Components {
         if let Some(group) = self.settings.process_group {
             command.process_group(group.try_into()?);
         }
-        let child = command.spawn_logged(&self.log(program))?;
+        let child = command.spawn_logged(&self.log_path(program))?;
         self.running.insert(program, child);
         Ok(())
     }
 
-    fn log(&self, program: &str) -> PathBuf {
+    fn log_path(&self, program: &str) -> PathBuf {
         self.settings.logs.join(format!("{program}.log"))
     }
 
     /// Waits until `kubectl get WHAT` succeeds. It fails at once if a component exits.
     fn wait_until_answered(&mut self, what: &str) -> Result<()> {
-        let exited = wait_for(&format!("`kubectl get {what}`"), START_TIMEOUT, || {
+        // The wait ends with `Err(program)` if that component has exited.
+        let outcome = wait_for(&format!("`kubectl get {what}`"), START_TIMEOUT, || {
             for (program, child) in &mut self.running {
                 if child.try_wait()?.is_some() {
-                    return Ok(Some(Some(*program)));
+                    return Ok(Some(Err(*program)));
                 }
             }
             self.admin.run(&["get", "--request-timeout=5s", what])?;
-            Ok(Some(None))
+            Ok(Some(Ok(())))
         })?;
-        if let Some(program) = exited {
+        if let Err(program) = outcome {
             self.running.remove(program);
-            bail!("{program} exited:\n{}", tail(&self.log(program)));
+            bail!("{program} exited:\n{}", tail(&self.log_path(program)));
         }
         Ok(())
     }

@@ -35,8 +35,8 @@ impl Credentials {
         Ok(Self { dir: dir.to_owned(), ca_base64: openssl("base64 -A -in ca.crt")?.trim().to_owned() })
     }
 
-    /// Adds a user, and returns its token. Call this before the API server starts, which is the only time
-    /// that it reads the tokens.
+    /// Adds a user, and returns its token. Call this before the API server starts, because the server
+    /// reads the tokens only then.
     pub fn add_user(&self, user: &str, group: &str) -> Result<String> {
         let random = fs::read_to_string("/proc/sys/kernel/random/uuid")?;
         let token = random.trim();

@@ -27,17 +27,18 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// Starts with all the controllers, so that a Node with no kubelet becomes NotReady.
     pub fn start() -> Result<Self> {
-        Self::start_with(true)
+        Self::start_with_retries(true)
     }
 
     /// Starts without the node lifecycle controller, so that a Node with no kubelet keeps the conditions that
     /// a test gives it.
     pub fn without_node_monitor() -> Result<Self> {
-        Self::start_with(false)
+        Self::start_with_retries(false)
     }
 
-    fn start_with(monitors_nodes: bool) -> Result<Self> {
+    fn start_with_retries(monitors_nodes: bool) -> Result<Self> {
         // Another process can take a free port before a component binds it, so try up to three times.
         let lost_a_port = |error: &anyhow::Error| error.to_string().contains("already in use");
         for _ in 0..2 {
@@ -156,6 +157,7 @@ impl CleanupProcess {
 
 impl Drop for CleanupProcess {
     fn drop(&mut self) {
+        // `wait` first closes the shell's standard input, which starts the clean-up.
         self.0.wait().ok();
         // The pipe closes only after the directory has been removed, so this waits for the removal.
         if let Some(mut output) = self.0.stdout.take() {

@@ -22,7 +22,7 @@ const WATCHDOG: INodeNo = INodeNo(2);
 const SYSRQ: INodeNo = INodeNo(3);
 const FILES: [(&str, INodeNo); 2] = [("watchdog", WATCHDOG), ("sysrq-trigger", SYSRQ)];
 /// How long the kernel may cache the files' attributes, which are constant.
-const NEVER_CHANGES: Duration = Duration::from_secs(3600);
+const ATTRIBUTE_TTL: Duration = Duration::from_secs(3600);
 
 /// The watchdog and the `sysrq-trigger` of one boot. Once dropped they reset nothing, so they cannot affect
 /// the node's next boot.
@@ -31,6 +31,7 @@ pub struct ResetDevices {
     _mount: Mount,
 }
 
+/// What the filesystem, the timer thread and the owner of the devices share.
 struct Shared {
     state: Mutex<State>,
     deadline_moved: Condvar,
@@ -45,7 +46,9 @@ struct State {
 
 impl State {
     fn reset(&mut self, cause: ResetCause) {
-        if let Some(trigger_reset) = self.on_reset.take_if(|_| self.mode != WatchdogMode::Broken) {
+        if self.mode != WatchdogMode::Broken
+            && let Some(trigger_reset) = self.on_reset.take()
+        {
             trigger_reset(cause);
         }
     }
@@ -92,13 +95,14 @@ impl Shared {
                 Some(deadline) => drop(self.deadline_moved.wait_until(&mut state, deadline)),
                 None => self.deadline_moved.wait(&mut state),
             }
-            if state.watchdog.fires(Instant::now()) {
+            if state.watchdog.take_expiry(Instant::now()) {
                 state.reset(ResetCause::Watchdog);
             }
         }
     }
 }
 
+/// The FUSE filesystem. Any file in it that is not the watchdog is `sysrq-trigger`.
 struct DeviceFiles(Arc<Shared>);
 
 impl DeviceFiles {
@@ -107,12 +111,12 @@ impl DeviceFiles {
     }
 
     /// Lists the files that exist in the current mode.
-    fn present(&self) -> impl Iterator<Item = (&str, INodeNo)> {
+    fn present_files(&self) -> impl Iterator<Item = (&str, INodeNo)> {
         FILES.into_iter().filter(|(_, ino)| *ino != WATCHDOG || self.mode() != WatchdogMode::Missing)
     }
 
     /// Runs `action` on the watchdog, and wakes the timer thread in case the deadline has moved.
-    fn watchdog<T>(&self, action: impl FnOnce(&mut Watchdog, Instant) -> T) -> T {
+    fn with_watchdog<T>(&self, action: impl FnOnce(&mut Watchdog, Instant) -> T) -> T {
         let result = action(&mut self.0.state.lock().watchdog, Instant::now());
         self.0.deadline_moved.notify_one();
         result
@@ -145,14 +149,14 @@ fn attributes(ino: INodeNo) -> FileAttr {
 
 impl Filesystem for DeviceFiles {
     fn lookup(&self, _: &Request, _parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        match self.present().find(|(file, _)| *file == name) {
+        match self.present_files().find(|(file, _)| *file == name) {
             Some((_, ino)) => reply.entry(&Duration::ZERO, &attributes(ino), Generation(0)),
             None => reply.error(Errno::ENOENT),
         }
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.attr(&NEVER_CHANGES, &attributes(ino));
+        reply.attr(&ATTRIBUTE_TTL, &attributes(ino));
     }
 
     /// Accepts and ignores every change, as a real device ignores the truncation by a shell's `>`.
@@ -175,11 +179,11 @@ impl Filesystem for DeviceFiles {
         _: bool,
         reply: ReplyAttr,
     ) {
-        reply.attr(&NEVER_CHANGES, &attributes(ino));
+        reply.attr(&ATTRIBUTE_TTL, &attributes(ino));
     }
 
     fn readdir(&self, _: &Request, _: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
-        for (next, (name, ino)) in (1..).zip(self.present()).filter(|(next, _)| *next > offset) {
+        for (next, (name, ino)) in (1..).zip(self.present_files()).filter(|(next, _)| *next > offset) {
             if reply.add(ino, next, FileType::RegularFile, name) {
                 break;
             }
@@ -192,7 +196,7 @@ impl Filesystem for DeviceFiles {
             return reply.error(Errno::EBUSY);
         }
         if ino == WATCHDOG
-            && let Err(errno) = self.watchdog(Watchdog::open)
+            && let Err(errno) = self.with_watchdog(Watchdog::open)
         {
             return reply.error(errno);
         }
@@ -213,7 +217,7 @@ impl Filesystem for DeviceFiles {
         reply: ReplyWrite,
     ) {
         if ino == WATCHDOG {
-            self.watchdog(|watchdog, now| watchdog.write(data, now));
+            self.with_watchdog(|watchdog, now| watchdog.write(data, now));
         } else if data.starts_with(b"b") {
             self.0.state.lock().reset(ResetCause::Sysrq);
         }
@@ -231,7 +235,7 @@ impl Filesystem for DeviceFiles {
         reply: ReplyEmpty,
     ) {
         if ino == WATCHDOG {
-            self.watchdog(Watchdog::close);
+            self.with_watchdog(Watchdog::close);
         }
         reply.ok();
     }
@@ -250,7 +254,7 @@ impl Filesystem for DeviceFiles {
         if ino != WATCHDOG {
             return reply.error(Errno::ENOTTY);
         }
-        match self.watchdog(|watchdog, now| watchdog.ioctl(command, argument, now)) {
+        match self.with_watchdog(|watchdog, now| watchdog.ioctl(command, argument, now)) {
             Ok(result) => reply.ioctl(0, &result),
             Err(errno) => reply.error(errno),
         }

@@ -21,6 +21,7 @@ pub struct Watchdog {
     is_open: bool,
     /// Whether the last write contained `V`, which makes the next close disarm the watchdog.
     saw_magic_character: bool,
+    /// The driver option that makes the watchdog impossible to disarm.
     pub nowayout: bool,
 }
 
@@ -41,7 +42,7 @@ impl Watchdog {
 
     /// Returns whether the watchdog has expired. It returns true only once, unless the watchdog is pinged
     /// again.
-    pub fn fires(&mut self, now: Instant) -> bool {
+    pub fn take_expiry(&mut self, now: Instant) -> bool {
         self.deadline.take_if(|deadline| *deadline <= now).is_some()
     }
 
@@ -52,6 +53,7 @@ impl Watchdog {
         }
     }
 
+    /// Opens the device, which arms it. If it is already armed, its deadline stays.
     pub fn open(&mut self, now: Instant) -> Result<(), Errno> {
         if self.is_open {
             return Err(Errno::EBUSY);
@@ -68,6 +70,7 @@ impl Watchdog {
         self.ping(now);
     }
 
+    /// Closes the device. A magic close before the deadline disarms it, and any other close pings it.
     pub fn close(&mut self, now: Instant) {
         self.is_open = false;
         if self.saw_magic_character && !self.nowayout {
@@ -82,6 +85,7 @@ impl Watchdog {
         match command {
             WDIOC_GETSUPPORT => {
                 let options = WDIOF_SETTIMEOUT | WDIOF_MAGICCLOSE | WDIOF_KEEPALIVEPING;
+                // This is `struct watchdog_info`: the options, a firmware version, and a name of 32 bytes.
                 let mut info = [&options.to_ne_bytes()[..], &[0; 4], b"Lab watchdog"].concat();
                 info.resize(40, 0);
                 Ok(info)
@@ -120,9 +124,9 @@ mod tests {
     fn opening_arms_it_and_it_fires_once() {
         assert_eq!(Watchdog::new().deadline(), None);
         let (mut watchdog, at) = opened();
-        assert!(!watchdog.fires(at(29)));
-        assert!(watchdog.fires(at(30)));
-        assert!(!watchdog.fires(at(31)));
+        assert!(!watchdog.take_expiry(at(29)));
+        assert!(watchdog.take_expiry(at(30)));
+        assert!(!watchdog.take_expiry(at(31)));
     }
 
     #[test]
@@ -180,7 +184,7 @@ mod tests {
         let (mut watchdog, at) = opened();
         watchdog.write(b"V", at(30));
         watchdog.close(at(30));
-        assert!(watchdog.fires(at(30)));
+        assert!(watchdog.take_expiry(at(30)));
     }
 
     #[test]

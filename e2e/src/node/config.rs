@@ -21,9 +21,9 @@ pub fn write(node: Node) -> Result<()> {
         ("/etc/hosts", format!("127.0.0.1 localhost\n{} {node}", network::address(node))),
         ("/etc/resolv.conf", String::new()),
         ("/etc/machine-id", format!("{:032}", node.number())),
-        ("/etc/cni/net.d/10-lab.conflist", cni(node).to_string()),
-        ("/etc/containerd.toml", containerd()?),
-        ("/etc/kubelet.json", kubelet().to_string()),
+        ("/etc/cni/net.d/10-lab.conflist", cni_config(node).to_string()),
+        ("/etc/containerd.toml", containerd_config()?),
+        ("/etc/kubelet.json", kubelet_config().to_string()),
         (RUNC_GUARD, "#!/lab/bin/busybox sh\nexec /lab/bin/lab internal runc -- \"$@\"".to_owned()),
     ] {
         fs::write(path, text + "\n")?;
@@ -37,16 +37,16 @@ pub fn snapshotter() -> Result<&'static str> {
     Ok(if statfs("/var/lib")?.filesystem_type() == OVERLAYFS_SUPER_MAGIC { "native" } else { "overlayfs" })
 }
 
-fn cni(node: Node) -> Value {
+fn cni_config(node: Node) -> Value {
     json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{
         "type": "bridge",
         "bridge": "cni0",
         "isDefaultGateway": true,
-        "ipam": {"type": "host-local", "subnet": network::pods(node), "dataDir": "/run/cni-ipam"},
+        "ipam": {"type": "host-local", "subnet": network::pod_cidr(node), "dataDir": "/run/cni-ipam"},
     }]})
 }
 
-fn containerd() -> Result<String> {
+fn containerd_config() -> Result<String> {
     Ok(format!(
         r#"version = 2
 disabled_plugins = [
@@ -73,7 +73,7 @@ conf_dir = "/etc/cni/net.d""#,
 }
 
 /// Returns the kubelet's configuration, which leaves every timing at Kubernetes' default.
-fn kubelet() -> Value {
+fn kubelet_config() -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",

@@ -43,7 +43,7 @@ impl Daemon {
         let flags = "--kubeconfig=/etc/kubernetes/proxy.conf --proxy-mode=nftables --oom-score-adj=0
                      --conntrack-max-per-core=0 --conntrack-tcp-timeout-established=0
                      --conntrack-tcp-timeout-close-wait=0";
-        Self::new("kube-proxy", format!("{flags} --cluster-cidr={}", network::ALL_PODS))
+        Self::new("kube-proxy", format!("{flags} --cluster-cidr={}", network::CLUSTER_CIDR))
     }
 
     /// Starts or kills the daemon, so that its state matches `wanted`.

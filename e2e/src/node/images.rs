@@ -14,8 +14,13 @@ pub fn import() -> Result<()> {
     for entry in fs::read_dir("/lab/images")? {
         let entry = entry?;
         let (archive, file) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-        let Some(metadata) = entry.metadata().ok().filter(|_| file.ends_with(".tar")) else { continue };
+        if !file.ends_with(".tar") {
+            continue;
+        }
+        let Ok(metadata) = entry.metadata() else { continue };
+        // A release's image is named here. The other archives hold their own names.
         let name = release::image_of_archive(&file);
+        // The stamp file holds the modification time of the archive that was last imported.
         let (stamp, version) = (format!("/var/lib/{file}.imported"), format!("{:?}", metadata.modified()?));
         if fs::read_to_string(&stamp).is_ok_and(|imported| imported == version) {
             continue;

@@ -23,6 +23,7 @@ pub fn run(dir: &LabDir, node: Node) -> Result<()> {
         std::process::id() == 1,
         "a node's init must run in the node's own namespaces, or it would reconfigure this machine: use `lab up`"
     );
+    // Wait for the line that the supervisor sends once it has connected the node's network.
     stdin().lines().next().context("the supervisor did not connect the node's network")??;
     root_filesystem::enter(dir, node)?;
     guards::check()?;
@@ -30,6 +31,7 @@ pub fn run(dir: &LabDir, node: Node) -> Result<()> {
     config::write(node)?;
     configure_network(node)?;
     fs::write(GUARDED, "")?;
+    // The supervisor waits for this line.
     println!("booted");
 
     let mut containerd = Daemon::containerd();
@@ -79,6 +81,7 @@ fn keep_pod_logs() {
     let children = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     fs::create_dir_all("/var/log/all-pods").ok();
     loop {
+        // Each log is /var/log/pods/POD/CONTAINER/FILE.
         for log in children("/var/log/pods".into()).flat_map(children).flat_map(children) {
             let name = log.to_string_lossy().trim_start_matches("/var/log/pods/").replace('/', "_");
             fs::hard_link(&log, Path::new("/var/log/all-pods").join(name)).ok();

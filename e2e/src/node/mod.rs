@@ -25,4 +25,5 @@ pub(crate) const STOP_KUBELET: &str = "stop kubelet";
 /// A file that a node's init creates once the guards have passed their check. `lab exec` enters no node
 /// without it.
 const GUARDED: &str = "/run/lab/guarded";
+/// The `PATH` of the node's processes.
 const PATH: &str = "/lab/bin:/usr/sbin:/usr/bin:/sbin:/bin:/lab/busybox";

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 
+/// A `None` with a type, for the optional arguments of `mount`.
 const NONE: Option<&str> = None;
 
 /// Creates the directory `path`, and mounts a new filesystem of the type `kind` on it.

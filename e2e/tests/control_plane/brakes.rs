@@ -73,10 +73,10 @@ fn a_dead_control_plane_node_is_released_and_a_live_one_is_then_held() -> Result
         "node-role.kubernetes.io/control-plane=",
     ])?;
     dead.stop_kubelet();
-    kubectl().request(&dead.0, json!({"passive": true}))?;
+    kubectl().request_remediation(&dead.0, json!({"passive": true}))?;
     dead.write_proof(&dead.0)?;
     kubectl().wait_for_reason(&dead.0, "Released")?;
-    kubectl().request(&live.0, json!({}))?;
+    kubectl().request_remediation(&live.0, json!({}))?;
     ensure_held_by(&live, "ControlPlane")
 }
 
@@ -85,7 +85,7 @@ fn an_excluded_node_gets_no_order_but_is_released_on_a_proof() -> Result<()> {
     let [node, _] = armed_nodes("excluded", json!({}))?;
     kubectl().run(&["label", &node.object(), &format!("{}=true", names::EXCLUDE)])?;
     node.stop_kubelet();
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     ensure_held_by(&node, "Excluded")?;
     node.write_proof(&node.0)?;
     kubectl().wait_for_reason(&node.0, "Released")?;
@@ -102,7 +102,7 @@ fn a_node_that_has_had_its_orders_is_held() -> Result<()> {
         kubectl().merge(&format!("lease/{}", node.0), json!({"metadata": {"annotations": {key: strikes}}}))
     };
     strike(1)?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     ensure_held_by(&node, "Backoff")?;
     strike(3)?;
     ensure_held_by(&node, "Cap")

@@ -124,7 +124,7 @@ fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
     }
     wait_for("the new values to be accepted", Duration::from_secs(60), || {
         configure("undecodable", json!({"logLevel": "later"}))?;
-        kubectl().request("undecodable", json!({"reason": "later"})).map(Some)
+        kubectl().request_remediation("undecodable", json!({"reason": "later"})).map(Some)
     })?;
     let (metadata, spec) = (
         json!({"name": "undecodable", "namespace": NAMESPACE}),
@@ -144,6 +144,6 @@ fn one_undecodable_resource_leaves_the_others_served() -> Result<()> {
     });
     kubectl().merge(&node.object(), json!({"metadata": {"managedFields": [entry]}}))?;
     ensure!(kubectl().get(&[&node.object(), "--show-managed-fields"])?.to_string().contains("9999-12-31"));
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing").map(drop)
 }

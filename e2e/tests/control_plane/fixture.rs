@@ -60,7 +60,7 @@ fn start() -> Result<ControlPlane> {
     let preload =
         Command::new(paths::tool("faketime")?).args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output()?;
     std::fs::write(control_plane.dir().join(CLOCK), "+0")?;
-    let mut operator = product::operator_on(&control_plane, &paths::binary("sbd-operator")?)?;
+    let mut operator = product::prepare_local_operator(&control_plane, &paths::binary("sbd-operator")?)?;
     operator
         .env("LD_PRELOAD", String::from_utf8(preload.stdout)?.trim())
         .env("FAKETIME_TIMESTAMP_FILE", control_plane.dir().join(CLOCK))

@@ -109,7 +109,7 @@ fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
 
 #[test]
 fn the_target_of_a_remediation_cannot_change() -> Result<()> {
-    kubectl().request("fixed", json!({"nodeName": "nobody", "passive": true}))?;
+    kubectl().request_remediation("fixed", json!({"nodeName": "nobody", "passive": true}))?;
     for spec in [
         json!({"nodeName": "other"}),
         json!({"nodeName": null}),

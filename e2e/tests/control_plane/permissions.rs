@@ -150,7 +150,7 @@ fn only_a_named_observer_can_write_evidence_or_open_a_remediation_and_never_one_
         "confirm nothing",
     )?;
 
-    kubectl().request("evidence", json!({"nodeName": other.0, "passive": true}))?;
+    kubectl().request_remediation("evidence", json!({"nodeName": other.0, "passive": true}))?;
     kubectl().wait_for_reason(&other.0, "Watching")?;
     let evidence = |kind: &str, by: &Node| {
         let evidence = json!({"kind": kind, "bootID": BOOT, "observer": by.0, "detail": "", "provenAt": "2030-01-01T00:00:00.000000Z"});

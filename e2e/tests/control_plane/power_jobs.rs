@@ -98,7 +98,7 @@ fn request_power_cuts(config: &str, targets: &[(&Node, Value)]) -> Result<()> {
         let is_wired = |entry: &&Value| entry["reason"] == "NoAgent";
         Ok((unprotected.filter(is_wired).count() == targets.len()).then_some(()))
     })?;
-    targets.iter().try_for_each(|(target, _)| kubectl().request(&target.0, json!({})))
+    targets.iter().try_for_each(|(target, _)| kubectl().request_remediation(&target.0, json!({})))
 }
 
 fn wait_for_pod_on(host: &Node, target: &Node) -> Result<Value> {

@@ -41,7 +41,7 @@ fn a_pod_whose_deletion_is_refused_holds_up_no_other_and_is_tried_until_it_goes(
     apply_all(kubectl(), [pod("guarded", &node), pod("bystander", &node), pinned])?;
     let guard = refuse("", "pods", "guarded", "DELETE", &["delete", "pod/guarded"])?;
     node.stop_kubelet();
-    kubectl().request(&node.0, json!({"passive": true}))?;
+    kubectl().request_remediation(&node.0, json!({"passive": true}))?;
     node.write_proof(&node.0)?;
     wait_until_gone("bystander")?;
     wait_for("the taint", WAIT_LIMIT, || Ok(kubectl().is_out_of_service(&node.0)?.then_some(())))?;
@@ -59,7 +59,7 @@ fn a_node_that_cannot_be_updated_still_gets_its_order_and_loses_its_pods() -> Re
     let [node, _] = armed_nodes("locked", json!({}))?;
     apply_all(kubectl(), [pod("first", &node)])?;
     let guard = refuse("", "nodes", &node.0, "UPDATE", &["label", &node.object(), "probe=1"])?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>())?;
     node.stop_kubelet();
     node.write_proof(&node.0)?;

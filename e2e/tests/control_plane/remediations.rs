@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use sbd_api::lease::Order;
 use sbd_api::names;
 use sbd_e2e::product::NAMESPACE;
-use sbd_e2e::{condition, holds_for, seconds, unix_time, wait_for};
+use sbd_e2e::{condition, holds_for, parse_unix_time, unix_time, wait_for};
 use sbd_protocol::State;
 use serde_json::{Value, json};
 
@@ -28,7 +28,7 @@ fn pod_spec() -> Value {
 
 #[test]
 fn a_request_for_an_unknown_node_or_another_boot_fails_and_says_why() -> Result<()> {
-    kubectl().request("no-such-node", json!({}))?;
+    kubectl().request_remediation("no-such-node", json!({}))?;
     ensure!(kubectl().wait_for_reason("no-such-node", "UnknownNode")?["phase"] == "Failed");
     ensure!(condition(&kubectl().remediation("no-such-node")?, "Succeeded")["status"] == "False");
 
@@ -38,7 +38,7 @@ fn a_request_for_an_unknown_node_or_another_boot_fails_and_says_why() -> Result<
     kubectl().wait_for_reason("../pods?x= y", "UnknownNode")?;
 
     let [node, _] = armed_nodes("other-boot", json!({}))?;
-    kubectl().request(&node.0, json!({"bootID": NEXT_BOOT}))?;
+    kubectl().request_remediation(&node.0, json!({"bootID": NEXT_BOOT}))?;
     kubectl().wait_for_reason(&node.0, "WrongBoot")?;
     ensure!(is_untouched(&node)?);
     Ok(())
@@ -49,7 +49,7 @@ fn a_request_for_an_unarmed_node_releases_nothing_and_gives_no_late_order() -> R
     let [node, _] = armed_nodes("unarmed", json!({}))?;
     node.write_promise(State::Unarmed)?;
     node.stop_kubelet();
-    kubectl().request(&node.0, json!({"timeoutSeconds": 1}))?;
+    kubectl().request_remediation(&node.0, json!({"timeoutSeconds": 1}))?;
     let status = kubectl().wait_for_remediation(&node.0, |status| status["phase"] == "Failed")?;
     ensure!(
         status["reason"] == "NotArmed" && status["message"].to_string().contains("confirmPoweredOff"),
@@ -66,7 +66,7 @@ fn a_request_for_an_unarmed_node_releases_nothing_and_gives_no_late_order() -> R
 fn deleting_a_request_before_the_proof_takes_back_its_order_once_no_other_needs_it() -> Result<()> {
     let [node, _] = armed_nodes("twice", json!({}))?;
     for name in ["twice-a", "twice-b"] {
-        kubectl().request(name, json!({"nodeName": node.0}))?;
+        kubectl().request_remediation(name, json!({"nodeName": node.0}))?;
         let fencing =
             kubectl().wait_until(&format!("sbr/{name}"), |sbr| sbr["status"]["reason"] == "Fencing")?;
         ensure!(condition(&fencing, "Succeeded")["status"] == "Unknown");
@@ -106,7 +106,7 @@ fn a_release_spares_what_it_must_and_lists_what_remains() -> Result<()> {
     kubectl().run(&["cordon", &node.0])?;
     kubectl().run(&["taint", "node", &node.0, "theirs=1:NoSchedule"])?;
     node.patch_status(json!({"volumesAttached": [{"name": "kubernetes.io/csi/slow^1", "devicePath": ""}]}))?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing")?;
     node.stop_kubelet();
     node.write_proof(&node.0)?;
@@ -179,7 +179,7 @@ fn no_replacement_of_thirty_stateful_pods_is_evicted() -> Result<()> {
     wait_for("30 pods on the victim", WAIT_LIMIT, || all_on(&victim))?;
     kubectl().run(&["uncordon", &other.0])?;
     victim.stop_kubelet();
-    kubectl().request(&victim.0, json!({"passive": true}))?;
+    kubectl().request_remediation(&victim.0, json!({"passive": true}))?;
     victim.write_proof(&victim.0)?;
     kubectl().wait_for_reason(&victim.0, "Released")?;
     let replacements = wait_for("30 replacements", WAIT_LIMIT, || all_on(&other))?;
@@ -192,7 +192,7 @@ fn no_replacement_of_thirty_stateful_pods_is_evicted() -> Result<()> {
 #[test]
 fn a_node_made_again_under_the_same_name_is_not_the_target() -> Result<()> {
     let [node, _] = armed_nodes("again", json!({}))?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     kubectl().wait_for_reason(&node.0, "Fencing")?;
     kubectl().run(&["delete", &node.object()])?;
     let [node] = nodes("again")?;
@@ -207,18 +207,18 @@ fn a_wall_clock_that_steps_an_hour_shortens_no_wait_and_lengthens_none() -> Resu
     let [dead, unwell, _] =
         armed_nodes("clock", json!({"automaticRemediation": {"unhealthyConditions": sick}}))?;
     unwell.patch_status(json!({"conditions": [{"type": "Sick", "status": "True"}]}))?;
-    kubectl().request(&dead.0, json!({"passive": true, "timeoutSeconds": 1800}))?;
+    kubectl().request_remediation(&dead.0, json!({"passive": true, "timeoutSeconds": 1800}))?;
     kubectl().wait_for_reason(&dead.0, "Watching")?;
 
     set_operators_clock_ahead(1)?;
     wait_for("the operator's clock to have stepped", WAIT_LIMIT, || {
-        let renewed = seconds(&kubectl().object("lease/sbd-operator-leader")?["spec"]["renewTime"])?;
+        let renewed = parse_unix_time(&kubectl().object("lease/sbd-operator-leader")?["spec"]["renewTime"])?;
         Ok((renewed > unix_time() + 3000.0).then_some(()))
     })?;
     ensure!(kubectl().remediation(&dead.0)?["status"]["phase"] == "Pending");
     let renewal = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", dead.0);
     dead.stop_kubelet();
-    let last_renewal = seconds(&kubectl().read(&renewal)?["spec"]["renewTime"])? + 3600.0;
+    let last_renewal = parse_unix_time(&kubectl().read(&renewal)?["spec"]["renewTime"])? + 3600.0;
     dead.write_proof(&dead.0)?;
     kubectl().wait_for_remediation(&dead.0, |status| status["reason"] != "Watching")?;
 

@@ -37,7 +37,7 @@ fn two_conditions_with_the_same_duration_are_timed_apart() -> Result<()> {
 #[test]
 fn a_finished_remediation_that_is_restored_without_its_status_resets_nobody() -> Result<()> {
     let [node, _] = armed_nodes("restored", json!({"brakes": {"backoff": "1ms"}}))?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>())?;
     node.boot(NEXT_BOOT)?;
     node.write_promise_for_boot(NEXT_BOOT, State::Armed)?;
@@ -119,7 +119,7 @@ fn a_request_from_node_health_check_that_failed_unarmed_is_tried_again_once_the_
 fn a_node_that_died_by_itself_uses_up_none_of_its_orders() -> Result<()> {
     let [node, _] = armed_nodes("uncounted", json!({}))?;
     node.stop_kubelet();
-    kubectl().request(&node.0, json!({"passive": true}))?;
+    kubectl().request_remediation(&node.0, json!({"passive": true}))?;
     node.write_proof(&node.0)?;
     kubectl().wait_for_reason(&node.0, "Released")?;
     node.annotation::<Order>()?.context("a released boot has no order")?;

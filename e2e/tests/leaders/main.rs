@@ -48,7 +48,7 @@ fn an_operator_whose_every_write_takes_six_seconds_leads_and_gives_its_order() -
     let [node, _] = armed_nodes("slow", json!({}))?;
     let (listener, _webhook) = delay_writes(6, &["*/*"], "true")?;
     let _first = wait_for("a slow write", WAIT_LIMIT, || Ok(listener.accept().ok()))?;
-    kubectl().request(&node.0, json!({}))?;
+    kubectl().request_remediation(&node.0, json!({}))?;
     wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>()).map(drop)
 }
 
@@ -76,7 +76,7 @@ fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_bud
     exclude("true".into())?;
     let (listener, _webhook) =
         delay_writes(10, &["storagebasedremediations/status"], "has(object.status.orderedAt)")?;
-    kubectl().request(&first.0, json!({}))?;
+    kubectl().request_remediation(&first.0, json!({}))?;
     kubectl().wait_for_reason(&first.0, "HeldByExcluded")?;
     let mut command = Process::command(&paths::binary("sbd-operator")?)?;
     command.args(["--agent-image=lab.invalid/agent", "--listen=127.0.0.1:0", "--log-level=error"]);
@@ -90,7 +90,7 @@ fn an_admission_that_lands_after_its_leader_was_replaced_does_not_exceed_the_bud
         // remediation.
         exclude("true".into())?;
         kubectl().merge(&format!("lease/{LEADER}"), json!({"spec": null}))?;
-        kubectl().request(&second.0, json!({}))?;
+        kubectl().request_remediation(&second.0, json!({}))?;
         // The API server closes this connection when it stops waiting for the webhook.
         std::io::copy(&mut held, &mut std::io::sink()).ok();
         kubectl().wait_for_remediation(&second.0, |status| status["phase"] != "Pending")?;

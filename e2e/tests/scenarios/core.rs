@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::{ApiAction, Lab, Node, Nodes, ResetCause, Witness, Workload};
-use sbd_e2e::{condition, product, seconds, unix_time, wait_for};
+use sbd_e2e::{condition, parse_unix_time, product, unix_time, wait_for};
 use sbd_protocol::mailbox::Mail;
 use serde_json::{Value, json};
 
@@ -17,11 +17,15 @@ fn fails_over(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<Valu
     let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let pod = lab.kubectl().read("/api/v1/namespaces/default/pods/db-0")?;
     // The API rounds this time down to the second.
-    let scheduled =
-        (seconds(&condition(&pod, "PodScheduled")["lastTransitionTime"])? + 1.0).min(run.first) - fault;
+    let scheduled = (parse_unix_time(&condition(&pod, "PodScheduled")["lastTransitionTime"])? + 1.0)
+        .min(run.first_write)
+        - fault;
     let status = lab.kubectl().wait_for_remediation(victim, |status| status["releasedAt"].is_string())?;
-    let proven = seconds(&status["evidence"]["provenAt"])? - fault;
-    println!("proven at {proven:.1} s, scheduled by {scheduled:.1} s, running at {:.1} s", run.first - fault);
+    let proven = parse_unix_time(&status["evidence"]["provenAt"])? - fault;
+    println!(
+        "proven at {proven:.1} s, scheduled by {scheduled:.1} s, running at {:.1} s",
+        run.first_write - fault
+    );
     ensure!(scheduled <= FAILOVER_SECONDS, "the replacement was scheduled after {scheduled:.1} s");
     ensure!(status["evidence"]["kind"] == "Silence", "{status}");
     Ok(status)
@@ -30,7 +34,10 @@ fn fails_over(lab: &Lab, db: &Workload, victim: Node, fault: f64) -> Result<Valu
 fn ensure_watchdog_came_first(lab: &Lab, victim: Node, status: &Value) -> Result<()> {
     let reset = *lab.resets()?.first().context("the node was released, and has not reset")?;
     ensure!((reset.node, reset.cause) == (victim, ResetCause::Watchdog), "{reset}");
-    ensure!(reset.time < seconds(&status["evidence"]["provenAt"])?, "{reset} is later than the proof");
+    ensure!(
+        reset.time < parse_unix_time(&status["evidence"]["provenAt"])?,
+        "{reset} is later than the proof"
+    );
     Ok(())
 }
 
@@ -105,7 +112,7 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
     let lab = Lab::start()?;
     let victim = node_without_leader(&lab)?;
     let db = workload_on(&lab, victim)?;
-    lab.kubectl().request(victim, json!({"reason": "ManualFencing"}))?;
+    lab.kubectl().request_remediation(victim, json!({"reason": "ManualFencing"}))?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     let boot = status["bootID"].as_str().context("no boot")?.parse()?;
     ensure!(mailbox(&lab, victim)? == Some(Mail::Order(boot)), "the pill is not on the device");
@@ -121,9 +128,9 @@ fn a_request_resets_a_healthy_node_once_though_it_boots_with_its_pill() -> Resul
         ensure!(condition(&remediation, kind)["status"] == "True", "{kind} in {remediation}");
     }
     let status = &remediation["status"];
-    let at = |step: &str| seconds(&status[step]).context(step.to_owned());
+    let at = |step: &str| parse_unix_time(&status[step]).context(step.to_owned());
     let (reset, proven) =
-        (lab.wait_for_reset(victim, WAIT_LIMIT)?.time, seconds(&status["evidence"]["provenAt"])?);
+        (lab.wait_for_reset(victim, WAIT_LIMIT)?.time, parse_unix_time(&status["evidence"]["provenAt"])?);
     let steps = [
         at("acceptedAt")?,
         at("orderedAt")?,

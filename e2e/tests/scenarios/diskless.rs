@@ -5,7 +5,9 @@ use std::fs::File;
 use anyhow::{Context, Result, ensure};
 use sbd_api::lease::Annotation;
 use sbd_api::names::DECKHOUSE_MAINTENANCE;
-use sbd_e2e::{Lab, Node, ResetCause, Witness, Workload, holds_for, paths, seconds, unix_time, wait_for};
+use sbd_e2e::{
+    Lab, Node, ResetCause, Witness, Workload, holds_for, parse_unix_time, paths, unix_time, wait_for,
+};
 use sbd_protocol::{LeasePromise, State, record};
 use serde_json::{Value, json};
 
@@ -17,12 +19,12 @@ fn is_reset_and_then_released(lab: &Lab, db: &Workload, victim: Node, fault: f64
     let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     let (reset, proven) =
-        (lab.wait_for_reset(victim, WAIT_LIMIT)?, seconds(&status["evidence"]["provenAt"])?);
+        (lab.wait_for_reset(victim, WAIT_LIMIT)?, parse_unix_time(&status["evidence"]["provenAt"])?);
     println!(
         "reset at {:.1} s, proven at {:.1} s, running at {:.1} s",
         reset.time - fault,
         proven - fault,
-        run.first - fault
+        run.first_write - fault
     );
     ensure!(reset.cause == ResetCause::Watchdog && reset.time < proven, "{reset}, and {status}");
     ensure!(status["evidence"]["kind"] == "Silence", "{status}");
@@ -109,7 +111,7 @@ fn start_by_hand(lab: &Lab, node: Node, watchdog: &str) -> Result<()> {
          SBD_TIMEOUT_SECONDS={} SBD_ARMED_LABEL={LABEL} ./sbd-agent >/var/log/by-hand 2>&1 &",
         SHORT_TIMEOUT.as_secs()
     );
-    let binary = File::open(paths::shipped("sbd-agent"))?;
+    let binary = File::open(paths::shipped_binary("sbd-agent"))?;
     ensure!(lab.command(node, &["sh", "-ec", &script])?.stdin(binary).status()?.success());
     Ok(())
 }

@@ -41,8 +41,7 @@ fn start_pacemaker(lab: &Lab, host: Node) -> Result<()> {
     let script = "echo root:x:0:0::/:/bin/sh >/etc/passwd; echo hacluster:x:189:189::/:/bin/sh >>/etc/passwd
         echo haclient:x:189: >/etc/group; busybox mkdir -p /var/run/pacemaker /var/lib/pacemaker/cores
         exec /usr/lib/pacemaker/pacemaker-fenced --stand-alone -V";
-    let container =
-        json!({"name": "fenced", "image": lab.import_peer("pacemaker")?, "command": ["sh", "-ec", script]});
+    let container = json!({"name": "fenced", "image": lab.import_peer_image("pacemaker")?, "command": ["sh", "-ec", script]});
     let spec =
         json!({"nodeName": host.name(), "serviceAccountName": "sbd-pacemaker", "containers": [container]});
     let metadata = json!({"name": "pacemaker", "namespace": NAMESPACE});
@@ -51,7 +50,7 @@ fn start_pacemaker(lab: &Lab, host: Node) -> Result<()> {
     wait_for("pacemaker-fenced", WAIT_LIMIT, || {
         shell(lab, "stonith_admin --list-registered")?.success().map(Some)
     })?;
-    copy_into_pod(lab, &paths::shipped("fence_sbd_k8s"), "/usr/sbin/fence_sbd_k8s")
+    copy_into_pod(lab, &paths::shipped_binary("fence_sbd_k8s"), "/usr/sbin/fence_sbd_k8s")
 }
 
 /// Returns the device options for reaching the API server, with the names that `fence_nnf` uses.
@@ -111,7 +110,7 @@ fn it_fences_one_node_and_degrades_another() -> Result<()> {
     start_pacemaker(&lab, host)?;
     copy_into_pod(
         &lab,
-        &paths::peer("fence-agents/usr/share/cluster/relaxng/metadata.rng")?,
+        &paths::peer_tool("fence-agents/usr/share/cluster/relaxng/metadata.rng")?,
         "/metadata.rng",
     )?;
     shell(&lab, "echo action=metadata | fence_sbd_k8s | xmllint --noout --relaxng /metadata.rng -")?

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::Node::{N1, N2};
 use sbd_e2e::product::{API_VERSION, NAMESPACE};
-use sbd_e2e::{Lab, Node, holds_for, seconds, unix_time, wait_for};
+use sbd_e2e::{Lab, Node, holds_for, parse_unix_time, unix_time, wait_for};
 use sbd_protocol::mailbox::Mail;
 use serde_json::json;
 
@@ -42,7 +42,8 @@ fn the_leader_and_an_observer_dying_with_the_victim_cost_no_time() -> Result<()>
     let db = workload_on(&lab, victim)?;
     let fault = unix_time();
     lab.power_off(victim)?;
-    let released = seconds(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
+    let released =
+        parse_unix_time(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
     println!("released at {released:.1} s");
     ensure!(released < 40.0, "released after {released:.1} s");
     db.wait_until_moved(0, victim, WAIT_LIMIT)?;
@@ -58,7 +59,8 @@ fn if_every_replica_dies_new_ones_release_within_two_minutes() -> Result<()> {
     let fault = unix_time();
     victims.iter().try_for_each(|&node| lab.power_off(node))?;
     for &victim in &victims {
-        let released = seconds(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
+        let released =
+            parse_unix_time(&lab.kubectl().wait_for_reason(victim, "Released")?["releasedAt"])? - fault;
         println!("released at {released:.1} s");
         ensure!(released < 120.0, "{victim} was released after {released:.1} s");
     }
@@ -76,13 +78,13 @@ fn a_pill_is_written_though_a_dead_node_holds_the_file_lock() -> Result<()> {
     );
     with_agent(&lab, victim, &hold)?;
     lab.power_off(victim)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     let status = lab.kubectl().wait_for_remediation(victim, |status| status["pillWrittenAt"].is_string())?;
     let boot = status["bootID"].as_str().context("no boot")?.parse()?;
     ensure!(mailbox(&lab, victim)? == Some(Mail::Order(boot)));
     let other = Node::ALL.into_iter().find(|node| *node != victim).context("no other node")?;
     with_agent(&lab, other, &format!("! flock -n {lock} true")).context("the dead node's lock was gone")?;
-    let waited = seconds(&status["pillWrittenAt"])? - seconds(&status["orderedAt"])?;
+    let waited = parse_unix_time(&status["pillWrittenAt"])? - parse_unix_time(&status["orderedAt"])?;
     println!("the pill was written {waited:.2} s after the order");
     ensure!(waited < 10.0, "the pill waited {waited:.1} s for the lock");
     lab.finish(&[])

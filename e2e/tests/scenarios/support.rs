@@ -137,7 +137,7 @@ pub fn run(kubectl: &Kubectl, mut command: Command) -> Result<Output> {
 }
 
 pub fn sbdctl(kubectl: &Kubectl, words: &str) -> Result<Output> {
-    let mut command = Command::new(paths::shipped("sbdctl"));
+    let mut command = Command::new(paths::shipped_binary("sbdctl"));
     command.args(words.split(' '));
     run(kubectl, command)
 }

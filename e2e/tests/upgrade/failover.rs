@@ -28,7 +28,7 @@ impl<'a> Victim<'a> {
     }
 
     pub fn request_fencing(&self) -> Result<()> {
-        self.lab.kubectl().request(self.node, json!({"reason": "ManualFencing"}))
+        self.lab.kubectl().request_remediation(self.node, json!({"reason": "ManualFencing"}))
     }
 
     /// Waits until an observer has proven the node dead and its pod runs elsewhere. Returns the

@@ -33,7 +33,7 @@ fn clear_lifts_the_hourly_cap() -> Result<()> {
     let cluster = TestCluster::start(&["a", "b"])?;
     let strikes = Strikes { count: 3, boot: None }.encode();
     cluster.admin().merge("lease/a", json!({"metadata": {"annotations": {Strikes::KEY: strikes}}}))?;
-    cluster.admin().request("a", json!({}))?;
+    cluster.admin().request_remediation("a", json!({}))?;
     cluster.admin().wait_for_reason("a", "HeldByCap")?;
     let cleared = cluster.sbdctl(&["clear", "a", "-o", "json"]).ok().documents();
     assert_eq!(cleared, [json!({"node": "a", "cleared": false, "marksLeft": [], "strikesCleared": 3})]);
@@ -79,7 +79,7 @@ fn the_failover_time_follows_the_kubelets_lease() -> Result<()> {
 fn confirm_does_not_use_a_remediation_that_was_refused_as_one_too_many() -> Result<()> {
     let mut cluster = TestCluster::start(&["a", "b"])?;
     cluster.kill_operator();
-    cluster.admin().request("a", json!({}))?;
+    cluster.admin().request_remediation("a", json!({}))?;
     let status =
         json!({"status": {"phase": "Failed", "reason": "TooManyRemediations", "bootID": BOOT}}).to_string();
     cluster.admin().run(&[

@@ -23,7 +23,7 @@ fn corrupt_managed_fields(cluster: &TestCluster, object: &str) -> Result<()> {
 fn a_bad_date_in_managed_fields_breaks_no_command() -> Result<()> {
     let cluster = TestCluster::start(&["a", "b", "c"])?;
     cluster.mark_operator_pods_ready()?;
-    cluster.admin().request("a", json!({}))?;
+    cluster.admin().request_remediation("a", json!({}))?;
     cluster.admin().wait_for_reason("a", "Fencing")?;
     for object in ["sbr/a", "node/b", "lease/b", "sbdconfig/default"] {
         corrupt_managed_fields(&cluster, object)?;
@@ -43,7 +43,7 @@ fn a_bad_date_in_managed_fields_breaks_no_command() -> Result<()> {
 fn an_object_that_cannot_be_decoded_is_named_and_is_not_taken_for_disarmed() -> Result<()> {
     let mut cluster = TestCluster::start(&["a"])?;
     cluster.kill_operator();
-    cluster.admin().request("a", json!({}))?;
+    cluster.admin().request_remediation("a", json!({}))?;
     let status = json!({"status": {"acceptedAt": "9999-12-31T23:59:59.000000Z"}}).to_string();
     cluster.admin().run(&[
         "patch",

@@ -1,5 +1,5 @@
 //! Measures node failures and storage outages in a simulated cluster. The nodes that fail are never
-//! observers.
+//! observers, which are the agents that prove a node dead.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use sbd_e2e::unix_time;
 use super::labelled_by_size;
 use crate::measurement::Measurement;
 use crate::resource_usage::{self, Usage};
-use crate::simulated_cluster::{Machine, PODS, SimulatedCluster};
+use crate::simulated_cluster::{Machine, PODS_PER_NODE, SimulatedCluster};
 use crate::{BOUND, STAGGER};
 
 const OUTAGE: Duration = Duration::from_secs(40);
@@ -21,11 +21,13 @@ struct ControlPlaneCpu(Vec<(u32, Usage)>);
 impl ControlPlaneCpu {
     fn start() -> Result<Self> {
         let pids = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
-            .map(|program| resource_usage::find("/proc", program));
-        pids.into_iter()
-            .map(|pid| pid.and_then(|pid| Ok((pid, Usage::of(pid)?))))
-            .collect::<Result<_>>()
-            .map(Self)
+            .map(|program| resource_usage::find_id("/proc", program));
+        let mut usages = Vec::new();
+        for pid in pids {
+            let pid = pid?;
+            usages.push((pid, Usage::of(pid)?));
+        }
+        Ok(Self(usages))
     }
 
     fn millicores(&self) -> Result<f64> {
@@ -35,7 +37,8 @@ impl ControlPlaneCpu {
 
 /// Measures the time from one node's power loss to its release.
 pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurement> {
-    let victims: Vec<_> = cluster.observers_and_others()?.1.into_iter().rev().take(runs).collect();
+    let (_, others) = cluster.observers_and_others()?;
+    let victims: Vec<_> = others.into_iter().rev().take(runs).collect();
     let mut cuts = Vec::new();
     for victim in &victims {
         cuts.push((&victim.name, unix_time()));
@@ -44,10 +47,10 @@ pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurem
     }
     let releases = cluster.wait_for_release(&victims)?;
     cluster.return_to_service(&victims)?;
-    let took = |&(name, cut): &(&String, f64)| {
-        Some(releases.iter().find(|release| release.node == *name)?.released - cut)
+    let seconds_to_release = |&(name, cut_at): &(&String, f64)| {
+        Some(releases.iter().find(|release| release.node == *name)?.released - cut_at)
     };
-    Ok(labelled_by_size(cluster, "one dies, to released", "s", cuts.iter().filter_map(took)))
+    Ok(labelled_by_size(cluster, "one dies, to released", "s", cuts.iter().filter_map(seconds_to_release)))
 }
 
 /// Cuts the power of a tenth of the nodes at once, and measures the time and the CPU that their release
@@ -55,17 +58,19 @@ pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurem
 pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
     let (count, mut samples) = (cluster.machines.len() / 10, Vec::new());
     for run in 0..runs {
-        let victims: Vec<_> =
-            cluster.observers_and_others()?.1.into_iter().skip(run * count).take(count).collect();
-        let cut = unix_time();
+        let (_, others) = cluster.observers_and_others()?;
+        let victims: Vec<_> = others.into_iter().skip(run * count).take(count).collect();
+        let cut_at = unix_time();
         victims.iter().try_for_each(|victim| victim.power_off())?;
+        // The releases begin at about the bound, so the CPU is measured only from then.
         sleep(BOUND);
         let (cpu, operator) = (ControlPlaneCpu::start()?, Usage::of(cluster.operator.0.id())?);
         let releases = cluster.wait_for_release(&victims)?;
-        let busy = [cpu.millicores()?, Usage::of(cluster.operator.0.id())?.millicores_since(&operator)];
+        let kubernetes_cpu = cpu.millicores()?;
+        let operator_cpu = Usage::of(cluster.operator.0.id())?.millicores_since(&operator);
         let proven = releases.iter().map(|release| release.proven).reduce(f64::max).context("no release")?;
         let released = releases.iter().map(|release| release.released).fold(proven, f64::max);
-        samples.push([proven - cut, released - cut, busy[0], busy[1]]);
+        samples.push([proven - cut_at, released - cut_at, kubernetes_cpu, operator_cpu]);
         cluster.return_to_service(&victims)?;
     }
     let column = |what: &str, unit, index: usize| {
@@ -73,7 +78,8 @@ pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<V
     };
     Ok(vec![
         column(&format!("{count} die, to the last proof"), "s", 0),
-        column(&format!("{count} die, to the last of {} pods released", count * PODS), "s", 1).at_most(60.0),
+        column(&format!("{count} die, to the last of {} pods released", count * PODS_PER_NODE), "s", 1)
+            .at_most(60.0),
         column("Kubernetes' CPU in that release", "m", 2),
         column("operator's CPU in that release", "m", 3),
     ])
@@ -81,26 +87,30 @@ pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<V
 
 /// Takes the storage from every node, and measures the load that the agents then put on the API server.
 pub fn storage_is_lost(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
-    let failures =
-        |machine: &Machine| sbd_e2e::metric(&machine.get_from_agent("/metrics")?, "sbd_lease_errors_total");
-    let failures = || cluster.machines.iter().map(failures).sum::<Result<f64>>();
+    let failures_of = |machine: &Machine| {
+        sbd_e2e::sum_metric(&machine.get_from_agent("/metrics")?, "sbd_lease_errors_total")
+    };
+    let failures = || cluster.machines.iter().map(failures_of).sum::<Result<f64>>();
     let mut samples = Vec::new();
     for _ in 0..runs {
-        let (failed, requests, cpu, begun) =
+        let (failures_before, requests_before, cpu, begun) =
             (failures()?, cluster.agent_request_count()?, ControlPlaneCpu::start()?, Instant::now());
         cluster.set_storage_lost(true)?;
         sleep(OUTAGE);
-        let (busy, rate) =
-            (cpu.millicores()?, (cluster.agent_request_count()? - requests) / begun.elapsed().as_secs_f64());
+        let (kubernetes_cpu, rate) = (
+            cpu.millicores()?,
+            (cluster.agent_request_count()? - requests_before) / begun.elapsed().as_secs_f64(),
+        );
         cluster.set_storage_lost(false)?;
         ensure!(
             cluster.resets() == 0,
-            "{} nodes were reset, with Kubernetes at {busy:.0} millicores",
+            "{} nodes were reset, with Kubernetes at {kubernetes_cpu:.0} millicores",
             cluster.resets()
         );
         cluster.wait_until_protected()?;
+        // Let the load settle before the next run.
         sleep(OUTAGE / 4);
-        samples.push([cluster.resets() as f64, rate, failures()? - failed, busy]);
+        samples.push([cluster.resets() as f64, rate, failures()? - failures_before, kubernetes_cpu]);
     }
     let column = |what: &str, unit, index: usize| {
         labelled_by_size(cluster, what, unit, samples.iter().map(|sample| sample[index]))

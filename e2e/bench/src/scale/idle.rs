@@ -7,11 +7,28 @@ use anyhow::{Result, ensure};
 
 use super::labelled_by_size;
 use crate::measurement::Measurement;
-use crate::resource_usage::{self, Usage};
+use crate::resource_usage::{self, DeviceCalls, Usage};
 use crate::simulated_cluster::{Machine, SimulatedCluster};
 
 /// How long the measurement lasts. It is a multiple of the interval of every periodic task.
 const PERIOD: Duration = Duration::from_secs(120);
+
+/// An ordinary agent's counters at one moment.
+struct AgentSnapshot {
+    taken: Instant,
+    usage: Usage,
+    calls: DeviceCalls,
+}
+
+impl AgentSnapshot {
+    fn take(pid: u32) -> Result<Self> {
+        Ok(Self { taken: Instant::now(), usage: Usage::of(pid)?, calls: resource_usage::device_calls(pid)? })
+    }
+
+    fn seconds_since(&self, earlier: &Self) -> f64 {
+        (self.taken - earlier.taken).as_secs_f64()
+    }
+}
 
 /// Each ordinary agent gives one sample, over the whole period. Each observer and the operator give `runs`
 /// samples, one for each equal part of the period.
@@ -19,9 +36,8 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measuremen
     let pids = |machines: Vec<&Machine>| machines.into_iter().map(Machine::pid).collect::<Result<Vec<_>>>();
     let (observers, agents) = cluster.observers_and_others()?;
     let (observers, agents) = (pids(observers)?, pids(agents)?);
-    let (begun, requests) = (Instant::now(), cluster.agent_request_count()?);
-    let snapshot = |&pid: &u32| Ok((Instant::now(), Usage::of(pid)?, resource_usage::device_calls(pid)?));
-    let before = agents.iter().map(snapshot).collect::<Result<Vec<_>>>()?;
+    let (begun, requests_before) = (Instant::now(), cluster.agent_request_count()?);
+    let before = agents.iter().copied().map(AgentSnapshot::take).collect::<Result<Vec<_>>>()?;
     let usages = || {
         observers.iter().copied().chain([cluster.operator.0.id()]).map(Usage::of).collect::<Result<Vec<_>>>()
     };
@@ -30,40 +46,42 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measuremen
         sleep(PERIOD.div_f64(runs as f64));
         snapshots.push(usages()?);
     }
-    let after = agents.iter().map(snapshot).collect::<Result<Vec<_>>>()?;
-    let requests = (cluster.agent_request_count()? - requests) / begun.elapsed().as_secs_f64();
-    ensure!(pids(cluster.observers_and_others()?.0)? == observers, "the observers changed");
+    let after = agents.iter().copied().map(AgentSnapshot::take).collect::<Result<Vec<_>>>()?;
+    let request_rate = (cluster.agent_request_count()? - requests_before) / begun.elapsed().as_secs_f64();
+    let (observers_now, _) = cluster.observers_and_others()?;
+    ensure!(pids(observers_now)? == observers, "the observers changed");
 
-    let spans = || before.iter().zip(&after);
-    let calls = |kind: usize| {
-        spans().map(move |(old, new)| (new.2[kind] - old.2[kind]) / (new.0 - old.0).as_secs_f64())
+    let per_agent = |value: fn(&AgentSnapshot, &AgentSnapshot) -> f64| {
+        before.iter().zip(&after).map(move |(old, new)| value(old, new))
     };
-    let parts = |index: usize| {
-        snapshots
-            .windows(2)
-            .map(move |pair| (pair[1][index].resident_mib, pair[1][index].millicores_since(&pair[0][index])))
+    let agent_cpu = per_agent(|old, new| new.usage.millicores_since(&old.usage));
+    let reads = per_agent(|old, new| (new.calls.reads - old.calls.reads) / new.seconds_since(old));
+    let writes = per_agent(|old, new| (new.calls.writes - old.calls.writes) / new.seconds_since(old));
+    // `process` is an index into each snapshot, which holds the observers and then the operator.
+    let memory = |process: usize| snapshots[1..].iter().map(move |usages| usages[process].resident_mib);
+    let cpu = |process: usize| {
+        snapshots.windows(2).map(move |pair| pair[1][process].millicores_since(&pair[0][process]))
     };
-    let (observing, operating) = (|| (0..observers.len()).flat_map(parts), || parts(observers.len()));
+    let operator = observers.len();
     let nodes = cluster.machines.len() as f64;
     Ok(vec![
-        labelled_by_size(cluster, "agent's memory", "MiB", after.iter().map(|sample| sample.1.resident_mib))
-            .at_most(12.0),
         labelled_by_size(
             cluster,
-            "agent's CPU",
-            "m",
-            spans().map(|(old, new)| new.1.millicores_since(&old.1)),
+            "agent's memory",
+            "MiB",
+            after.iter().map(|sample| sample.usage.resident_mib),
         )
-        .at_most(1.0),
-        labelled_by_size(cluster, "agent's device reads", "/s", calls(0)),
-        labelled_by_size(cluster, "agent's device writes", "/s", calls(1)),
-        labelled_by_size(cluster, "all agents' and observers' requests", "/s", [requests]),
-        labelled_by_size(cluster, "the same, for each node", "/s", [requests / nodes])
+        .at_most(12.0),
+        labelled_by_size(cluster, "agent's CPU", "m", agent_cpu).at_most(1.0),
+        labelled_by_size(cluster, "agent's device reads", "/s", reads),
+        labelled_by_size(cluster, "agent's device writes", "/s", writes),
+        labelled_by_size(cluster, "all agents' and observers' requests", "/s", [request_rate]),
+        labelled_by_size(cluster, "the same, for each node", "/s", [request_rate / nodes])
             .at_most((nodes >= 100.0).then_some(0.1)),
-        labelled_by_size(cluster, "observer's memory", "MiB", observing().map(|sample| sample.0))
+        labelled_by_size(cluster, "observer's memory", "MiB", (0..observers.len()).flat_map(memory))
             .at_most(20.0),
-        labelled_by_size(cluster, "observer's CPU", "m", observing().map(|sample| sample.1)).at_most(10.0),
-        labelled_by_size(cluster, "operator's memory", "MiB", operating().map(|sample| sample.0)),
-        labelled_by_size(cluster, "operator's CPU", "m", operating().map(|sample| sample.1)),
+        labelled_by_size(cluster, "observer's CPU", "m", (0..observers.len()).flat_map(cpu)).at_most(10.0),
+        labelled_by_size(cluster, "operator's memory", "MiB", memory(operator)),
+        labelled_by_size(cluster, "operator's CPU", "m", cpu(operator)),
     ])
 }

@@ -12,7 +12,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use crate::in_parallel;
 
-/// How many items [`for_each`] works on at once.
+/// How many items [`for_each_in_parallel`] works on at once.
 pub const WORKERS: usize = 8;
 
 #[derive(Clone)]
@@ -40,12 +40,12 @@ impl ApiClient {
         Ok(Self { http: config.build().into(), server: format!("https://{}", control_plane.api()), token })
     }
 
-    pub fn text(&self, path: &str) -> Result<String> {
+    pub fn get_text(&self, path: &str) -> Result<String> {
         self.send("GET", path, String::new())
     }
 
     pub fn get(&self, path: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.text(path)?)?)
+        Ok(serde_json::from_str(&self.get_text(path)?)?)
     }
 
     pub fn create(&self, path: &str, object: &Value) -> Result<String> {
@@ -74,7 +74,7 @@ impl ApiClient {
 }
 
 /// Runs `work` on every item, in [`WORKERS`] threads.
-pub fn for_each<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+pub fn for_each_in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     let next = AtomicUsize::new(0);
     let take = || items.get(next.fetch_add(1, Ordering::Relaxed));
     in_parallel(0..WORKERS, |_| std::iter::from_fn(take).try_for_each(&work)).map(drop)

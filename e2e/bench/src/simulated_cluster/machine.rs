@@ -15,8 +15,7 @@ use serde_json::{Value, json};
 
 use super::{ApiClient, SimulatedCluster};
 
-/// The number of pods on each node.
-pub const PODS: usize = 30;
+pub const PODS_PER_NODE: usize = 30;
 /// Each agent listens on this port plus its node's number.
 const FIRST_PORT: usize = 20_000;
 const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -42,7 +41,7 @@ impl Machine {
         Self { name: format!("node-{number:04}"), number, state: Arc::default() }
     }
 
-    /// Creates the Node and its kubelet's Lease.
+    /// Creates the Node, with no boot id yet, and its kubelet's Lease.
     pub fn register(&self, api: &ApiClient) -> Result<()> {
         let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": self.name, "node-role.kubernetes.io/worker": ""});
         let metadata = json!({"name": self.name, "labels": labels});
@@ -57,11 +56,11 @@ impl Machine {
 
     /// Returns a Node status that is about as large as a real one. As in a real one, most of it is the list
     /// of images.
-    fn status(&self, boot: &str) -> Value {
+    fn status(&self, boot_id: &str) -> Value {
         let capacity = json!({"pods": "110", "cpu": "64", "memory": "256Gi"});
         let image = |index| json!({"names": [format!("lab.invalid/image-{index}@sha256:{index:064}")], "sizeBytes": 100_000_000});
-        let images: Vec<_> = (0..PODS).map(image).collect();
-        json!({"nodeInfo": {"bootID": boot}, "allocatable": capacity, "capacity": capacity, "conditions": [ready()], "images": images})
+        let images: Vec<_> = (0..PODS_PER_NODE).map(image).collect();
+        json!({"nodeInfo": {"bootID": boot_id}, "allocatable": capacity, "capacity": capacity, "conditions": [ready_condition()], "images": images})
     }
 
     /// Creates pods that are bound to this node. Nothing runs them.
@@ -69,11 +68,11 @@ impl Machine {
         let spec =
             json!({"nodeName": self.name, "containers": [{"name": "work", "image": sbd_e2e::BUSYBOX_IMAGE}]});
         let pod = json!({"metadata": {"generateName": format!("{}-", self.name)}, "spec": spec});
-        (0..PODS).try_for_each(|_| api.create("/api/v1/namespaces/default/pods", &pod).map(drop))
+        (0..PODS_PER_NODE).try_for_each(|_| api.create("/api/v1/namespaces/default/pods", &pod).map(drop))
     }
 
     /// Counts the pods that are bound to this node.
-    pub fn pods(&self, api: &ApiClient) -> Result<usize> {
+    pub fn count_pods(&self, api: &ApiClient) -> Result<usize> {
         let list = api.get(&format!(
             "/api/v1/namespaces/default/pods?resourceVersion=0&fieldSelector=spec.nodeName={}",
             self.name
@@ -83,12 +82,13 @@ impl Machine {
 
     /// Posts a new boot id, and starts the agent with a new watchdog and a token for this node.
     pub fn boot(&self, cluster: &SimulatedCluster) -> Result<()> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
-        cluster
-            .api
-            .merge(&format!("/api/v1/nodes/{}/status", self.name), &json!({"status": self.status(&boot)}))?;
-        let bound = json!({"apiVersion": "v1", "kind": "Node", "name": self.name});
-        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound}});
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
+        cluster.api.merge(
+            &format!("/api/v1/nodes/{}/status", self.name),
+            &json!({"status": self.status(&boot_id)}),
+        )?;
+        let bound_object = json!({"apiVersion": "v1", "kind": "Node", "name": self.name});
+        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_object}});
         let answer = cluster
             .api
             .create(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/sbd-agent/token"), &request)?;
@@ -96,22 +96,24 @@ impl Machine {
         let kubeconfig =
             cluster.control_plane.kubeconfig_for(answer["status"]["token"].as_str().context("no token")?)?;
 
-        let dir = cluster.control_plane.dir().join(&boot);
+        let dir = cluster.control_plane.dir().join(&boot_id);
         let state = self.state.clone();
         // The callback must not wait for the agent to exit. It runs with the devices' lock held, and the
         // agent may be waiting for that lock.
         let reset_devices = ResetDevices::mount(&dir.join("dev"), move |_| {
             let mut state = state.lock();
             (state.is_on, state.resets) = (false, state.resets + 1);
-            state.agent.as_mut().map(Child::kill);
+            if let Some(agent) = &mut state.agent {
+                agent.kill().ok();
+            }
         })?;
-        fs::write(dir.join("boot_id"), &boot)?;
+        fs::write(dir.join("boot_id"), &boot_id)?;
         let log = append_to(&cluster.logs.join(format!("{}.log", self.name)))?;
-        let agent = Command::new(paths::shipped("sbd-agent"))
+        let agent = Command::new(paths::shipped_binary("sbd-agent"))
             .current_dir(&dir)
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
-            .envs([("NODE_NAME", &*self.name), ("POD_NAMESPACE", NAMESPACE), ("POD_UID", &boot)])
+            .envs([("NODE_NAME", &*self.name), ("POD_NAMESPACE", NAMESPACE), ("POD_UID", &boot_id)])
             .args("--config=default --dev-dir=dev --sysrq-path=dev/sysrq-trigger --state-dir=run --boot-id-path=boot_id".split(' '))
             .args(["--device-uuid", &cluster.device_uuid, "--device"])
             .arg(cluster.volume().join("sbd-device"))
@@ -128,6 +130,7 @@ impl Machine {
         let mut state = self.state.lock();
         let (agent, reset_devices) = (state.agent.take(), state.reset_devices.take());
         state.is_on = false;
+        // Unlock first: dropping the devices takes their lock, and their reset callback takes this one.
         drop(state);
         drop(reset_devices);
         let mut agent = agent.context("the node is already off")?;
@@ -148,12 +151,13 @@ impl Machine {
         if !self.state.lock().is_on {
             return Ok(());
         }
+        // Set the flag first, so that it stays set if a call below fails.
         let was_cut_off = std::mem::replace(&mut self.state.lock().is_cut_off, true);
         api.merge(&format!("{KUBELET_LEASES}/{}", self.name), &json!({"spec": {"renewTime": now()}}))?;
         if was_cut_off {
             api.merge(
                 &format!("/api/v1/nodes/{}/status", self.name),
-                &json!({"status": {"conditions": [ready()]}}),
+                &json!({"status": {"conditions": [ready_condition()]}}),
             )?;
         }
         self.state.lock().is_cut_off = false;
@@ -171,10 +175,11 @@ impl Machine {
     }
 }
 
-fn ready() -> Value {
+fn ready_condition() -> Value {
     json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())})
 }
 
+/// Returns the current time in the format of a Lease, with microseconds.
 fn now() -> String {
     format!("{:.6}", jiff::Timestamp::now())
 }

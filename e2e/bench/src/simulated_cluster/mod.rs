@@ -14,10 +14,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-pub use api_client::{ApiClient, for_each};
-pub use machine::{Machine, PODS};
+pub use api_client::{ApiClient, for_each_in_parallel};
+pub use machine::{Machine, PODS_PER_NODE};
 use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
-use sbd_e2e::{ControlPlane, Process, append_to, condition, paths, seconds, wait_for};
+use sbd_e2e::{ControlPlane, Process, append_to, condition, parse_unix_time, paths, wait_for};
 use serde_json::Value;
 
 pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
@@ -25,7 +25,7 @@ pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
 /// How long to wait before measuring, because an agent reports once more a few seconds after it arms.
 const SETTLE_TIME: Duration = Duration::from_secs(10);
 
-pub fn logs() -> PathBuf {
+pub fn logs_dir() -> PathBuf {
     paths::target().join("bench")
 }
 
@@ -46,29 +46,31 @@ pub struct ReleasedNode {
 }
 
 impl SimulatedCluster {
-    /// Starts the cluster, and waits until every node has its pods and is protected.
+    /// Starts the cluster, and waits until every node has its pods and is protected. `name` names its
+    /// directory of logs, and `spec` is the spec of its SBDConfig.
     pub fn start(name: &str, nodes: usize, spec: Value) -> Result<Self> {
-        let logs = logs().join(name);
+        let logs = logs_dir().join(name);
         fs::remove_dir_all(&logs).ok();
         fs::create_dir_all(&logs)?;
         let control_plane = ControlPlane::start()?;
         let (api, machines) =
             (ApiClient::of(&control_plane)?, (0..nodes).map(Machine::new).collect::<Arc<[_]>>());
         kubelets::start(&api, &machines);
-        for_each(&machines, |machine| machine.register(&api))?;
-        for_each(&machines, |machine| machine.create_pods(&api))?;
-        let mut command = product::operator_on(&control_plane, &paths::shipped("sbd-operator"))?;
+        for_each_in_parallel(&machines, |machine| machine.register(&api))?;
+        for_each_in_parallel(&machines, |machine| machine.create_pods(&api))?;
+        let mut command =
+            product::prepare_local_operator(&control_plane, &paths::shipped_binary("sbd-operator"))?;
         let log = logs.join("operator.log");
         let operator = Process::spawn(command.stdout(append_to(&log)?), &log)?;
         control_plane.kubectl().apply(&request_count::flow_schema().to_string())?;
-        product::configure_on(&control_plane, "Filesystem", spec)?;
+        product::configure_without_provisioner(&control_plane, "Filesystem", spec)?;
         let config = control_plane
             .kubectl()
             .wait_until("sbdconfig/default", |config| config["status"]["deviceUUID"].is_string())?;
         let device_uuid = config["status"]["deviceUUID"].as_str().unwrap_or_default().into();
         let cluster = Self { machines, api, operator, control_plane, device_uuid, logs };
         fs::create_dir(cluster.volume())?;
-        for_each(&cluster.machines, |machine| machine.boot(&cluster))?;
+        for_each_in_parallel(&cluster.machines, |machine| machine.boot(&cluster))?;
         cluster.wait_until_protected()?;
         sleep(SETTLE_TIME);
         Ok(cluster)
@@ -100,6 +102,7 @@ impl SimulatedCluster {
 
     /// Returns the nodes that are observers, and then all the other nodes.
     pub fn observers_and_others(&self) -> Result<(Vec<&Machine>, Vec<&Machine>)> {
+        // The operator names the observers in the first rule of their Role.
         let role = self
             .api
             .get(&format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{NAMESPACE}/roles/sbd-observers"))?;
@@ -126,9 +129,9 @@ impl SimulatedCluster {
                 .iter()
                 .find(|victim| status["nodeName"] == *victim.name)
                 .with_context(|| format!("a live node was released: {status}"))?;
-            ensure!(victim.pods(&self.api)? == 0, "{} was released with pods left", victim.name);
+            ensure!(victim.count_pods(&self.api)? == 0, "{} was released with pods left", victim.name);
             let (proven, released) =
-                (seconds(&status["evidence"]["provenAt"])?, seconds(&status["releasedAt"])?);
+                (parse_unix_time(&status["evidence"]["provenAt"])?, parse_unix_time(&status["releasedAt"])?);
             Ok(ReleasedNode { node: victim.name.clone(), proven, released })
         });
         releases.collect()
@@ -136,8 +139,8 @@ impl SimulatedCluster {
 
     /// Boots nodes that were released, and creates their pods again.
     pub fn return_to_service(&self, victims: &[&Machine]) -> Result<()> {
-        for_each(victims, |victim| victim.boot(self))?;
-        for_each(victims, |victim| {
+        for_each_in_parallel(victims, |victim| victim.boot(self))?;
+        for_each_in_parallel(victims, |victim| {
             wait_for("its taints to go", WAIT_LIMIT, || {
                 let node = self.api.get(&format!("/api/v1/nodes/{}", victim.name))?;
                 let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
@@ -148,6 +151,7 @@ impl SimulatedCluster {
         self.wait_until_protected()
     }
 
+    /// Counts the resets of all the nodes so far.
     pub fn resets(&self) -> usize {
         self.machines.iter().map(Machine::resets).sum()
     }

@@ -8,8 +8,9 @@ use super::SimulatedCluster;
 
 impl SimulatedCluster {
     pub fn agent_request_count(&self) -> Result<f64> {
+        // The prefix has no closing quote, so it matches both the product's FlowSchema and the one below.
         let prefix = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="sbd-agent"#;
-        sbd_e2e::metric(&self.api.text("/metrics")?, prefix)
+        sbd_e2e::sum_metric(&self.api.get_text("/metrics")?, prefix)
     }
 }
 

@@ -10,19 +10,21 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::paths;
 
-use super::{files_under, shipped};
+use super::{files_under, shipped_binary};
 use crate::process::run;
 
+/// The drivers for the virtual hardware and NFS, and then the watchdog drivers that the tests load.
 const MODULES: &str = "virtio_pci virtio_console virtio_blk virtio_net nfsv4 nfsd \
                        i6300esb lpc_ich iTCO_wdt softdog ib700wdt ipmi_si ipmi_watchdog sbc_epx_c3 acquirewdt";
 const PROGRAMS: [&str; 4] = ["sbd", "exportfs", "rpc.mountd", "rpc.nfsd"];
 const SCRIPTS: [(&str, &str); 2] = [("init", include_str!("init.sh")), ("bin/load", include_str!("load.sh"))];
 
+/// Builds the initramfs in `dir` from the unpacked Debian `packages`, and returns its path.
 pub fn build(packages: &Path, dir: &Path) -> Result<PathBuf> {
     let root = tempfile::tempdir_in(dir)?;
     let root = root.path();
     copy(&paths::tool("busybox")?, &root.join("bin/busybox"))?;
-    copy(&shipped("sbd-agent")?, &root.join("sbd-agent"))?;
+    copy(&shipped_binary("sbd-agent")?, &root.join("sbd-agent"))?;
     for (name, text) in SCRIPTS {
         fs::write(root.join(name), text)?;
         fs::set_permissions(root.join(name), Permissions::from_mode(0o755))?;
@@ -62,6 +64,8 @@ fn add_program(packages: &Path, program: &Path, root: &Path) -> Result<()> {
         program.display(),
         packages.display()
     );
+    // ldd prints a library as `NAME => PATH (ADDRESS)`, the loader as `PATH (ADDRESS)`, and the vDSO with no
+    // path.
     for (line, _) in listing.lines().filter_map(|line| line.trim().rsplit_once(" (")) {
         match line.split_once(" => ") {
             Some((_, library)) => copy(library.as_ref(), &root.join("lib").join(name(library.as_ref())))?,
@@ -89,6 +93,7 @@ fn add_modules(packages: &Path, dir: &Path) -> Result<()> {
         }
         copy(available.get(&name).with_context(|| format!("the kernel has no module {name}"))?, &target)?;
         let bytes = fs::read(&target)?;
+        // A module lists its dependencies in a string `depends=a,b` that ends with a NUL.
         let needs = bytes.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"depends="));
         let needs = str::from_utf8(needs.unwrap_or_default())?.replace('-', "_").replace(',', " ");
         fs::write(target.with_extension("needs"), &needs)?;

@@ -16,6 +16,7 @@ use crate::process::run;
 const SETUP_SECTORS: usize = 0x1f1;
 const PAYLOAD_OFFSET: usize = 0x248;
 
+/// Returns the path of `vmlinux` in the unpacked Debian `packages`, and creates the file if it is missing.
 pub fn unpack(packages: &Path) -> Result<PathBuf> {
     let vmlinux = packages.join("vmlinux");
     if vmlinux.exists() {
@@ -25,6 +26,7 @@ pub fn unpack(packages: &Path) -> Result<PathBuf> {
     let image = files_under(&packages.join("boot"))?.into_iter().find(is_kernel);
     let image = fs::read(image.context("the kernel's package has no vmlinuz")?)?;
     let offset = u32::from_le_bytes(image[PAYLOAD_OFFSET..][..4].try_into()?);
+    // The compressed kernel is `offset` bytes after the boot sector and the setup sectors.
     let start = (usize::from(image[SETUP_SECTORS]) + 1) * 512 + usize::try_from(offset)?;
 
     let (mut payload, plain) = (tempfile::tempfile()?, tempfile::NamedTempFile::new_in(packages)?);

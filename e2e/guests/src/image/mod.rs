@@ -24,7 +24,7 @@ impl Image {
 }
 
 /// Returns the path of one of the static binaries that are in the product's image.
-pub fn shipped(name: &str) -> Result<PathBuf> {
+pub fn shipped_binary(name: &str) -> Result<PathBuf> {
     let path = paths::target().join("image/bin").join(name);
     ensure!(path.exists(), "{} is missing: run `make image`", path.display());
     Ok(path)

@@ -32,7 +32,7 @@ pub fn sbd_tool_reads_the_device_and_pings_a_node(cluster: &GuestCluster, sector
 
 #[test]
 fn clusterlabs_sbd_lists_pings_and_resets_a_node_with_the_api_down() -> Result<()> {
-    let mut cluster = GuestCluster::armed(DISK_512, Watchdog::I6300esb)?;
+    let mut cluster = GuestCluster::start_protected(DISK_512, Watchdog::I6300esb)?;
     sbd_tool_reads_the_device_and_pings_a_node(&cluster, 512)?;
 
     let reset_victim = |cluster: &GuestCluster| {
@@ -56,5 +56,5 @@ fn clusterlabs_sbd_lists_pings_and_resets_a_node_with_the_api_down() -> Result<(
     cluster.control_plane.stop_api()?;
     cluster.peer.run(&format!("{SBD} ping victim"))?;
     reset_victim(&cluster)?;
-    cluster.ensure_resets(2)
+    cluster.ensure_victim_resets(2)
 }

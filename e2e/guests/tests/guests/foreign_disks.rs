@@ -45,7 +45,7 @@ fn only_a_blank_disk_is_used(storage: Storage) -> Result<()> {
         wipe(&cluster)?;
     }
     cluster.protect()?;
-    cluster.ensure_resets(0)
+    cluster.ensure_victim_resets(0)
 }
 
 #[test]

@@ -20,10 +20,10 @@ const DISK_4096: Storage = Storage::Disk { sector_bytes: 4096 };
 /// This is the only guest test that `make test` runs.
 #[test]
 fn short_a_real_watchdog_ends_a_panicked_kernel_before_the_proof() -> Result<()> {
-    let cluster = GuestCluster::armed(DISK_4096, Watchdog::I6300esb)?;
+    let cluster = GuestCluster::start_protected(DISK_4096, Watchdog::I6300esb)?;
     clusterlabs::sbd_tool_reads_the_device_and_pings_a_node(&cluster, 4096)?;
     node_failures::ensure_reset_precedes_proof(&cluster, Failure::Panic)?;
-    cluster.ensure_resets(1)
+    cluster.ensure_victim_resets(1)
 }
 
 /// Injects each failure in turn, checks that the reset comes before the proof, and brings the victim back.
@@ -35,18 +35,18 @@ fn fence_after_each_failure(
         let proof = node_failures::ensure_reset_precedes_proof(cluster, failure)?;
         cluster.recover()?;
         watchdog_drivers::ensure_agent_reports_cause_of_last_reset(cluster, proof.reset)?;
-        cluster.ensure_resets(earlier + 1)?;
+        cluster.ensure_victim_resets(earlier + 1)?;
     }
     Ok(())
 }
 
 fn fence_after_every_kind_of_failure(storage: Storage) -> Result<()> {
-    fence_after_each_failure(&GuestCluster::armed(storage, Watchdog::I6300esb)?, Failure::ALL)
+    fence_after_each_failure(&GuestCluster::start_protected(storage, Watchdog::I6300esb)?, Failure::ALL)
 }
 
 /// Runs the failures with this watchdog, and then checks that stopping the agents resets no node.
 fn fence_then_stop_agents(watchdog: Watchdog, failures: impl IntoIterator<Item = Failure>) -> Result<()> {
-    let cluster = GuestCluster::armed(DISK_512, watchdog)?;
+    let cluster = GuestCluster::start_protected(DISK_512, watchdog)?;
     fence_after_each_failure(&cluster, failures)?;
     outages::sigterm_resets_nobody(&cluster)
 }
@@ -84,7 +84,7 @@ fn fencing_with_softdog() -> Result<()> {
 /// This driver rounds odd timeouts up, and does not say so.
 #[test]
 fn fencing_with_ib700() -> Result<()> {
-    let cluster = GuestCluster::armed(DISK_512, Watchdog::Ib700)?;
+    let cluster = GuestCluster::start_protected(DISK_512, Watchdog::Ib700)?;
     ensure!(
         node_failures::reported_timeout_and_bound(&cluster)? == (2.0, 16.0),
         "it must count on neither 1 s nor 3 s"

@@ -35,5 +35,5 @@ fn a_node_that_dies_holding_the_nfs_lock_delays_its_fencing_by_under_a_second() 
         cluster.peer.run(&format!("timeout -s KILL 5 /bin/flock -n {LOCK} echo free || echo held"))?;
     ensure!(attempt.ends_with("held"), "the lock did not outlive its holder");
     ensure!(locked_pill - pill < 1.0 && locked_proof - proof < 1.0);
-    cluster.ensure_resets(2)
+    cluster.ensure_victim_resets(2)
 }

@@ -17,7 +17,7 @@ pub fn nobody_is_reset(
 ) -> Result<()> {
     let before = cluster.victim.resets().len();
     fault()?;
-    holds_for("nobody is reset", period, || cluster.ensure_resets(before))
+    holds_for("nobody is reset", period, || cluster.ensure_victim_resets(before))
 }
 
 fn wait_for_device(cluster: &GuestCluster, state: &str) -> Result<()> {
@@ -54,7 +54,7 @@ pub fn sigterm_resets_nobody(cluster: &GuestCluster) -> Result<()> {
 
 #[test]
 fn a_stalled_disk_a_restarted_agent_and_sigterm_reset_nobody() -> Result<()> {
-    let cluster = GuestCluster::armed(DISK_512, Watchdog::I6300esb)?;
+    let cluster = GuestCluster::start_protected(DISK_512, Watchdog::I6300esb)?;
     stalled_storage_resets_nobody(&cluster)?;
     a_restarted_agent_takes_the_watchdog_over(&cluster)?;
     sigterm_resets_nobody(&cluster)
@@ -62,7 +62,7 @@ fn a_stalled_disk_a_restarted_agent_and_sigterm_reset_nobody() -> Result<()> {
 
 #[test]
 fn a_stalled_nfs_server_and_sigterm_reset_nobody() -> Result<()> {
-    let cluster = GuestCluster::armed(Storage::Nfs, Watchdog::I6300esb)?;
+    let cluster = GuestCluster::start_protected(Storage::Nfs, Watchdog::I6300esb)?;
     stalled_storage_resets_nobody(&cluster)?;
     sigterm_resets_nobody(&cluster)
 }

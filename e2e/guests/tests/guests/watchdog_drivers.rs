@@ -70,7 +70,7 @@ fn a_watchdog_that_cannot_keep_the_promise_is_not_armed_and_the_status_says_why(
             .wait_for_report("victim", "it to arm by itself", |report| report["reason"] == "Armed")
             .map(drop)
     })?;
-    cluster.ensure_resets(0)
+    cluster.ensure_victim_resets(0)
 }
 
 #[test]
@@ -82,5 +82,5 @@ fn an_ipmi_watchdog_that_is_set_up_wrongly_is_not_armed() -> Result<()> {
         let before = format!("load ipmi_watchdog timeout=5 {parameter}");
         ensure_refused(&cluster, &before, "WatchdogUnfit", words, "rmmod ipmi_watchdog")?;
     }
-    nobody_is_reset(&cluster, TIMEOUT, || cluster.ensure_resets(0))
+    nobody_is_reset(&cluster, TIMEOUT, || cluster.ensure_victim_resets(0))
 }

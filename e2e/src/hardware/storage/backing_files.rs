@@ -36,7 +36,7 @@ impl PrivateCopies {
     }
 
     /// Returns the node's copy of a file, and makes the copy on first use.
-    fn of(&self, ino: INodeNo, original: &Path) -> Result<Arc<File>> {
+    fn get_or_copy(&self, ino: INodeNo, original: &Path) -> Result<Arc<File>> {
         Ok(match self.0.lock().entry(ino.0) {
             Entry::Occupied(entry) => entry.get().contents.clone(),
             Entry::Vacant(entry) => {
@@ -54,6 +54,7 @@ impl PrivateCopies {
 /// is deleted or replaced.
 struct Inode {
     file: File,
+    /// How many references the kernel holds. It gives them back with `forget`.
     lookups: u64,
 }
 
@@ -66,7 +67,7 @@ pub struct BackingFiles {
     handles: HashMap<FileHandle, Arc<File>>,
     locks: Arc<Locks>,
     /// When set, reads, writes and locks use the node's own copies of the files.
-    pub private: Option<Arc<PrivateCopies>>,
+    pub private_copies: Option<Arc<PrivateCopies>>,
     /// Whether a write to a private copy also goes to the shared file.
     pub writes_through: bool,
 }
@@ -80,6 +81,7 @@ fn stale() -> io::Error {
     io::Error::from_raw_os_error(ESTALE)
 }
 
+/// Returns a path that reaches an open file, even after its name has been deleted.
 fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
@@ -90,13 +92,14 @@ fn open_for_io(path: &Path) -> Result<Arc<File>> {
 
 impl BackingFiles {
     pub fn new(root: &Path, locks: Arc<Locks>) -> Result<Self> {
+        // The root is never forgotten.
         let root = Inode { file: File::open(root)?, lookups: u64::MAX };
         Ok(Self {
             client: unique_number(),
             inodes: HashMap::from([(INodeNo::ROOT, root)]),
             handles: HashMap::new(),
             locks,
-            private: None,
+            private_copies: None,
             writes_through: false,
         })
     }
@@ -124,8 +127,10 @@ impl BackingFiles {
 
     pub fn attributes(&self, ino: INodeNo) -> Result<FileAttr> {
         let metadata = self.inodes.get(&ino).ok_or_else(stale)?.file.metadata()?;
-        let size = match &self.private {
-            Some(copies) if metadata.is_file() => copies.of(ino, &self.path(ino)?)?.metadata()?.len(),
+        let size = match &self.private_copies {
+            Some(copies) if metadata.is_file() => {
+                copies.get_or_copy(ino, &self.path(ino)?)?.metadata()?.len()
+            }
             _ => metadata.len(),
         };
         Ok(attributes(ino, &metadata, size))
@@ -170,8 +175,8 @@ impl BackingFiles {
     /// Returns the file that I/O goes to: the node's private copy if it has such copies, or else the shared
     /// file.
     fn contents(&self, ino: INodeNo, handle: Option<FileHandle>) -> Result<Arc<File>> {
-        match (&self.private, handle) {
-            (Some(copies), _) => copies.of(ino, &self.path(ino)?),
+        match (&self.private_copies, handle) {
+            (Some(copies), _) => copies.get_or_copy(ino, &self.path(ino)?),
             (None, Some(handle)) => self.handles.get(&handle).cloned().ok_or_else(stale),
             (None, None) => open_for_io(&self.path(ino)?),
         }
@@ -198,6 +203,7 @@ impl BackingFiles {
         self.contents(ino, None)?.set_len(size)
     }
 
+    /// Takes a `flock`, and returns false if another holder has a conflicting one.
     pub fn try_lock(&self, ino: INodeNo, handle: FileHandle, exclusive: bool) -> Result<bool> {
         let file = self.contents(ino, Some(handle))?;
         let inode = file.metadata()?.ino();

@@ -22,7 +22,7 @@ use crate::StorageMode;
 use crate::hardware::Mount;
 
 /// The pause before an unfinished job, such as a wait for a lock, is tried again.
-const RETRY: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A node's mount of the shared storage. It is dropped when the node dies: queued requests are then
 /// discarded, and no further write reaches the storage.
@@ -51,7 +51,7 @@ impl StorageConnection {
         let mut state = self.queue.state.lock();
         state.mode = mode;
         if let Some(files) = &mut state.files {
-            (files.private, files.writes_through) = (copies, mode == StorageMode::Cached);
+            (files.private_copies, files.writes_through) = (copies, mode == StorageMode::Cached);
         }
         self.queue.changed.notify_one();
     }
@@ -82,6 +82,7 @@ struct Job {
     /// The FUSE request, and the id of the thread that made it. A clean-up job has no caller: faults can
     /// delay it, but cannot make it fail.
     caller: Option<(RequestId, u32)>,
+    /// The job is due at this time plus the storage's lag.
     sent: Instant,
     /// Tries to do the job, and returns whether it is finished.
     attempt: Box<dyn FnMut(&mut BackingFiles) -> bool + Send>,
@@ -146,14 +147,18 @@ impl Queue {
             };
             let next = jobs.iter().map(|job| job.sent + lag).enumerate().min_by_key(|(_, due)| *due);
             match next.filter(|_| *mode != StorageMode::Hang) {
+                // There is no job, or the storage hangs.
                 None => self.changed.wait(&mut state),
                 Some((_, due)) if Instant::now() < due => drop(self.changed.wait_until(&mut state, due)),
                 Some((index, _)) => {
-                    let fails = |job: &Job| *mode == StorageMode::Fail && job.caller.is_some();
-                    if let Some(mut job) = jobs.remove(index).filter(|job| !fails(job))
-                        && !(job.attempt)(files)
-                    {
-                        job.sent = Instant::now() + RETRY;
+                    let Some(mut job) = jobs.remove(index) else { continue };
+                    if *mode == StorageMode::Fail && job.caller.is_some() {
+                        // Dropping the job fails its request with EIO.
+                        continue;
+                    }
+                    let is_finished = (job.attempt)(files);
+                    if !is_finished {
+                        job.sent = Instant::now() + RETRY_PAUSE;
                         jobs.push_back(job);
                     }
                 }
@@ -162,6 +167,7 @@ impl Queue {
     }
 }
 
+/// Wraps `action` as an attempt that is finished after its first call.
 fn once(action: impl FnOnce(&mut BackingFiles)) -> impl FnMut(&mut BackingFiles) -> bool {
     let mut action = Some(action);
     move |files| {

@@ -52,7 +52,7 @@ impl Filesystem for StorageFilesystem {
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
         // EAGAIN makes fuser ask again, because a fatal signal may follow a harmless one.
-        self.0.abandon_if_killed(request).then_some(()).ok_or(Errno::EAGAIN)
+        if self.0.abandon_if_killed(request) { Ok(()) } else { Err(Errno::EAGAIN) }
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
@@ -276,6 +276,7 @@ impl Filesystem for StorageFilesystem {
         let mut reply = Some(reply);
         self.0.send_until_done(request, move |files| {
             let result = match files.try_lock(ino, handle, kind == F_WRLCK) {
+                // Another holder has the lock. A caller that waits stays in the queue, and is tried again.
                 Ok(false) if wait => return false,
                 Ok(false) => Err(nix::Error::EWOULDBLOCK.into()),
                 result => result.map(drop),

@@ -12,7 +12,9 @@ const LEASE: Duration = Duration::from_secs(90);
 /// Identifies one open file in one boot of one node.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Holder {
+    /// The boot.
     pub client: u64,
+    /// The open file.
     pub handle: u64,
 }
 
@@ -20,6 +22,7 @@ struct Lock {
     inode: u64,
     holder: Holder,
     exclusive: bool,
+    /// `None` while the holder's node is alive.
     expires: Option<Instant>,
     /// Held open so that the kernel cannot reuse the inode number while the lock exists.
     _file: Arc<File>,
@@ -39,6 +42,8 @@ impl Locks {
         now: Instant,
     ) -> bool {
         let mut locks = self.0.lock();
+        // Drop the expired locks. As `flock` does, also drop this holder's own lock before trying for the new
+        // one.
         locks.retain(|lock| lock.holder != holder && lock.expires.is_none_or(|end| now < end));
         let conflict = |lock: &Lock| lock.inode == inode && (lock.exclusive || exclusive);
         if locks.iter().any(conflict) {

@@ -30,7 +30,8 @@ impl Fixture {
     /// in k3s, or `NAME` as in kubeadm, and gets a Node called `NAME`.
     pub fn start(members: &[&str], mut spec: Value) -> Result<Self> {
         let control_plane = ControlPlane::without_node_monitor()?;
-        let mut command = product::operator_on(&control_plane, &paths::shipped("sbd-operator"))?;
+        let mut command =
+            product::prepare_local_operator(&control_plane, &paths::shipped_binary("sbd-operator"))?;
         let child =
             command.stdout(std::fs::File::create(control_plane.dir().join("operator.log"))?).spawn()?;
         let fixture = Self { etcd: EtcdCluster::start(members)?, operator: (command, child), control_plane };
@@ -131,20 +132,18 @@ impl Fixture {
     }
 
     pub fn nothing_is_removed(&self) -> Result<()> {
-        let before = self.etcd.names()?;
+        let before = self.etcd.member_names()?;
         holds_for("nothing is removed", 2 * GRACE, || {
-            ensure!(self.etcd.names()? == before);
+            ensure!(self.etcd.member_names()? == before);
             Ok(())
         })
     }
 
     /// Waits until etcd has at most `count` members, and returns their names.
     pub fn wait_for_members(&self, count: usize) -> Result<Vec<String>> {
-        wait_for(
-            "a removal",
-            WAIT_LIMIT,
-            || Ok(Some(self.etcd.names()?).filter(|names| names.len() <= count)),
-        )
+        wait_for("a removal", WAIT_LIMIT, || {
+            Ok(Some(self.etcd.member_names()?).filter(|names| names.len() <= count))
+        })
     }
 }
 

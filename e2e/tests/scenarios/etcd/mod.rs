@@ -73,9 +73,10 @@ fn a_member_that_is_healthy_joining_or_only_fenced_is_kept() -> Result<()> {
 
     allow_fencing(&fixture)?;
     fixture.etcd.kill("d")?;
-    fixture
-        .kubectl()
-        .request("d", json!({"passive": true, "confirmPoweredOff": sbd_protocol::BootId::from_u128(1)}))?;
+    fixture.kubectl().request_remediation(
+        "d",
+        json!({"passive": true, "confirmPoweredOff": sbd_protocol::BootId::from_u128(1)}),
+    )?;
     fixture.kubectl().wait_for_remediation("d", |status| {
         status["message"] == "workloads released, and the Node deleted"
     })?;
@@ -140,10 +141,10 @@ fn the_control_plane_brake_goes_by_the_health_of_etcd() -> Result<()> {
     // Every Node is Ready, so a brake that only counted Ready Nodes would allow this request.
     fixture.etcd.kill("c")?;
     fixture.wait_until(|membership| membership["status"]["healthy"] == "2/3")?;
-    fixture.kubectl().request("a", json!({}))?;
+    fixture.kubectl().request_remediation("a", json!({}))?;
     fixture.kubectl().wait_for_reason("a", "HeldByQuorum")?;
     fixture.etcd.start_member("c")?;
     fixture.kubectl().wait_for_remediation("a", |status| status["orderedAt"].is_string())?;
-    fixture.kubectl().request("b", json!({}))?;
+    fixture.kubectl().request_remediation("b", json!({}))?;
     fixture.kubectl().wait_for_reason("b", "HeldByControlPlane").map(drop)
 }

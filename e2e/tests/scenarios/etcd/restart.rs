@@ -60,7 +60,7 @@ fn an_entry_removes_no_second_member_when_the_operator_dies_just_after_the_first
         status["members"].to_string().contains("NotRetired") || status["healthy"] == "3/3"
     };
     let status = fixture.wait_until(is_decided)?["status"].take();
-    ensure!(fixture.etcd.names()?.len() == 4, "the entry removed a second member");
+    ensure!(fixture.etcd.member_names()?.len() == 4, "the entry removed a second member");
     ensure!(status["removed"][0]["spent"] == json!(["d"]) && status["removing"].is_null(), "{status}");
     fixture.ensure_member_is_kept("d", "NotRetired", "spec.retired")
 }

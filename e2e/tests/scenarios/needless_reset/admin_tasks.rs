@@ -65,7 +65,7 @@ fn new_timeouts_a_new_selector_a_drain_and_a_clean_shutdown_reset_nobody() -> Re
     lab.power_off(N1)?;
     nobody_resets_for(&lab, SHORT_TIMEOUT)?;
     ensure_no_remediations(&lab)?;
-    kubectl.request(N1, json!({}))?;
+    kubectl.request_remediation(N1, json!({}))?;
     kubectl.wait_for_remediation(N1, |status| {
         status["reason"] == "NotArmed" && message_contains(status, "confirmPoweredOff")
     })?;
@@ -106,7 +106,7 @@ fn maintenance_disarms_until_it_is_lifted_or_expires() -> Result<()> {
     };
     hold("true")?;
     wait_until_armed(&lab, victim, false)?;
-    kubectl.request(victim, json!({"timeoutSeconds": 5}))?;
+    kubectl.request_remediation(victim, json!({"timeoutSeconds": 5}))?;
     [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.cut(victim, witness))?;
     nobody_resets_for(&lab, SHORT_TIMEOUT + SHORT_TIMEOUT / 2)?;
     [Witness::Api, Witness::Storage].into_iter().try_for_each(|witness| lab.heal(victim, witness))?;

@@ -63,7 +63,7 @@ fn a_missing_or_busy_watchdog_is_named_and_causes_no_crash_loop() -> Result<()> 
         unprotected[0]["reason"] == "WatchdogMissing" && unprotected[1]["reason"] == "WatchdogBusy"
     })?;
     ensure!(lab.kubectl().wait_for_config("default", "Ready", "WatchdogMissing")?.contains("/dev/watchdog"));
-    lab.kubectl().request(N1, json!({}))?;
+    lab.kubectl().request_remediation(N1, json!({}))?;
     lab.kubectl().wait_for_remediation(N1, |status| {
         status["reason"] == "NotArmed" && message_contains(status, "does not exist")
     })?;

@@ -15,7 +15,7 @@ fn storage_that_hangs_everywhere_resets_nobody_and_a_live_node_can_still_be_fenc
     let db = workload_on(&lab, victim)?;
     lab.storage(Nodes::All, StorageMode::Hang)?;
     nobody_resets_for(&lab, 4 * SHORT_TIMEOUT)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     ensure!(status["evidence"]["kind"] == "LastWords" && status["pillWrittenAt"].is_null(), "{status}");
     db.wait_until_moved(0, victim, WAIT_LIMIT)?;
@@ -30,7 +30,7 @@ fn storage_that_fails_everywhere_resets_nobody_and_a_dead_node_waits_for_it() ->
     lab.storage(Nodes::All, StorageMode::Fail)?;
     nobody_resets_for(&lab, 2 * SHORT_TIMEOUT)?;
     lab.power_off(victim)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     lab.kubectl().wait_for_remediation(victim, |status| {
         message_contains(status, "cannot be proven dead yet") && message_contains(status, "SBD device")
     })?;

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use sbd_e2e::{Lab, Node, Nodes, Process, StorageMode, metric, wait_for};
+use sbd_e2e::{Lab, Node, Nodes, Process, StorageMode, sum_metric, wait_for};
 use serde_json::json;
 
 use crate::support::*;
@@ -40,7 +40,7 @@ fn start_endless_request(lab: &Lab) -> Result<Process> {
 /// Returns how many of the agents' Lease writes the API server has rejected.
 fn refusals(lab: &Lab) -> Result<f64> {
     let prefix = format!("apiserver_flowcontrol_rejected_requests_total{{flow_schema=\"{QUEUE}\"");
-    metric(&lab.kubectl().run(&["get", "--raw=/metrics"])?, &prefix)
+    sum_metric(&lab.kubectl().run(&["get", "--raw=/metrics"])?, &prefix)
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn each_fault_gives_a_clear_status_and_no_release() -> Result<()> {
         })
     };
     let expect_failure = |reason: &str, words: &str| -> Result<Value> {
-        kubectl.request(victim, json!({}))?;
+        kubectl.request_remediation(victim, json!({}))?;
         let status = kubectl.wait_for_reason(victim, reason)?;
         ensure!(message_contains(&status, words) && status["evidence"].is_null(), "{status}");
         nothing_is_released_for(&lab, victim, &uid, Duration::ZERO)?;

@@ -87,7 +87,9 @@ fn the_modes_none_and_taint() -> Result<()> {
     let (lab, victim) = fenced_by_templates()?;
     for (mode, moves) in [("none", false), ("taint", true)] {
         ensure!(
-            fence(&lab, victim, mode, || lab.kubectl().request(mode, json!({"nodeName": victim.name()})))?
+            fence(&lab, victim, mode, || lab
+                .kubectl()
+                .request_remediation(mode, json!({"nodeName": victim.name()})))?
                 == moves
         );
         lab.kubectl().wait_for_reason(victim, "Recovered")?;
@@ -106,7 +108,7 @@ fn the_modes_flush_and_delete() -> Result<()> {
     lab.kubectl().wait_for_reason(victim, "Recovered")?;
     let node = format!("node/{victim}");
     let uid = lab.kubectl().object(&node)?["metadata"]["uid"].take();
-    ensure!(fence(&lab, victim, "delete", || lab.kubectl().request(victim, json!({})))?);
+    ensure!(fence(&lab, victim, "delete", || lab.kubectl().request_remediation(victim, json!({})))?);
     lab.kubectl().wait_until(&node, |node| node["metadata"]["uid"] != uid)?;
     lab.finish(&[])
 }
@@ -122,7 +124,7 @@ fn a_node_that_shut_down_or_opted_out_is_not_fenced() -> Result<()> {
         .try_for_each(|node| wait_for_annotation(&lab, node, "fencing/enabled", Some("true")))?;
     annotate(&lab, spared, json!({"fencing/enabled": "false"}))?;
     lab.kubectl().wait_for_config("default", "Ready", "OptedOut")?;
-    lab.kubectl().request(spared, json!({}))?;
+    lab.kubectl().request_remediation(spared, json!({}))?;
     ensure!(message_contains(
         &lab.kubectl().wait_for_remediation(spared, |status| message_contains(status, "fencing/enabled"))?,
         "cannot be cut"

@@ -5,7 +5,7 @@ mod kube_fencing;
 
 use anyhow::{Result, ensure};
 use sbd_e2e::product::{self, NAMESPACE};
-use sbd_e2e::{Lab, Node, Nodes, Witness, Workload, bmc, seconds, unix_time};
+use sbd_e2e::{Lab, Node, Nodes, Witness, Workload, bmc, parse_unix_time, unix_time};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -16,7 +16,7 @@ fn lab_with_bmcs() -> Result<(Lab, String)> {
     let lab = unconfigured_lab()?;
     bmc::start_ipmi(&lab)?;
     set_password(&lab, bmc::PASSWORD)?;
-    let image = lab.import_peer("fence-agents")?;
+    let image = lab.import_peer_image("fence-agents")?;
     Ok((lab, image))
 }
 
@@ -58,8 +58,8 @@ fn is_released_after_its_power_cut(lab: &Lab, db: &Workload, victim: Node, fault
     let run = db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     ensure!(status["evidence"]["kind"] == "PowerOff", "{status}");
     let [begun, off] = [&status["escalatedAt"], &status["power"]["endedAt"]]
-        .map(|time| seconds(time).unwrap_or(f64::NAN) - fault);
-    println!("cutting at {begun:.1} s, off at {off:.1} s, running at {:.1} s", run.first - fault);
+        .map(|time| parse_unix_time(time).unwrap_or(f64::NAN) - fault);
+    println!("cutting at {begun:.1} s, off at {off:.1} s, running at {:.1} s", run.first_write - fault);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use sbd_api::names;
 use sbd_e2e::{KubeletAction, Lab, Node, Nodes, ResetCause, StorageMode, WatchdogMode, Witness};
-use sbd_e2e::{Workload, condition, product, seconds, unix_time, wait_for};
+use sbd_e2e::{Workload, condition, parse_unix_time, product, unix_time, wait_for};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -27,15 +27,15 @@ fn is_fenced_only_after_its_unhealthy_period(fault: fn(&Lab, Node) -> Result<()>
     fault(&lab, victim)?;
     let status = lab.kubectl().wait_for_reason(victim, "Released")?;
     let node = lab.kubectl().object(&format!("node/{victim}"))?;
-    let not_ready = seconds(&condition(&node, "Ready")["lastTransitionTime"])?;
+    let not_ready = parse_unix_time(&condition(&node, "Ready")["lastTransitionTime"])?;
     let reset = lab.wait_for_reset(victim, WAIT_LIMIT)?;
-    let proven = seconds(&status["evidence"]["provenAt"])?;
+    let proven = parse_unix_time(&status["evidence"]["provenAt"])?;
     let steps = [
         not_ready + TOLERATED_SECONDS,
-        seconds(&status["orderedAt"])?,
+        parse_unix_time(&status["orderedAt"])?,
         reset.time,
         proven,
-        seconds(&status["releasedAt"])?,
+        parse_unix_time(&status["releasedAt"])?,
     ];
     ensure!(steps.is_sorted() && reset.cause == ResetCause::Sysrq, "{steps:?}, {reset}, {status}");
     ensure!(status["pillWrittenAt"].is_string(), "{status}");
@@ -62,7 +62,7 @@ fn a_node_that_has_lost_the_device_gets_its_order_through_its_lease() -> Result<
     let is_marked = |node: &Value| condition(node, names::STORAGE_UNHEALTHY)["status"] == "True";
     lab.kubectl().wait_until(&format!("node/{victim}"), is_marked)?;
     nobody_resets_for(&lab, SHORT_TIMEOUT)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     db.wait_until_moved(0, victim, WAIT_LIMIT)?;
     ensure!(lab.wait_for_reset(victim, WAIT_LIMIT)?.cause == ResetCause::Sysrq);
     lab.finish(&[victim])
@@ -74,7 +74,7 @@ fn a_node_that_outlives_its_proof_is_released_only_on_a_true_confirmation() -> R
     let (kubectl, victim) = (lab.kubectl(), node_without_leader(&lab)?);
     let (db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.watchdog(victim, WatchdogMode::Broken)?;
-    kubectl.request(victim, json!({}))?;
+    kubectl.request_remediation(victim, json!({}))?;
     let boot = kubectl.wait_for_reason(victim, "Outlived")?["bootID"].take();
     let remediation = kubectl.remediation(victim)?;
     ensure!(condition(&remediation, "OutlivedProof")["status"] == "True");
@@ -190,7 +190,7 @@ fn a_device_restored_from_a_copy_gives_no_proof_and_recovers() -> Result<()> {
     wait_until_armed(&lab, victim, false)?;
     fs::rename(&copy, &path)?;
 
-    kubectl.request(victim, json!({"passive": true}))?;
+    kubectl.request_remediation(victim, json!({"passive": true}))?;
     kubectl.wait_for_remediation(victim, |status| message_contains(status, "restored"))?;
     nothing_is_released_for(&lab, victim, &uid, 2 * SHORT_TIMEOUT)?;
     ensure!(kubectl.remediation(victim)?["status"]["evidence"].is_null());
@@ -209,7 +209,7 @@ fn a_node_that_reboots_by_itself_before_the_proof_keeps_its_pods() -> Result<()>
     let victim = node_without_leader(&lab)?;
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
     lab.power_off(victim)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     lab.kubectl().wait_for_remediation(victim, |status| status["pillWrittenAt"].is_string())?;
     lab.power_on(victim)?;
     let status = lab.kubectl().wait_for_reason(victim, "Recovered")?;
@@ -228,20 +228,20 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
     for delay in [0, 4, 8] {
         wait_until_armed(&lab, victim, true)?;
         lab.boot_delay(victim, delay)?;
-        lab.kubectl().request(victim, json!({}))?;
+        lab.kubectl().request_remediation(victim, json!({}))?;
         lab.kubectl().wait_for_reason(victim, "Rebooted")?;
         lab.kubectl().run(&["delete", "sbr", victim.name(), "-n", product::NAMESPACE])?;
     }
     // This boot comes just after the release, while the pods are being replaced.
     wait_until_armed(&lab, victim, true)?;
     lab.boot_delay(victim, 600)?;
-    lab.kubectl().request(victim, json!({}))?;
+    lab.kubectl().request_remediation(victim, json!({}))?;
     lab.kubectl().wait_for_reason(victim, "Released")?;
     lab.power_on(victim)?;
     lab.kubectl().wait_for_reason(victim, "Rebooted")?;
     let now = unix_time();
     wait_for("every pod to run", WAIT_LIMIT, || {
-        Ok((0..3).all(|ordinal| db.latest_run(ordinal).is_ok_and(|run| run.last > now)).then_some(()))
+        Ok((0..3).all(|ordinal| db.latest_run(ordinal).is_ok_and(|run| run.last_write > now)).then_some(()))
     })?;
     wait_until_protected(&lab)?;
     lab.finish(&[victim; 4])
@@ -259,7 +259,7 @@ fn detect_only_mode_fences_nothing_and_says_what_it_would_have() -> Result<()> {
     kubectl.wait_for_config("default", "Ready", "DetectOnly")?;
     let victim = node_without_leader(&lab)?;
     let (_db, uid) = (workload_on(&lab, victim)?, pod_uid(&lab)?);
-    kubectl.request(victim, json!({}))?;
+    kubectl.request_remediation(victim, json!({}))?;
     kubectl.wait_for_remediation(victim, |status| {
         status["reason"] == "NotArmed" && message_contains(status, "detectOnlyMode")
     })?;

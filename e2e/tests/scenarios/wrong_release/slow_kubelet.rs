@@ -22,7 +22,7 @@ fn a_kubelet_with_a_long_lease_still_vetoes_a_confirmation_and_outlives_a_false_
     })?;
 
     let boot = kubectl.object(&format!("node/{victim}"))?["status"]["nodeInfo"]["bootID"].take();
-    kubectl.request(victim, json!({"passive": true, "confirmPoweredOff": boot}))?;
+    kubectl.request_remediation(victim, json!({"passive": true, "confirmPoweredOff": boot}))?;
     let status = kubectl.wait_for_remediation(victim, |status| {
         status["vetoedAt"].is_string() || status["releasedAt"].is_string()
     })?;

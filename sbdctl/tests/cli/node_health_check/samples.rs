@@ -19,7 +19,7 @@ fn the_sample_remediation_does_not_block_node_health_check() -> Result<()> {
 fn status_and_preflight_name_a_remediation_that_blocks_node_health_check() -> Result<()> {
     let cluster = TestCluster::start(&["blocked", "free"])?;
     cluster.mark_operator_pods_ready()?;
-    cluster.admin().request("blocked", json!({"action": "Report"}))?;
+    cluster.admin().request_remediation("blocked", json!({"action": "Report"}))?;
     let warnings = || cluster.sbdctl(&["preflight"]).stderr;
     assert!(!warnings().contains("Node Health Check"), "without a template, it is not in use");
 
