@@ -13,14 +13,14 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
-use super::cgroup::Cgroup;
 use super::host_daemon::give_to_owner;
 use super::machine::{Machine, SharedState};
 use super::supervisor_socket::{self, Reply, Request};
-use super::{api_port_forward, block_volumes, images, network, provisioner};
+use super::{api_port_forward, images, provisioner};
+use crate::cgroup::Cgroup;
 use crate::control_plane::{Components, Credentials, Settings};
 use crate::paths::LabDir;
-use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, unix_time};
+use crate::{ApiAction, Fault, Node, Nodes, Power, StorageMode, Witness, network, unix_time};
 
 struct Supervisor {
     control_plane: Mutex<Components>,
@@ -33,6 +33,7 @@ pub fn run(dir: &LabDir) -> Result<()> {
         std::process::id() == 1,
         "the supervisor must run in the lab's own namespaces, or it would reconfigure this machine: use `lab up`"
     );
+    // The host daemon passes a listener on the host's loopback as standard input.
     let outside = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let supervisor = &Supervisor::start(dir, outside.local_addr()?)?;
     let kubectl = supervisor.control_plane.lock().admin().clone();
@@ -54,10 +55,10 @@ impl Supervisor {
     /// reaches the API server.
     fn start(dir: &LabDir, outside: SocketAddr) -> Result<Self> {
         let cgroup = Cgroup::of_lab(dir)?;
-        let own = cgroup.child("control-plane");
-        own.create()?;
-        own.join()?;
-        for path in [dir.control_plane(), dir.volumes(), block_volumes::directory(dir), dir.activity_log()] {
+        let own_cgroup = cgroup.child("control-plane");
+        own_cgroup.create()?;
+        own_cgroup.join()?;
+        for path in [dir.control_plane(), dir.volumes(), dir.block_devices(), dir.activity_log()] {
             fs::create_dir(path)?;
         }
         fs::set_permissions(dir.activity_log(), Permissions::from_mode(0o777))?;
@@ -83,11 +84,11 @@ impl Supervisor {
 
     /// Serves one client's request.
     fn answer(&self, stream: &UnixStream) -> Result<()> {
-        let done = match supervisor_socket::receive(stream)? {
+        let outcome = match supervisor_socket::receive(stream)? {
             Request::Inject(fault) => self.inject(fault),
             Request::Status => Ok(()),
         };
-        let reply: Reply = done.map(|()| self.shared.resets()).map_err(|error| format!("{error:#}"));
+        let reply: Reply = outcome.map(|()| self.shared.resets()).map_err(|error| format!("{error:#}"));
         supervisor_socket::send(stream, &reply)
     }
 
@@ -125,6 +126,7 @@ fn set_api_cut(nodes: Nodes, cut: bool) -> Result<()> {
     nodes.to_vec().into_iter().try_for_each(|node| network::set_api_cut(node, cut))
 }
 
+/// Writes the kubeconfigs of the administrator on the host, and of each kubelet and kube-proxy.
 fn write_kubeconfigs(dir: &LabDir, credentials: &Credentials, outside: SocketAddr) -> Result<()> {
     let SocketAddr::V4(outside) = outside else { bail!("{outside} is not an IPv4 address") };
     let admin = credentials.add_user("lab", "system:masters")?;
