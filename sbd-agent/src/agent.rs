@@ -1,4 +1,4 @@
-//! The state that the main thread's tasks share.
+//! [`Agent`], which is the state that the main thread's tasks share.
 
 use crate::crash_loop::CrashLoopDetector;
 use crate::metrics::Metrics;
@@ -22,7 +22,8 @@ pub struct Agent {
     pub lease_version: RefCell<Option<String>>,
     /// Whether the last successful heartbeat to the Lease promised `Armed`.
     pub is_armed: Cell<bool>,
-    /// The observer's findings by slot, for the next report. `None` unless this agent can observe.
+    /// What the observer has found wrong with other nodes, such as a death or a stale slot, by slot.
+    /// This is `None` unless this agent is an observer that can read the device.
     pub findings: RefCell<Option<BTreeMap<u16, Finding>>>,
     pub watchdog_loop: Sender<Input>,
 }
@@ -34,9 +35,11 @@ impl Agent {
         self.watchdog_loop.send(input).ok();
     }
 
-    /// Puts the observer's findings in the next report, and brings that forward if they have changed.
+    /// Stores the observer's findings, for the next heartbeat to write on the Lease. If they have changed,
+    /// this asks for that heartbeat to be sent early.
     pub fn publish_findings(&self, findings: Option<BTreeMap<u16, Finding>>) {
-        if self.findings.replace(findings) != *self.findings.borrow() {
+        let old = self.findings.replace(findings);
+        if old != *self.findings.borrow() {
             self.send(Input::FindingsChanged);
         }
     }

@@ -1,7 +1,7 @@
 //! Detects an agent that crashes whenever it is armed, so that it does not reset its node for ever.
 //!
 //! The agent stores nothing on the node that survives a reset, so the count of such boots is kept in
-//! the report on the node's Lease.
+//! the report: the annotation on the node's Lease in which the agent gives its own status.
 
 use sbd_api::lease::{Crashes, NodeLease};
 use sbd_protocol::{BootId, State};
@@ -26,12 +26,15 @@ impl CrashLoopDetector {
     pub fn init_from(&self, lease: &NodeLease, boot: BootId) {
         self.crashed_boots.get_or_init(|| {
             let (Some(last), Some(report)) = (&lease.promise, &lease.report) else { return 0 };
+            // Deleting the agent's pod is how an admin clears the count.
             if report.crashes.pod != self.pod_uid {
                 return 0;
             }
+            // Only the agent has restarted, so no further boot has ended.
             if last.promise.boot == boot {
                 return report.crashes.boots;
             }
+            // The last boot ended on probation (see `report`), and not because it was obeying an order.
             let has_crashed = report.crashes.shaky && last.promise.state != State::Dying;
             if has_crashed { report.crashes.boots.saturating_add(1) } else { 0 }
         });

@@ -1,11 +1,12 @@
 //! Watches the SBDConfig and this node's Lease, to learn what the operator wants of this agent.
 //!
-//! It passes the desired state and any order to the watchdog loop. It also formats the SBD device and
-//! runs the observer, while the assignment on the Lease asks for that.
+//! The SBDConfig has the settings. The Lease has any order, and the node's assignment: an annotation in
+//! which the operator names the node's SBDConfig, its slot on the SBD device, and its extra jobs. The
+//! desired state and the order go to the watchdog loop, and the jobs go to [`assigned_tasks`].
 
 use crate::agent::Agent;
 use crate::watchdog_loop::{DisabledBy, Input};
-use crate::{device, lease_heartbeat, observer};
+use crate::{assigned_tasks, lease_heartbeat};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::SBDConfig;
 use sbd_api::config::{EffectiveConfig, SBDConfigSpec};
@@ -13,38 +14,39 @@ use sbd_api::lease::Assignment;
 use sbd_protocol::Seat;
 use sbd_protocol::node::DesiredState;
 use sbd_service::{Change, Watch};
-use std::time::Duration;
-use tokio::sync::watch::{self, Receiver};
-
-/// The pause between attempts to format the SBD device.
-const FORMAT_RETRY: Duration = Duration::from_secs(2);
+use std::cell::RefCell;
+use tokio::sync::watch;
 
 /// The last good values from the two watches. An unreadable or invalid update changes nothing.
 #[derive(Clone, Default, PartialEq)]
 struct Snapshot {
     config: Config,
+    /// This is `None` until an assignment has been read.
     assignment: Option<Assignment>,
 }
 
+/// What is known of this agent's SBDConfig.
 #[derive(Clone, Default, PartialEq)]
 enum Config {
     /// No valid SBDConfig has been read yet.
     #[default]
     Unknown,
     Deleted,
+    /// The spec as it was written, and the values that follow from it once the defaults are filled in.
     Valid(Box<SBDConfigSpec>, Box<EffectiveConfig>),
 }
 
 impl Snapshot {
-    fn effective(&self) -> Option<&EffectiveConfig> {
+    fn effective_config(&self) -> Option<&EffectiveConfig> {
         let Config::Valid(_, effective) = &self.config else { return None };
         Some(effective)
     }
 
     /// Returns the assignment, if it names this agent's SBDConfig and that SBDConfig exists.
     fn own_assignment(&self, agent: &Agent) -> Option<&Assignment> {
-        let assignment = self.effective().and(self.assignment.as_ref());
-        assignment.filter(|assignment| assignment.config.as_ref() == Some(&agent.options.config))
+        let (assignment, config_name) = (self.assignment.as_ref()?, &agent.options.config);
+        let is_own = assignment.config.as_ref() == Some(config_name);
+        (is_own && self.effective_config().is_some()).then_some(assignment)
     }
 
     /// Returns the desired state, and the setting that disables arming if there is one.
@@ -60,12 +62,15 @@ impl Snapshot {
                 } else {
                     agent.crash_loop.is_crash_looping().then_some(DisabledBy::CrashLoop)
                 };
+                // The seat is where the node writes its heartbeats on the storage.
                 let seat = Seat { device: agent.options.device_uuid, slot: assignment.slot };
                 let settings = effective.settings.clone();
                 (DesiredState::Join { seat, settings, arm: disabled_by.is_none() }, disabled_by)
             }
             (Config::Unknown, _) => (DesiredState::Unknown, None),
+            // No assignment has been read yet, so the node stays as it is.
             (Config::Valid(..), None) if self.assignment.is_none() => (DesiredState::Unknown, None),
+            // The operator has assigned the node to another SBDConfig or to none, or this one is deleted.
             (Config::Valid(..), None) | (Config::Deleted, _) => (DesiredState::Leave, None),
         }
     }
@@ -73,38 +78,46 @@ impl Snapshot {
 
 /// Runs both watches, and the tasks that the assignment asks for, until the process exits.
 pub async fn run(agent: &Agent) {
-    let (api, options) = (&agent.api, &agent.options);
-    let (snapshot_sender, snapshots) = watch::channel(Snapshot::default());
+    let (api, options, config_name) = (&agent.api, &agent.options, &agent.options.config);
+    let (assignment_sender, assignments) = watch::channel(None);
     let (config_sender, configs) = watch::channel(None);
-    let current = || snapshots.borrow().clone();
+    let last_published = RefCell::new(Snapshot::default());
+    let current = || last_published.borrow().clone();
     let publish = |snapshot: Snapshot| {
         if snapshot != current() {
             let (desired, disabled_by) = snapshot.desired_state(agent);
             agent.send(Input::DesiredState(desired, disabled_by));
-            config_sender.send_replace(snapshot.effective().cloned());
-            snapshot_sender.send_replace(snapshot);
+            config_sender.send_replace(snapshot.effective_config().cloned());
+            assignment_sender.send_replace(snapshot.own_assignment(agent).cloned());
+            last_published.replace(snapshot);
         }
     };
     let set_config = |config| publish(Snapshot { config, ..current() });
+    // Whether the watch has shown the SBDConfig, even an invalid or unreadable one, and not its deletion.
     let mut config_exists = false;
-    let on_config = |change: Change<SBDConfig>| {
-        match &change {
-            Change::Set(_, config) => config_exists = config.is_some(),
-            Change::Undecodable(_) => config_exists = true,
-            Change::Listed => {}
-        }
-        if !config_exists {
-            set_config(Config::Deleted);
-        } else if let Change::Set(_, Some(SBDConfig { spec, .. })) = change {
+    let on_config = |change: Change<SBDConfig>| match change {
+        Change::Set(_, Some(SBDConfig { spec, .. })) => {
+            config_exists = true;
             match spec.effective() {
                 Ok(effective) => set_config(Config::Valid(spec.into(), effective.into())),
                 Err(error) => tracing::error!(%error, "the SBDConfig is invalid, so the change is ignored"),
             }
         }
+        Change::Undecodable(_) => config_exists = true,
+        // The watch has seen the deletion.
+        Change::Set(_, None) => {
+            config_exists = false;
+            set_config(Config::Deleted);
+        }
+        // The watch has finished a list without the SBDConfig, which may have gone before the agent started.
+        Change::Listed if !config_exists => set_config(Config::Deleted),
+        Change::Listed => {}
     };
+    // A Lease that is deleted, or loses its assignment, changes nothing. That may be an accident, and must
+    // not disarm the node. To make it leave, the operator writes an assignment that names no SBDConfig.
     let on_lease = |change: Change<Lease>| {
         let Change::Set(_, Some(lease)) = change else { return };
-        let lease = lease_heartbeat::record_lease(agent, &lease);
+        let lease = lease_heartbeat::decode_and_remember(agent, &lease);
         if lease.assignment.is_some() {
             publish(Snapshot { assignment: lease.assignment, ..current() });
         }
@@ -112,45 +125,11 @@ pub async fn run(agent: &Agent) {
             agent.send(Input::Order(boot));
         }
     };
+    // Every node runs these watches, so they are `relaxed`: they reconnect less often, to spare the API.
     tokio::join!(
-        Watch::relaxed().named(&options.config).follow(api.namespaced(&options.namespace), on_config),
+        Watch::relaxed().named(config_name).follow(api.namespaced(&options.namespace), on_config),
         Watch::relaxed().named(&options.node_name).follow(api.namespaced(&options.namespace), on_lease),
-        format_while_assigned(agent, snapshots.clone()),
-        observe_while_assigned(agent, snapshots.clone(), configs)
+        assigned_tasks::format_while_assigned(agent, assignments.clone(), configs.clone()),
+        assigned_tasks::observe_while_assigned(agent, assignments, configs)
     );
-}
-
-/// Tries to format the SBD device for as long as the operator assigns that job to this agent.
-async fn format_while_assigned(agent: &Agent, mut snapshots: Receiver<Snapshot>) {
-    let id = agent.options.device_uuid;
-    let is_assigned =
-        |snapshot: &Snapshot| snapshot.own_assignment(agent).is_some_and(|own| own.format == Some(id));
-    while snapshots.wait_for(is_assigned).await.is_ok() {
-        let timeout = snapshots.borrow().effective().map_or(Duration::ZERO, |config| config.settings.timeout);
-        let path = agent.options.device.clone().unwrap_or_default();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || device::format(&path, id, timeout)).await
-        {
-            tracing::error!(%error, "cannot format the SBD device");
-        }
-        tokio::time::sleep(FORMAT_RETRY).await;
-    }
-}
-
-/// Runs the observer for as long as the operator assigns that job to this agent.
-async fn observe_while_assigned(
-    agent: &Agent,
-    mut snapshots: Receiver<Snapshot>,
-    configs: Receiver<Option<EffectiveConfig>>,
-) {
-    let is_assigned = |snapshot: &Snapshot| snapshot.own_assignment(agent).is_some_and(|own| own.observer);
-    while snapshots.wait_for(is_assigned).await.is_ok() {
-        tracing::info!("this agent is now an observer of the other nodes");
-        tokio::select! {
-            () = observer::observe(agent, configs.clone()) => {}
-            _ = snapshots.wait_for(|snapshot| !is_assigned(snapshot)) => {}
-        }
-        tracing::info!("this agent is no longer an observer");
-        agent.publish_findings(None);
-        agent.metrics.peers.reset();
-    }
 }

@@ -1,5 +1,6 @@
 //! Writes this node's heartbeats to its Lease (N1). Each one is a compare-and-swap, and the API
-//! server's reply shows any order for the node.
+//! server's reply shows any order for the node. A heartbeat writes two annotations: the promise, and the
+//! report, in which the agent gives its own status.
 
 use crate::agent::Agent;
 use crate::watchdog_loop::{Input, LeaseHeartbeat};
@@ -19,27 +20,32 @@ use tokio::sync::mpsc::UnboundedReceiver;
 /// loop has ended.
 pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
     let standalone = &agent.options.standalone;
+    // How long a request may go unanswered before it is also sent over a new connection.
     let retry_deadline = if agent.options.is_standalone() {
-        standalone.api_timeout.min(Duration::from_secs(standalone.timeout_seconds.unsigned_abs().into()) / 6)
+        let sbd_timeout = Duration::from_secs(standalone.timeout_seconds.unsigned_abs().into());
+        standalone.api_timeout.min(sbd_timeout / 6)
     } else {
         LEASE_DEADLINE
     };
     let (mut latency, mut was_failing) = (Duration::ZERO, false);
     while let Some(LeaseHeartbeat { promise, report, limit }) = inbox.recv().await {
-        // A request without an answer is sent again over a new connection. That waits longer by the last
-        // latency, because while every write is slow, a second request would only add to the load.
+        // The wait before a second request grows by the last heartbeat's latency, because while every write
+        // is slow, a second request would only add to the load.
         let (begun, hedge) = (clock::now(), Hedge { after: retry_deadline + latency, retry_deadline, limit });
         let result = agent.api.call_hedged(hedge, || write(agent, &promise, report.clone())).await;
         latency = if result.is_ok() { clock::now().since(begun).min(limit / 2) } else { Duration::ZERO };
-        match (&result, std::mem::replace(&mut was_failing, result.is_err())) {
+        // Only the first failure and the recovery are logged.
+        match (&result, was_failing) {
             (Err(error), false) => tracing::warn!(%error, "cannot write a heartbeat to the node's Lease"),
             (Ok(_), true) => tracing::info!("heartbeats to the node's Lease succeed again"),
             _ => {}
         }
+        was_failing = result.is_err();
         match &result {
             Ok(_) => agent.is_armed.set(promise.promise.state == State::Armed),
             Err(error) if error.is_overload() => agent.send(Input::ApiOverloaded),
-            Err(error) if error.is_not_found() => drop(agent.lease_version.take()),
+            // The Lease was deleted. Forget its version, so that the next heartbeat begins by reading it.
+            Err(error) if error.is_not_found() => *agent.lease_version.borrow_mut() = None,
             Err(_) => {}
         }
         agent.send(Input::LeaseHeartbeat(result.map(|lease| lease.order).map_err(|_| RoundFailed)));
@@ -48,7 +54,7 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
 
 /// Decodes this node's Lease, and remembers its resourceVersion and its count of crashes. Call this
 /// for every copy of the Lease, whether it comes from a reply or from the watch.
-pub fn record_lease(agent: &Agent, lease: &Lease) -> NodeLease {
+pub fn decode_and_remember(agent: &Agent, lease: &Lease) -> NodeLease {
     let lease = NodeLease::from(lease);
     agent.crash_loop.init_from(&lease, agent.boot);
     agent.lease_version.replace(Some(lease.resource_version.clone()));
@@ -65,16 +71,18 @@ async fn write(agent: &Agent, promise: &LeasePromise, mut report: Report) -> kub
         let known_version = agent.lease_version.borrow().clone();
         let version = match known_version {
             Some(version) => version,
-            None => record_lease(agent, &read_or_create(agent, &leases, name).await?).resource_version,
+            None => decode_and_remember(agent, &read_or_create(agent, &leases, name).await?).resource_version,
         };
+        // The count of crashes is known only once the Lease has been read, so it is filled in here.
         report.crashes = agent.crash_loop.report(report.crashes.shaky);
         let patch = Patch::Merge(heartbeat_patch(&version, promise, &report));
         match leases.patch(name, &PatchParams::default(), &patch).await {
-            // If the watch has already brought a newer version, keep it: that saves a request.
+            // Forget the version that conflicted. If the watch has already brought a newer one, keep that,
+            // which saves a request.
             Err(kube::Error::Api(status)) if status.code == 409 => {
                 agent.lease_version.borrow_mut().take_if(|known| *known == version);
             }
-            result => return result.map(|lease| record_lease(agent, &lease)),
+            result => return result.map(|lease| decode_and_remember(agent, &lease)),
         }
     }
 }

@@ -5,9 +5,10 @@
 //! |---|---|---|
 //! | `watchdog-loop` | `watchdog_loop`, `watchdog` | Makes every decision about this node, and owns its watchdog. It never waits on storage or the network. |
 //! | `device` | [`device`] | Writes heartbeats to the SBD device. |
-//! | Main | `lease_heartbeat`, `desired_state` or `standalone`, `observer` | Runs the async tasks, which make all API calls. |
+//! | Main | `lease_heartbeat`, `desired_state` or `standalone`, `assigned_tasks`, `observer` | Runs the async tasks, which make all API calls. |
 
 mod agent;
+mod assigned_tasks;
 mod crash_loop;
 mod desired_state;
 pub mod device;
@@ -39,9 +40,9 @@ use watchdog_loop::{Input, WatchdogLoop};
 /// Runs the agent until it has received SIGTERM or SIGINT and has disarmed, or until it fails to start.
 pub fn run(options: Options) -> ExitCode {
     // Memory is locked before any thread starts. Otherwise each thread's whole stack would be paged in.
-    let locked = sys::lock_memory();
+    let lock_result = sys::lock_memory();
     let _logs = sbd_service::logging::start(options.log_level);
-    if let Err(error) = locked {
+    if let Err(error) = lock_result {
         tracing::warn!(%error, "cannot lock the agent in memory, so memory pressure may reset the node");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -51,12 +52,14 @@ pub fn run(options: Options) -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.inspect_err(|error| tracing::error!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    tracing::error!("{error:#}");
+    ExitCode::FAILURE
 }
 
 /// Takes the node's lock file, starts the other threads, and runs the main thread's tasks.
 async fn serve(mut options: Options) -> anyhow::Result<()> {
-    let mut termination = Box::pin(sbd_service::termination()?);
+    let mut stop_signal = Box::pin(sbd_service::termination()?);
     let boot = read_boot_id(&options)?;
     let standalone_settings = standalone::settings(&options.standalone)?;
     let api = Connection::infer().await?;
@@ -67,14 +70,16 @@ async fn serve(mut options: Options) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::new(options.device.is_some())?);
     let lock = tokio::select! {
         lock = wait_for_lock(&options) => lock?,
-        () = &mut termination => return Ok(()),
+        () = &mut stop_signal => return Ok(()),
     };
     tracing::info!(node = options.node_name, %boot, version = env!("CARGO_PKG_VERSION"), "started");
 
     let (to_watchdog_loop, inbox) = mpsc::channel();
     let (to_lease, lease_inbox) = tokio::sync::mpsc::unbounded_channel();
+    // If an earlier agent of this boot armed the watchdog, these are the seat and settings that it used.
     let terms = lock.terms().filter(|terms| terms.boot == boot);
     let device_results = to_watchdog_loop.clone();
+    // Without a device the path is empty, so no heartbeat on it can succeed.
     let to_device = device::heartbeat::start(
         options.device.clone().unwrap_or_default(),
         terms.as_ref().map(|terms| terms.seat),
@@ -93,14 +98,16 @@ async fn serve(mut options: Options) -> anyhow::Result<()> {
         findings: None.into(),
         watchdog_loop: to_watchdog_loop,
     };
-    let stop = termination.map(|()| tracing::info!("received a signal to stop"));
-    let follow_cluster = async {
-        match standalone_settings {
-            Some(settings) => standalone::run(&agent, settings, stop).await,
-            None => drop(tokio::join!(stop.map(|()| agent.send(Input::Stop)), desired_state::run(&agent))),
+    let stop_signal = stop_signal.inspect(|()| tracing::info!("received a signal to stop"));
+    let follow_desired_state = async {
+        if let Some(settings) = standalone_settings {
+            standalone::run(&agent, settings, stop_signal).await;
+        } else {
+            let pass_on_stop = stop_signal.map(|()| agent.send(Input::Stop));
+            tokio::join!(pass_on_stop, desired_state::run(&agent));
         }
     };
-    let endless_tasks = async { tokio::join!(follow_cluster, http::serve(listener, &*agent.metrics)) };
+    let endless_tasks = async { tokio::join!(follow_desired_state, http::serve(listener, &*agent.metrics)) };
     tokio::select! {
         // The watchdog loop closes this channel when the agent may exit.
         () = lease_heartbeat::run(&agent, lease_inbox) => {}
@@ -124,7 +131,8 @@ async fn wait_for_lock(options: &Options) -> anyhow::Result<LockFile> {
         if let Some(lock) = LockFile::try_lock(directory).with_context(hint)? {
             return Ok(lock);
         }
-        if !std::mem::replace(&mut has_logged, true) {
+        if !has_logged {
+            has_logged = true;
             tracing::info!("waiting for the other agent on this node to stop");
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -1,5 +1,6 @@
-//! The node's lock file. Its lock allows only one agent on the node. It also stores the terms under
-//! which this boot armed, so that a restarted agent can take over the running watchdog.
+//! The node's lock file. Its lock allows only one agent on the node. It also stores the terms, which are
+//! the seat, settings and timeouts that this boot armed with, so that a restarted agent can take over the
+//! running watchdog.
 
 use fs2::FileExt as _;
 use sbd_protocol::{Terms, record};
@@ -28,6 +29,7 @@ impl LockFile {
     /// not resume, and a watchdog that is still running keeps the promise by resetting the node.
     pub fn terms(&self) -> Option<Terms> {
         let mut bytes = vec![0; record::MAX_BYTES];
+        // An empty file is normal: this boot has not armed, or has disarmed.
         let length = self.0.read_at(&mut bytes, 0).ok().filter(|&length| length > 0)?;
         let terms = record::decode(&String::from_utf8_lossy(bytes.get(..length)?));
         terms.inspect_err(|error| tracing::error!(%error, "cannot read the settings in the lock file")).ok()

@@ -17,6 +17,7 @@ const BUCKETS: [f64; 8] = [0.005, 0.02, 0.1, 0.5, 1.0, 2.0, 5.0, 20.0];
 struct WitnessMetrics {
     durations: Histogram,
     errors: IntCounter,
+    /// The seconds since the last successful heartbeat. It is worked out at each scrape.
     age: Gauge,
     /// The [`Time`] at which the last successful heartbeat ended, or zero if there has been none.
     last_success: AtomicU64,
@@ -37,9 +38,10 @@ impl WitnessMetrics {
 }
 
 pub struct Metrics {
-    catalog: MetricsRegistry,
+    registry: MetricsRegistry,
     started: Time,
     pub watchdog_pings: IntCounter,
+    /// For each node that this agent observes, whether that node's heartbeats are arriving.
     pub peers: GaugeVec,
     healthy: Gauge,
     armed: Gauge,
@@ -54,15 +56,15 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(has_device: bool) -> prometheus::Result<Self> {
-        let catalog = MetricsRegistry::default();
+        let registry = MetricsRegistry::default();
         let help = "How long heartbeats took.";
-        let durations = catalog.histograms("sbd_witness_round_seconds", &["witness"], &BUCKETS, help)?;
+        let durations = registry.histograms("sbd_witness_round_seconds", &["witness"], &BUCKETS, help)?;
         let help = "Time since the last successful heartbeat.";
-        let ages = catalog.gauges("sbd_witness_age_seconds", &["witness"], help)?;
+        let ages = registry.gauges("sbd_witness_age_seconds", &["witness"], help)?;
         let witness = |label, errors_name, errors_help| {
             prometheus::Result::Ok(WitnessMetrics {
                 durations: durations.get_metric_with_label_values(&[label])?,
-                errors: catalog.counter(errors_name, errors_help)?,
+                errors: registry.counter(errors_name, errors_help)?,
                 age: ages.get_metric_with_label_values(&[label])?,
                 last_success: 0.into(),
             })
@@ -80,16 +82,16 @@ impl Metrics {
         let time_left_help = "While armed: how long the node may live without another successful heartbeat.";
         Ok(Self {
             started: clock::now(),
-            watchdog_pings: catalog.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
-            peers: catalog.gauges("sbd_peer_status", &["peer"], peers_help)?,
-            healthy: catalog.gauge("sbd_agent_status_healthy", healthy_help)?,
-            armed: catalog.gauge("sbd_agent_armed", "1 if the node is armed.")?,
-            self_fenced: catalog
+            watchdog_pings: registry.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
+            peers: registry.gauges("sbd_peer_status", &["peer"], peers_help)?,
+            healthy: registry.gauge("sbd_agent_status_healthy", healthy_help)?,
+            armed: registry.gauge("sbd_agent_armed", "1 if the node is armed.")?,
+            self_fenced: registry
                 .counter("sbd_self_fenced_total", "Orders to reset that this agent obeyed.")?,
-            time_left: catalog.gauges("sbd_time_left_seconds", &[], time_left_help)?,
+            time_left: registry.gauges("sbd_time_left_seconds", &[], time_left_help)?,
             deadline: 0.into(),
             witnesses,
-            catalog,
+            registry,
         })
     }
 
@@ -112,6 +114,7 @@ impl Metrics {
         self.witness(witness).age_ms(self.started, now)
     }
 
+    /// `deadline` is when this boot must end unless a heartbeat succeeds, or `None` if it is not armed.
     pub fn set_status(&self, status: ArmingStatus, deadline: Option<Time>, is_device_late: bool) {
         // This pattern names every witness, so that a new one cannot be left out of `healthy`.
         let [_device, lease] = &self.witnesses;
@@ -119,6 +122,7 @@ impl Metrics {
         self.armed.set(is_armed.into());
         self.healthy.set((is_armed && !is_device_late && lease.has_recent_success()).into());
         self.deadline.store(deadline.unwrap_or_default().0, Relaxed);
+        // This is called many times while one order is obeyed, and a boot obeys only one.
         if status == ArmingStatus::Ending && self.self_fenced.get() == 0 {
             self.self_fenced.inc();
         }
@@ -141,6 +145,6 @@ impl Probe for Metrics {
             Time(0) => self.time_left.reset(),
             deadline => self.time_left.with_label_values::<&str>(&[]).set(deadline.since(now).as_secs_f64()),
         }
-        self.catalog.render()
+        self.registry.render()
     }
 }

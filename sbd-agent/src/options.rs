@@ -113,8 +113,8 @@ impl Options {
     }
 }
 
-/// Only root can open a watchdog, but any user may try the agent on a plain file, and so needs a
-/// directory that they can write.
+/// Returns a directory that this user can write. Only root can open a watchdog, but any user may try the
+/// agent on a plain file.
 fn default_state_dir() -> PathBuf {
     match nix::unistd::geteuid() {
         user if user.is_root() => "/run/sbd-agent".into(),
@@ -126,11 +126,12 @@ fn parse_node_name(text: &str) -> Result<String, &'static str> {
     sbd_api::names::is_name(text).then(|| text.into()).ok_or("use the name from `kubectl get nodes`")
 }
 
+/// Parses a duration as Go writes it, such as `5s` or `1m30s`.
 fn parse_duration(text: &str) -> Result<Duration, String> {
     GoDuration::from(text).parse().map_err(|hint| format!("it {hint}"))
 }
 
-/// Also accepts `:8081` and `localhost:8081`, as Go programs do.
+/// Parses an IP address and a port. Also accepts `:8081` and `localhost:8081`, as Go programs do.
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = match text.split_once(':') {
         Some(("", port)) => format!("[::]:{port}"),

@@ -16,12 +16,15 @@ use std::path::Path;
 #[derive(Default)]
 #[repr(C)]
 pub struct WatchdogInfo {
+    /// The `WDIOF_*` flags that the driver supports.
     pub options: u32,
     firmware_version: u32,
+    /// The driver's name, padded with zeros.
     pub identity: [u8; 32],
 }
 
-/// The requests of `linux/watchdog.h`, and the one that reads a block device's sector size.
+/// The ioctl requests of `linux/watchdog.h`, each with its group and number from there, and the one that
+/// reads a block device's sector size.
 mod requests {
     use super::{WatchdogInfo, c_int, ioctl_read, ioctl_read_bad, ioctl_readwrite};
 
@@ -36,6 +39,7 @@ mod requests {
 type Request<T> = unsafe fn(c_int, *mut T) -> nix::Result<c_int>;
 
 /// Makes a request with `value` as its argument, and returns the value as the kernel left it.
+/// A request that only reads ignores the value that it is given, so its callers pass 0.
 fn ioctl<T>(request: Request<T>, file: &File, mut value: T) -> io::Result<T> {
     // SAFETY: each request in `requests` touches at most the `T` that it is declared with, and any bytes
     // are a valid value of those types. The descriptor is open for as long as `file` is borrowed.
@@ -47,6 +51,7 @@ pub fn watchdog_info(watchdog: &File) -> io::Result<WatchdogInfo> {
     ioctl(requests::get_support, watchdog, WatchdogInfo::default())
 }
 
+/// Returns the `WDIOF_*` flags that say what caused the last reset.
 pub fn watchdog_boot_status(watchdog: &File) -> io::Result<c_int> {
     ioctl(requests::get_boot_status, watchdog, 0)
 }
@@ -82,13 +87,14 @@ pub fn revalidate(directory: &Path) -> io::Result<()> {
 /// Gives the calling thread real-time priority. If the kernel refuses, this asks for the highest
 /// normal priority instead, and returns the first error.
 pub fn raise_priority() -> io::Result<()> {
+    // Real-time priorities run from 1 to 99.
     let parameter = libc::sched_param { sched_priority: 50 };
     // SAFETY: `parameter` outlives the call. On Linux, 0 is the calling thread.
     if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &raw const parameter) } == 0 {
         return Ok(());
     }
     let error = io::Error::last_os_error();
-    // SAFETY: this call takes no pointer.
+    // SAFETY: this call takes no pointer. 0 is the calling thread again, and -20 is the best nice value.
     unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -20) };
     Err(error)
 }
@@ -97,8 +103,8 @@ pub fn raise_priority() -> io::Result<()> {
 pub fn lock_memory() -> io::Result<()> {
     mlockall(MlockAllFlags::MCL_CURRENT)?;
     mlockall(MlockAllFlags::from_bits_retain(libc::MCL_FUTURE | libc::MCL_ONFAULT))?;
-    // Under a limit on locked memory, a later allocation would fail instead of staying unlocked. A large
-    // trial mapping detects such a limit, and then only the current memory is locked.
+    // Under a limit on locked memory, a later allocation would fail instead of staying unlocked. A trial
+    // mapping of 1 GiB detects such a limit, and then only the current memory is locked.
     if let Err(error) = memmap2::MmapOptions::new().len(1 << 30).no_reserve_swap().map_anon() {
         nix::sys::mman::munlockall()?;
         mlockall(MlockAllFlags::MCL_CURRENT)?;

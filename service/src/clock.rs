@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 /// The upper limit of one sleep. Waking early is harmless, because every caller then reads the clock again.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
 
+/// Returns the time since the machine booted.
 pub fn now() -> Time {
     match ClockId::CLOCK_MONOTONIC_RAW.now() {
         Ok(reading) => Time::default() + Duration::from(reading),

@@ -17,11 +17,14 @@ use tokio::net::{TcpListener, TcpStream};
 /// This limit and the next two keep clients from using up our file descriptors or memory.
 const MAX_CONNECTIONS: usize = 32;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
-const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The source of the answers to `/readyz` and `/metrics`.
+/// The program that is being probed. The operator and the agent each implement this, and the server calls
+/// it to answer the kubelet's readiness probe and Prometheus' scrapes. `/healthz` always answers "ok".
 pub trait Probe {
+    /// Whether `/readyz` answers 200, and not 503.
     fn is_ready(&self) -> bool;
+    /// Returns the body of `/metrics`, in Prometheus' text format.
     fn metrics(&self) -> String;
 }
 
@@ -43,15 +46,18 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 pub async fn serve(listener: TcpListener, probe: &impl Probe) {
     let connections =
         futures::stream::unfold(listener, |listener| async { Some((listener.accept().await, listener)) });
-    let served = connections.for_each_concurrent(MAX_CONNECTIONS, |connection| async {
+    let serving = connections.for_each_concurrent(MAX_CONNECTIONS, |connection| async {
         match connection {
             Ok((stream, _)) => serve_connection(stream, probe).await,
-            Err(_) => tokio::time::sleep(CONNECTION_DEADLINE).await,
+            // `accept` usually fails for lack of file descriptors, and would fail again at once. Each
+            // sleep takes up one of the `MAX_CONNECTIONS` places, so such errors cannot make the loop spin.
+            Err(_) => tokio::time::sleep(CONNECTION_TIMEOUT).await,
         }
     });
-    served.await;
+    serving.await;
 }
 
+/// Answers one request. An error or a timeout affects only that client, so it is ignored.
 async fn serve_connection(stream: TcpStream, probe: &impl Probe) {
     let service =
         service_fn(|request| std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), probe))));
@@ -60,7 +66,7 @@ async fn serve_connection(stream: TcpStream, probe: &impl Probe) {
         .keep_alive(false)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    tokio::time::timeout(CONNECTION_DEADLINE, connection).await.ok();
+    tokio::time::timeout(CONNECTION_TIMEOUT, connection).await.ok();
 }
 
 fn respond(path: &str, probe: &impl Probe) -> Response<Full<Bytes>> {

@@ -34,7 +34,7 @@ impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
 }
 
 /// Deserializes an object or its metadata as JSON, and skips `managedFields`, which would be most of the
-/// work for a Lease.
+/// work for a Lease. The variant says which of the two maps is being read.
 #[derive(Clone, Copy)]
 enum WithoutManagedFields {
     Object,
@@ -62,7 +62,8 @@ impl<'de> Visitor<'de> for WithoutManagedFields {
             let value = match (self, &*key) {
                 (Self::Object, "metadata") => entries.next_value_seed(Self::Metadata)?,
                 (Self::Metadata, "managedFields") => {
-                    entries.next_value::<IgnoredAny>().map(|_| Value::Null)?
+                    entries.next_value::<IgnoredAny>()?;
+                    Value::Null
                 }
                 _ => entries.next_value()?,
             };

@@ -1,16 +1,16 @@
 //! The parts that the operator and the agent share: API calls, watches, the clock, probes, metrics and
 //! logs.
 
+mod adaptive_timeout;
+mod api_connection;
 pub mod clock;
-mod connection;
-mod deadline;
 pub mod http;
 mod lenient;
 pub mod logging;
 pub mod metrics;
 mod watch;
 
-pub use connection::{ApiError, Connection, Hedge};
+pub use api_connection::{ApiError, Connection, Hedge};
 pub use lenient::Lenient;
 pub use watch::{Change, ObjectKey, Watch};
 

@@ -16,6 +16,7 @@ pub fn start(level: Level) -> WorkerGuard {
     let json = json.with_target(false).with_writer(writer);
     // The libraries' logs are left out. We log each failed request ourselves, with its purpose.
     let our_crates = Targets::new().with_target("sbd", level);
+    // This fails only if logging has been started already.
     tracing_subscriber::registry().with(json).with(our_crates).try_init().ok();
     guard
 }

@@ -6,6 +6,7 @@ use prometheus::{
     TextEncoder,
 };
 
+/// The methods with plural names make a family of metrics, with one series for each set of label values.
 #[derive(Clone, Default)]
 pub struct MetricsRegistry(Registry);
 

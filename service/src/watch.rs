@@ -14,9 +14,9 @@ use std::time::Duration;
 /// The number of objects in each page of a list. It limits the memory that a list takes.
 const PAGE_SIZE: u32 = 100;
 
-/// How long to wait for one page of a list. kube has a deadline for watches, but would wait forever for a
+/// How long to wait for one page of a list. kube has a timeout for watches, but would wait forever for a
 /// page from a server that has died.
-const PAGE_DEADLINE: Duration = Duration::from_secs(20);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,13 +50,15 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Returns the settings for the few watches that a failover waits on. They are renewed often, because a
-    /// watch whose server has died reports no error, and is replaced only when it times out.
+    /// Returns the settings for the few watches that a failover waits on. They reconnect every 10 s, because
+    /// a watch whose server has died reports no error, and is replaced only when it times out. After a
+    /// failure they retry within 1 s.
     pub fn urgent() -> Self {
         Self::new(10, jittered_backoff(Duration::from_millis(250), Duration::from_secs(1)))
     }
 
-    /// Returns the settings for watches that run on every node, or that nothing urgent waits on.
+    /// Returns the settings for watches that run on every node, or that nothing urgent waits on. To spare
+    /// the API server, they reconnect only every 60 s, and after a failure wait up to 8 s.
     pub fn relaxed() -> Self {
         Self::new(60, jittered_backoff(Duration::from_secs(1), Duration::from_secs(8)))
     }
@@ -75,19 +77,20 @@ impl Watch {
         Self { config: self.config.labels(selector), ..self }
     }
 
-    /// Calls `report` for each change, until the future is dropped.
-    pub async fn follow<K>(self, api: Api<Lenient<K>>, mut report: impl FnMut(Change<K>))
+    /// Calls `on_change` for each change, until the future is dropped.
+    pub async fn follow<K>(self, api: Api<Lenient<K>>, mut on_change: impl FnMut(Change<K>))
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
         let start = || watcher::watcher(api.clone(), self.config.clone()).boxed();
-        let (mut events, mut deadline) = (start(), Duration::MAX);
+        // The wait for an event is limited only during a list. After that, a long silence is normal.
+        let (mut events, mut event_timeout) = (start(), Duration::MAX);
         // During a list, `unlisted` holds the known objects that the list has not shown yet.
         let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
         // This is `Some` from a failure until the next object arrives.
         let mut retry_delays = None;
         loop {
-            let Ok(Some(event)) = tokio::time::timeout(deadline, events.next()).await else {
+            let Ok(Some(event)) = tokio::time::timeout(event_timeout, events.next()).await else {
                 tracing::warn!(kind = %K::kind(&()), "the API server did not answer a list; retrying");
                 events = start();
                 continue;
@@ -95,20 +98,20 @@ impl Watch {
             let is_listed = match event {
                 Ok(Event::Init) => {
                     unlisted.clone_from(&known);
-                    deadline = PAGE_DEADLINE;
+                    event_timeout = PAGE_TIMEOUT;
                     continue;
                 }
                 Ok(Event::Apply(object) | Event::InitApply(object)) => {
                     let key = ObjectKey::of(&object);
                     unlisted.remove(&key);
                     known.insert(key.clone());
-                    report(to_change(key, object));
+                    on_change(to_change(key, object));
                     retry_delays = None;
                     false
                 }
                 Ok(Event::Delete(object)) => {
                     known.remove(&ObjectKey::of(&object));
-                    report(Change::Set(ObjectKey::of(&object), None));
+                    on_change(Change::Set(ObjectKey::of(&object), None));
                     false
                 }
                 Ok(Event::InitDone) => true,
@@ -123,12 +126,13 @@ impl Watch {
                 }
             };
             if is_listed {
-                deadline = Duration::MAX;
+                event_timeout = Duration::MAX;
+                // What the list did not show was deleted while the watch was down.
                 for key in std::mem::take(&mut unlisted) {
                     known.remove(&key);
-                    report(Change::Set(key, None));
+                    on_change(Change::Set(key, None));
                 }
-                report(Change::Listed);
+                on_change(Change::Listed);
             }
         }
     }
@@ -142,6 +146,7 @@ fn jittered_backoff(first: Duration, max: Duration) -> ExponentialBuilder {
     backoff.with_jitter().without_max_times()
 }
 
+/// Turns an object that was created or updated into a change, and logs the error if it cannot be decoded.
 fn to_change<K: Resource<DynamicType = ()>>(key: ObjectKey, object: Lenient<K>) -> Change<K> {
     match object.object {
         Ok(object) => Change::Set(key, Some(object)),

@@ -21,9 +21,16 @@ impl FileId {
     }
 }
 
+/// What opening a file does if the file does not exist.
+#[derive(PartialEq)]
+pub(super) enum IfMissing {
+    Create,
+    Fail,
+}
+
 /// Opens a file so that reads and writes bypass the page cache, and writes are synchronous.
-pub(super) fn open_direct(path: &Path, create: bool) -> io::Result<File> {
-    let mut options = File::options();
+pub(super) fn open_direct(path: &Path, if_missing: IfMissing) -> io::Result<File> {
+    let (mut options, create) = (File::options(), if_missing == IfMissing::Create);
     options.read(true).write(true).create(create).truncate(false).mode(0o600);
     options.custom_flags(libc::O_DIRECT | libc::O_DSYNC).open(path)
 }
@@ -38,9 +45,9 @@ pub(super) struct DirectFile {
 }
 
 impl DirectFile {
-    pub fn open(path: &Path, create: bool) -> io::Result<Self> {
+    pub fn open(path: &Path, if_missing: IfMissing) -> io::Result<Self> {
         revalidate_parent(path)?;
-        let file = open_direct(path, create)?;
+        let file = open_direct(path, if_missing)?;
         let metadata = file.metadata()?;
         let is_block = metadata.file_type().is_block_device();
         let sector_bytes = if is_block {
@@ -52,6 +59,7 @@ impl DirectFile {
         Ok(Self { inner: file, id: FileId::of(&metadata), is_block, sector_bytes, buffer })
     }
 
+    /// Returns the size in bytes. It seeks, because a block device's metadata gives a size of zero.
     pub fn len(&mut self) -> io::Result<usize> {
         usize::try_from(self.inner.seek(SeekFrom::End(0))?).map_err(io::Error::other)
     }
@@ -72,9 +80,10 @@ impl DirectFile {
             self.buffer = MmapMut::map_anon(length.next_power_of_two())?;
         }
         let mut filled = 0;
-        while let Some(unfilled @ [_, ..]) = self.buffer.get_mut(filled..length) {
+        while let Some(unfilled) = self.buffer.get_mut(filled..length).filter(|rest| !rest.is_empty()) {
             let count = self.inner.read_at(unfilled, (offset + filled) as u64)?;
             filled += count;
+            // Direct I/O returns whole sectors, except at the end of the file.
             if count == 0 || count % self.sector_bytes != 0 {
                 break;
             }
@@ -95,5 +104,6 @@ impl DirectFile {
 
 /// Makes a network file system look `path` up on its server again, instead of in its cache.
 fn revalidate_parent(path: &Path) -> io::Result<()> {
+    // A bare file name has an empty parent, which means the current directory.
     sys::revalidate(path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))
 }

@@ -11,10 +11,12 @@ pub enum DeviceError {
     /// The device holds other data, or has a layout that the agent cannot use. The text says which.
     #[error("the SBD device {0}, so it is not used: give the SBDConfig an empty volume, or wipe this one")]
     Unusable(String),
+    /// A device's UUID is the UID of its PersistentVolumeClaim, and this one has another.
     #[error(
         "the SBD device has the UUID {0}, so it belongs to another claim: give the SBDConfig an empty volume, or wipe this one"
     )]
     WrongUuid(DeviceId),
+    /// The node's slot is past the end of the device, which has this many slots.
     #[error("the SBD device has room for only {0} nodes: give the SBDConfig a larger volume")]
     Full(u16),
     #[error("the SBD device's file was replaced or truncated")]

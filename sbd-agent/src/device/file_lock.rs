@@ -4,7 +4,7 @@
 //! lock for 90 s, and losing a lock can make I/O on the locked file fail. So the lock is on a separate
 //! file, a separate thread takes it and may hang, and the caller waits for it only briefly.
 
-use super::direct_io::open_direct;
+use super::direct_io::{IfMissing, open_direct};
 use fs2::FileExt;
 use std::fs::File;
 use std::os::unix::fs::FileTypeExt;
@@ -37,7 +37,7 @@ impl FileLock {
         let deadline = Instant::now() + LOCK_TIMEOUT;
         // Start no new thread while the last one runs, so that hung storage cannot pile up threads.
         while self.holder.as_ref().is_some_and(|holder| !holder.is_finished()) {
-            sleep_before(deadline)?;
+            pause_unless_past(deadline)?;
         }
         let ((report_locked, locked), (release, released)) = (mpsc::channel(), mpsc::channel());
         let device = self.device.clone();
@@ -45,6 +45,7 @@ impl FileLock {
             if let Some(_file) = lock_file(&device, deadline)
                 && report_locked.send(()).is_ok()
             {
+                // Keep the file open, and so locked, until the guard is dropped.
                 released.recv().ok();
             }
         });
@@ -59,14 +60,14 @@ fn lock_file(device: &Path, deadline: Instant) -> Option<File> {
     if device.metadata().is_ok_and(|metadata| metadata.file_type().is_block_device()) {
         return None;
     }
-    let file = open_direct(&device.with_added_extension("lock"), true).ok()?;
+    let file = open_direct(&device.with_added_extension("lock"), IfMissing::Create).ok()?;
     while file.try_lock_exclusive().is_err() {
-        sleep_before(deadline)?;
+        pause_unless_past(deadline)?;
     }
     Some(file)
 }
 
 /// Sleeps for one poll interval, or returns `None` if that would pass the deadline.
-fn sleep_before(deadline: Instant) -> Option<()> {
+fn pause_unless_past(deadline: Instant) -> Option<()> {
     (Instant::now() + POLL_INTERVAL < deadline).then(|| std::thread::sleep(POLL_INTERVAL))
 }

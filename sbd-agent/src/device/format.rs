@@ -1,7 +1,7 @@
 //! Formats the SBD device, and tells a blank device from one that holds data. Only a blank device is
 //! ever formatted.
 
-use super::direct_io::{DirectFile, FileId};
+use super::direct_io::{DirectFile, FileId, IfMissing};
 use super::{error::DeviceError, file_lock::FileLock};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{self, Error, Header, SLOTS};
@@ -33,9 +33,12 @@ const SIGNATURES: [(usize, &[u8], &str); 9] = [
 
 /// Writes the header to a blank device, and does nothing if the device already has it. Nothing is ever
 /// erased, and every agent would write the same bytes, so two agents may safely do this at once.
-pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), DeviceError> {
+///
+/// `sbd_timeout` is `sbdTimeoutSeconds`. It is stored in the header only for ClusterLabs' `sbd` to show.
+pub fn format(path: &Path, id: DeviceId, sbd_timeout: Duration) -> Result<(), DeviceError> {
+    // If the lock cannot be taken in time, formatting goes ahead without it.
     let _lock = FileLock::new(path).lock_with_timeout();
-    let mut file = DirectFile::open(path, true)?;
+    let mut file = DirectFile::open(path, IfMissing::Create)?;
     if read_header(&mut file, id, is_blank)?.is_some() {
         return Ok(());
     }
@@ -43,7 +46,7 @@ pub fn format(path: &Path, id: DeviceId, timeout: Duration) -> Result<(), Device
     if !file.is_block && file.len()? < header.device_bytes() {
         file.inner.set_len(header.device_bytes() as u64)?;
     }
-    file.write_sector(0, &header.encode(timeout))?;
+    file.write_sector(0, &header.encode(sbd_timeout))?;
     tracing::info!(device = %id, slots = header.slots, sector_bytes = header.sector_bytes, "formatted the SBD device");
     Ok(())
 }
@@ -74,9 +77,10 @@ pub(super) fn read_header(
 fn new_header(file: &mut DirectFile, id: DeviceId) -> Result<Header, DeviceError> {
     let sector_bytes = u16::try_from(file.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
     let sector_bytes = sector_bytes.ok_or(DeviceError::Unusable("has sectors of over 4096 bytes".into()))?;
-    let room =
+    // The first sector is the header's.
+    let slots_that_fit =
         if file.is_block { (file.len()? / file.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
-    match u16::try_from(room).unwrap_or(SLOTS).min(SLOTS) {
+    match u16::try_from(slots_that_fit).unwrap_or(SLOTS).min(SLOTS) {
         0 => Err(DeviceError::Full(0)),
         slots => Ok(Header { device: id, sector_bytes, slots }),
     }
@@ -103,6 +107,7 @@ pub(super) fn is_blank_cached(file: &mut DirectFile, id: DeviceId) -> Result<boo
 fn is_blank(file: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
     let length = file.len()?;
     let slots_end = new_header(file, id)?.device_bytes().min(length);
+    // Direct I/O must start at a whole sector, so this is rounded down.
     let tail_start = length.saturating_sub(TAIL_BYTES) / file.sector_bytes * file.sector_bytes;
     for offset in (0..slots_end).step_by(CHUNK_BYTES).chain((tail_start..length).step_by(CHUNK_BYTES)) {
         // Comparing a whole page with zeros first makes the scan many times faster.

@@ -8,7 +8,8 @@ use sbd_protocol::{Promise, Seat};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 
-/// The header is read again after this many heartbeats, and whenever the mailbox changes.
+/// The header is read again after this many heartbeats, and whenever the mailbox changes, to notice a device
+/// that has been wiped or formatted for another cluster.
 const HEARTBEATS_PER_HEADER_CHECK: u32 = 60;
 
 /// Starts the thread. It writes each promise that is sent to the returned channel, and then calls
@@ -57,7 +58,8 @@ impl HeartbeatWriter {
             device.read_slots(0)?;
             (self.mailbox, self.since_header_check) = (mailbox, 0);
         }
-        // A command in the format of ClusterLabs `sbd` names no boot.
+        // A command in the format of ClusterLabs `sbd` names no boot. So a reset is obeyed only if it has
+        // appeared since this boot last read the mailbox.
         match device::decode_command(&self.mailbox) {
             Some(Command::Reset) if self.last_seat == Some(seat) => {
                 return Ok(Some(Mail::Order(promise.boot)));

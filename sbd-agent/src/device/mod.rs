@@ -11,7 +11,7 @@ pub use error::DeviceError;
 pub use file_lock::FileLock;
 pub use format::format;
 
-use direct_io::DirectFile;
+use direct_io::{DirectFile, IfMissing};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{Header, Record};
 use std::path::Path;
@@ -24,7 +24,7 @@ pub struct Device {
 
 impl Device {
     pub fn open(path: &Path, id: DeviceId) -> Result<Self, DeviceError> {
-        let mut file = DirectFile::open(path, false)?;
+        let mut file = DirectFile::open(path, IfMissing::Fail)?;
         let header =
             format::read_header(&mut file, id, format::is_blank_cached)?.ok_or(DeviceError::Blank)?;
         Ok(Self { file, header })
@@ -75,6 +75,7 @@ impl Device {
         if Header::decode(bytes) == Ok(header) { Ok(bytes) } else { Err(DeviceError::Replaced) }
     }
 
+    /// Fails if the file ends too soon, which means that it was truncated after it was opened.
     fn read_exact(&mut self, offset: usize, length: usize) -> Result<&[u8], DeviceError> {
         let bytes = self.file.read(offset, length)?;
         if bytes.len() == length { Ok(bytes) } else { Err(DeviceError::Replaced) }

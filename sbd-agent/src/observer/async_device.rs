@@ -43,7 +43,8 @@ impl AsyncDevice {
         result
     }
 
-    /// Reads the first `count` slots. Also returns whether the file may differ from the one read before.
+    /// Reads the first `count` slots, or gives `None` on a failure. Also returns whether the file may differ
+    /// from the one read before, as it may after any failure but an I/O error.
     pub async fn read_slots(&mut self, count: u16) -> (Option<Slots>, bool) {
         let read = self.run(move |device, _| {
             let (header, file) = (device.header, device.file_id());
@@ -61,7 +62,8 @@ impl AsyncDevice {
         }
     }
 
-    /// Makes the writes in order, and begins none after `expires`. Returns those that are known to be made.
+    /// Makes the writes in order, and begins none after `expires`. Returns those that are known to be made,
+    /// which after a failure is none. `sender` is the name of this node.
     pub async fn write_mail(
         &mut self,
         sender: String,
@@ -69,10 +71,11 @@ impl AsyncDevice {
         expires: Time,
     ) -> Vec<MailWrite> {
         let write_all = self.run(move |device, lock| {
+            // The file lock is taken only to write or clear a poison pill, and not for greetings.
             let pill = writes.iter().find(|write| !matches!(write.mail, Some(Mail::Greeting(_))));
             let _guard = pill.map(|_| lock.lock_with_timeout());
-            // If the storage hangs, this read waits for it. A pill that waited would land whenever the
-            // storage came back, perhaps long after its order was withdrawn.
+            // This read is made so that hung storage blocks here, and not in the write. A pill that hung
+            // would land whenever the storage came back, perhaps long after its order was withdrawn.
             pill.map(|pill| device.read_mailbox(pill.slot)).transpose()?;
             let mut written = Vec::new();
             for write in writes.into_iter().take_while(|_| clock::now() < expires) {

@@ -19,6 +19,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Answers each request for a drill, until the future is dropped.
 pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
     let (api, options) = (&agent.api, &agent.options);
+    // This channel holds the id of the drill that the Lease asks for, unless the Lease has its result too.
     let (sender, mut unanswered) = tokio::sync::watch::channel(None);
     let watch = Watch::relaxed().named(&options.node_name).follow::<Lease>(
         api.namespaced(&options.namespace),
@@ -51,6 +52,7 @@ pub async fn run(agent: &Agent, observer: &RefCell<Observer>) {
     tokio::join!(watch, answer);
 }
 
+/// Runs one drill. Each node gets twice the time after which its heartbeat on the device would count as late.
 async fn drill(agent: &Agent, observer: &RefCell<Observer>, id: String) -> DrillResult {
     // A node with an order is left out, as a test message must not overwrite its poison pill.
     let slots =
@@ -83,6 +85,7 @@ fn time_round_trips(
     while !waiting.is_empty() && Instant::now() < deadline {
         std::thread::sleep(POLL_INTERVAL);
         let (bytes, mut overwritten) = (device.read_slots(count)?, Vec::new());
+        // Stop waiting for a mailbox that was cleared, which is the answer, or that now holds a poison pill.
         waiting.retain(|&(slot, sent)| {
             let mailbox = bytes.get(header.mailbox_offset(slot)..).unwrap_or_default();
             if let Some(round_trip) =

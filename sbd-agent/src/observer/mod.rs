@@ -22,13 +22,15 @@ use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 /// How many reads of Leases, and how many requests about remediations, may be in flight at once.
 const CONCURRENCY: usize = 16;
 
-/// What the actions need. Each kind has its own limit or device handle, so that none waits for another.
+/// Carries out the state machine's actions. Each kind of action has its own limit or device handle, so that
+/// none waits for another.
 struct Driver<'a> {
     agent: &'a Agent,
     observer: RefCell<Observer>,
     events: mpsc::UnboundedSender<Event>,
     lease_reads: Semaphore,
     remediation_requests: Semaphore,
+    /// The handle through which all the slots are read.
     scanner: Mutex<AsyncDevice>,
     mail_writer: Mutex<AsyncDevice>,
 }
@@ -50,6 +52,7 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
         let mut running = FuturesUnordered::new();
         loop {
             let timeout = clock::until(driver.observer.borrow().next_timeout());
+            // This is `None` if an action that needs no answer has ended, or the SBDConfig has been deleted.
             let event = tokio::select! {
                 Some(event) = inbox.recv() => Some(event),
                 Some(answer) = running.next() => answer,
@@ -68,11 +71,14 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
     );
 }
 
+/// Returns the observer's part of the current SBDConfig, or `None` if there is no valid SBDConfig.
 fn observer_config(configs: &watch::Receiver<Option<EffectiveConfig>>) -> Option<Config> {
     let EffectiveConfig { settings, scan_interval, is_automatic, .. } = configs.borrow().clone()?;
     Some(Config { settings, scan_interval, is_automatic })
 }
 
+/// Decodes what the observer needs of a node's Lease. The assignment is what the operator wants of that
+/// node, and the report is its agent's own status. A missing one counts as empty.
 fn lease_view(lease: &Lease) -> LeaseView {
     let NodeLease { promise, order, assignment, report, .. } = lease.into();
     let (assignment, report) = (assignment.unwrap_or_default(), report.unwrap_or_default());
@@ -81,6 +87,7 @@ fn lease_view(lease: &Lease) -> LeaseView {
         order,
         is_in_maintenance: assignment.maintenance,
         is_detect_only: report.has_reason(AgentReason::DetectOnly),
+        // What a node has found about others counts only while it is assigned to be an observer.
         findings: report.findings.filter(|_| assignment.observer),
     }
 }
@@ -97,6 +104,7 @@ impl Driver<'_> {
             Action::ReadLease(request) => {
                 let _permit = self.lease_reads.acquire().await;
                 let lease = api.get(api.namespaced::<Lease>(&agent.options.namespace), &request.node).await;
+                // A failed request gives `None`. A Lease that does not exist gives an empty view.
                 return Some(Event::LeaseRead(
                     request,
                     lease.ok().map(|lease| lease_view(&lease.unwrap_or_default())),
@@ -113,6 +121,7 @@ impl Driver<'_> {
             }
             Action::ReadNode(node) => {
                 let _permit = self.remediation_requests.acquire().await;
+                // A Node that does not exist has no boot, so no remediation is opened for it.
                 let found = match api.get(api.all::<Node>(), &node).await {
                     Ok(found) => NodeView::from(found.unwrap_or_default()),
                     Err(error) => return Some(evidence_written(node, Err(error))),
@@ -141,6 +150,7 @@ impl Driver<'_> {
         None
     }
 
+    /// Passes on each change to the Lease of a node of this agent's SBDConfig.
     async fn watch_leases(&self) {
         let Agent { api, options, metrics, .. } = self.agent;
         let on_change = |change| match change {
@@ -157,6 +167,7 @@ impl Driver<'_> {
         watch.follow::<Lease>(api.with_own_pool().namespaced(&options.namespace), on_change).await;
     }
 
+    /// Passes on each change to a remediation, in any namespace.
     async fn watch_remediations(&self) {
         let on_change = |change| {
             let (key, view) = match change {
@@ -172,7 +183,8 @@ impl Driver<'_> {
     }
 }
 
-/// Logs a failed request about a remediation. A conflict only means that someone else wrote first.
+/// Returns the event that ends a request about a remediation, and logs a failure. A conflict is no failure:
+/// it only means that someone else wrote first.
 fn evidence_written(node: String, result: Result<(), ApiError>) -> Event {
     let error = result.err().filter(|error| !error.is_conflict());
     error

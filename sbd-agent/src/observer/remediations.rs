@@ -18,7 +18,8 @@ use std::cell::RefCell;
 /// A remediation with one of these reasons will never release its node, whatever the evidence.
 const REJECTED: [&str; 5] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone", "TooManyRemediations"];
 
-/// Returns what the observer needs of a remediation, or `None` if it can take no evidence.
+/// Returns what the observer needs of a remediation. Returns `None` if it can take no evidence, because it
+/// does not ask for fencing, is being deleted, was rejected, or names no boot yet.
 pub fn view(remediation: &Remediation) -> Option<RemediationView> {
     let no_status = RemediationStatus::default();
     let status = remediation.status.as_ref().unwrap_or(&no_status);
@@ -33,6 +34,7 @@ pub fn view(remediation: &Remediation) -> Option<RemediationView> {
 }
 
 /// Creates a passive remediation for a dead boot, unless another observer has, and records the proof in it.
+/// A passive remediation releases a dead node's workloads, and never resets a live node.
 pub async fn open(
     agent: &Agent,
     observer: &RefCell<Observer>,
@@ -40,6 +42,7 @@ pub async fn open(
     boot: BootId,
 ) -> Result<(), ApiError> {
     let (api, namespace) = (&agent.api, &agent.options.namespace);
+    // `true` says that the death is proven, which makes the remediation passive.
     let remediation = Remediation::automatic(node, boot, true);
     match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
         Err(error) if !error.is_conflict() => Err(error),
@@ -65,6 +68,7 @@ pub async fn record(
     if let Some((proof, proven_at)) = new.proof {
         let evidence = describe(&proof, wall_time(proven_at), &agent.options.node_name);
         let mut conditions = remediation.status.unwrap_or_default().conditions;
+        // A proof sets the condition to `True`.
         let update = ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail);
         conditions::set(
             &mut conditions,

@@ -75,6 +75,7 @@ impl Watchdog {
         let sysfs = Sysfs::of(&device_path(dev_dir, settings))?;
         let driver = sysfs.driver();
         driver.check(settings.allow_softdog)?;
+        // This is `None` if the option cannot be checked. Only softdog has it.
         let soft_noboot = if driver.is_softdog() { softdog::soft_noboot(dev_dir) } else { Some(false) };
         if soft_noboot == Some(true) {
             return Err(WatchdogError::SoftdogNoBoot);
@@ -99,8 +100,8 @@ impl Watchdog {
         })
     }
 
-    /// Starts the watchdog and finds its timeouts (N3). A watchdog that turns out to be unusable is
-    /// stopped again.
+    /// Starts the watchdog, and finds its two timeouts: the shortest one, and the everyday `long` one (N3).
+    /// A watchdog that turns out to be unusable is stopped again.
     pub fn arm(dev_dir: &Path, settings: &Settings) -> Result<(Self, Timeouts), WatchdogError> {
         Self::inspect(dev_dir, settings)?;
         let mut watchdog = Self::open(dev_dir, settings)?;
@@ -116,6 +117,7 @@ impl Watchdog {
     /// Checks the open driver, finds the timeouts that it supports, and leaves it running on the long one.
     fn calibrate(&mut self, settings: &Settings) -> Result<Timeouts, WatchdogError> {
         let identity = self.report.identity.clone();
+        // Only sysfs shows `nowayout`, and `inspect` has checked it there.
         let driver = Driver { identity: &identity, options: Some(self.options), nowayout: None };
         driver.check(settings.allow_softdog)?;
         let timeouts = driver.calibrate(self, settings.long)?;
@@ -126,12 +128,14 @@ impl Watchdog {
 
     /// Opens the watchdog without pinging it, so that a restarted agent can take over a running one (N4).
     pub fn open(dev_dir: &Path, settings: &Settings) -> Result<Self, WatchdogError> {
+        // A failed check is ignored here, since a watchdog that is already running must still be fed.
         let warning = Self::inspect(dev_dir, settings).ok().and_then(|report| report.warning);
         let file = File::options().write(true).open(device_path(dev_dir, settings))?;
         // Only a watchdog answers this request, so the agent never writes to some other file by mistake.
         let info = sys::watchdog_info(&file).map_err(|_| WatchdogError::NotAWatchdog)?;
         let identity = info.identity.split(|&byte| byte == 0).next().unwrap_or_default();
         let identity = String::from_utf8_lossy(identity).into();
+        // A driver that cannot tell what caused the last reset counts as having no flag set.
         let boot_status = sys::watchdog_boot_status(&file).unwrap_or(0);
         let report =
             WatchdogReport { identity, ended_last_boot: boot_status & WDIOF_CARDRESET != 0, warning };
@@ -159,7 +163,7 @@ impl Watchdog {
         if self.is_plain_file() { (&self.file).write_all(b"1") } else { sys::ping(&self.file) }
     }
 
-    /// Writes the magic character, so that closing the file stops the watchdog. Without it, closing the
+    /// Writes the magic character `V`, so that closing the file stops the watchdog. Without it, closing the
     /// file pings the watchdog once more and leaves it running.
     pub fn disarm(&mut self) -> io::Result<()> {
         self.file.write_all(b"V")
@@ -170,7 +174,8 @@ impl TimeoutControl for Watchdog {
     fn set(&mut self, seconds: u16) -> Option<u16> {
         if self.is_plain_file() {
             self.fake_timeout = Some(seconds);
-            return self.ping().ok().and(self.fake_timeout);
+            // Setting a real watchdog's timeout pings it too.
+            return self.ping().is_ok().then_some(seconds);
         }
         sys::set_timeout(&self.file, seconds.into()).ok()?.try_into().ok()
     }
@@ -181,6 +186,7 @@ impl TimeoutControl for Watchdog {
 }
 
 /// Returns the watchdog's path as this process sees it, with the node's `/dev` mounted at `dev_dir`.
+/// A path outside `/dev` is used as it is.
 fn device_path(dev_dir: &Path, settings: &Settings) -> std::path::PathBuf {
     let path = Path::new(&settings.watchdog_path);
     path.strip_prefix("/dev").map_or(path.into(), |name| dev_dir.join(name))

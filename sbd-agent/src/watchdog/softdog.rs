@@ -23,6 +23,7 @@ pub fn soft_noboot(dev_dir: &Path) -> Option<bool> {
             // Some records were overwritten before they were read.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
             Ok(0) | Err(_) => break,
+            // Each read returns one record. The last load of softdog is the one that counts.
             Ok(length) => latest = parse_record(buffer.get(..length)?).or(latest),
         }
     }
@@ -31,6 +32,7 @@ pub fn soft_noboot(dev_dir: &Path) -> Option<bool> {
 
 /// Returns whether the record says that `soft_noboot` is set, or `None` if it is about something else.
 fn parse_record(record: &[u8]) -> Option<bool> {
+    // A record is a header, a semicolon, and the message.
     let (_, message) = str::from_utf8(record).ok()?.split_once(';')?;
     Some(!message.strip_prefix(LOG_PREFIX)?.starts_with("0 "))
 }

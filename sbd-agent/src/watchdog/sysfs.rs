@@ -13,11 +13,15 @@ const LEGACY_DEVICE: (u64, u64) = (10, 130);
 
 const WATCHDOG0: &str = "/sys/class/watchdog/watchdog0";
 
+/// One watchdog's attributes.
 #[derive(Default)]
 pub struct Sysfs {
     identity: String,
+    /// The `WDIOF_*` flags that the driver supports.
     options: Option<u32>,
+    /// Whether the watchdog can never be stopped once it runs.
     nowayout: Option<bool>,
+    /// The `WDIOF_*` flags that say what caused the last reset.
     pub boot_status: Option<i32>,
 }
 

@@ -13,7 +13,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-/// Why a call failed, in the form that the agent's report needs.
+/// Why a call failed, as the agent reports it on its Lease.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub reason: AgentReason,
@@ -40,7 +40,7 @@ pub struct Executor {
     pub uses_plain_file: bool,
     /// The description of the watchdog from when it was last opened or inspected.
     pub report: Option<WatchdogReport>,
-    /// The last call that failed, unless the node has armed since.
+    /// The last failure, unless the node has armed since.
     pub failure: Option<Failure>,
 }
 
@@ -87,9 +87,9 @@ impl Executor {
                 let reopened = Watchdog::open(dev_dir, settings);
                 self.set_watchdog(reopened.map_err(|error| Failure::cannot_arm(settings, &error))?);
             }
-            &Call::Ping { seconds, set } => {
+            &Call::Ping { seconds, set: sets_timeout } => {
                 self.with_watchdog("cannot feed the watchdog", |watchdog| {
-                    if !set {
+                    if !sets_timeout {
                         return watchdog.ping();
                     }
                     // Setting the timeout also pings the watchdog.
@@ -105,6 +105,7 @@ impl Executor {
                 self.with_watchdog("cannot stop the watchdog", Watchdog::disarm)?;
                 self.watchdog = None;
             }
+            // Dropping the watchdog closes its file. Unless `disarm` came first, its timer keeps running.
             Call::Close => self.watchdog = None,
             Call::WriteTerms(_) | Call::Reset if self.uses_plain_file => {}
             Call::WriteTerms(terms) => self.lock.write_terms(terms).map_err(lock_failed)?,
@@ -131,8 +132,8 @@ impl Executor {
         result.map_err(|error| Failure::io(WatchdogFailed, context, error))
     }
 
-    /// Resets the node at once, through `sysrq-trigger`. This never calls reboot(2), which stops the
-    /// watchdog first and can then hang.
+    /// Resets the node at once, by writing the reboot command `b` to `sysrq-trigger`. This never calls
+    /// reboot(2), which stops the watchdog first and can then hang.
     fn reset_node(&self) -> io::Result<()> {
         let Some(path) = &self.options.sysrq_path else {
             return Err(io::Error::other("--sysrq-path is not set"));

@@ -1,5 +1,7 @@
 //! Statistics of the heartbeats to each witness, for the agent's report and metrics. No decision about
 //! the watchdog depends on them.
+//!
+//! A stall is a time during which heartbeats to a witness were tried, and none succeeded.
 
 use crate::device::DeviceError;
 use crate::metrics::Metrics;
@@ -84,11 +86,14 @@ impl HeartbeatStats {
         if !self.has_device {
             return (DeviceState::Unused, None);
         }
-        match (&self.device_error, self.device.has_ever_succeeded) {
-            (_, true) if !is_late => (DeviceState::Ok, None),
-            (Some((state, message)), _) => (*state, Some(message.clone())),
-            (None, true) => (DeviceState::Failing, Some("the SBD device does not answer".into())),
-            (None, false) => (DeviceState::Unknown, None),
+        let has_worked = self.device.has_ever_succeeded;
+        match &self.device_error {
+            _ if has_worked && !is_late => (DeviceState::Ok, None),
+            Some((state, message)) => (*state, Some(message.clone())),
+            // The device is late although no heartbeat has failed, so one is hanging.
+            None if has_worked => (DeviceState::Failing, Some("the SBD device does not answer".into())),
+            // The first heartbeat has not ended yet.
+            None => (DeviceState::Unknown, None),
         }
     }
 }

@@ -9,17 +9,17 @@ use std::time::Duration;
 
 /// A message to the watchdog loop.
 pub enum Input {
-    /// What the cluster wants of this node, and the cause if that is to stay unarmed.
+    /// What the cluster wants of this node and, if the node is not to arm, why not.
     DesiredState(DesiredState, Option<DisabledBy>),
     /// The watch of the Lease has seen an order for the given boot.
     Order(BootId),
     /// A heartbeat to the SBD device has ended. If it succeeded, this is what the mailbox held.
     DeviceHeartbeat(Result<Option<Mail>, DeviceError>),
-    /// A heartbeat to the Lease has ended. If it succeeded, this is the order in the reply.
+    /// A heartbeat to the Lease has ended. If it succeeded, this is the boot that the Lease's order names.
     LeaseHeartbeat(Result<Option<BootId>, RoundFailed>),
     /// The API server has refused a heartbeat because it has too many requests.
     ApiOverloaded,
-    /// The observer has new findings, so the Lease should be written soon.
+    /// The observer has something new to say about other nodes, so the Lease should be written soon.
     FindingsChanged,
     /// The agent should disarm and then exit.
     Stop,
@@ -29,15 +29,18 @@ pub enum Input {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DisabledBy {
     Maintenance,
+    /// The SBDConfig's `detectOnlyMode` is on: silent nodes are reported, and none is reset.
     DetectOnly,
     /// The SBDConfig uses no watchdog. The agent runs only to show that the node was not shut down.
     PowerOnly,
+    /// The node went down several times in a row, soon after its agent armed or restarted.
     CrashLoop,
 }
 
 /// A request from the watchdog loop to write one heartbeat to the Lease.
 pub struct LeaseHeartbeat {
     pub promise: LeasePromise,
+    /// The agent's own status, which is written beside the promise.
     pub report: Report,
     /// How long the heartbeat may take, including retries.
     pub limit: Duration,

@@ -28,14 +28,15 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub struct WatchdogLoop {
+    /// The protocol's state machine for this node. It is not the Kubernetes Node.
     node: Node,
     executor: Executor,
     stats: HeartbeatStats,
     reporter: Reporter,
     /// Whether this process has ever received a seat and settings.
     has_joined: bool,
-    to_device: Sender<Promise>,
-    to_lease: UnboundedSender<LeaseHeartbeat>,
+    to_device_thread: Sender<Promise>,
+    to_lease_task: UnboundedSender<LeaseHeartbeat>,
     metrics: Arc<Metrics>,
 }
 
@@ -46,19 +47,19 @@ impl WatchdogLoop {
         boot: BootId,
         lock: LockFile,
         terms: Option<Terms>,
-        to_device: Sender<Promise>,
-        to_lease: UnboundedSender<LeaseHeartbeat>,
+        to_device_thread: Sender<Promise>,
+        to_lease_task: UnboundedSender<LeaseHeartbeat>,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let now = clock::now();
+        let (now, is_resumed) = (clock::now(), terms.is_some());
         Self {
-            reporter: Reporter::new(terms.is_some(), now),
+            reporter: Reporter::new(is_resumed, now),
             node: Node::new(options.node_name.clone(), boot, terms, now),
             executor: Executor::new(options.clone(), lock, metrics.clone()),
             stats: HeartbeatStats::new(options.device.is_some()),
             has_joined: false,
-            to_device,
-            to_lease,
+            to_device_thread,
+            to_lease_task,
             metrics,
         }
     }
@@ -72,7 +73,8 @@ impl WatchdogLoop {
         if let Err(error) = sys::raise_priority() {
             tracing::warn!(%error, "cannot get real-time priority, so the watchdog is fed at the highest normal priority");
         }
-        // An order that arrives before the settings is not lost: the first Lease heartbeat reads it again.
+        // The settings may say that this node is never reset, so an unarmed node ignores orders until it has
+        // them. Such an order is not lost: the first Lease heartbeat reads it again.
         self.node.obey_orders_while_unarmed(false);
         loop {
             inbox.try_iter().for_each(|input| self.handle(input));
@@ -84,7 +86,8 @@ impl WatchdogLoop {
                 }
                 Action::DeviceRound(promise) => {
                     self.stats.record_start(Witness::Device, now);
-                    self.to_device.send(promise).ok();
+                    // If a heartbeat cannot be sent, it never succeeds, and the watchdog keeps the promise.
+                    self.to_device_thread.send(promise).ok();
                 }
                 Action::LeaseRound(mut promise) => {
                     // A plain file resets nothing, so the node must not promise that it will reset.
@@ -93,11 +96,11 @@ impl WatchdogLoop {
                     }
                     self.stats.record_start(Witness::Lease, now);
                     let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
-                    self.reporter.record(report.clone());
+                    self.reporter.log_and_remember(report.clone());
                     // The stalls are added last, so that a change in them alone causes no early heartbeat.
                     let report = Report { stalls: self.stats.stalls, ..report };
                     let limit = self.node.lease_round_limit();
-                    self.to_lease.send(LeaseHeartbeat { promise, report, limit }).ok();
+                    self.to_lease_task.send(LeaseHeartbeat { promise, report, limit }).ok();
                 }
                 Action::Sleep(until) => self.idle(inbox, until, now),
                 Action::Exit => return,
@@ -105,18 +108,17 @@ impl WatchdogLoop {
         }
     }
 
-    /// Updates the metrics. Then it asks for an early Lease heartbeat if there is something to report,
+    /// Updates the metrics. Then it asks for an early Lease heartbeat if the agent's status has changed,
     /// and otherwise waits for an input or for the time `until`.
     fn idle(&mut self, inbox: &Receiver<Input>, until: Time, now: Time) {
         let has_real_watchdog = !self.executor.uses_plain_file;
-        self.metrics.set_status(
-            if has_real_watchdog { self.node.status(now) } else { ArmingStatus::ArmingDisabled },
-            self.node.deadline().filter(|_| has_real_watchdog),
-            self.stats.has_device && now >= self.node.device_late_at(),
-        );
+        let status = if has_real_watchdog { self.node.status(now) } else { ArmingStatus::ArmingDisabled };
+        let deadline = if has_real_watchdog { self.node.deadline() } else { None };
+        let is_device_late = self.stats.has_device && now >= self.node.device_late_at();
+        self.metrics.set_status(status, deadline, is_device_late);
         let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
         if report != self.reporter.last {
-            self.reporter.record(report);
+            self.reporter.log_and_remember(report);
             self.node.announce();
         } else if let Ok(input) = inbox.recv_timeout(clock::until(until)) {
             self.handle(input);

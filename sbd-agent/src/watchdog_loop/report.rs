@@ -15,6 +15,8 @@ const PROBATION_AFTER_ARMING: Duration = Duration::from_secs(5);
 /// The same, after the agent has restarted. The kubelet forgets a container's crashes after this long.
 const PROBATION_AFTER_RESTART: Duration = Duration::from_secs(600);
 
+/// What the report needs beyond the state machine. A boot is on probation while a reset would count as a
+/// crash.
 #[derive(Default)]
 pub struct Reporter {
     pub disabled_by: Option<DisabledBy>,
@@ -34,7 +36,7 @@ impl Reporter {
     }
 
     /// Logs what has changed, and remembers the report so that each change is acted on only once.
-    pub fn record(&mut self, report: Report) {
+    pub fn log_and_remember(&mut self, report: Report) {
         if (&report.reason, &report.message) != (&self.last.reason, &self.last.message) {
             tracing::info!(reason = report.reason, "{}", report.message);
         }
@@ -46,7 +48,8 @@ impl Reporter {
         self.last = report;
     }
 
-    /// Returns the current report. The stalls, the findings and the count of crashes are added later.
+    /// Returns the current report, and notes the time if the status has changed. The longest stalls, the
+    /// observer's findings and the count of crashes are added later, on the way to the Lease.
     pub fn compose(&mut self, node: &Node, executor: &Executor, stats: &HeartbeatStats, now: Time) -> Report {
         let status = node.status(now);
         self.status.see(status, now);
@@ -55,6 +58,7 @@ impl Reporter {
         let probation_until = self.restart_probation_until.max(self.status.since() + PROBATION_AFTER_ARMING);
         let on_probation = match status {
             Status::Armed => now < probation_until,
+            // The node may arm, and be reset, before it writes another report.
             Status::AwaitingObserver | Status::Arming | Status::Resuming => true,
             Status::Idle | Status::ArmingDisabled | Status::AwaitingLease | Status::AwaitingDevice => false,
             Status::ArmingFailed | Status::Disarming | Status::Ending => false,
@@ -108,6 +112,7 @@ impl Reporter {
     }
 }
 
+/// In detect-only mode, `failure` is what would keep the watchdog from being armed.
 fn explain_disabled(disabled_by: Option<DisabledBy>, failure: Option<&Failure>) -> (Reason, String) {
     let (reason, message) = match (disabled_by, failure) {
         // `sbdctl preflight` shows the text after "without it the agent ", so keep those words.
@@ -126,6 +131,7 @@ fn explain_disabled(disabled_by: Option<DisabledBy>, failure: Option<&Failure>) 
 }
 
 fn explain_armed(node: &Node) -> String {
+    // An armed node always has terms, so the default is never used.
     let (timeout, bound) =
         node.terms().map(|terms| (terms.timeouts.long(), terms.bound())).unwrap_or_default();
     let (timeout, bound) = (format_duration(timeout), format_duration(bound));

@@ -1,7 +1,7 @@
-//! The client for the API server. Every call has a deadline, and is retried only if the caller asks for
+//! The client for the API server. Every call has a timeout, and is retried only if the caller asks for
 //! that.
 
-use crate::deadline::Deadline;
+use crate::adaptive_timeout::AdaptiveTimeout;
 use crate::{Lenient, clock};
 use anyhow::Context;
 use k8s_openapi::NamespaceResourceScope;
@@ -20,7 +20,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    /// No answer came before the deadline.
+    /// No answer came before the timeout.
     #[error("the API server did not answer within {:.1}s", .0.as_secs_f64())]
     Timeout(Duration),
     /// The API server answered with an error status.
@@ -47,22 +47,23 @@ impl ApiError {
     }
 }
 
-/// The timing of [`Connection::call_hedged`].
+/// The timing of [`Connection::call_hedged`]. To hedge is to send a request again while the first one is
+/// still unanswered, and to take whichever answer comes first.
 #[derive(Clone, Copy, Debug)]
 pub struct Hedge {
     /// How long to wait for the first request before sending another.
     pub after: Duration,
     /// How long each further request may take.
     pub retry_deadline: Duration,
-    /// How long the first request may take.
+    /// How long the first request may take, and so the whole call.
     pub limit: Duration,
 }
 
-/// A client that replaces its connections after a failure, and adapts its deadline to a slow API server.
+/// A client that replaces its connections after a failure, and adapts its timeout to a slow API server.
 pub struct Connection {
     config: Config,
     client: RefCell<Client>,
-    deadline: Cell<Deadline>,
+    timeout: Cell<AdaptiveTimeout>,
 }
 
 impl Connection {
@@ -73,20 +74,22 @@ impl Connection {
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let client = RefCell::new(Client::try_from(config.clone())?);
-        Ok(Self { config, client, deadline: Cell::default() })
+        Ok(Self { config, client, timeout: Cell::default() })
     }
 
     /// Returns a client with a connection pool of its own, for one watch. In a shared pool, each idle
     /// connection to a dead server would cost that watch a whole timeout.
     pub fn with_own_pool(&self) -> Self {
+        // If a new client cannot be built, sharing the old pool is better than having no watch.
         let client = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.client());
-        Self { config: self.config.clone(), client: client.into(), deadline: Cell::default() }
+        Self { config: self.config.clone(), client: client.into(), timeout: Cell::default() }
     }
 
     pub fn client(&self) -> Client {
         self.client.borrow().clone()
     }
 
+    /// Returns the API for a cluster-scoped kind, or for a namespaced kind in all namespaces.
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client())
     }
@@ -98,12 +101,12 @@ impl Connection {
         Api::namespaced(self.client(), namespace)
     }
 
-    /// Awaits `request` with the adaptive deadline, which grows while the API server is slow.
+    /// Awaits `request` with the adaptive timeout, which grows while the API server is slow.
     pub async fn call<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         let started = clock::now();
-        let result = self.call_within(self.deadline.get().at(started), request).await;
+        let result = self.call_within(self.timeout.get().at(started), request).await;
         let now = clock::now();
-        self.deadline.update(|deadline| deadline.after_call(now.since(started), now));
+        self.timeout.update(|timeout| timeout.after_call(now.since(started), now));
         result
     }
 
@@ -116,12 +119,14 @@ impl Connection {
         hedge: Hedge,
         request: impl Fn() -> F,
     ) -> Result<T, ApiError> {
+        // If a retry was refused for overload and the call fails, the caller gets that error, so it can back
+        // off.
         let overload = Cell::new(None);
         let retries = async {
             tokio::time::sleep(hedge.after).await;
             self.reconnect();
             loop {
-                let next = clock::now() + hedge.retry_deadline;
+                let next_try = clock::now() + hedge.retry_deadline;
                 match self.call_within(hedge.retry_deadline, request()).await {
                     Ok(value) => return value,
                     // The first request may be in the server's queue. More requests would only lengthen that.
@@ -129,7 +134,7 @@ impl Connection {
                         overload.set(Some(error));
                         tokio::time::sleep(2 * hedge.retry_deadline).await;
                     }
-                    Err(_) => tokio::time::sleep(clock::until(next)).await,
+                    Err(_) => tokio::time::sleep(clock::until(next_try)).await,
                 }
             }
         };
@@ -140,18 +145,18 @@ impl Connection {
         }
     }
 
-    /// Awaits `request` for up to `deadline`. After any failure other than a 4xx status, it reconnects.
+    /// Awaits `request` for up to `timeout`. After any failure other than a 4xx status, it reconnects.
     pub async fn call_within<T>(
         &self,
-        deadline: Duration,
+        timeout: Duration,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, ApiError> {
-        let error = match tokio::time::timeout(deadline, request).await {
+        let error = match tokio::time::timeout(timeout, request).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(kube::Error::Api(status))) if status.code < 500 => return Err(ApiError::Refused(status)),
             Ok(Err(kube::Error::Api(status))) => ApiError::Refused(status),
             Ok(Err(error)) => ApiError::Failed(error.into()),
-            Err(_) => ApiError::Timeout(deadline),
+            Err(_) => ApiError::Timeout(timeout),
         };
         self.reconnect();
         Err(error)
