@@ -1,8 +1,8 @@
-//! Encodes and decodes the sectors of the SBD device. The format is a superset of ClusterLabs sbd's format. `docs/formats.md` has the
-//! tables.
+//! Encodes and decodes the sectors of the SBD device. The format is a superset of the one that ClusterLabs'
+//! `sbd` tool uses. `docs/formats.md` has the tables.
 //!
-//! Their tool reads the first 128 bytes of a sector and ignores the rest. Our records live in that
-//! tail, versioned and checksummed, and only the tail is ever trusted.
+//! That tool reads the first 128 bytes of a sector, which we call the head, and ignores the rest. Our
+//! records are in the rest, with a version and a checksum, and none is ever decoded from the head.
 
 use crate::mailbox::Mail;
 use crate::promise::{DeviceId, Promise, Seat, State};
@@ -24,6 +24,8 @@ pub const SLOTS: u16 = 4096;
 
 const MAGIC: [u8; 4] = *b"SBDk";
 const VERSION: u8 = 1;
+/// This constant and the other `SBD_` ones are ClusterLabs': its magic number, its commands in a mailbox,
+/// and its limit on a node's name.
 const SBD_MAGIC: [u8; 8] = *b"SBD_SBD_";
 const SBD_TEST: u8 = 1;
 const SBD_RESET: u8 = 2;
@@ -146,8 +148,10 @@ impl Header {
     /// Encodes the header. `timeout` only informs ClusterLabs' tool: every promise carries its own bound.
     pub fn encode(&self, timeout: Duration) -> Record {
         let timeout = u32::try_from(timeout.as_secs()).unwrap_or(u32::MAX);
+        // ClusterLabs' sector size, and its watchdog, allocate, loop and msgwait timeouts.
         let numbers = [self.sector_bytes.into(), timeout, 2, 1, timeout.saturating_mul(2)].map(U32::new);
         let slots = u8::try_from(self.slots).unwrap_or(u8::MAX);
+        // Its header has version 2 and two bytes of padding before those, and minor version 1 after them.
         let head =
             [&SBD_MAGIC[..], &[2, slots, 0, 0], numbers.as_bytes(), &[1], self.device.as_bytes()].concat();
         let body = HeaderBody { sector_bytes: self.sector_bytes.into(), slots: self.slots.into() };
@@ -170,13 +174,14 @@ impl Header {
         self.slot_offset(slot) + usize::from(self.sector_bytes)
     }
 
+    /// How many bytes the header and all the slots and mailboxes take.
     pub fn device_bytes(&self) -> usize {
         self.slot_offset(self.slots)
     }
 }
 
-/// Whether formatting as `device` would destroy nothing. Its own records may be there: running
-/// agents put them back into a file that was emptied.
+/// Whether formatting `bytes` with the UUID `device` would destroy nothing. Records with that UUID count as
+/// blank, because running agents put them back into a file that was emptied.
 pub fn is_blank(bytes: &[u8], device: DeviceId) -> bool {
     bytes.chunks(RECORD_BYTES).all(|sector| {
         is_zeroed(sector) || Frame::check(sector).is_ok_and(|frame| frame.device == device.into_bytes())
@@ -207,6 +212,7 @@ pub fn encode_promise(promise: &Promise) -> Record {
         bound_ms: millis::of(promise.bound).into(),
         node: padded(promise.node.as_bytes()),
     };
+    // The 1 tells ClusterLabs' tool that the slot is in use.
     let head = [&[1], short_name(&promise.node).as_bytes()].concat();
     Frame::encode(&head, Kind::Promise, promise.seat.device, body.as_bytes())
 }
@@ -232,12 +238,14 @@ pub fn decode_promise(sector: &[u8]) -> Result<Promise, Error> {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct MailBody {
+    /// 1 for a greeting, and 2 for an order.
     what: u8,
     boot: [u8; 16],
 }
 
 /// Encodes a mailbox. `None` gives a sector of zeros, which clears it.
 pub fn encode_mail(mail: Option<Mail>, device: DeviceId, sender: &str) -> Record {
+    // `command` is for ClusterLabs' tool, to which 0 means an empty mailbox.
     let (command, what, boot) = match mail {
         None => return Record::new_zeroed(),
         Some(Mail::Greeting(boot)) => (0, 1, boot),
@@ -262,7 +270,7 @@ pub fn decode_mail(sector: &[u8], device: DeviceId) -> Option<Mail> {
 pub enum Command {
     /// A test, which the node answers by clearing its mailbox.
     Test,
-    /// Their `reset`, `off` and `crashdump`. It is for the boot that was running when it appeared.
+    /// A `reset`, `off` or `crashdump`. It is for the boot that was running when it appeared.
     Reset,
 }
 
@@ -270,8 +278,8 @@ pub fn encode_test(sender: &str) -> Record {
     padded(&[&[SBD_TEST], short_name(sender).as_bytes()].concat())
 }
 
-/// Decodes a message of ClusterLabs' tool. It has no checksum, so only a mailbox exactly as their tool writes it counts: a command, a
-/// sender's name, and nothing else.
+/// Decodes a message of ClusterLabs' tool. Such a message has no checksum, so it counts only if the mailbox
+/// is exactly as that tool writes it: a command, a sender's name, and nothing else.
 pub fn decode_command(sector: &[u8]) -> Option<Command> {
     let (&command, rest) = sector.get(..RECORD_BYTES)?.split_first()?;
     let (sender, tail) = rest.split_at_checked(rest.iter().position(|byte| !byte.is_ascii_graphic())?)?;
@@ -288,6 +296,7 @@ pub fn short_name(name: &str) -> String {
     if name.len() <= SBD_NAME_BYTES {
         return name.into();
     }
+    // The hash takes 17 bytes: a dash and 16 hex digits.
     let start = name.get(..name.floor_char_boundary(SBD_NAME_BYTES - 17)).unwrap_or_default();
     format!("{}-{:016x}", start.trim_end_matches(['.', '-']), NAME_HASH.checksum(name.as_bytes()))
 }

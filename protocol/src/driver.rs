@@ -13,14 +13,17 @@ const HAS_MAGIC_CLOSE: u32 = 0x100;
 /// The identity of the driver for a BMC's watchdog.
 pub const IPMI: &str = "IPMI";
 
-/// The highest minimum timeout that is searched for.
+/// The search for a driver's smallest timeout gives up above this.
 const MAX_SHORT_SECONDS: u16 = 60;
 
 /// What is known of a watchdog driver. Before it is opened, sysfs may tell only some of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Driver<'a> {
+    /// The name that the driver gives itself, such as `iTCO_wdt`.
     pub identity: &'a str,
+    /// The `WDIOF_*` flags that it supports.
     pub options: Option<u32>,
+    /// Whether the watchdog can never be stopped once it runs.
     pub nowayout: Option<bool>,
 }
 
@@ -43,6 +46,7 @@ pub enum UnusableWatchdog {
 pub trait TimeoutControl {
     /// Sets the timeout, and returns the one that the driver chose.
     fn set(&mut self, seconds: u16) -> Option<u16>;
+    /// Returns the current timeout, in seconds.
     fn get(&mut self) -> Option<u16>;
 }
 
@@ -74,7 +78,8 @@ impl Driver<'_> {
         }
     }
 
-    /// The smallest timeout worth asking for, and how many real seconds one of the driver's lasts.
+    /// Returns the smallest timeout worth asking for, and how many real seconds one of the driver's seconds
+    /// can last.
     fn quirks(&self) -> (u16, u8) {
         match self.identity {
             // Some chipsets reset only on the second expiry.
@@ -91,7 +96,8 @@ impl Driver<'_> {
         self.identity != "IB700 WDT" || seconds.is_multiple_of(2)
     }
 
-    /// Finds `short` and `long`, and leaves the watchdog set to `long`.
+    /// Finds the smallest timeout that the driver keeps, and an everyday one of up to `long`, and leaves the
+    /// watchdog set to the everyday one. If the timeout cannot be set, both are the one that it has.
     pub fn calibrate(
         &self,
         watchdog: &mut impl TimeoutControl,
@@ -104,7 +110,8 @@ impl Driver<'_> {
             .find_map(|seconds| watchdog.set(seconds));
         if let Some(short) = short {
             let wanted = u16::try_from(long.as_secs() / u64::from(factor)).unwrap_or(u16::MAX);
-            // A timeout past the hardware's maximum fails, and leaves the last one in place.
+            // Halve the timeout until the driver accepts it. One past the hardware's maximum fails, and
+            // leaves the last one in place.
             core::iter::successors(Some(wanted), |seconds| Some(seconds / 2))
                 .map(|seconds| seconds - u16::from(!self.reports_exactly(seconds)))
                 .take_while(|&seconds| seconds > short)

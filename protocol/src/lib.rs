@@ -7,7 +7,9 @@
 //! removed from etcd.
 //!
 //! Time is an argument and actions are return values. The crate is `no_std`, so it cannot read a
-//! clock or do I/O by accident.
+//! clock or do I/O by accident. The program that passes in events and carries out the actions, such as
+//! the agent or the simulator, is called the driver. The module [`driver`] is not about that program, but
+//! about the kernel's watchdog drivers.
 
 #![no_std]
 

@@ -4,7 +4,8 @@ use crate::promise::{BootId, Promise, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mail {
-    /// Tells this boot that another node sees its writes. Its arrival shows that the reverse is true too.
+    /// Tells this boot that another node sees its writes. Its arrival shows that this boot sees the
+    /// other node's writes too.
     Greeting(BootId),
     /// Tells this boot that it must end. On the device this is the poison pill.
     Order(BootId),
@@ -12,8 +13,9 @@ pub enum Mail {
 
 /// What a node's mailbox should hold: a pill if the node has an order, or a greeting if it waits to arm.
 ///
-/// `lease` and `slot` are the node's promises as `observer` sees them, and `mailbox` is what the
-/// mailbox holds now. A pill without an order is cleared, and an old greeting is left in place.
+/// `lease` and `slot` are the node's promises as the observer on the node named `observer` sees them, and
+/// `mailbox` is what the mailbox holds now. A pill without an order is cleared, and an old greeting is left
+/// in place. No node greets itself, since that would not show that the storage is shared.
 pub fn desired_content(
     observer: &str,
     lease: &Promise,

@@ -9,6 +9,7 @@ pub use crate::deprecated::membership::*;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: u64,
+    /// It copies the data, but does not vote.
     pub is_learner: bool,
     /// It has run at least once. A member that was added, and has never run, has no name yet.
     pub has_started: bool,
@@ -16,12 +17,13 @@ pub struct Member {
     pub has_node: bool,
     /// It has served a read that needed a quorum.
     pub is_healthy: bool,
-    /// For how long none of its ports has accepted a connection.
+    /// For how long none of its ports has accepted a connection. `None` if it is not known to be unreachable.
     pub unreachable_for: Option<Duration>,
     /// Whether the machine inventory says that its machine is retired. `None` if that is not known.
     pub is_retired: Option<bool>,
 }
 
+/// The configured limits on removing a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
     /// How long a member must have been unreachable.
@@ -34,14 +36,18 @@ pub struct Rules {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeepReason {
     HasNode,
+    /// It was added, and has never run.
     Joining,
     Learner,
     Reachable,
+    /// The other healthy voters are not a majority.
     NoQuorum,
     /// The machine inventory could not be read.
     SourceFailed,
     NotRetired,
+    /// Removing it would leave too few voters.
     MinimumSize,
+    /// It has not been unreachable for long enough.
     InGrace,
     /// Another member is removed first.
     Queued,
@@ -73,7 +79,7 @@ fn voters(all: &[Member]) -> impl Iterator<Item = &Member> {
     all.iter().filter(|member| !member.is_learner)
 }
 
-/// Whether a majority of today's voters would be healthy if those that are `lost` were down.
+/// Whether a majority of the current voters would be healthy if those that are `lost` were down.
 pub fn has_quorum_without(all: &[Member], lost: impl Fn(&Member) -> bool) -> bool {
     2 * voters(all).filter(|member| member.is_healthy && !lost(member)).count() > voters(all).count()
 }

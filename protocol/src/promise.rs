@@ -80,7 +80,7 @@ impl Promise {
 }
 
 /// How long a promise must stand unchanged to prove its boot dead. The margin over `bound` covers
-/// clocks whose rates differ by 1%.
+/// clocks whose rates differ by 1%, and has a fixed 250 ms on top.
 pub fn required_silence(bound: Duration) -> Duration {
     bound + bound / 100 + Duration::from_millis(250)
 }
@@ -90,8 +90,8 @@ pub fn required_silence(bound: Duration) -> Duration {
 pub struct LeasePromise {
     #[serde(flatten)]
     pub promise: Promise,
-    /// The stamp of the node's last successful heartbeat on the device. A slot that is older shows
-    /// that the reader does not see the storage that the node writes.
+    /// The stamp of the node's last successful heartbeat on the device, which the Lease is said to quote.
+    /// A slot that is older shows that the reader does not see the storage that the node writes.
     #[serde(rename = "deviceStampNs")]
     pub device_stamp: Option<Time>,
 }

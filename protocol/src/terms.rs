@@ -16,7 +16,8 @@ pub struct Intervals {
     /// How long a heartbeat on the device may take before the device counts as late.
     #[serde(rename = "lateMs", with = "millis")]
     pub late: Duration,
-    /// The time between heartbeats on the Lease while the device is late.
+    /// The time between heartbeats on the Lease while it is the only witness, because the device is late or
+    /// there is none. It is normally a sixth of [`Settings::timeout`].
     #[serde(rename = "leaseAloneMs", with = "millis")]
     pub lease_alone: Duration,
 }
@@ -31,7 +32,9 @@ pub struct Settings {
     /// The most that the everyday watchdog timeout should be.
     #[serde(rename = "longMs", with = "millis")]
     pub long: Duration,
+    /// How many times the watchdog is pinged within its own timeout.
     pub pings_per_timeout: u8,
+    /// How often heartbeats are sent.
     pub pace: Intervals,
     pub watchdog_path: String,
     pub allow_softdog: bool,
@@ -63,10 +66,12 @@ impl Timeouts {
         Duration::from_secs(u64::from(seconds) * u64::from(self.factor))
     }
 
+    /// The longest that the timer can run on the smallest timeout.
     pub fn short(self) -> Duration {
         self.real(self.short_seconds)
     }
 
+    /// The longest that the timer can run on the everyday timeout.
     pub fn long(self) -> Duration {
         self.real(self.long_seconds)
     }
@@ -82,8 +87,8 @@ impl Timeouts {
     }
 }
 
-/// The seat, settings and timeouts that a boot armed with. They are kept in the node's lock file, and bind every later agent of
-/// that boot until it disarms.
+/// The seat, settings and timeouts that a boot armed with. They are kept in the node's lock file, and every
+/// later agent of that boot keeps to them until it disarms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Terms {
     pub boot: BootId,

@@ -39,7 +39,8 @@ impl<T> Default for Seen<T> {
 }
 
 impl<T: PartialEq> Seen<T> {
-    /// Stores the value, and restarts the timer if it has changed. `now` must be read after it arrived.
+    /// Stores the value, and restarts the timer if it has changed. `now` must be read after the value
+    /// arrived, or the value would seem older than it is.
     pub fn see(&mut self, value: T, now: Time) {
         if self.value() != Some(&value) {
             self.0 = Some((value, now));
@@ -61,6 +62,7 @@ pub(crate) mod millis {
     use core::time::Duration;
     use serde::{Deserialize, Deserializer, Serializer};
 
+    /// Converts a duration to milliseconds.
     pub fn of(duration: Duration) -> u32 {
         u32::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u32::MAX)
     }

@@ -1,4 +1,4 @@
-//! What a [`Node`](super::Node) is told, and what it asks its driver to do.
+//! What a [`Node`](super::Node) is told, and what it asks of its driver: the program that runs it.
 
 use crate::promise::{LeasePromise, Promise, Seat};
 use crate::terms::{Settings, Terms, Timeouts};
@@ -63,7 +63,7 @@ pub enum Reply {
     Done,
     /// Answers [`Call::Arm`].
     Armed(Timeouts),
-    /// Answers [`Call::ReadTimeout`], in the driver's seconds.
+    /// Answers [`Call::ReadTimeout`], in seconds as the watchdog's driver reports them.
     Seconds(u16),
     Failed,
 }
@@ -75,7 +75,9 @@ pub enum ArmingStatus {
     Idle,
     /// It was told not to arm.
     ArmingDisabled,
+    /// It waits for a heartbeat on its Lease to get through.
     AwaitingLease,
+    /// It waits for heartbeats on the SBD device to get through on time.
     AwaitingDevice,
     /// It waits for a greeting from an observer on another node.
     AwaitingObserver,

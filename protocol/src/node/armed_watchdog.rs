@@ -20,6 +20,7 @@ pub(super) enum Stage {
     AnnounceUnarmed,
     /// Erase the terms before the watchdog stops, or the next agent would promise `Armed` without one.
     EraseToDisarm,
+    /// Stop the watchdog.
     Disarm,
     /// Erase the terms first, or the next agent would feed the watchdog after we have promised `Dying`.
     EraseToReset,
@@ -48,7 +49,9 @@ pub(super) struct ArmedWatchdog {
     pub stage: Stage,
     /// A call has failed, so the node waits before it arms again.
     pub has_failed: bool,
+    /// When to try again a step of disarming that has failed. The watchdog is fed meanwhile.
     retry_at: Time,
+    /// The watchdog did not fire in time, and the node has tried to reset itself through sysrq.
     has_tried_reset: bool,
 }
 
@@ -57,7 +60,8 @@ impl ArmedWatchdog {
         Self { terms, timer, stage, has_failed: false, retry_at: Time::default(), has_tried_reset: false }
     }
 
-    /// The state to promise in heartbeats. None is sent while an order is being obeyed.
+    /// The state to promise in heartbeats. It is `None` while an order is being obeyed, and no heartbeat is
+    /// sent then.
     pub fn promised_state(&self) -> Option<State> {
         match self.stage {
             Stage::Feed => Some(State::Armed),
@@ -68,9 +72,11 @@ impl ArmedWatchdog {
         }
     }
 
-    /// Returns the call to make now, or else the time at which to ask again.
+    /// Returns the call to make now, or else the time at which to ask again. `deadline` is when the boot must
+    /// have ended, unless another heartbeat gets through.
     pub fn next_call(&mut self, deadline: Time, now: Time) -> Result<Call, Time> {
         let timeouts = self.terms.timeouts;
+        // Skip the shortening if the timeout is short already, or if one more ping would break the promise.
         if self.stage == Stage::ShortenTimeout
             && (self.timer.seconds == Some(timeouts.short_seconds)
                 || !self.timer.allows(timeouts, timeouts.short_seconds, deadline))
@@ -107,6 +113,7 @@ impl ArmedWatchdog {
         }
     }
 
+    /// Returns the call for a ping. It also sets the timeout, unless that is fixed or is `seconds` already.
     fn ping(&self, seconds: u16) -> Call {
         let is_fixed = self.terms.timeouts.short_seconds == self.terms.timeouts.long_seconds;
         Call::Ping { seconds, set: !is_fixed && self.timer.seconds != Some(seconds) }
@@ -138,6 +145,7 @@ impl ArmedWatchdog {
             (_, Stage::EraseToReset | Stage::Close(_)) if failed => return Some(Outcome::Abandoned),
             (_, Stage::EraseToReset) => self.stage = Stage::ShortenTimeout,
             (_, Stage::ReadTimeout) => {
+                // If the timeout could not be read, assume the long one, which is the safe side.
                 self.stage = Stage::Close(match reply {
                     Reply::Seconds(seconds) => timeouts.real(seconds).max(timeouts.short()),
                     Reply::Done | Reply::Armed(_) | Reply::Failed => timeouts.long(),

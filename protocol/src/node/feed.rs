@@ -9,8 +9,9 @@ pub(super) const RETRY: Duration = Duration::from_millis(100);
 
 /// A ping with `timeout` is allowed only if the boot still ends by `deadline` in the worst case.
 ///
-/// In the worst case the ping stalls until `expiry`, and its timer almost runs out. Then the agent is
-/// killed, at which Linux pings once more, and that timer runs out too.
+/// `expiry` is the latest time at which the running timer can fire. In the worst case the ping stalls until
+/// then, and its new timer almost runs out. Then the agent is killed, at which Linux pings once more, and
+/// that timer runs out too.
 pub fn may_ping(expiry: Time, timeout: Duration, deadline: Time) -> bool {
     expiry + 2 * timeout <= deadline
 }
@@ -38,6 +39,7 @@ impl Timer {
         Self { expiry: now + terms.timeouts.real(seconds), seconds: Some(seconds), next_ping: now + interval }
     }
 
+    /// Whether a ping with a timeout of `seconds`, as the driver counts them, is allowed.
     pub fn allows(&self, timeouts: Timeouts, seconds: u16, deadline: Time) -> bool {
         may_ping(self.expiry, timeouts.real(seconds), deadline)
     }

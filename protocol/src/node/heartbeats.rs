@@ -1,7 +1,8 @@
 //! Schedules a node's heartbeats to each witness, and remembers which of them got through (rule N1).
 //!
 //! A round is one heartbeat: a write of the promise, and then a read of any order. It is clean if both
-//! succeeded and no order named this boot.
+//! succeeded and no order named this boot. Its stamp is the time at which it began. `T` is
+//! `sbdTimeoutSeconds`, and the interval `lease_alone` is normally a sixth of that.
 
 use super::feed::RETRY;
 use crate::promise::{Seat, State, Witness};
@@ -19,7 +20,8 @@ pub const LEASE_DEADLINE: Duration = Duration::from_secs(2);
 /// An API server ends any write after 34 s, so no answer comes later than this.
 pub const LONGEST_WRITE: Duration = Duration::from_secs(35);
 
-/// The time from the start of one Lease round to the next, after a failure or when there is news.
+/// The time from the start of one Lease round to the next, after a failure or when the agent has something
+/// new to report.
 const LEASE_RETRY: Duration = Duration::from_secs(1);
 
 /// How long a node makes fewer Lease rounds after the API server has said that it is overloaded.
@@ -67,6 +69,7 @@ pub(super) struct Heartbeats {
     pub has_news: bool,
     /// The agent was told to stop, and no Lease round has begun since.
     pub must_report_stop: bool,
+    /// The end of the back-off from an overloaded API server.
     overloaded_until: Time,
     last_stamp: Time,
     /// The stamp of the last round that promised `Armed` or `Dying`.
@@ -119,6 +122,7 @@ impl Heartbeats {
     /// When the next round on `witness` should begin, for a node that now promises `state`.
     pub fn due(&self, witness: Witness, state: State, is_watchdog_running: bool) -> Time {
         let history = self.history(witness);
+        // The slot is written only after the Lease has named it.
         let is_allowed = self.seat.relies_on(witness) && (witness == Witness::Lease || self.is_seat_on_lease);
         if history.in_flight || !is_allowed {
             return Time::NEVER;
@@ -148,6 +152,7 @@ impl Heartbeats {
         }
         // After an overload the pause is about half of `T`.
         let pause = if is_overloaded { alone / 16 * (40 + self.jitter()) } else { alone };
+        // The Lease is needed as soon as the device is late, and from then on after each pause.
         let without_device = if last < self.device_late_at() { self.device_late_at() } else { last + pause };
         // The interval is two thirds of `T` at most, so the Lease changes within every bound. An observer
         // with a frozen view of the device then cannot prove a node dead that still reaches the API.
@@ -170,6 +175,7 @@ impl Heartbeats {
     /// spare, which lets those nearest to a reset go first. An unarmed node has the most to spare.
     fn back_off(&self, tried: Time, is_watchdog_running: bool) -> Duration {
         let since = if is_watchdog_running { self.newest_clean() } else { Some(tried) };
+        // The time to spare ends five sixths of `T` after the last heartbeat that got through.
         let last_chance = since.map(|since| since + self.intervals.lease_alone.saturating_mul(5));
         last_chance.unwrap_or_default().since(tried) / 64 * (8 + self.jitter())
     }
@@ -217,6 +223,7 @@ impl Heartbeats {
         counts.then_some(round)
     }
 
+    /// Notes that a round which [`end`](Self::end) returned has found no order, and so moves the deadline.
     pub fn record_clean(&mut self, witness: Witness, round: Round) {
         self.is_seat_on_lease |= witness == Witness::Lease;
         self.history_mut(witness).clean = Some(round);

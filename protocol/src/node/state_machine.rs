@@ -1,6 +1,9 @@
 //! The node's state machine: when to arm, resume, disarm, reset, and send each heartbeat.
 //!
-//! The process may stall or be killed between any two steps, so their order matters.
+//! The process may stall or be killed between any two steps, and what it has promised must hold even then.
+//! So the watchdog is always started before `Armed` is promised, and stopped only after `Unarmed` is stored.
+//!
+//! A round is one heartbeat. It is clean if it got through and found no order for this boot.
 
 use super::action::{Action, ArmingStatus, Call, DesiredState, Reply, RoundFailed};
 use super::armed_watchdog::{ArmedWatchdog, Outcome, Stage};
@@ -61,6 +64,7 @@ pub struct Node {
     heartbeats: Option<Heartbeats>,
     /// The last device round found a greeting for this boot in the mailbox.
     is_greeted: bool,
+    /// Since when the node has waited for a greeting. It is empty while the node is not waiting for one.
     awaits_greeting: Seen<()>,
     /// An order for this boot has been read.
     is_ordered: bool,
@@ -75,6 +79,7 @@ impl Node {
     pub fn new(name: String, boot: BootId, terms: Option<Terms>, now: Time) -> Self {
         let terms = terms.filter(|terms| terms.boot == boot);
         let mut heartbeats = terms.as_ref().map(|terms| Heartbeats::new(terms.seat, terms.settings.pace));
+        // The earlier agent could arm only after it had put its seat on the Lease.
         heartbeats.iter_mut().for_each(|heartbeats| heartbeats.is_seat_on_lease = true);
         let resume = |terms| Phase::Resuming { terms, since: now, not_before: now };
         Self {
@@ -175,14 +180,17 @@ impl Node {
                 let timer = Timer::pinged(&terms, timeouts.long_seconds, now);
                 Phase::WatchdogOpen(ArmedWatchdog::new(terms, timer, Stage::WriteTerms))
             }
+            // Arming has failed, or the old terms have been dealt with.
             (Phase::Unarmed { .. } | Phase::ErasingOldTerms, ..) => retry_later,
             (Phase::Resuming { terms, .. }, _, Reply::Done, _) => {
                 let timer = Timer::unknown(terms.timeouts, now, now);
                 Phase::WatchdogOpen(ArmedWatchdog::new(terms.clone(), timer, Stage::Feed))
             }
+            // Reopening has failed, and a watchdog that still ran would have fired by now.
             (Phase::Resuming { terms, since, .. }, ..) if now > *since + 2 * terms.timeouts.long() => {
                 Phase::ErasingOldTerms
             }
+            // Reopening has failed, and is tried again soon.
             (Phase::Resuming { not_before, .. }, ..) => return *not_before = now + RETRY,
             (Phase::WatchdogOpen(watchdog), ..) => match watchdog.finish(call, reply, now) {
                 None => return,
@@ -214,8 +222,9 @@ impl Node {
         Some(self.heartbeats.as_ref()?.newest_clean()? + self.terms()?.bound())
     }
 
-    /// How long a Lease round may take in all: two thirds of `T`. A node that meets one conflict must
-    /// fit three writes into `T`, and a round is two of them, so a longer wait would not save it.
+    /// How long a Lease round may take in all: two thirds of `T`, which is `sbdTimeoutSeconds`. A node that
+    /// meets one conflict must fit three writes into `T`, and a round is two of them, so a longer wait would
+    /// not save the node.
     pub fn lease_round_limit(&self) -> Duration {
         let timeout = match (self.terms(), &self.desired) {
             (Some(Terms { settings, .. }), _) | (None, DesiredState::Join { settings, .. }) => {
@@ -292,6 +301,7 @@ impl Node {
                     heartbeats.move_to(*seat, settings.pace);
                 }
             }
+            // Begin to obey the order, unless that has begun already.
             Phase::WatchdogOpen(watchdog) if self.is_ordered && watchdog.promised_state().is_some() => {
                 watchdog.stage = Stage::EraseToReset
             }
@@ -319,6 +329,7 @@ impl Node {
             }
             Phase::Resuming { .. } | Phase::ErasingOldTerms | Phase::Resetting | Phase::Ended => {}
         }
+        // Where sysrq is not to be used, only the watchdog resets the node.
         if self.phase == Phase::Resetting && !self.reset_at_once {
             self.phase = Phase::Ended;
         }
@@ -342,6 +353,7 @@ impl Node {
                 Ok(Call::Reopen(terms.settings.clone()))
             }
             (Phase::ErasingOldTerms, _) => Ok(Call::EraseTerms),
+            // Without a clean round, the deadline counts as long past, so no ping is allowed.
             (Phase::WatchdogOpen(watchdog), _) => watchdog.next_call(deadline.unwrap_or_default(), now),
             (Phase::Dying { until, .. }, _) => Err(*until),
             (Phase::Resetting, _) => Ok(Call::Reset),
@@ -352,6 +364,8 @@ impl Node {
     /// Whether a stopping agent may exit. It must have disarmed, and have tried once to say so on its
     /// Lease, or a shutdown would look like a death.
     fn may_exit(&self) -> bool {
+        // Either the node has left its config and the Lease says `Unarmed`, or a round that began after the
+        // request to stop has tried to say so.
         let has_reported = |heartbeats: &Heartbeats| {
             self.desired == DesiredState::Leave && heartbeats.says_unarmed(Witness::Lease)
                 || !heartbeats.must_report_stop

@@ -1,4 +1,5 @@
-//! What an [`Observer`](super::Observer) is told, and what it asks its driver to do.
+//! What an [`Observer`](super::Observer) is told, and what it asks of its driver: the program that
+//! runs it.
 
 use super::failure_detector::{LeaseReading, NoProofReason, Proof, SlotReading};
 use crate::mailbox::Mail;
@@ -11,7 +12,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
-/// The most findings that one observer reports, so that its report fits in a record.
+/// The most [`Finding`]s that one observer reports, so that they fit in one annotation on its Lease.
 pub const MAX_FINDINGS: usize = 128;
 
 /// Something that has happened. Each action that does I/O must be answered by exactly one event.
@@ -27,6 +28,7 @@ pub enum Event {
     LeasesListed,
     /// The watch has brought a remediation. `None` means that it is gone, or can take no evidence.
     RemediationChanged(RemediationKey, Option<RemediationView>),
+    /// The watch has brought every remediation that exists.
     RemediationsListed,
     /// Answers [`Action::ReadLease`]. `None` means that the request failed.
     LeaseRead(LeaseRequest, Option<LeaseView>),
@@ -45,7 +47,9 @@ pub enum Event {
     NodeRead {
         node: String,
         boot: Option<BootId>,
+        /// The boot that the operator has marked on the Node as fenced.
         fenced_boot: Option<BootId>,
+        /// The Node has the label that excludes it from remediation.
         is_excluded: bool,
     },
     /// Answers [`Action::RecordEvidence`] and [`Action::OpenRemediation`]. A conflict is no failure.
@@ -66,12 +70,14 @@ pub enum Action {
     WriteMail { writes: Vec<MailWrite>, expires: Time },
     /// Read the Node of this name from the API server.
     ReadNode(String),
-    /// Create a passive remediation for this node and boot, and then record the evidence in it.
+    /// Create a passive remediation for this node and boot, and then record the evidence in it. A passive
+    /// remediation releases a dead node's workloads, and never resets a live node.
     OpenRemediation(String, BootId),
     /// Read this node's remediation, and write [`new_evidence`](super::Observer::new_evidence) into
     /// its status by compare-and-swap.
     RecordEvidence(String, RemediationKey),
-    /// Put these findings, by slot, in the agent's report. `None` says that it cannot read the device.
+    /// Put these findings, by slot, in the status that the agent writes on its Lease. `None` says that the
+    /// observer cannot read the device.
     PublishFindings(Option<BTreeMap<u16, Finding>>),
     /// Log that a node has just been proven dead.
     LogProof(Proof),

@@ -18,6 +18,7 @@ pub struct NewEvidence {
 }
 
 impl NewEvidence {
+    /// Returns `None` if the observer has nothing to add to this remediation.
     pub(super) fn of(nodes: &WatchedNodes, remediation: &RemediationView) -> Option<Self> {
         let node = nodes.get(&remediation.node)?;
         let proof =
@@ -39,6 +40,7 @@ pub(super) struct EvidenceWriter {
 
 impl EvidenceWriter {
     /// Returns an action for each remediation that lacks evidence, and each dead node that lacks a remediation.
+    /// For the latter it reads the Node first, to check that the dead boot still needs one.
     pub fn run(&mut self, nodes: &WatchedNodes, is_automatic: bool, now: Time) -> Vec<Action> {
         let mut actions = Vec::new();
         for (key, remediation) in &self.remediations {

@@ -35,6 +35,7 @@ pub enum NoProofReason {
 /// A read that bypassed every cache: a quorum GET from the API, or direct I/O on the device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DirectRead<T> {
+    /// When the read began, on the observer's clock. The value is at least as new as that.
     pub begun: Time,
     pub ended: Time,
     pub value: T,
@@ -76,7 +77,8 @@ impl Proof {
 pub struct FailureDetector {
     lease: Seen<LeaseReading>,
     slot: Seen<SlotReading>,
-    /// The newest stamp ever seen in the slot. An older one shows that the device was rolled back.
+    /// The newest stamp ever seen in the slot, and its boot. An older one shows that the device was rolled
+    /// back.
     pub(super) newest_slot_stamp: Option<(BootId, Time)>,
 }
 
@@ -86,6 +88,7 @@ impl FailureDetector {
     }
 
     pub fn saw_slot(&mut self, value: SlotReading, now: Time) {
+        // Only the boot that the Lease names is tracked, because stamps of two boots cannot be compared.
         if let Ok(promise) = &value
             && self.lease().is_some_and(|lease| lease.promise.boot == promise.boot)
             && self.newest_slot_stamp_of(promise.boot) < Some(promise.stamp)
@@ -108,7 +111,7 @@ impl FailureDetector {
         self.lease.value()?.as_ref()
     }
 
-    /// When the Lease was first seen as it is now.
+    /// When the Lease was first seen as it is now, or [`Time::NEVER`] if it has not been seen.
     pub fn lease_since(&self) -> Time {
         self.lease.since()
     }
@@ -123,7 +126,8 @@ impl FailureDetector {
     }
 
     /// Returns the slot's promise and when it was first seen, if it agrees with the Lease: it has the
-    /// same node, boot and seat, and is at least as new as the device write that the Lease quotes.
+    /// same node, boot and seat, and is at least as new as the device write that the Lease quotes. Each
+    /// heartbeat on the Lease quotes the stamp of the node's last successful one on the device.
     pub fn matching_slot(&self) -> Result<(&Promise, Time), NoProofReason> {
         let LeasePromise { promise: lease, device_stamp } = self.lease().ok_or(NoProofReason::NoPromise)?;
         self.slot.value().ok_or(NoProofReason::SlotUnread)?;

@@ -3,6 +3,9 @@
 //!
 //! A slot also looks unchanged if the node's writes do not reach the storage, or if the observer's
 //! reads come from a cache. [`SlotHistory`] guards against the first, and [`Freshness`] the second.
+//!
+//! Each heartbeat on the Lease quotes the stamp of the node's last write to its slot. A slot keeps up if it
+//! is at least that new, and is stale if it is older.
 
 use super::failure_detector::{FailureDetector, NoProofReason, PendingProof};
 use crate::promise::BootId;
@@ -20,6 +23,7 @@ const RECENT: Duration = Duration::from_secs(2);
 /// Records whether one slot has kept up with the device writes that its node's Lease quotes.
 #[derive(Clone, Debug, Default)]
 pub(super) struct SlotHistory {
+    /// How many more heartbeats on the Lease the slot must keep up with. Zero means that it is trusted.
     rounds_until_trusted: u8,
     /// When the slot last fell behind the Lease, or a new Lease last showed that it still is behind.
     stale_at: Option<Time>,
@@ -40,7 +44,8 @@ impl SlotHistory {
         self.rounds_until_trusted = ROUNDS_TO_REGAIN_TRUST;
     }
 
-    /// Records a read of the slot that began at `begun`. The detector has already been given it.
+    /// Records a read of the slot that began at `begun`, which the detector has already been given.
+    /// `has_advanced` says that the read showed a newer stamp than any before it.
     pub fn record_read(&mut self, detector: &FailureDetector, begun: Time, has_advanced: bool) {
         let read_before = core::mem::replace(&mut self.last_read, begun);
         if has_advanced {
@@ -76,7 +81,8 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    /// Adds one node's slot. `is_silent` says that direct reads have confirmed the node's silence.
+    /// Adds one node's slot. `is_silent` says that direct reads have confirmed the node's silence, and
+    /// `is_own` that the observer runs on that node.
     pub(super) fn add(
         &mut self,
         detector: &FailureDetector,
@@ -93,6 +99,7 @@ impl Freshness {
         }
     }
 
+    /// Whether any slot was found stale at or after `time`.
     pub(super) fn was_stale_since(&self, time: Time) -> bool {
         self.stale_at >= Some(time)
     }
@@ -101,6 +108,7 @@ impl Freshness {
     /// advanced in them. If no other node is left to write, no slot may have been found stale.
     pub(super) fn covers(&self, pending: &PendingProof) -> bool {
         let is_corroborated = self.advanced_after.is_some_and(|time| time + RECENT >= pending.due);
+        // Every other node that might write has been silent for as long as this proof requires.
         let nobody_writes = self.read_at >= self.writer_heard_at + pending.due.since(pending.silent_since);
         is_corroborated || nobody_writes && !self.was_stale_since(pending.silent_since)
     }

@@ -19,7 +19,8 @@ pub(super) struct MailWriter {
 }
 
 impl MailWriter {
-    /// Begins a batch with every mailbox that does not hold what it should.
+    /// Begins a batch with every mailbox that does not hold what it should. `observer` is the name of the
+    /// node that the observer runs on.
     pub fn run(&mut self, observer: &str, nodes: &WatchedNodes, now: Time, actions: &mut Vec<Action>) {
         self.timer.wake_at = Time::NEVER;
         for (name, node) in nodes {
@@ -36,6 +37,7 @@ impl MailWriter {
                     is_for_mail: true,
                 }));
             } else {
+                // The node has no order, so this is a greeting, which is harmless even if the watch is stale.
                 self.add(observer, name.clone(), node, None);
             }
         }
@@ -47,7 +49,8 @@ impl MailWriter {
         self.batch.extend(write.map(|(seat, mail)| MailWrite { node: name, slot: seat.slot, mail }));
     }
 
-    /// Returns the batch, once all of its Leases have been read. `timeout` is `sbdTimeoutSeconds`.
+    /// Returns the action that writes the batch, once all of its Leases have been read. The batch expires
+    /// after half of `timeout`, which is `sbdTimeoutSeconds`.
     pub fn flush(&mut self, timeout: Duration, now: Time) -> Option<Action> {
         (self.timer.requests_in_flight == 0 && !self.batch.is_empty()).then(|| {
             self.timer.requests_in_flight = 1;

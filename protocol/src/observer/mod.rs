@@ -1,7 +1,7 @@
 //! The observer: it reads every node's heartbeats, proves dead nodes dead, and writes poison pills.
 //!
 //! [`Observer`] is a state machine that takes [`Event`]s and returns [`Action`]s. The agent, the
-//! simulator and the exhaustive search all drive it, and add only the I/O.
+//! simulator and the exhaustive search are its drivers: they run it, and add only the I/O.
 //!
 //! A proof is made in three layers. [`FailureDetector`] times one node's silence on each witness.
 //! [`Monitor`] confirms that silence with direct reads. [`Freshness`] checks that the storage that

@@ -19,7 +19,7 @@ pub struct Monitor {
     /// The silence that direct reads have confirmed. It becomes the proof once the storage is trusted.
     silence: Option<Proof>,
     proof: Option<Proof>,
-    /// The node is silent, but other slots were found stale during that silence.
+    /// The node is silent and has no proof, and some slot was found stale during that silence.
     is_in_doubt: bool,
 }
 
@@ -61,7 +61,7 @@ impl Monitor {
         self.detector.saw_lease(value, now);
     }
 
-    /// When to read the Lease directly. It is `None` if that would lead to no proof, or has been done.
+    /// When to read the Lease directly. Returns `None` if that would lead to no proof, or has been done.
     pub fn due(&self) -> Option<Time> {
         let is_read = self.lease_read.is_some() || self.silence.is_some();
         self.detector.pending_proof().ok().filter(|_| !is_read).map(|pending| pending.due)
@@ -80,6 +80,7 @@ impl Monitor {
         }
         self.saw_lease(lease.value.clone(), lease.ended);
         match self.detector.pending_proof() {
+            // The read began too early to confirm the silence.
             Ok(pending) if lease.begun <= pending.due => {}
             Ok(pending) if pending.needs_slot => self.lease_read = Some(lease),
             Ok(_) => {

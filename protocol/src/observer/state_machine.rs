@@ -31,16 +31,18 @@ pub struct Observer {
     device: DeviceId,
     config: Config,
     nodes: WatchedNodes,
+    /// The watch has brought every Lease. The device is not read before that.
     are_leases_listed: bool,
     /// Fires to read the Leases of nodes that have been silent for long enough.
     confirm_silence: Timer,
-    /// Fires to read all the slots on the device.
+    /// Fires to begin a scan, which is one read of all the slots on the device.
     scan: Timer,
     scan_begun: Time,
     /// Fires when a read of the device has taken so long that the findings must be withdrawn.
     scan_late_at: Time,
     mail: MailWriter,
     evidence: EvidenceWriter,
+    /// The actions that the current call of [`handle`](Self::handle) will return.
     actions: Vec<Action>,
 }
 
@@ -63,6 +65,7 @@ impl Observer {
     }
 
     /// Takes one event. The driver must read `now` after the event, and before it begins the actions.
+    /// Otherwise a silence could be counted from too early, or a read could seem newer than it is.
     pub fn handle(&mut self, event: Event, now: Time) -> Vec<Action> {
         self.apply(event, now);
         if now >= self.scan_late_at {
@@ -108,6 +111,7 @@ impl Observer {
         seats.filter(|seat| seat.device == self.device).map(|seat| seat.slot)
     }
 
+    /// Stores what the event says, and wakes each task that now has work.
     fn apply(&mut self, event: Event, now: Time) {
         match event {
             Event::Timeout => {}
@@ -123,6 +127,7 @@ impl Observer {
                     self.mail.timer.wake();
                 }
             }
+            // The watch lists again after each failure, and only its first list matters.
             Event::LeasesListed if self.are_leases_listed => {}
             Event::LeasesListed => {
                 (self.are_leases_listed, self.scan.not_before) = (true, now);
@@ -135,6 +140,7 @@ impl Observer {
             }
             Event::RemediationsListed => self.evidence.is_listed = true,
             Event::LeaseRead(request, lease) if request.is_for_mail => {
+                // A failed read is not counted as a failure: the next scan wakes the task again.
                 self.mail.timer.request_ended(false, now);
                 if let (Some(node), Some(lease)) = (self.nodes.get(&request.node), lease)
                     && node.seat().is_some_and(|seat| seat.device == self.device)
@@ -166,6 +172,7 @@ impl Observer {
                 }
             }
             Event::NodeRead { node, boot, fenced_boot, is_excluded } => {
+                // The boot is passed on only if it has not been fenced yet.
                 self.node_read(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
             }
             Event::EvidenceWritten { node, has_failed } => {
@@ -203,12 +210,14 @@ impl Observer {
                     let request = LeaseRequest { node: name.clone(), begun: now, is_for_mail: false };
                     self.actions.push(Action::ReadLease(request));
                 }
+                // The read must begin after `due`, and not at it.
                 Some(due) => timer.wake_at = timer.wake_at.min(due + Duration::from_nanos(1)),
                 None => {}
             }
         }
     }
 
+    /// Takes the direct read of a silent node's Lease. That makes the proof, or leads to a read of its slot.
     fn silent_lease_read(&mut self, request: &LeaseRequest, lease: LeaseView, now: Time) {
         let Some(node) = self.nodes.get_mut(&request.node) else { return };
         // If the watch has brought a newer Lease meanwhile, the monitor ignores this read too.
@@ -222,6 +231,7 @@ impl Observer {
         announce_new_proof(node, &mut self.evidence.timer, &mut self.actions, now);
     }
 
+    /// Asks for a read of the slots, up to the last one in use. Without a device, the scan ends at once.
     fn begin_scan(&mut self, now: Time) {
         (self.scan_begun, self.scan.wake_at) = (now, now + self.config.scan_interval);
         if self.device == Seat::NO_DEVICE {
@@ -261,7 +271,7 @@ impl Observer {
                 self.actions.push(Action::ShowHeard(name.clone(), is_heard));
             }
         }
-        // If the report is full, dead nodes are left out first, as their remediations show them too.
+        // If there are too many findings, dead nodes are left out first, as their remediations show them too.
         findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
         self.actions.push(Action::PublishFindings(Some(findings.into_iter().take(MAX_FINDINGS).collect())));
         self.mail.timer.wake();
@@ -278,6 +288,7 @@ impl Observer {
                 return self.actions.push(Action::OpenRemediation(name, boot));
             }
         }
+        // No remediation is opened, so the request ends here, and without a failure.
         self.evidence.timer.request_ended(false, now);
     }
 }

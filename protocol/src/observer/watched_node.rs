@@ -1,4 +1,4 @@
-//! All that an observer knows of one node, and the check that both of them use the same storage.
+//! All that an observer knows of one node, and the check that the two use the same storage.
 
 use super::events::{Finding, LeaseView};
 use super::failure_detector::{DirectRead, NoProofReason, SlotReading};
@@ -25,7 +25,7 @@ pub(super) struct WatchedNode {
     pub mailbox: Option<Option<Mail>>,
     /// When the monitor's proof was made.
     pub proven_at: Option<Time>,
-    /// The last pill that this observer wrote for it: for which boot, and when.
+    /// The last poison pill that this observer wrote for the node: for which boot, and when.
     pub pill: Option<(BootId, Time)>,
     /// The earliest time at which to try to open a remediation for the proof.
     pub open_not_before: Time,
@@ -46,11 +46,13 @@ impl WatchedNode {
 
     pub fn saw_lease(&mut self, lease: LeaseView, now: Time) {
         if self.lease.promise != lease.promise {
+            // The first Lease that we see may be of any age. Only a later change is known to be recent.
             self.is_lease_recent = self.monitor.detector().lease_since() != Time::NEVER;
             (self.is_storage_shared, self.open_not_before) = (false, now);
         }
         self.monitor.saw_lease(lease.promise.clone(), now);
         self.lease = lease;
+        // If the proof has been cancelled, forget its time too.
         self.proven_at = self.monitor.proof().and(self.proven_at);
     }
 
@@ -90,6 +92,7 @@ impl WatchedNode {
     }
 
     /// Returns what to write to the mailbox, given this order, or `None` if it is right as it is.
+    /// `Some(None)` means that the mailbox must be cleared.
     pub fn mail_to_write(&self, observer: &str, order: Option<BootId>) -> Option<Option<Mail>> {
         let (lease, current) = (self.lease.promise.as_ref()?, self.mailbox?);
         let may_greet = self.is_storage_shared && !self.monitor.is_slot_distrusted();

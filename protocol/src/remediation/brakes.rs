@@ -1,5 +1,7 @@
 //! The brakes: the limits on how many nodes may be ordered to reset, and how often. No brake ever
 //! blocks a proof or a release.
+//!
+//! A node is out while it is unhealthy or is being remediated. A strike is one order that a node has had.
 
 use crate::promise::BootId;
 use crate::time::Time;
@@ -38,9 +40,11 @@ pub struct Brakes {
     pub budget: Budget,
     /// How long after a mass failure no order is given.
     pub cooldown: Duration,
+    /// Whether [`Brake::ControlPlane`] and [`Brake::Quorum`] apply.
     pub protects_control_plane: bool,
     /// The wait after a node's first order. It doubles with each further one.
     pub backoff: Duration,
+    /// How many orders a node may have before its count is reset by [`STRIKE_MEMORY`].
     pub max_orders: u32,
 }
 
@@ -66,6 +70,7 @@ impl Brakes {
 /// How many of a config's nodes may be out at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Budget {
+    /// A third of the nodes, which is the default.
     Third,
     Count(usize),
     Percent(u8),
@@ -86,6 +91,7 @@ impl Budget {
 /// The health of the other nodes of the same config. [`Facts::is_out`](super::Facts::is_out) says who is out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Fleet {
+    /// How many other nodes the config has.
     pub others: usize,
     pub others_out: usize,
     pub storm: Storm,
@@ -109,9 +115,11 @@ impl ControlPlane {
     }
 }
 
-/// A storm is a mass failure: more nodes are unhealthy than the budget allows, which points to a cause that they share.
+/// A storm is a mass failure: more nodes are unhealthy than the budget allows, which points to a cause that
+/// they share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Storm {
+    /// This replica has seen no storm since it started.
     #[default]
     Never,
     Active,
@@ -142,7 +150,7 @@ impl Storm {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Strikes {
     pub count: u32,
-    /// The boot that the last one named.
+    /// The boot that the last order named.
     pub boot: Option<BootId>,
 }
 

@@ -25,23 +25,28 @@ impl Planner<'_> {
         next.is_overdue |= next.stage == remediation.record.stage && self.has_timed_out(remediation, node);
         let is_automatic = self.is_automatic(remediation);
         let has_failed = is_automatic && next.is_overdue;
+        // The order may not have reached the node: the node is not obeying, and its power is not being cut.
         let may_be_undelivered = !next.is_escalated && self.facts.state() != Some(State::Dying);
-        // With `fencing/mode: none` the Job may only notify someone, and the node then runs on.
+        // With `fencing/mode: none` the power Job may only notify someone, and the node then runs on.
         let may_run_on = node.aftermath == AfterFencing::Nothing || is_automatic && !next.is_belied;
         if next.stage == Stage::Fencing && has_failed && may_be_undelivered {
+            // Withdraw the order.
             (next.stage, next.is_admitted) = (Stage::Watching, false);
         } else if matches!(next.stage, Stage::Watching | Stage::NotArmed)
             && has_failed
             && self.may_retry(remediation, node)
         {
+            // Start again, which takes passing the brakes again.
             (next.stage, next.is_overdue) = (Stage::New, false);
         } else if next.stage == Stage::PowerFailed && node.is_healthy() && may_run_on {
+            // Give up on a node that is healthy after all, so that it is uncordoned.
             (next.is_admitted, next.is_overdue) = (false, true);
         }
         next
     }
 
-    /// Whether a program asked for it because the node is unhealthy, and will withdraw it on recovery.
+    /// Whether a program created the remediation because the node is unhealthy, and will withdraw it on
+    /// recovery.
     fn is_automatic(&self, remediation: &RemediationFacts) -> bool {
         match remediation.origin {
             Origin::Unhealthy => true,
@@ -61,6 +66,7 @@ impl Planner<'_> {
     fn has_timed_out(&mut self, remediation: &RemediationFacts, node: &NodeFacts) -> bool {
         let bound = self.facts.promise().map_or(Duration::ZERO, |promise| promise.bound);
         let allowed = match remediation.record.stage {
+            // A late proof leads to a power cut, and not to a timeout.
             Stage::Fencing if node.may_cut_power_for(remediation) => return false,
             Stage::Fencing | Stage::Watching => remediation.timeout + required_silence(bound),
             Stage::NotArmed => remediation.timeout,

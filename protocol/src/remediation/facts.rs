@@ -9,10 +9,12 @@ use alloc::vec::Vec;
 use core::time::Duration;
 use uuid::Uuid;
 
+/// One node's objects, as one read showed them. `node` and `lease` are `None` if the object does not exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Facts {
     /// The facts were read from the API server: first the remediations, then the pods, and then the
-    /// rest in any order. Otherwise they come from caches of any age.
+    /// rest in any order. That way the Node and the Leases are newer than any evidence or pod that they are
+    /// checked against. If this is false, the facts come from caches of any age.
     pub is_fresh: bool,
     /// When the first read began.
     pub begun: Time,
@@ -40,6 +42,7 @@ pub struct NodeFacts {
     /// It is in maintenance or in detect-only mode, so it must not be reset.
     pub is_resting: bool,
     pub is_cordoned: bool,
+    /// It has the marker which says that the operator cordoned it.
     pub is_our_cordon: bool,
     /// The boot that the operator has marked as fenced.
     pub fenced: Option<BootId>,
@@ -47,7 +50,9 @@ pub struct NodeFacts {
     pub is_tainted: bool,
     /// Some volume is still attached to it.
     pub has_volumes: bool,
+    /// Whether its power can be cut.
     pub switch: PowerControl,
+    /// What is done with its workloads once its boot has ended.
     pub aftermath: AfterFencing,
 }
 
@@ -106,7 +111,9 @@ pub enum AfterFencing {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LeaseFacts {
     pub promise: Option<Promise>,
+    /// The boot that has been ordered to end.
     pub order: Option<BootId>,
+    /// How many orders the node has had lately.
     pub strikes: Strikes,
 }
 
@@ -144,6 +151,7 @@ impl Facts {
         self.lease.as_ref()?.promise.as_ref().filter(|promise| promise.boot == boot)
     }
 
+    /// The state in that promise, such as `Armed`.
     pub fn state(&self) -> Option<State> {
         self.promise().map(|promise| promise.state)
     }
@@ -158,7 +166,7 @@ impl Facts {
         self.node.as_ref().is_some_and(|node| !node.is_healthy()) || self.is_being_remediated()
     }
 
-    /// Whether it is being reset or released, or has not yet returned to service after that.
+    /// Whether the node is being reset or released, or has not yet returned to service after that.
     pub fn is_being_remediated(&self) -> bool {
         // An admission for any boot counts, since a cached Node may be a boot behind its remediations.
         let is_admitted = |progress: Progress| {
@@ -174,7 +182,7 @@ impl Facts {
                 .any(|remediation| is_admitted(remediation.record) || self.has_evidence(remediation))
     }
 
-    /// Whether `remediation` is open, and is about the Node's current boot.
+    /// Whether `remediation` is not in a final stage, and is about the Node's current boot.
     fn is_current(&self, remediation: &RemediationFacts) -> bool {
         let Progress { stage, target, .. } = remediation.record;
         !stage.is_final() && target.is_some() && target == self.target()

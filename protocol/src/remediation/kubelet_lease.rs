@@ -14,10 +14,13 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 /// only when they create the Lease, so the real interval is measured too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KubeletLease {
+    /// The Lease's `leaseDurationSeconds`.
     duration: Duration,
+    /// Its last `renewTime`, as a time since the Unix epoch.
     renewed_at: Option<Duration>,
+    /// The time between its last two renewals.
     last_gap: Duration,
-    /// The last gap between renewals that was seen twice in a row.
+    /// The last gap between renewals that was seen twice in a row, give or take a tenth.
     interval: Duration,
 }
 
@@ -43,7 +46,8 @@ impl KubeletLease {
 
     /// The wait for this kubelet, by its Lease's duration or its measured interval, whichever is longer.
     pub fn wait(&self) -> Duration {
-        // The kubelet adds up to 4% to each interval, which must not lengthen the usual wait.
+        // The kubelet adds up to 4% to each interval, which must not lengthen the usual wait. So the
+        // interval is divided by 1.05, and multiplied by 4 to give the duration that it stands for.
         Self::wait_for(self.duration.max(self.interval / 21 * 80))
     }
 }

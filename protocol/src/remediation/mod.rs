@@ -4,6 +4,9 @@
 //! The operator gathers [`Facts`], shows them to the node's [`Timers`], and asks [`plan`] for one
 //! [`Step`]. Each step is one write, and all progress is kept in the cluster, so any replica can carry
 //! on after any step. A replica that knows less only waits longer.
+//!
+//! A remediation is *admitted* once it has passed the brakes. A node is *out* while it is unhealthy or is
+//! being remediated. A read is *fresh* if it comes from the API server itself, and not from a cache.
 
 mod admission;
 mod brakes;

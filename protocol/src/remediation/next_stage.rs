@@ -9,7 +9,7 @@ use crate::node::LEASE_INTERVAL;
 use crate::promise::{State, required_silence};
 use core::time::Duration;
 
-/// It takes two renewals of the kubelet's Lease to show that a proof was false, because a new boot
+/// It takes two renewals of the kubelet's Lease to show that a proof was wrong, because a new boot
 /// may renew once before it posts its boot id.
 const RENEWALS_THAT_OUTLIVE: u8 = 2;
 
@@ -25,12 +25,15 @@ impl Planner<'_> {
         }
         let Some(target) = progress.target else { return self.choose_target(remediation) };
         let stage = match self.facts.node.as_ref().filter(|node| node.uid == target.node) {
+            // The Node was deleted, or another has taken its name. That does not undo a success.
             None if progress.has_succeeded() => progress.stage,
             None => Stage::NodeGone,
+            // A Node that shows no boot id says nothing either way.
             Some(NodeFacts { boot: None, .. }) => progress.stage,
             Some(node) if node.boot == Some(target.boot) => {
                 return self.advance_on_same_boot(remediation, node);
             }
+            // The Node shows another boot. It has recovered once it is Ready, without our cordon or mark.
             Some(node) if node.is_our_cordon || node.fenced.is_some() || !node.is_ready => Stage::Rebooted,
             Some(_) => Stage::Recovered,
         };
@@ -58,6 +61,7 @@ impl Planner<'_> {
             Evidence::PowerOff => !progress.is_belied,
         };
         let has_evidence = remediation.evidence().any(is_believed);
+        // A remediation that leaves the workloads alone does not mark the Node, so look at its own evidence.
         let is_ended_by_other = |other: &RemediationFacts| {
             other.id != remediation.id && other.record.stage == Stage::LeftAlone && facts.has_evidence(other)
         };
@@ -70,6 +74,7 @@ impl Planner<'_> {
         } else if progress.is_admitted {
             self.escalate(remediation, progress, node).unwrap_or(Stage::Fencing)
         } else if progress.is_escalated {
+            // Cutting the power failed, and the remediation has given up its admission since.
             Stage::PowerFailed
         } else {
             self.stage_before_order(remediation, node)
@@ -79,7 +84,7 @@ impl Planner<'_> {
         self.expire(remediation, progress, node)
     }
 
-    /// Marks each piece of evidence as false if the kubelet has renewed its Lease since. No watchdog
+    /// Marks each piece of evidence as untrue if the kubelet has renewed its Lease since. No watchdog
     /// backs a confirmation or a power cut, so one renewal is enough for those.
     fn check_against_kubelet(&self, remediation: &RemediationFacts) -> Progress {
         let mut progress = remediation.record;
@@ -94,6 +99,7 @@ impl Planner<'_> {
         progress
     }
 
+    /// Waits for the kubelet to stop, and then releases the workloads or leaves them to someone else.
     fn stage_after_boot_ended(&mut self, current: Stage, node: &NodeFacts) -> Stage {
         if !self.has_kubelet_stopped() && current != Stage::LeftAlone {
             return Stage::AwaitingKubelet;
@@ -122,7 +128,8 @@ impl Planner<'_> {
     }
 
     /// Whether the watchdog should have given a proof by now. The wait counts from the order, or from
-    /// the last heartbeat if that is earlier. The slot may be newer than the Lease by one interval.
+    /// the last heartbeat if that is earlier. That heartbeat may have gone to the device, up to one Lease
+    /// interval after the last one that we can see. A node that is not armed will never give a proof.
     fn is_proof_late(&mut self, remediation: &RemediationFacts) -> bool {
         let armed = self.facts.promise().filter(|promise| promise.state != State::Unarmed);
         let Some(promise) = armed else { return true };
@@ -145,6 +152,7 @@ impl Planner<'_> {
         } else if !can_end || is_overdue {
             Stage::NotArmed
         } else if self.facts.is_admitted() {
+            // Another remediation of this boot has passed the brakes already.
             Stage::Fencing
         } else {
             self.first_brake(remediation, node).map_or(Stage::Fencing, Stage::Held)

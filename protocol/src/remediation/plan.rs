@@ -28,6 +28,8 @@ pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
 }
 
 impl Planner<'_> {
+    /// Returns the first write that is due: on a remediation, then on the Node or its Lease, then the
+    /// release.
     fn next_step(&mut self) -> Option<Step> {
         let facts = self.facts;
         // Statuses are written first, so that nothing is done to a node that no status explains.
@@ -48,6 +50,7 @@ impl Planner<'_> {
         let is_releasing = facts.is_fenced() || facts.has_stage(Stage::Releasing);
         let is_admitted = facts.is_admitted();
         let must_end = is_releasing || is_admitted;
+        // A mark for another boot means that the node has rebooted, so its taint is removed.
         let node_step = if node.fenced.is_some_and(|fenced| fenced != boot) {
             self.unless_refused(Step::Untaint)
         } else {
@@ -58,6 +61,7 @@ impl Planner<'_> {
         } else if is_releasing {
             self.release(node, boot)
         } else if must_end {
+            // The order has been given, and there is nothing to do until a proof comes.
             None
         } else {
             self.uncordon(node).or_else(|| self.open_if_unhealthy(node, boot))
@@ -65,8 +69,8 @@ impl Planner<'_> {
     }
 
     /// Puts `order` on the Lease, if it is not there yet. A boot that is being released gets an order
-    /// too, in case it was only paused. Only an order that passed the brakes counts against them, as a
-    /// node that died by itself was not reset by us.
+    /// too, in case it was only paused. Only an order that passed the brakes is added to the node's count of
+    /// orders, its strikes, as a node that died by itself was not reset by us.
     fn update_order(&mut self, order: Option<BootId>, is_admitted: bool) -> Option<Step> {
         let lease = self.facts.lease.as_ref()?;
         let strikes = match order.filter(|_| is_admitted) {
@@ -82,6 +86,7 @@ impl Planner<'_> {
 
     /// Removes our cordon once the node has been Ready for long enough (rule R4).
     fn uncordon(&mut self, node: &NodeFacts) -> Option<Step> {
+        // A node that has used up its orders stays cordoned until its count is reset.
         let is_fit = node.is_ready
             && self.facts.state() != Some(State::Dying)
             && !self.policy.brakes.is_capped(self.facts.strikes());

@@ -22,7 +22,8 @@ pub(super) struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Whether `time` had come when the facts were read. If not, the plan is made again at that time.
+    /// Whether `time` had come when the facts were read. If not, this brings `wake` forward, so that the
+    /// plan is made again at that time.
     pub fn has_come(&mut self, time: Time) -> bool {
         let has_come = self.facts.begun >= time;
         if !has_come {

@@ -15,12 +15,13 @@ pub struct RemediationFacts {
     pub origin: Origin,
     /// The boot that the request names, if it names one.
     pub asked: Option<BootId>,
+    /// Its `timeoutSeconds`: how long it waits for the node to arm, or for a proof that is late.
     pub timeout: Duration,
     /// Whoever asked for it wants nothing further to be started.
     pub is_called_off: bool,
     /// The boot that an observer has proven dead.
     pub proof: Option<BootId>,
-    /// The boot of which a person has confirmed that its machine is off.
+    /// The boot that a person has declared ended, by confirming that its machine is off.
     pub confirmation: Option<BootId>,
     pub power: Power,
     /// The progress that its status records.
@@ -61,6 +62,7 @@ pub struct Target {
 /// `is_overdue` can return to an earlier value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Progress {
+    /// This is `None` until the operator has recorded which boot is to be fenced.
     pub target: Option<Target>,
     pub stage: Stage,
     /// It has passed the brakes, and its order has not been withdrawn.
@@ -73,8 +75,9 @@ pub struct Progress {
     pub is_vetoed: bool,
     /// The watchdog gave no proof, so the power is to be cut.
     pub is_escalated: bool,
-    /// The kubelet ran on after the fence agent said that the power was off, so that report was false.
+    /// The kubelet ran on after the fence agent said that the power was off, so that report was untrue.
     pub is_belied: bool,
+    /// The node's pods are gone, and its Node is tainted.
     pub is_released: bool,
 }
 
@@ -83,13 +86,17 @@ pub struct Progress {
 pub enum Stage {
     #[default]
     New,
+    /// There is no Node of that name.
     UnknownNode,
+    /// The Node's status has no boot id.
     NoBootId,
     /// The request names a boot that is not the Node's.
     WrongBoot,
     /// The Node was deleted, or deleted and created again.
     NodeGone,
+    /// Neither a watchdog nor a power cut could end the boot, so no order is given.
     NotArmed,
+    /// Whoever asked for it wants nothing further to be started.
     CalledOff,
     /// This brake blocks the order.
     Held(Brake),
@@ -101,7 +108,7 @@ pub enum Stage {
     PowerFailed,
     /// The boot has ended, and the operator waits to see that the kubelet's Lease is not renewed.
     AwaitingKubelet,
-    /// The kubelet ran on after the proof, so the proof was false.
+    /// The kubelet ran on after the proof, so the proof was wrong.
     Outlived,
     Releasing,
     /// Every pod is deleted, and the Node is tainted.
@@ -151,20 +158,23 @@ impl Progress {
 }
 
 impl RemediationFacts {
+    /// Whether an observer has proven the target boot dead.
     pub fn is_proven(&self) -> bool {
         self.record.target.is_some_and(|target| self.proof == Some(target.boot))
     }
 
+    /// Whether a person has confirmed that the target boot has ended, and the kubelet has not disproved that.
     pub fn is_confirmed(&self) -> bool {
         self.record.target.is_some_and(|target| self.confirmation == Some(target.boot))
             && !self.record.is_vetoed
     }
 
+    /// Whether the power was cut for this remediation, and the kubelet has not disproved that.
     pub fn is_powered_off(&self) -> bool {
         self.power == Power::Off && self.record.is_escalated && !self.record.is_belied
     }
 
-    /// The kinds of evidence that it has that its target boot has ended.
+    /// Returns each kind of evidence that says that the target boot has ended.
     pub(super) fn evidence(&self) -> impl Iterator<Item = Evidence> {
         Evidence::ALL.into_iter().filter(|kind| match kind {
             Evidence::Proof => self.is_proven(),

@@ -10,7 +10,7 @@ use core::time::Duration;
 /// How long after a refusal the write is tried again.
 pub const RETRY_REFUSED: Duration = Duration::from_secs(5);
 
-/// A refusal that has not been repeated for this long was of a write that is no longer needed.
+/// A refusal that has not been repeated for this long is forgotten, since its write is no longer needed.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -7,8 +7,8 @@ use super::step::{Step, WriteTarget};
 use crate::promise::BootId;
 use core::time::Duration;
 
-/// The wait between the last pod's deletion and the taint. Taint eviction deletes by name, so it must
-/// not learn of the taint while it still knows the old pods, or it would evict their replacements.
+/// The wait between the last pod's deletion and the taint. Kubernetes' taint eviction controller deletes
+/// pods by name. If it saw the taint while it still knew the old pods, it would evict their replacements.
 pub const TAINT_DELAY: Duration = Duration::from_millis(500);
 
 impl Planner<'_> {
@@ -25,6 +25,7 @@ impl Planner<'_> {
             let may_delete = is_due && facts.has_stage(Stage::Released) && self.has_kubelet_stopped();
             return self.unless_refused(Step::DeleteNode).filter(|_| may_delete);
         }
+        // If the kubelet has outlived a proof, the release goes on only if other evidence is believed.
         let is_believed = facts.has_stage(Stage::Releasing) || facts.has_stage(Stage::Released);
         let is_disputed = facts.is_proof_outlived() && !is_believed;
         if is_disputed || !self.has_kubelet_stopped() || node.aftermath == AfterFencing::Nothing {
@@ -38,6 +39,7 @@ impl Planner<'_> {
         if self.timers.refusals.ended_at.is_some_and(|time| !self.has_kubelet_wait_passed(time)) {
             return None;
         }
+        // If the pods have not been listed yet, a fresh read lists them.
         let Some(pods) = self.pods() else { return Some(Step::Refresh) };
         Step::to_delete(pods).and_then(|step| self.unless_refused(step)).or_else(|| self.taint(node))
     }
@@ -45,6 +47,7 @@ impl Planner<'_> {
     /// Adds the taint after the last deletion. A pod whose deletion is refused does not hold it up,
     /// because the taint frees the other pods' volumes.
     fn taint(&mut self, node: &NodeFacts) -> Option<Step> {
+        // A refused deletion counts as a deletion. If none was refused, this is the start of time.
         let refused_at = self.timers.refusals.time_of(WriteTarget::Pods).unwrap_or_default();
         let last_deletion = self.timers.pods.since().max(refused_at);
         let is_due = !node.is_tainted && self.has_come(last_deletion + TAINT_DELAY);

@@ -26,9 +26,10 @@ pub enum Step {
     Order(Option<BootId>, Strikes),
     /// Record the fenced boot on the Node.
     MarkFenced(BootId),
-    /// Take each listed pod through its [next deletion](Self::to_delete). Some are not yet terminating.
+    /// Take each listed pod through its [next deletion](Self::to_delete). This step is chosen while some
+    /// of them are not yet terminating.
     DeleteGracefully,
-    /// The same, once all of them are terminating, so that each is force-deleted by UID.
+    /// Force-delete each listed pod by UID. This step is chosen once all of them are terminating.
     ForceDelete,
     /// Add the out-of-service taint, which frees the node's volumes.
     Taint,

@@ -19,12 +19,15 @@ pub struct Timers {
     pub(super) renewal: Seen<Option<u64>>,
     /// The renewal that the cache last showed. A cache that repeats itself must not undo a fresh read.
     cached_renewal: Option<Option<u64>>,
+    /// The renewal that the last fresh read showed. In both fields, the outer `None` means that there has
+    /// been no such read, and the inner one that the kubelet has no Lease.
     fresh_renewal: Option<Option<u64>>,
     /// The Node's boot, and whether it is Ready.
     pub(super) ready: Seen<(Option<BootId>, bool)>,
     /// When each unhealthy condition appeared, by its type and how long it is tolerated. Its status is
     /// left out, so that Ready going from Unknown to False does not restart the wait.
     unhealthy_since: BTreeMap<(String, Duration), Time>,
+    /// The node's count of orders, and so the time since its last order.
     pub(super) strikes: Seen<Strikes>,
     /// The stamp of the promise on the agent's Lease.
     pub(super) promise: Seen<Option<Time>>,
@@ -38,8 +41,8 @@ pub struct Timers {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct RemediationTimers {
     stage: Seen<Stage>,
-    /// For each kind of evidence that it has, how often the kubelet has renewed its Lease since. Only
-    /// fresh reads count, since a cache may bring old renewals late.
+    /// For each kind of evidence that the remediation has, how often the kubelet has renewed its Lease since.
+    /// Only fresh reads count, since a cache may bring old renewals late.
     renewals: BTreeMap<Evidence, u8>,
     /// When, after the remediation timed out, an order could first have reached the node.
     reachable_since: Option<Time>,
@@ -51,7 +54,8 @@ impl Timers {
         self.observe_with(facts, ExtraFacts::default(), now);
     }
 
-    /// Restarts the timer of each fact that has changed. `now` must be read after the last of the facts.
+    /// Restarts the timer of each fact that has changed. `now` must be read after the last of the facts,
+    /// or a fact would seem older than it is.
     pub fn observe_with(&mut self, facts: &Facts, extra: ExtraFacts, now: Time) {
         let stamp = facts.promise().map(|promise| promise.stamp);
         let has_new_heartbeat = self.promise.value().is_some_and(|&before| stamp > before);
@@ -87,8 +91,10 @@ impl Timers {
         self.refusals.time_of(object).is_some()
     }
 
+    /// Starts a timer for each new unhealthy condition, and drops the timers of those that have gone.
     fn observe_conditions(&mut self, facts: &Facts, now: Time) {
         let tolerated = facts.node.iter().flat_map(|node| node.symptoms.iter().copied());
+        // If the caller gave no types, conditions are told apart only by how long they are tolerated.
         let types = self.extra.symptom_conditions.iter().cloned().chain(core::iter::repeat(String::new()));
         let conditions: Vec<_> = types.zip(tolerated).collect();
         self.unhealthy_since.retain(|condition, _| conditions.contains(condition));
@@ -104,12 +110,14 @@ impl Timers {
             let timers = self.remediations.entry(remediation.id).or_default();
             timers.stage.see(remediation.record.stage, now);
             if facts.is_fresh {
+                // New evidence starts at zero, since the renewal that was read with it may be older.
                 let count = |kind| {
                     timers.renewals.get(&kind).map_or(0, |so_far| so_far.saturating_add(has_renewed.into()))
                 };
                 timers.renewals = remediation.evidence().map(|kind| (kind, count(kind))).collect();
             }
             let is_waiting = remediation.record.is_overdue && facts.state() == Some(State::Armed);
+            // Keep the first time at which the node was reached, for as long as the remediation waits.
             timers.reachable_since =
                 timers.reachable_since.or(is_reached.then_some(now)).filter(|_| is_waiting);
         }
@@ -132,6 +140,7 @@ impl Timers {
         ends.min().unwrap_or(Time::NEVER)
     }
 
+    /// What the last list of the pods showed, if that list was made for `boot`.
     pub(super) fn last_pods(&self, boot: BootId) -> Option<Pods> {
         self.pods.value().filter(|(listed, _)| *listed == Some(boot)).map(|&(_, pods)| pods)
     }
