@@ -31,6 +31,7 @@ impl Cluster {
         Self { world }
     }
 
+    /// Applies the fault now, to the node with this number. A fault of the whole cluster ignores `node`.
     pub fn inject(&self, node: usize, fault: Fault) {
         inject::inject(&self.world, node, fault);
     }
@@ -55,6 +56,7 @@ impl Cluster {
         &self.world.setup
     }
 
+    /// Returns the node's objects in the API server.
     pub fn objects(&self, node: usize) -> Rc<ApiObjects> {
         self.world.objects(node)
     }
@@ -64,12 +66,13 @@ impl Cluster {
         self.world.machines[node].borrow().boot
     }
 
-    /// Returns `None` while no agent runs on the node.
+    /// Returns whether the agent is armed, or what it waits for. Returns `None` while no agent runs on the
+    /// node.
     pub fn arming_status(&self, node: usize) -> Option<ArmingStatus> {
         self.world.machines[node].borrow().agent.as_ref().map(|agent| agent.arming_status.get())
     }
 
-    /// Returns [`Time::NEVER`] if the watchdog is stopped.
+    /// Returns when the watchdog will fire unless it is pinged, or [`Time::NEVER`] if it is stopped.
     pub fn watchdog_fires_at(&self, node: usize) -> Time {
         self.world.machines[node].borrow().watchdog.fires_at
     }

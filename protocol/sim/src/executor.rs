@@ -44,6 +44,7 @@ pub struct Executor {
     /// For each process, the earliest time at which it may run, or `None` if it is dead.
     processes: RefCell<Vec<Option<Time>>>,
     tasks: RefCell<Vec<Task>>,
+    /// The pending wakeups, earliest first.
     queue: RefCell<BinaryHeap<Reverse<(Time, Wakeup)>>>,
     /// The wakeup for the next wait of the task that is being polled.
     current: Cell<Option<Wakeup>>,
@@ -87,8 +88,10 @@ impl Executor {
         }
     }
 
+    /// Sleeps until `time`. With [`Time::NEVER`], only a [`Notify`] that the task waits on can wake it.
     pub async fn sleep_until(&self, time: Time) {
         self.schedule(time, self.current.get().expect("only a task can sleep"));
+        // Give up control once. The task is polled again only when a wakeup is due.
         let mut has_slept = false;
         poll_fn(|_| if std::mem::replace(&mut has_slept, true) { Poll::Ready(()) } else { Poll::Pending })
             .await;

@@ -4,20 +4,34 @@ use crate::state::link::Health;
 use sbd_protocol::remediation::{AfterFencing, Power, PowerControl, WriteTarget};
 use std::time::Duration;
 
-/// The probability of each random fault at each step of a process, in thousandths.
-/// A routine watchdog ping has a twentieth of that probability.
+/// The probability of each random fault, in thousandths, at each point where it can happen.
+///
+/// Some points come very often, and so get only a twentieth of that probability: pings of the watchdog, the
+/// observer's reads of the device, and the operator's reads. The operator's writes stall a tenth as often,
+/// except for the deletions of pods and the taint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FaultRates {
+    /// An agent pauses before or after a system call, or an observer or the operator pauses at a read or
+    /// write.
     pub stall: u16,
+    /// An agent is killed before or after a system call.
     pub kill: u16,
+    /// An agent's system call on the watchdog, the lock file or sysrq fails.
     pub failed_call: u16,
+    /// A watch delivers a change late.
     pub stale_watch: u16,
+    /// An operator replica crashes after a write.
     pub operator_crash: u16,
 }
 
-/// A fault applies to one node, except `SlowWrites`, `SetRates`, and those of the operator or its leader.
+/// Something that goes wrong, or that an admin does.
+///
+/// A fault applies to the node that is passed with it to [`Cluster::inject`](crate::Cluster::inject). The
+/// exceptions are `SlowWrites`, and `OperatorApi` and all that follow it: they apply to the whole cluster,
+/// and ignore that node. The operator runs as two replicas, of which one is the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
+    /// The machine loses power, and boots again after `off_for`.
     PowerOff {
         off_for: Duration,
     },
@@ -27,31 +41,36 @@ pub enum Fault {
     Storage(Health),
     /// Sets the health of the node's link to the API.
     Api(Health),
-    /// Flips one bit of the node's slot, on both devices.
+    /// Flips one bit of the node's slot. The simulator has two SBD devices, so that `Configure` can move the
+    /// cluster from one to the other, and this damages the slot on both.
     CorruptSlot,
     /// The node's writes to the storage succeed, but no other node sees them.
     /// This breaks an assumption of the protocol.
     LoseWrites,
-    /// The node's reads keep returning what the storage holds now, except for its own promises.
-    CacheReads,
-    /// Ends `LoseWrites` and `CacheReads`.
+    /// The node's view of the storage freezes, as behind a stale cache. It sees no later write by another
+    /// node, but still sees its own heartbeats.
+    ServeStaleReads,
+    /// Ends `LoseWrites` and `ServeStaleReads`.
     RepairStorage,
     /// Every write to the API, by anyone, takes `delay`.
     SlowWrites {
         delay: Duration,
         duration: Duration,
     },
-    /// The API server refuses the operator's writes to one of the node's objects.
+    /// The API server refuses the operator's writes to the node's pods, its Node or its Lease.
     RefuseOperator {
         object: WriteTarget,
         duration: Duration,
     },
-    /// The API server refuses the kubelet's writes. A new kubelet still reads and starts its pods.
+    /// The API server refuses the kubelet's writes, but not its reads. So if the node reboots meanwhile, it
+    /// starts its pods although it can neither renew its Lease nor post its new boot id.
     RefuseKubelet {
         duration: Duration,
     },
-    /// The Node is Ready, and has an unhealthy condition of this type, or none.
-    Condition(Option<&'static str>),
+    /// Makes the Node Ready, and gives it a condition of this type that the config counts as unhealthy.
+    /// That replaces any such condition that it had. `None` makes the Node healthy.
+    SetUnhealthyCondition(Option<&'static str>),
+    /// Kills the agent as SIGKILL does, so its watchdog keeps running.
     KillAgent {
         restart_after: Duration,
     },
@@ -59,52 +78,64 @@ pub enum Fault {
     KillAgentLate {
         restart_after: Duration,
     },
+    /// Pauses every task of the agent for this long.
     StallAgent(Duration),
     /// Stops the agent cleanly, as an upgrade does.
     StopAgent {
         replaced_after: Duration,
     },
+    /// Stops the kubelet. Its pods keep running.
     StopKubelet,
     StartKubelet,
+    /// Puts this one node into maintenance, in which it disarms, or takes it out again.
     Maintenance(bool),
-    /// Gives the node this `sbdTimeoutSeconds`, and gives every node device 0 or 1.
+    /// Gives this node a config whose `sbdTimeoutSeconds` is `timeout`, which also undoes `Uninstall`.
+    /// `device` is 0 or 1. If it is not the SBD device in use, every node moves to it.
     Configure {
         timeout: Duration,
         device: u8,
     },
+    /// Takes this one node out of the config, so its agent disarms and stops its heartbeats.
     Uninstall,
     /// Sets or removes the label that excludes the node from remediation.
     Exclude(bool),
     /// Sets whether the node's power can be cut, and what happens to its workloads afterwards.
     SetPowerFencing(PowerControl, AfterFencing),
-    /// The Job of each remediation that is cutting the power reports this result, which may be false.
+    /// Each remediation that is cutting the node's power gets this result from its Job. The machine itself is
+    /// not touched, so a report that the power is off may be untrue.
     ReportPower(Power),
     /// An admin cordons or uncordons the Node.
     Cordon(bool),
-    /// An admin creates a remediation.
-    Request,
-    /// Node Health Check creates a remediation.
-    HealthCheckRequest,
+    /// An admin asks for the node to be fenced, by creating a remediation.
+    RequestRemediation,
+    /// Node Health Check creates a remediation. Unlike an admin's, its order is withdrawn if it times out.
+    RequestByHealthCheck,
+    /// Deletes all of this node's remediations.
     DeleteRemediations,
     DeleteOldestRemediation,
     /// An admin confirms that the machine is off, or takes that confirmation back.
     ConfirmPoweredOff(bool),
+    /// Deletes the agent's Lease. An empty one is created after `restored_after`.
     DeleteLease {
         restored_after: Duration,
     },
     DeleteNode,
-    /// Sets the health of the operator's link to the API.
+    /// Sets the health of the link to the API that both of the operator's replicas use.
     OperatorApi(Health),
+    /// The leading replica crashes, and the other takes over.
     CrashLeader {
         down_for: Duration,
     },
+    /// Both of the operator's replicas crash.
     CrashOperators {
         down_for: Duration,
     },
-    /// Both replicas crash after this many more writes.
+    /// Both of the operator's replicas crash for a second, once the operator has made this many more writes.
     CrashOperatorsAfter {
         writes: usize,
     },
+    /// The leading replica pauses for this long. The other takes over, so for a moment both act as the
+    /// leader.
     StallLeader(Duration),
     /// Sets how often random faults happen from now on.
     SetRates(FaultRates),

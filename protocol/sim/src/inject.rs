@@ -26,7 +26,7 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
         Fault::Api(health) => machine.borrow().api.set(&world.executor, health),
         Fault::CorruptSlot => (0..2).for_each(|device| storage::corrupt(world, seat_on_device(device, node))),
         Fault::LoseWrites => machine.borrow_mut().loses_writes = true,
-        Fault::CacheReads => {
+        Fault::ServeStaleReads => {
             machine.borrow_mut().read_cache.get_or_insert_with(|| world.disks.clone());
             world.count("cached reads");
             // An observer may never again trust the slot of a node that dies meanwhile.
@@ -96,15 +96,16 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
         Fault::SetPowerFencing(power_control, after_fencing) => admin_edit_node(world, node, |facts| {
             (facts.switch, facts.aftermath) = (power_control, after_fencing);
         }),
-        Fault::Condition(condition) => admin_edit(world, node, |objects| {
+        Fault::SetUnhealthyCondition(condition) => admin_edit(world, node, |objects| {
             objects.condition = condition.unwrap_or("Ready");
-            let tolerated_for = condition.map(|_| world.setup.unhealthy_after).into_iter().collect();
+            let tolerated_for = if condition.is_some() { vec![world.setup.unhealthy_after] } else { vec![] };
             objects.edit_node(|facts| (facts.is_ready, facts.symptoms) = (true, tolerated_for));
         }),
-        Fault::Request => admin_edit(world, node, |objects| {
+        Fault::RequestRemediation => admin_edit(world, node, |objects| {
+            // A request names no boot, so the operator takes the Node's current one.
             objects.create_remediation(world.new_id(), Origin::Request, None);
         }),
-        Fault::HealthCheckRequest => admin_edit(world, node, |objects| {
+        Fault::RequestByHealthCheck => admin_edit(world, node, |objects| {
             let id = world.new_id();
             objects.create_remediation(id, Origin::Request, None);
             objects.health_check_requests.push(id);
@@ -150,9 +151,11 @@ fn with_agent(world: &Rc<World>, node: usize, action: impl FnOnce(Agent)) {
     }
 }
 
+/// Stalls the kubelet and the agent for the rest of this boot. The watchdog keeps running.
 fn freeze(world: &World, node: usize) {
     let mut machine = world.machines[node].borrow_mut();
-    // S2 assumes that a kubelet is not cut off before it has posted its boot id, so skip the fault until then.
+    // The guarantee that no running pod is force-deleted (S2) assumes that a kubelet is not cut off before it
+    // has posted its boot id. So skip the fault until then.
     let Some(kubelet) = machine.kubelet else { return };
     machine.is_frozen = true;
     machine.history.impair_until(Time::NEVER);
@@ -184,7 +187,7 @@ fn admin_edit_node(world: &World, node: usize, edit: impl FnOnce(&mut NodeFacts)
     admin_edit(world, node, |objects| objects.edit_node(edit));
 }
 
-/// Gives the config another device, if it has a different one now. That replaces every agent's pod.
+/// Moves the config to `device`, unless it uses that one already. A move replaces every agent's pod.
 fn change_device(world: &Rc<World>, device: u8) {
     if world.setup.is_diskless || world.device.replace(device) == device {
         return;

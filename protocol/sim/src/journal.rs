@@ -1,4 +1,5 @@
-//! The log of events in a run. Tests assert on it, a replay prints it, and a range of seeds counts it.
+//! The log of events in a run. Tests assert on it, and a replay of one seed prints it. A run of many seeds
+//! counts the events, to show what was exercised.
 
 use crate::fault::Fault;
 use sbd_protocol::node::{Call, Reply};
@@ -81,6 +82,7 @@ impl Event {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub time: Time,
+    /// The node that the event is about. Events of the whole cluster usually give node 0.
     pub node: usize,
     pub event: Event,
 }

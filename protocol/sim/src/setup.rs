@@ -19,8 +19,9 @@ pub enum WatchdogKind {
     LateTco,
     /// It is `iTCO_wdt` on a chipset that resets at the first expiry.
     PromptTco,
+    /// It is a BMC's watchdog, for which the agent asks for no less than 5 s.
     Ipmi,
-    /// This breaks an assumption of the protocol.
+    /// It accepts pings, and never resets the machine. This breaks an assumption of the protocol.
     NeverFires,
 }
 
@@ -45,7 +46,8 @@ pub struct Setup {
     pub reboot_duration: Duration,
     /// How long a rebooted kubelet may run pods and renew its Lease before it posts its boot id.
     pub boot_id_lag: Duration,
-    /// Whether a kubelet can lose the API during `boot_id_lag`. S2 assumes that it cannot.
+    /// Whether a kubelet can lose the API during `boot_id_lag`. The guarantee that no running pod is
+    /// force-deleted (S2) assumes that it cannot.
     pub lagging_kubelet_can_fail: bool,
     /// The kubelets' `nodeLeaseDurationSeconds`.
     pub kubelet_lease: Duration,

@@ -30,7 +30,7 @@ pub struct World {
     /// Each node's objects in the API server.
     pub stores: Vec<Store>,
     pub disks: Disks,
-    /// Which of the two devices the config uses now.
+    /// Which of the two SBD devices the config uses now: 0 or 1.
     pub device: Cell<u8>,
     pub operator: RefCell<OperatorState>,
     pub fault_rates: Cell<FaultRates>,
@@ -40,6 +40,7 @@ pub struct World {
     pub counts: RefCell<EventCounts>,
     /// The first violation that has not been returned to the caller yet.
     pub violation: RefCell<Option<Violation>>,
+    /// The last UUID that was given out. They start well above the devices' UUIDs, which are 1 and 2.
     last_id: Cell<u128>,
 }
 

@@ -47,6 +47,7 @@ fn start(world: &Rc<World>, node: usize, boot: BootId) {
     let mut machine = world.machines[node].borrow_mut();
     let terms = record::decode(&machine.lock_file).ok();
     let mut protocol = Node::new(machine.name.clone(), boot, terms, process.local_now());
+    // Like the real agent, an unarmed one obeys no order until it has read its settings.
     protocol.obey_orders_while_unarmed(false);
     machine.agent = Some(state.clone());
     world.trace(node, || "the agent starts".into());
@@ -130,11 +131,11 @@ impl Agent {
             self.state.arming_status.set(protocol.status(now));
             match action {
                 Action::Call(call) => {
-                    let is_routine = matches!(call, Call::Ping { set: false, .. });
-                    self.maybe_stall_or_die(is_routine).await;
+                    let is_plain_ping = matches!(call, Call::Ping { set: false, .. });
+                    self.maybe_stall_or_die(is_plain_ping).await;
                     let reply = self.call_or_fail(&call);
                     process.executor.sleep(Duration::from_micros(20)).await;
-                    self.maybe_stall_or_die(is_routine).await;
+                    self.maybe_stall_or_die(is_plain_ping).await;
                     protocol.finish(&call, reply, process.local_now());
                 }
                 Action::DeviceRound(promise) => process.spawn(self.clone().device_heartbeat(promise)),
@@ -150,6 +151,7 @@ impl Agent {
                 }
                 Action::Exit => {
                     self.exit(self.state.replaced_after.get().unwrap_or_default());
+                    // The process is dead, so this task is never polled again.
                     process.executor.sleep_until(Time::NEVER).await;
                 }
             }
@@ -177,11 +179,12 @@ impl Agent {
     }
 
     /// At random, stalls the main loop or kills the process. One stall in three ends just before the watchdog
-    /// fires, since that is the worst time.
-    async fn maybe_stall_or_die(&self, is_routine: bool) {
+    /// fires, since that is the worst time. Plain pings, which set no timeout, are so frequent that they get
+    /// a twentieth of the probability.
+    async fn maybe_stall_or_die(&self, is_plain_ping: bool) {
         let (process, random) = (&self.process, &self.process.random);
         let rates = process.fault_rates.get();
-        let happens = |rate: u16| random.chance(if is_routine { rate.div_ceil(20) } else { rate });
+        let happens = |rate: u16| random.chance(if is_plain_ping { rate.div_ceil(20) } else { rate });
         if happens(rates.stall) {
             let time_left = process.machines[self.node].borrow().watchdog.fires_at.since(process.now());
             let stall = match random.below(3) {
@@ -209,6 +212,7 @@ impl Agent {
             if (may_take_effect || is_ping) && world.random.chance(500) {
                 self.apply_call(call);
             } else if matches!(call, Call::Reopen(_)) && world.random.chance(500) {
+                // The watchdog was opened, and closed again when a later check failed.
                 self.apply_call(call);
                 self.apply_call(&Call::Close);
             }
@@ -296,6 +300,7 @@ impl Agent {
                 self.state.lease_version.set(version + 1);
                 return Ok(order.map(Mail::Order));
             }
+            // There was a conflict, or the reply came too late. Read the Lease's version, and try again.
             let objects = api::get(process, node).await?;
             objects.lease.value.as_ref().ok_or(RoundFailed)?;
             self.state.lease_version.set(objects.lease.version);

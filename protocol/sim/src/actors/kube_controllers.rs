@@ -1,4 +1,4 @@
-//! A sketch of Kubernetes' own node lifecycle controller and scheduler.
+//! A much simplified model of Kubernetes' own node lifecycle controller and scheduler.
 
 use crate::secs;
 use crate::state::api_objects::Pod;
@@ -18,6 +18,7 @@ pub async fn run(world: Rc<World>) {
             if silent_for > world.setup.not_ready_after {
                 world.trace(node, || "NotReady".into());
                 world.edit_objects(node, |objects| {
+                    // The type of the condition that is now unhealthy is `Ready`.
                     objects.condition = "Ready";
                     objects.edit_node(|facts| {
                         (facts.is_ready, facts.symptoms) = (false, vec![world.setup.unhealthy_after])

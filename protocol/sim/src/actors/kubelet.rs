@@ -9,6 +9,14 @@ use sbd_protocol::remediation::NodeFacts;
 use std::rc::Rc;
 use std::time::Duration;
 
+/// What a kubelet writes when it renews its Lease.
+#[derive(Clone, Copy, PartialEq)]
+enum Renewal {
+    LeaseOnly,
+    /// It also creates or updates the Node, as Ready and with the current boot id.
+    WithNodeStatus,
+}
+
 /// Starts the kubelet of a new boot. If its Node already exists, it posts its boot id only after a lag.
 pub fn start_at_boot(world: &Rc<World>, node: usize) {
     let has_node = world.objects(node).node.value.is_some();
@@ -32,13 +40,14 @@ pub fn restart(world: &Rc<World>, node: usize) {
     }
 }
 
+/// Starts a kubelet, which renews its Lease at each interval plus up to 4%, and 2 s after a failure.
 fn start(world: &Rc<World>, node: usize, boot_id_lag: Duration) {
     let process = Process::start_on_node(world, node);
     process.clone().spawn(async move {
         process.executor.sleep(process.random.up_to(secs(1))).await;
         if boot_id_lag.is_zero() {
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
-            while !try_renew(&process, node, true) {
+            while !try_renew(&process, node, Renewal::WithNodeStatus) {
                 process.executor.sleep(secs(1)).await;
             }
             watch_pods(&process, node);
@@ -50,15 +59,16 @@ fn start(world: &Rc<World>, node: usize, boot_id_lag: Duration) {
         let mut pause = interval;
         loop {
             process.executor.sleep(pause + process.random.up_to(pause / 25)).await;
-            pause = if try_renew(&process, node, true) { interval } else { secs(2) };
+            pause = if try_renew(&process, node, Renewal::WithNodeStatus) { interval } else { secs(2) };
         }
     });
 }
 
 /// Runs pods and renews the Lease for `lag`, and only then posts the boot id.
-/// Guarantee S2 assumes that nothing interrupts this, so by default an outage of the API does not.
+/// The guarantee that no running pod is force-deleted (S2) assumes that nothing interrupts this, so by
+/// default an outage of the API does not.
 async fn run_before_posting_boot_id(process: &Process, node: usize, lag: Duration) {
-    while !try_renew(process, node, false) {
+    while !try_renew(process, node, Renewal::LeaseOnly) {
         process.executor.sleep(secs(1)).await;
     }
     watch_pods(process, node);
@@ -67,22 +77,24 @@ async fn run_before_posting_boot_id(process: &Process, node: usize, lag: Duratio
         let next_renewal = process.now() + process.setup.kubelet_renewal_interval();
         process.executor.sleep_until(posts_at.min(next_renewal)).await;
         if process.api.is_up() || !process.setup.lagging_kubelet_can_fail {
-            renew(process, node, process.now() >= posts_at);
+            let renewal =
+                if process.now() >= posts_at { Renewal::WithNodeStatus } else { Renewal::LeaseOnly };
+            renew(process, node, renewal);
         }
     }
 }
 
 /// Calls [`renew`] if the API is reachable, and returns whether it is.
-fn try_renew(process: &Process, node: usize, posts_status: bool) -> bool {
+fn try_renew(process: &Process, node: usize, renewal: Renewal) -> bool {
     if process.api.is_up() {
-        renew(process, node, posts_status);
+        renew(process, node, renewal);
     }
     process.api.is_up()
 }
 
 /// Renews the kubelet's Lease, unless the API server refuses the kubelet's writes.
-/// With `posts_status`, it also creates or updates the Node, as Ready and with the current boot id.
-fn renew(world: &World, node: usize, posts_status: bool) {
+fn renew(world: &World, node: usize, renewal: Renewal) {
+    let posts_status = renewal == Renewal::WithNodeStatus;
     let mut machine = world.machines[node].borrow_mut();
     if world.now() < machine.kubelet_refused_until {
         return;

@@ -21,6 +21,11 @@ use std::time::Duration;
 /// The default `peerCheckInterval`.
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The divisors for [`Driver::maybe_stall`]. Reads of the device are so frequent that they stall less often.
+const FULL_RATE: u16 = 1;
+const TWENTIETH_OF_RATE: u16 = 20;
+
+/// Passes events to one observer, and carries out its actions.
 struct Driver {
     process: Process,
     /// The node that the observer runs on.
@@ -30,7 +35,8 @@ struct Driver {
     observer: RefCell<Observer>,
     /// Wakes the timer task when an event has moved the next timeout forward.
     timeout_changed: Notify,
-    timeout: Cell<Time>,
+    /// When the timer task will next wake by itself, on the observer's clock.
+    sleeps_until: Cell<Time>,
     /// For each node, the objects that the watch last delivered.
     watched: Vec<RefCell<Option<Rc<ApiObjects>>>>,
 }
@@ -48,7 +54,7 @@ pub fn start(process: &Process, host: usize, agent: Rc<AgentState>) {
         device,
         observer: observer.into(),
         timeout_changed: Notify::default(),
-        timeout: Time::NEVER.into(),
+        sleeps_until: Time::NEVER.into(),
         watched: process.nodes().map(|_| RefCell::default()).collect(),
     });
     for node in process.nodes() {
@@ -87,22 +93,24 @@ impl Driver {
         for action in actions {
             self.begin(action);
         }
-        if self.observer.borrow().next_timeout() < self.timeout.get() {
+        if self.observer.borrow().next_timeout() < self.sleeps_until.get() {
             self.process.executor.notify(&self.timeout_changed);
         }
     }
 
+    /// Passes in [`Event::Timeout`] whenever the observer has asked for it.
     async fn run_timer(self: Rc<Self>) {
         let process = &self.process;
         loop {
-            self.timeout.set(Time::default());
+            // This task is awake, so `handle` has no need to notify it.
+            self.sleeps_until.set(Time::default());
             self.handle(Event::Timeout);
             let timeout = self.observer.borrow().next_timeout();
             if timeout <= process.local_now() {
                 let message = "the observer asks to sleep until a time that has passed";
                 return process.report_violation(Rule::Progress, self.host, message);
             }
-            self.timeout.set(timeout);
+            self.sleeps_until.set(timeout);
             process.executor.wait(&self.timeout_changed, process.clock.true_time(timeout)).await;
         }
     }
@@ -150,27 +158,27 @@ impl Driver {
     fn begin(self: &Rc<Self>, action: Action) {
         let (process, driver) = (&self.process, self.clone());
         match action {
-            Action::ReadLease(request) => self.answer(async move {
+            Action::ReadLease(request) => self.spawn_request(async move {
                 let node = driver.index_of(&request.node);
                 let read = api::get(&driver.process, node).await;
-                driver.maybe_stall(1).await;
+                driver.maybe_stall(FULL_RATE).await;
                 let watched = driver.watched[node].borrow().as_ref().map(|watched| watched.promise());
                 if read.as_ref().is_ok_and(|read| Some(read.promise()) != watched) {
                     driver.process.count("direct reads that found a heartbeat the watch had missed");
                 }
                 Event::LeaseRead(request, read.ok().map(|objects| lease_view(&objects).unwrap_or_default()))
             }),
-            Action::ReadDevice { slots } => self.answer(async move {
+            Action::ReadDevice { slots } => self.spawn_request(async move {
                 let read =
                     storage::read(&driver.process, driver.host, |disks| driver.read_slots(disks, slots))
                         .await;
-                driver.maybe_stall(20).await;
+                driver.maybe_stall(TWENTIETH_OF_RATE).await;
                 Event::DeviceRead { slots: read.ok(), is_replaced: false }
             }),
             Action::WriteMail { writes, expires } => {
-                self.answer(async move { driver.write_mail(writes, expires).await })
+                self.spawn_request(async move { driver.write_mail(writes, expires).await })
             }
-            Action::ReadNode(node) => self.answer(async move {
+            Action::ReadNode(node) => self.spawn_request(async move {
                 let Ok(objects) = api::get(&driver.process, driver.index_of(&node)).await else {
                     return Event::EvidenceWritten { node, has_failed: true };
                 };
@@ -182,12 +190,15 @@ impl Driver {
                     is_excluded: found.is_excluded,
                 }
             }),
-            Action::OpenRemediation(node, boot) => self.answer(async move {
-                Event::EvidenceWritten { has_failed: driver.open(&node, boot).await.is_err(), node }
+            Action::OpenRemediation(node, boot) => self.spawn_request(async move {
+                Event::EvidenceWritten {
+                    has_failed: driver.open_remediation(&node, boot).await.is_err(),
+                    node,
+                }
             }),
-            Action::RecordEvidence(node, (_, id)) => self.answer(async move {
+            Action::RecordEvidence(node, (_, id)) => self.spawn_request(async move {
                 let id: RemediationId = id.parse().expect("the key was made from an id");
-                let result = driver.record(&node, |remediation| remediation.id == id).await;
+                let result = driver.record_proof(&node, |remediation| remediation.id == id).await;
                 Event::EvidenceWritten { node, has_failed: result.is_err() }
             }),
             Action::PublishFindings(findings) => {
@@ -204,11 +215,13 @@ impl Driver {
         }
     }
 
-    fn answer(self: &Rc<Self>, request: impl Future<Output = Event> + 'static) {
+    /// Runs `request` as a task of its own, and passes the event that it returns to the observer.
+    fn spawn_request(self: &Rc<Self>, request: impl Future<Output = Event> + 'static) {
         let driver = self.clone();
         self.process.spawn(async move { driver.handle(request.await) });
     }
 
+    /// Returns the number of the node with this name.
     fn index_of(&self, name: &str) -> usize {
         name[self.process.setup.name_prefix.len()..].parse().expect("a node's name ends in its number")
     }
@@ -224,7 +237,7 @@ impl Driver {
     async fn write_mail(&self, writes: Vec<MailWrite>, expires: Time) -> Event {
         let (count, mut written) = (writes.len(), Vec::new());
         for write in writes.into_iter().take_while(|_| self.process.local_now() < expires) {
-            self.maybe_stall(1).await;
+            self.maybe_stall(FULL_RATE).await;
             let mail = Write::Mail(Seat { device: self.device, slot: write.slot }, write.mail);
             if storage::write(&self.process, self.host, mail).await.is_err() {
                 break;
@@ -235,19 +248,19 @@ impl Driver {
     }
 
     /// Creates a passive remediation, unless its name is taken, and records the evidence in it.
-    async fn open(&self, name: &str, boot: BootId) -> Result<(), RoundFailed> {
+    async fn open_remediation(&self, name: &str, boot: BootId) -> Result<(), RoundFailed> {
         let (node, id) = (self.index_of(name), self.process.new_id());
         let create =
             move |objects: &mut ApiObjects| objects.create_remediation(id, Origin::Passive, Some(boot));
         api::write(&self.process, move |world| world.edit_objects(node, create)).await?;
-        self.record(name, |remediation| {
+        self.record_proof(name, |remediation| {
             remediation.origin != Origin::Request && remediation.asked == Some(boot)
         })
         .await
     }
 
     /// Reads a remediation, and writes the observer's proof into it by compare-and-swap.
-    async fn record(
+    async fn record_proof(
         &self,
         name: &str,
         is_wanted: impl Fn(&RemediationFacts) -> bool,
@@ -270,10 +283,11 @@ impl Driver {
         api::write(&self.process, move |world| world.edit_objects(node, write)).await
     }
 
-    /// At random, stalls the calling task for up to twice `T`. A larger `rarity` makes that less likely.
-    async fn maybe_stall(&self, rarity: u16) {
+    /// Stalls the calling task for up to twice `sbdTimeoutSeconds`, at the rate of stalls divided by
+    /// `divisor`.
+    async fn maybe_stall(&self, divisor: u16) {
         let process = &self.process;
-        if process.random.chance(process.fault_rates.get().stall / rarity) {
+        if process.random.chance(process.fault_rates.get().stall / divisor) {
             let until = process.now() + process.random.up_to(process.setup.timeout * 2);
             check::allow_delay_until(process, until);
             process.executor.sleep_until(until).await;

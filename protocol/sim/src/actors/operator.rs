@@ -54,7 +54,7 @@ pub fn start(world: &Rc<World>, index: usize) {
     for node in world.nodes() {
         process.spawn(replica.clone().reconcile(node));
         let replica = replica.clone();
-        api::watch(&process, node, move |objects| replica.watched(node, objects));
+        api::watch(&process, node, move |objects| replica.on_watch(node, objects));
     }
 }
 
@@ -83,6 +83,7 @@ pub fn stall_leader(world: &Rc<World>, until: Time) {
 fn crash(world: &Rc<World>, index: usize, down_for: Duration) {
     let Some(pid) = world.operator.borrow_mut().replicas[index].take() else { return };
     world.executor.kill(pid);
+    // The operator belongs to no node, so the journal shows this under node 0.
     world.record(0, Event::OperatorCrashed);
     check::allow_delay_until(world, world.now() + down_for);
     world.after(down_for, move |world| start(world, index));
@@ -97,8 +98,9 @@ fn schedule_takeover(world: &Rc<World>, old_leader: usize) {
     });
 }
 
-/// Makes sure that the last announced admission has landed or never can, by advancing the version of its
-/// remediation. Returns the version of the announcement.
+/// An admission is the write that lets a remediation past the brakes, and each is announced first. This makes
+/// sure that the last one announced has landed or never can, by advancing the version of its remediation.
+/// Returns the version of the announcement.
 fn settle_last_admission(world: &Rc<World>) -> u64 {
     let last = world.operator.borrow().admission.clone();
     if let Some((node, id, version)) = last.value {
@@ -137,7 +139,11 @@ impl AdmissionApi for Admission<'_> {
                 .collect::<Vec<_>>()
         };
         let also_out = api::call(&self.replica.process, list).await?;
-        Ok(remediation::plan(self.facts, self.timers, &self.replica.policy(self.node, &also_out)))
+        Ok(remediation::plan(
+            self.facts,
+            self.timers,
+            &self.replica.policy_with_more_out(self.node, &also_out),
+        ))
     }
 
     fn is_leader(&self) -> bool {
@@ -159,7 +165,7 @@ impl AdmissionApi for Admission<'_> {
 
 impl Replica {
     /// Handles a watch event: updates the cache and the storm detector, and wakes the affected reconcilers.
-    fn watched(&self, node: usize, objects: Rc<ApiObjects>) {
+    fn on_watch(&self, node: usize, objects: Rc<ApiObjects>) {
         let process = &self.process;
         let old = self.cache[node].replace(Some(objects.clone()));
         let cached = || self.cache.iter().filter_map(|entry| entry.borrow().clone());
@@ -172,6 +178,7 @@ impl Replica {
             process.local_now(),
         );
         self.storm.set(storm);
+        // The time of the read does not matter to `is_out`.
         let is_out = |objects: &ApiObjects| objects.cached_facts(Time(0)).is_out();
         let affects_others = old
             .is_none_or(|old| old.node.version != objects.node.version || is_out(&old) != is_out(&objects));
@@ -185,8 +192,13 @@ impl Replica {
     }
 
     /// Returns the config and the state of the other nodes, as the brakes need them for `node`.
-    /// The nodes in `also_out` count as out, whatever the cache says.
-    fn policy(&self, node: usize, also_out: &[usize]) -> Policy {
+    /// A node is out if it is unhealthy or is being remediated, or is not in the cache yet.
+    fn policy(&self, node: usize) -> Policy {
+        self.policy_with_more_out(node, &[])
+    }
+
+    /// Like [`Self::policy`], but the nodes in `also_out` count as out, whatever the cache says.
+    fn policy_with_more_out(&self, node: usize, also_out: &[usize]) -> Policy {
         let (process, setup) = (&self.process, &self.process.setup);
         let is_out = |other: &usize| {
             let cached = self.cache[*other].borrow();
@@ -252,11 +264,12 @@ impl Replica {
         if !self.is_leader() {
             return Time::NEVER;
         }
-        let step = remediation::plan(&facts, timers, &self.policy(node, &[]));
+        let step = remediation::plan(&facts, timers, &self.policy(node));
         if let Step::Wait(until) = step {
             return until;
         }
         assert_eq!(step, Step::Refresh, "a write was planned from the cache");
+        // After a failure, try again in a second.
         self.take_steps(node, timers).await.unwrap_or(process.local_now() + secs(1))
     }
 
@@ -266,7 +279,7 @@ impl Replica {
         for _ in 0..MAX_STEPS {
             let (objects, facts) = self.read_fresh(node).await?;
             timers.observe_with(&facts, self.extra_facts(node, &objects), process.local_now());
-            let step = remediation::plan(&facts, timers, &self.policy(node, &[]));
+            let step = remediation::plan(&facts, timers, &self.policy(node));
             if !self.is_leader() {
                 return Ok(Time::NEVER);
             }
@@ -281,7 +294,10 @@ impl Replica {
                 let result = remediation::admit(&admission).await;
                 self.is_admitting.set(false);
                 // If nothing was written, the cache is behind the list, so wait for it.
-                result?.then_some(()).ok_or(RoundFailed)?;
+                let has_written = result?;
+                if !has_written {
+                    return Err(RoundFailed);
+                }
             } else if step != Step::Refresh {
                 let is_refused = self.is_refused(node, &step);
                 if is_refused {

@@ -1,4 +1,5 @@
-//! The `search` command: runs the exhaustive search for the named scopes, or for all of them.
+//! The `search` command: runs the exhaustive search for the named scopes, or for all of them. A scope is one
+//! search, with its own limits on what may happen.
 
 use sbd_sim::model::{Coverage, SCOPES, Scope, search};
 use std::process::ExitCode;

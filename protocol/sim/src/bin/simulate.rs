@@ -28,7 +28,8 @@ fn parse_range(text: &str) -> Option<Range<u64>> {
 
 /// Prints the seed's setup, its journal and its result. Returns whether it passed.
 fn replay(seed: u64) -> bool {
-    let (cluster, result) = run_seed(seed, true);
+    let is_traced = true;
+    let (cluster, result) = run_seed(seed, is_traced);
     let trace: String = cluster.journal().iter().map(|entry| format!("{entry}\n")).collect();
     let summary = result.as_ref().map_or_else(Violation::to_string, |()| "no violation".into());
     // A write error is ignored, since the reader may be a pager that has quit.

@@ -26,6 +26,8 @@ pub fn on_reset(world: &World, node: usize, cause: EndCause) {
     if routine_resets::allows_reset(history, now) || outage_resets::allows_reset(history, now) {
         return;
     }
+    // A needless reset breaks the guarantee about outages (A1) if there was one, and else the one about
+    // routine operations (A2).
     let had_no_outage = history.reachability.has_both_for(history.max_reset_delay(), now);
     let rule = if had_no_outage { Rule::A2 } else { Rule::A1 };
     let by = if cause == EndCause::Sysrq { "sysrq" } else { "its watchdog" };

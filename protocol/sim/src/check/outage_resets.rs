@@ -25,6 +25,7 @@ pub fn allows_reset(history: &History, now: Time) -> bool {
     let Some(terms) = &history.terms else { return false };
     let timeout = terms.settings.timeout;
     history.reachability.outages(timeout, now).into_iter().any(|outage| {
+        // Count the outage from the start of any stalls of the agent that ran into it.
         let mut start = outage.span.start;
         for stall in history.agent_stalls.iter().rev() {
             if stall.end >= start {

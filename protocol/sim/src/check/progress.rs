@@ -11,6 +11,7 @@ use sbd_protocol::node::{ArmingStatus, DesiredState};
 /// Checks that an undisturbed node has armed or disarmed as told, and is not still fenced after a reboot.
 pub fn check(world: &World, node: usize) {
     let machine = world.machines[node].borrow();
+    // An agent that has been asked to stop is not checked here.
     let Some(agent) = machine.agent.as_ref().filter(|agent| agent.replaced_after.get().is_none()) else {
         return;
     };

@@ -56,6 +56,7 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
     } else {
         observer_undisturbed_since(world, node)
     };
+    // The wait counts from the last disturbance or change, and not only from the death.
     let start = operator_undisturbed_since(world)
         .max(observed_since)
         .max(machine.history.boot_ended_at)
@@ -67,7 +68,8 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
 }
 
 /// Returns since when some undisturbed observer has been able to show that its reads of the node's slot are
-/// fresh. It needs a third node that writes or, in a cluster of two, that its own slot was never stale.
+/// fresh. That takes a third node that writes its slot or, in a cluster of two, that the observer's own slot
+/// was never stale.
 fn fresh_storage_since(world: &World, node: usize) -> Time {
     let was_stale = |node: usize| world.machines[node].borrow().history.had_late_write;
     if was_stale(node) {

@@ -27,6 +27,7 @@ pub fn allows_reset(history: &History, now: Time) -> bool {
 pub fn on_agent_killed(world: &World, node: usize, arming_status: ArmingStatus, restart_after: Duration) {
     let mut machine = world.machines[node].borrow_mut();
     let timeout = machine.watchdog.true_timeout();
+    // The next agent is allowed 200 ms for the heartbeat that it needs before it takes over the watchdog.
     if arming_status == ArmingStatus::Armed && restart_after + millis(200) < timeout {
         machine.history.killed_at = Some(world.now());
     } else if machine.watchdog.fires_at != Time::NEVER {
@@ -43,7 +44,8 @@ pub fn on_grace_period_expired(world: &World, node: usize, asked_at: Time) {
     history.impair_until(world.now());
 }
 
-/// Records admissions and orders, and checks that a running boot is admitted before it is ordered.
+/// Records which boots have passed the brakes and which have been ordered to end, and checks that a running
+/// boot passes the brakes first.
 pub fn on_operator_write(world: &World, node: usize, step: &Step) {
     let mut machine = world.machines[node].borrow_mut();
     if let Step::Record(_, progress) = *step

@@ -8,7 +8,9 @@ use sbd_protocol::Time;
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
 use std::rc::Rc;
 
-/// Makes one request. A request that fails may still take effect, even after its caller has died.
+/// Makes one request, of which `request` is the effect in the API server. A request that fails may still take
+/// effect, even after its caller has died. Every failure is [`RoundFailed`], whether or not it is a
+/// heartbeat's.
 pub async fn call<T>(
     process: &Process,
     request: impl FnOnce(&Rc<World>) -> T + 'static,

@@ -34,12 +34,15 @@ pub enum Write {
 
 impl Write {
     /// Applies the write to the device, through the real encoder and decoder.
+    /// `is_late` says that the write had already failed, or its writer had died.
     fn land(&self, world: &World, is_late: bool) {
         match self {
             Self::Promise(promise) => {
                 let node = promise.seat.slot.into();
                 let mut slot = world.disks.slot(promise.seat).borrow_mut();
                 let is_older = |old: &Promise| old.boot == promise.boot && old.stamp < promise.stamp;
+                // A write on time repairs the slot. A late one damages it, unless it replaces an older
+                // promise.
                 slot.is_damaged = is_late && (slot.is_damaged || !slot.promise.as_ref().is_ok_and(is_older));
                 slot.sector = device::encode_promise(promise);
                 slot.promise = device::decode_promise(&slot.sector);
@@ -83,12 +86,14 @@ pub async fn write(process: &Process, host: usize, write: Write) -> Result<(), R
         Outcome::Succeeds | Outcome::ReplyLost => {}
     }
     if !machine.borrow().loses_writes {
-        write.land(process, false);
+        let is_late = false;
+        write.land(process, is_late);
     }
     if let (Some(cache), Write::Promise(promise)) = (&machine.borrow().read_cache, write) {
         let mut slot = cache.slot(promise.seat).borrow_mut();
         slot.promise = Ok(promise);
     }
+    // This write limits how much longer the machine's earlier failed writes can still land.
     for deadline in machine.borrow_mut().late_write_deadlines.drain(..) {
         deadline.set(deadline.get().min(process.now() + LANDS_WITHIN));
     }
@@ -107,7 +112,8 @@ fn schedule_late_write(process: &Process, host: usize, write: Write, outcome: Ou
         writer.executor.sleep(millis(1) + writer.random.up_to(secs(8))).await;
         let writer_still_waits = outcome == Outcome::Hangs && writer.executor.is_alive(writer.pid);
         if writer.now() < lands_before.get() && !writer_still_waits {
-            write.land(&writer, true);
+            let is_late = true;
+            write.land(&writer, is_late);
         }
     });
     deadline

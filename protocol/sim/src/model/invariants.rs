@@ -24,11 +24,13 @@ impl EagerObserver {
     pub fn has_proof(&mut self, state: &State) -> bool {
         let (lease, slot) =
             ((state.lease.clone(), state.lease_since), (state.slot.clone(), state.slot_since));
-        *self.0.entry((lease, slot, state.tick)).or_insert_with_key(proves)
+        *self.0.entry((lease, slot, state.tick)).or_insert_with_key(observer_proves)
     }
 }
 
-fn proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses) -> bool {
+/// Takes a new observer through the last change of each witness and then the current tick, and returns
+/// whether it makes a proof.
+fn observer_proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses) -> bool {
     let Some(lease) = lease else { return false };
     let settings = Setup::default().settings(Duration::from_secs(30));
     let config = Config { settings, scan_interval: Duration::from_millis(500), is_automatic: false };
@@ -37,6 +39,7 @@ fn proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses) -> bool 
     let unarmed =
         LeasePromise { promise: Promise { state: Unarmed, ..lease.promise.clone() }, device_stamp: None };
     for tick in [lease_since.min(slot_since), lease_since.max(slot_since), tick] {
+        // A tick lasts 1.01 s on the observer's fast clock.
         let now = Time(u64::from(*tick) * 1_010_000_000);
         let promise = if tick >= lease_since { lease } else { &unarmed };
         let view = LeaseView { promise: Some(promise.clone()), ..LeaseView::default() };

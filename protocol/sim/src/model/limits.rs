@@ -21,7 +21,8 @@ pub struct Limits {
     /// The time between heartbeats on the device.
     pub device_interval: u8,
     pub starts_armed: bool,
-    /// Whether a heartbeat that ends must do so in the tick in which it began. That makes room for more ticks.
+    /// Whether a heartbeat that ends must do so in the tick in which it began. That leaves fewer
+    /// states for each tick, so the search can cover more ticks.
     pub has_quick_heartbeats: bool,
     /// The last tick at which a write lands on time, an order is read, or the desired state changes.
     pub last_active_tick: u8,

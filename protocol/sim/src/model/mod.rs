@@ -22,9 +22,11 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Coverage {
     pub states: usize,
-    /// How many states have a proof that the boot is dead. If none has, the search did not test S1.
+    /// How many states have a proof that the boot is dead. If none has, the search did not test that
+    /// proofs are true (S1).
     pub proofs: usize,
-    /// How many states are targets of the scope.
+    /// How many states are targets: ones that show that the search reached the rule that it is meant to
+    /// check.
     pub targets: usize,
 }
 
@@ -51,6 +53,7 @@ pub fn search(scope: &Scope) -> Result<Coverage, Counterexample> {
     let (mut coverage, mut observer) = (Coverage::default(), invariants::EagerObserver::default());
     while let Some(state) = queue.pop_front() {
         let is_proven = observer.has_proof(&state);
+        // States are visited in the order of discovery, so `coverage.states` is the index of this one.
         if let Some(rule) = invariants::violation(&state, is_proven) {
             return Err(Counterexample { rule, trace: trace(scope, &came_from, coverage.states) });
         }

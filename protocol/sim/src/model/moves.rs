@@ -24,6 +24,7 @@ pub enum Move {
     Kill,
     /// The agent is asked to stop.
     Stop,
+    /// The node enters maintenance, and so must disarm, or leaves it.
     ToggleMaintenance,
     /// The heartbeat ends by reading an order. The order may be gone again by the next heartbeat.
     ReadOrder(Witness),

@@ -121,6 +121,7 @@ pub const SCOPES: [Scope; 8] = [
             },
             ..DEFAULTS
         },
+        // The timeout could not be shortened or read, so `Dying` promises the long one.
         is_target: |state| dying_promise_on_lease(state).is_some_and(|promise| promise.bound.as_secs() == 2),
     },
     Scope {

@@ -64,7 +64,9 @@ pub struct State {
     is_watchdog_open: bool,
     is_in_maintenance: bool,
     has_read_order: bool,
+    /// The timeout that the watchdog is set to.
     watchdog_seconds: u8,
+    /// This field and the next are copied from the [`Limits`].
     long: u8,
     device_interval: u8,
     lock_file: Option<Terms>,
@@ -101,6 +103,7 @@ impl State {
         let [device, lease] =
             [Witness::Device, Witness::Lease].map(|witness| [Move::Land(witness), Move::Succeed(witness)]);
         let fault_free_moves = [[Move::Call, Move::Poll], lease, device].concat();
+        // Make the first of those moves that is allowed, until none is. The node is then armed and asleep.
         while limits.starts_armed
             && let Some(&step) = fault_free_moves.iter().find(|&&step| state.allows(step, limits))
         {
@@ -150,6 +153,7 @@ impl State {
     /// Returns whether `step` is possible in this state, and within the limits.
     pub fn allows(&self, step: Move, limits: &Limits) -> bool {
         let is_active = self.is_alive && self.tick <= limits.last_active_tick;
+        // An agent that is in the middle of a system call handles nothing else.
         let takes_input = self.node.is_some() && self.call.is_none();
         let heartbeat = |witness: Witness| &self.heartbeats[witness as usize];
         let has_landed = |witness| takes_input && matches!(heartbeat(witness), Heartbeat::Landed);
@@ -207,6 +211,7 @@ impl State {
                 let (write, _) = self.late_writes[witness as usize].take().expect("the move was allowed");
                 self.land(witness, write);
             }
+            // The mailbox always holds a greeting, so that the node may arm.
             Move::Succeed(Witness::Device) => {
                 self.end_heartbeat(Witness::Device, Ok(Some(Mail::Greeting(BOOT))))
             }
@@ -303,6 +308,7 @@ impl State {
     /// Stops waiting for the heartbeat. If its write has not landed, that may still happen later.
     fn abandon(&mut self, witness: Witness) {
         if let Heartbeat::Sent(write) = std::mem::take(&mut self.heartbeats[witness as usize]) {
+            // It may land at any tick, until a later write limits that.
             self.late_writes[witness as usize] = Some((write, u8::MAX));
         }
     }

@@ -18,11 +18,15 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+/// The node that is passed with a fault of the whole cluster, which ignores it.
+const ANY_NODE: usize = 0;
+
 /// Runs each seed. Fails at the first violation, or if some required event happened in none of the runs.
 pub fn run_seeds(seeds: Range<u64>) -> Result<EventCounts, String> {
     let mut totals = EventCounts::default();
     for seed in seeds {
-        let (cluster, result) = run_seed(seed, false);
+        let is_traced = false;
+        let (cluster, result) = run_seed(seed, is_traced);
         result.map_err(|violation| format!("seed {seed}: {violation}"))?;
         totals.add_run(&cluster.event_counts(), cluster.now());
     }
@@ -39,6 +43,7 @@ pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) 
     let cluster = Cluster::new(Setup { is_traced, ..random_setup(&mut setup_random) }, setup_random.u64(..));
     let world = &cluster.world;
     let fault_period = world.setup.timeout * 3 + secs(20);
+    // About one seed in twelve tests stale storage, and one in twelve tests slow writes to the API.
     match world.random.below(12) {
         0 if world.setup.nodes > 2 && !world.setup.is_diskless => stale_storage::schedule(world),
         1 => schedule_slow_writes(world, fault_period),
@@ -56,6 +61,7 @@ pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) 
             }
         }
     }
+    // The run goes on after the last fault begins, so that its resets and releases are checked too.
     let result = cluster.run(WARM_UP + fault_period + world.setup.timeout + secs(45));
     (cluster, result)
 }
@@ -67,7 +73,7 @@ fn schedule_slow_writes(world: &Rc<World>, fault_period: Duration) {
     let (writes, scenarios) = world.random.pick(&[(2, STORAGE_OUTAGES), (3, WITH_SLOW_WRITES)]);
     let delay = (world.setup.timeout - secs(4)) / writes - world.random.up_to(millis(300));
     let start = WARM_UP + world.random.up_to(secs(5));
-    inject_after(world, start, 0, Fault::SlowWrites { delay, duration: fault_period });
+    inject_after(world, start, ANY_NODE, Fault::SlowWrites { delay, duration: fault_period });
     schedule_scenarios(world, fault_period, scenarios);
 }
 
@@ -99,10 +105,11 @@ fn schedule_random_faults(world: &Rc<World>, fault_period: Duration) {
         stale_watch: rate(),
         operator_crash: rate(),
     };
-    inject_after(world, world.random.up_to(2 * WARM_UP), 0, Fault::SetRates(rates));
-    inject_after(world, WARM_UP + fault_period, 0, Fault::SetRates(FaultRates::default()));
+    inject_after(world, world.random.up_to(2 * WARM_UP), ANY_NODE, Fault::SetRates(rates));
+    inject_after(world, WARM_UP + fault_period, ANY_NODE, Fault::SetRates(FaultRates::default()));
 }
 
+/// Chooses each parameter from a list. A value that is listed twice is chosen twice as often.
 fn random_setup(random: &mut Rng) -> Setup {
     use WatchdogKind::*;
     let mut below = |limit: u64| random.u64(..limit) as usize;

@@ -16,7 +16,7 @@ pub const WARM_UP: Duration = Duration::from_secs(5);
 /// Starts a scenario on a node, now. One that is listed twice in a set is chosen twice as often.
 pub type Scenario = fn(&Rc<World>, usize);
 
-/// Guarantees A1 and A2 say that a node survives each of these.
+/// A node is guaranteed to survive each of these (A1 and A2).
 pub const SURVIVABLE: &[Scenario] = &[
     storage_outage,
     api_outage,
@@ -42,7 +42,7 @@ pub const NODE_FAILURES: &[Scenario] = &[
 
 pub const STORAGE_OUTAGES: &[Scenario] = &[storage_outage];
 
-/// Guarantee A1 still holds under these while every write to the API is slow.
+/// These must cause no needless reset (A1), even while every write to the API is slow.
 pub const WITH_SLOW_WRITES: &[Scenario] = &[storage_outage, storage_outage, node_dies, request_remediation];
 
 /// These mix outages of any length with routine operations and node failures.
@@ -71,7 +71,7 @@ fn inject_for(world: &Rc<World>, node: usize, duration: Duration, [begin, end]: 
     inject_after(world, duration, node, end);
 }
 
-/// Returns a duration of up to the timeout or, half of the time, of up to four times the timeout.
+/// Returns a duration of up to `sbdTimeoutSeconds` or, half of the time, of up to four times that.
 fn random_duration(world: &World) -> Duration {
     world.random.up_to(world.setup.timeout * world.random.pick(&[1, 4]))
 }
@@ -101,7 +101,7 @@ fn api_outage(world: &Rc<World>, node: usize) {
     }
 }
 
-/// The storage fails, and the API is overloaded twice, each time for as long as the node must survive.
+/// The storage fails, and the API is overloaded twice, each time for the longest that a node must survive.
 fn storage_outage_overloads_api(world: &Rc<World>, node: usize) {
     let (start, timeout) = (world.random.up_to(secs(4)), world.setup.timeout);
     let overload = tolerated_outage_after_overload(timeout).saturating_sub(millis(1));
@@ -116,7 +116,7 @@ fn api_overload(world: &Rc<World>, node: usize) {
     inject_for(world, node, random_duration(world), [Fault::Api(Health::Overloaded), Fault::Api(Health::Up)]);
 }
 
-/// The node loses both witnesses for as long as it must survive. One of them may stay out for longer.
+/// The node loses both witnesses for the longest that it must survive. One of them may stay out for longer.
 fn short_outage_of_both(world: &Rc<World>, node: usize) {
     let storage_was_out = !world.machines[node].borrow().storage.is_up();
     let duration = tolerated_outage(world.setup.timeout, storage_was_out) - millis(1);
@@ -170,7 +170,11 @@ fn node_dies(world: &Rc<World>, node: usize) {
 /// An admin or Node Health Check creates a remediation, and sometimes deletes it soon afterwards.
 fn request_remediation(world: &Rc<World>, node: usize) {
     let random = &world.random;
-    inject(world, node, random.pick(&[Fault::Request, Fault::Request, Fault::HealthCheckRequest]));
+    inject(
+        world,
+        node,
+        random.pick(&[Fault::RequestRemediation, Fault::RequestRemediation, Fault::RequestByHealthCheck]),
+    );
     if random.chance(300) {
         let delay = random.up_to(random.pick(&[millis(300), secs(20)]));
         inject_after(world, delay, node, Fault::DeleteRemediations);
@@ -189,7 +193,8 @@ fn stop_kubelet(world: &Rc<World>, node: usize) {
     inject_for(world, node, world.random.up_to(secs(90)), [Fault::StopKubelet, Fault::StartKubelet]);
 }
 
-/// The slot is corrupted, or an admin deletes or edits one of the node's objects. A confirmation is true.
+/// The slot is corrupted, or an admin deletes or edits one of the node's objects. The admin confirms that the
+/// machine is off only if it really is.
 fn tamper_with_state(world: &Rc<World>, node: usize) {
     let is_off = world.machines[node].borrow().boot.is_none();
     let faults = [

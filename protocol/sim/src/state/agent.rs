@@ -16,7 +16,7 @@ pub enum Input {
     HeartbeatEnded(Witness, Result<Option<Mail>, RoundFailed>),
     /// The API server refused a heartbeat because it is overloaded.
     Overload,
-    /// The observer has new findings for the Lease.
+    /// The observer has something new to say about other nodes, so the Lease should be written soon.
     FindingsChanged,
     Stop,
 }
@@ -28,6 +28,7 @@ pub struct AgentState {
     /// How long after this agent's exit the next one starts. It is `None` until the agent is asked to stop.
     pub replaced_after: Cell<Option<Duration>>,
     pub inbox: RefCell<Vec<Input>>,
+    /// Wakes the main loop when a message is added to the inbox.
     pub has_input: Notify,
     /// The last `resourceVersion` of its Lease that the agent knows.
     pub lease_version: Cell<u64>,

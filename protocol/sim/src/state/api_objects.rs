@@ -38,12 +38,15 @@ impl<T> Versioned<T> {
 #[derive(Clone, Debug, Default)]
 pub struct Lease {
     pub promise: LeaseReading,
+    /// The boot that has been ordered to end.
     pub order: Option<BootId>,
+    /// How many orders the node has had lately.
     pub strikes: Strikes,
     pub findings: Findings,
 }
 
-/// An observer's findings by slot, or `None` if the agent is no observer or cannot read the device.
+/// What an observer has found wrong with other nodes, by slot. This is `None` if the agent is no observer, or
+/// cannot read the device.
 pub type Findings = Option<BTreeMap<u16, Finding>>;
 
 #[derive(Clone, Copy, Debug)]
@@ -67,7 +70,8 @@ pub struct ApiObjects {
     pub remediations: Vec<Versioned<RemediationFacts>>,
     pub pods: Vec<Pod>,
     pub node: Versioned<Option<NodeFacts>>,
-    /// The type of the Node's unhealthy condition, while it has one.
+    /// The type of the Node's unhealthy condition, while it has one. A Node that is NotReady has "Ready"
+    /// here.
     pub condition: &'static str,
     /// The ids of the remediations that Node Health Check has created.
     pub health_check_requests: Vec<Uuid>,
@@ -105,8 +109,8 @@ impl ApiObjects {
         }
     }
 
-    /// Creates a remediation of `boot`, and returns false if its name is taken.
-    /// Both automatic triggers name a remediation after the Node and its boot. A request has a unique name.
+    /// Creates a remediation of `boot`, and returns false if its name is taken. Observers and the operator
+    /// name their remediations after the Node and its boot, so those can clash. A request has a unique name.
     pub fn create_remediation(&mut self, id: Uuid, origin: Origin, boot: Option<BootId>) -> bool {
         let node = self.target().map(|target| target.node);
         let has_same_name = |other: &Versioned<RemediationFacts>| {

@@ -42,12 +42,13 @@ impl History {
         (self.boot, self.terms, self.impaired_until, self.killed_at) = (boot, None, None, None);
     }
 
+    /// Notes that the agent cannot feed the watchdog until `until`, so that a reset by then is excused.
     pub fn impair_until(&mut self, until: Time) {
         self.impaired_until = self.impaired_until.max(Some(until));
     }
 
     /// Returns how long after its cause a reset can come. The watchdog may be pinged once more when it is
-    /// closed, and then its timer must run out.
+    /// closed, and then its timer must run out. A boot that has never armed gets a generous minute.
     pub fn max_reset_delay(&self) -> Duration {
         self.terms.as_ref().map_or(secs(60), |terms| 2 * terms.timeouts.long() + MIN_RECOVERY)
     }

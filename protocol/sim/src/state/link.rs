@@ -6,6 +6,7 @@ use sbd_protocol::Time;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+/// How a link treats the calls that are made over it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
     #[default]
@@ -14,7 +15,7 @@ pub enum Health {
     Refusing,
     /// The API answers every call with 429 Too Many Requests. Watches continue.
     Overloaded,
-    /// No call gets an answer. A write may land later.
+    /// Every call has the outcome [`Outcome::Hangs`].
     Hung,
     /// Each call has a random [`Outcome`], other than hanging.
     Flaky,
@@ -30,12 +31,15 @@ pub enum Outcome {
     ReplyLost,
     /// The call reports failure, and takes effect later.
     LandsLate,
+    /// A call to the storage waits until the link is no longer `Hung`, and then succeeds. Its write may land
+    /// even if the caller has died by then. A call to the API fails after 2 s, and has no effect.
     Hangs,
 }
 
 #[derive(Default)]
 pub struct Link {
     health: Cell<Health>,
+    /// When the health last changed.
     changed_at: Cell<Time>,
     /// The tasks that wait for the health to change.
     waiters: RefCell<Vec<Rc<Notify>>>,
@@ -54,11 +58,13 @@ impl Link {
         self.health.get() == Health::Overloaded
     }
 
-    /// Returns [`Time::NEVER`] if the link is not up.
+    /// Returns when the link last came up. While it is not up, returns [`Time::NEVER`], which is later than
+    /// every real time, so that a deadline that counts from it never comes.
     pub fn up_since(&self) -> Time {
         if self.is_up() { self.changed_at.get() } else { Time::NEVER }
     }
 
+    /// Changes the health, and wakes the tasks that wait for that.
     pub fn set(&self, executor: &Executor, health: Health) {
         if self.health.replace(health) != health {
             self.changed_at.set(executor.now());
@@ -82,6 +88,7 @@ impl Link {
         while states.contains(&self.health.get()) {
             let changed = Rc::new(Notify::default());
             self.waiters.borrow_mut().push(changed.clone());
+            // This wait has no timeout.
             executor.wait(&changed, Time::NEVER).await;
         }
     }

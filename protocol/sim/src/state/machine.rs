@@ -31,6 +31,7 @@ pub struct Machine {
     /// This is `None` until the kubelet has started and [`Setup::boot_id_lag`] has passed.
     pub kubelet: Option<Pid>,
     pub running_pods: Vec<Uuid>,
+    /// Whether its kernel hangs.
     pub is_frozen: bool,
     /// Whether its writes to the storage report success without landing.
     pub loses_writes: bool,
@@ -39,7 +40,9 @@ pub struct Machine {
     /// Until when the API server refuses the operator's writes to each of this node's objects.
     pub operator_refused_until: BTreeMap<WriteTarget, Time>,
     pub kubelet_refused_until: Time,
+    /// Its link to the storage.
     pub storage: Rc<Link>,
+    /// Its link to the API.
     pub api: Rc<Link>,
     /// For each of its storage writes that may still land late, the time after which it cannot.
     pub late_write_deadlines: Vec<Rc<Cell<Time>>>,

@@ -17,8 +17,8 @@ pub struct OperatorState {
     pub crash_at_write: Option<usize>,
     /// The end of the last fault that delays the operator or the observers.
     pub delayed_until: Time,
-    /// The last admission past the brakes that was announced: its node, its remediation, and the version of
-    /// that remediation. The real operator keeps this on a Lease.
+    /// The last remediation that a replica announced it would let past the brakes: its node, its id, and its
+    /// version. The real operator keeps this on a Lease.
     pub admission: Versioned<Option<(usize, RemediationId, u64)>>,
     /// The process of each replica, or `None` while that replica is down.
     pub replicas: [Option<Pid>; 2],

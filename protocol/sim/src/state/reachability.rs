@@ -39,6 +39,7 @@ fn is_reachable(spans: &[Range<Time>]) -> bool {
 }
 
 impl Reachability {
+    /// Records which witnesses the machine can reach from `now` on.
     pub fn update(&mut self, has_storage: bool, has_lease: bool, now: Time) {
         for (spans, is_up) in [(&mut self.storage, has_storage), (&mut self.lease, has_lease)] {
             if is_up == is_reachable(spans) {
@@ -74,6 +75,8 @@ impl Reachability {
 
     /// Returns each outage of both witnesses until `now`. `timeout` is the node's `sbdTimeoutSeconds`.
     pub fn outages(&self, timeout: Duration, now: Time) -> Vec<Outage> {
+        // Each span in which a witness was reachable, with whether that witness is the storage. The outages
+        // are the gaps between them. A span that is too short to end an outage is dropped.
         let storage = self.storage.iter().map(|span| (span.clone(), true));
         let lease = self.lease.iter().map(|span| (span.clone(), false));
         let mut spans: Vec<_> = storage.chain(lease).collect();

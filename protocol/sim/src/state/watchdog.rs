@@ -21,6 +21,7 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn new(kind: WatchdogKind, clock: Clock) -> Self {
+        // A watchdog whose timeout can be set starts with a default of 30 s.
         let seconds = if let WatchdogKind::Fixed(seconds) = kind { seconds } else { 30 };
         Self { kind, clock, seconds, is_open: false, fires_at: Time::NEVER }
     }

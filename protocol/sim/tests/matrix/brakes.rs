@@ -47,7 +47,7 @@ fn the_budget_is_a_third_a_count_or_a_percentage_and_spares_the_last_node() {
             brakes: Brakes { budget, ..Brakes::default() },
             ..Setup::default()
         });
-        cluster.inject_everywhere(Fault::Request);
+        cluster.inject_everywhere(Fault::RequestRemediation);
         cluster.run_for(30);
         assert_eq!(cluster.count_all(is_reset), fenced, "{budget:?}");
     }
@@ -58,7 +58,7 @@ fn of_two_nodes_each_asked_to_fence_the_other_exactly_one_survives() {
     for seed in 0..50 {
         let setup = Setup { nodes: 2, observers: 2, reboot_duration: secs(9_999), ..Setup::default() };
         let cluster = armed_cluster_with_seed(setup, seed);
-        cluster.inject_everywhere(Fault::Request);
+        cluster.inject_everywhere(Fault::RequestRemediation);
         cluster.run_for(200);
         assert_eq!((cluster.count_all(is_reset), cluster.count_all(is_taint)), (1, 1));
         assert!(cluster.nodes().any(|node| cluster.has_stage(node, Stage::Held(Brake::LastSurvivor))));
@@ -71,7 +71,7 @@ fn an_admitted_node_counts_against_the_budget_when_its_cached_node_is_a_boot_beh
     let stale = cluster.objects(0);
     cluster.inject(0, Fault::PowerOff { off_for: secs(1) });
     cluster.run_for(10);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(1, |cluster| cluster.has_stage(0, Stage::Fencing));
     let mut facts = stale.cached_facts(Time(0));
     assert!(!facts.is_out());
@@ -90,8 +90,8 @@ fn a_dead_control_plane_node_is_released_and_a_live_one_named_next_is_held() {
     let cluster = with_control_plane(3);
     cluster.inject(5, POWER_OFF_FOREVER);
     cluster.expect_within(35, |cluster| cluster.node(5).is_tainted);
-    cluster.inject(4, Fault::Request);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(4, Fault::RequestRemediation);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(30);
     assert_eq!(cluster.stages(4), [Stage::Held(Brake::ControlPlane)]);
     assert_eq!((cluster.count(4, is_reset), cluster.count(0, is_reset)), (0, 1));
@@ -103,7 +103,7 @@ fn a_live_control_plane_node_is_held_if_its_loss_would_cost_the_quorum() {
         [(1, Stage::Held(Brake::Quorum)), (2, Stage::Held(Brake::Quorum)), (3, Stage::Released)]
     {
         let cluster = with_control_plane(control_plane);
-        cluster.inject(5, Fault::Request);
+        cluster.inject(5, Fault::RequestRemediation);
         cluster.run_for(30);
         assert_eq!(cluster.stages(5), [stage]);
     }
@@ -116,7 +116,7 @@ fn no_brake_holds_back_the_release_of_a_dead_node() {
     cluster.inject(1, Fault::Exclude(true));
     for node in 1..4 {
         cluster.inject(node, POWER_OFF_FOREVER);
-        cluster.inject(node, Fault::Request);
+        cluster.inject(node, Fault::RequestRemediation);
     }
     cluster.run_for(10);
     assert!((1..4).all(|node| matches!(cluster.stages(node)[..], [Stage::Held(_)])));
@@ -126,11 +126,11 @@ fn no_brake_holds_back_the_release_of_a_dead_node() {
 #[test]
 fn a_node_that_fails_after_each_boot_is_backed_off_then_capped_and_stays_cordoned_for_an_hour() {
     let cluster = armed_cluster(Setup { reboot_duration: secs(5), ..Setup::default() });
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     for (orders, brake) in [(1, Brake::Backoff), (2, Brake::Backoff), (3, Brake::Cap)] {
         cluster.expect_within(130, |cluster| cluster.count_all(is_reset) == orders);
         cluster.run_for(15);
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.expect_within(1, |cluster| cluster.has_stage(0, Stage::Held(brake)));
     }
     let orders = cluster.event_times(0, is_order);
@@ -193,7 +193,7 @@ fn the_exclusion_label_stops_the_trigger_and_holds_a_request() {
     cluster.inject(0, Fault::StopKubelet);
     cluster.run_for(300);
     assert!(cluster.stages(0).is_empty());
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(300);
     assert_eq!((cluster.stages(0), cluster.count_all(is_order)), (vec![Stage::Held(Brake::Excluded)], 0));
 }
@@ -204,14 +204,14 @@ fn with_automatic_remediation_off_only_a_request_fences() {
     cluster.inject(0, Fault::StopKubelet);
     cluster.run_for(300);
     assert!(cluster.stages(0).is_empty());
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(5, |cluster| cluster.node(0).is_tainted);
 }
 
 #[test]
 fn the_survivor_of_two_nodes_is_not_reset_when_the_other_comes_back() {
     let cluster = armed_cluster(Setup { nodes: 2, observers: 2, ..Setup::default() });
-    cluster.inject_everywhere(Fault::Request);
+    cluster.inject_everywhere(Fault::RequestRemediation);
     cluster.run_for(600);
     assert!(cluster.nodes().all(|node| cluster.is_in_service(node)));
     assert_eq!(cluster.count_all(is_reset), 1);
@@ -238,13 +238,13 @@ fn a_leader_that_is_replaced_while_it_admits_a_node_does_not_exceed_the_budget()
     for stall_after in 0..100 {
         let cluster = armed_cluster(Setup::default());
         cluster.inject(0, Fault::Exclude(true));
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.run_for(1);
         cluster.inject(0, Fault::Exclude(false));
         cluster.run(millis(stall_after)).unwrap();
         cluster.inject(0, Fault::StallLeader(secs(10)));
         cluster.inject(0, Fault::Exclude(true));
-        cluster.inject(1, Fault::Request);
+        cluster.inject(1, Fault::RequestRemediation);
         cluster.run_for(20);
         assert_eq!(cluster.count_all(is_reset), 1, "stalled after {stall_after} ms");
     }

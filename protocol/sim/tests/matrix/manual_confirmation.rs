@@ -7,7 +7,7 @@ fn with_unprovable_node() -> Cluster {
     let cluster = armed_cluster(Setup::default());
     cluster.inject(0, Fault::StopAgent { replaced_after: secs(9_999) });
     cluster.run_for(1);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(1);
     cluster
 }
@@ -61,7 +61,7 @@ fn a_kubelet_with_a_long_lease_has_time_to_veto() {
     for phase in 0..30 {
         let cluster = armed_cluster(Setup { kubelet_lease: secs(120), ..Setup::default() });
         cluster.inject(0, Fault::Maintenance(true));
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.run_for(1 + phase);
         cluster.inject(0, Fault::ConfirmPoweredOff(true));
         cluster.expect_within(32, |cluster| cluster.progress(0)[0].is_vetoed);

@@ -135,7 +135,7 @@ fn a_node_that_boots_with_its_old_pill_and_remediation_reboots_once_in_all() {
     let cluster = armed_cluster(Setup { reboot_duration: secs(5), ..Setup::default() });
     let old_boot = cluster.boot(0);
     cluster.inject(0, Fault::Api(Health::Hung));
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(3, |cluster| cluster.boot(0).is_none());
     cluster.inject(0, Fault::CrashOperators { down_for: secs(100) });
     cluster.inject(0, Fault::Api(Health::Up));

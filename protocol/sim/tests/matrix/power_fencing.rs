@@ -20,7 +20,7 @@ fn with_unarmed_node(power_control: PowerControl, after_fencing: AfterFencing) -
 /// Returns a cluster in which the operator has begun to cut the power of node 0.
 fn powering_off(after_fencing: AfterFencing) -> Cluster {
     let cluster = with_unarmed_node(PowerControl::Automatic, after_fencing);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(1, |cluster| cluster.has_stage(0, Stage::PoweringOff));
     cluster
 }
@@ -62,7 +62,7 @@ fn a_next_boot_that_renews_before_it_posts_its_id_does_not_disprove_the_power_cu
     cluster.inject_everywhere(Fault::SetPowerFencing(PowerControl::Automatic, AfterFencing::Nothing));
     cluster.inject(0, Fault::StopAgent { replaced_after: secs(9_999) });
     cluster.run_for(10);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(1, |cluster| cluster.has_stage(0, Stage::PoweringOff));
     cluster.inject(0, Fault::PowerOff { off_for: secs(20) });
     cluster.inject(0, Fault::ReportPower(Power::Off));
@@ -84,7 +84,7 @@ fn the_power_stays_on_when_the_watchdog_gives_a_proof() {
     for fault in [Fault::Freeze, Fault::Api(Health::Hung), POWER_OFF_FOREVER] {
         let cluster = with_power_fencing(PowerControl::Automatic, AfterFencing::Release);
         cluster.inject(0, fault);
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.expect_within(40, |cluster| cluster.node(0).is_tainted);
         assert!(cluster.progress(0).iter().all(|progress| !progress.is_escalated), "{fault:?}");
     }
@@ -104,7 +104,7 @@ fn a_power_cut_is_held_by_the_brakes() {
     let cluster = with_unarmed_node(PowerControl::Automatic, AfterFencing::Release);
     cluster.inject(1, POWER_OFF_FOREVER);
     cluster.run_for(60);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(200);
     assert_eq!(cluster.stages(0), [Stage::Held(Brake::Budget)]);
 }
@@ -137,7 +137,7 @@ fn a_node_that_was_left_alone_is_released_only_by_a_new_request_and_not_cut_agai
     cluster.inject(0, Fault::SetPowerFencing(PowerControl::Automatic, AfterFencing::Release));
     cluster.run_for(20);
     assert_eq!(cluster.count_all(is_release_step), 0);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(2, |cluster| cluster.node(0).is_tainted);
     assert!(!cluster.progress(0)[1].is_escalated);
 }

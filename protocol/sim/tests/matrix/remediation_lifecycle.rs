@@ -11,7 +11,7 @@ fn is_write(event: &Event) -> bool {
 #[test]
 fn a_release_is_late_by_seconds_at_most_when_the_leader_and_an_observer_die_with_the_victim() {
     let cluster = armed_cluster(Setup::default());
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(1, |cluster| cluster.boot(0).is_none());
     cluster.inject(0, Fault::CrashLeader { down_for: secs(9_999) });
     cluster.expect_within(14, |cluster| cluster.node(0).is_tainted);
@@ -50,7 +50,7 @@ fn a_remediation_deleted_after_any_write_leaves_only_what_a_fenced_boot_needs() 
     for writes in 0..15 {
         let cluster = armed_cluster(Setup { is_automatic: false, ..Setup::default() });
         let boot = cluster.boot(0);
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.expect_within(120, |cluster| cluster.count_all(is_write) >= writes);
         cluster.inject(0, Fault::DeleteRemediations);
         let is_fenced = cluster.node(0).fenced == boot && cluster.boot(0).is_none();
@@ -68,8 +68,8 @@ fn a_remediation_deleted_after_any_write_leaves_only_what_a_fenced_boot_needs() 
 #[test]
 fn two_remediations_of_one_node_share_one_order_and_one_release() {
     let cluster = armed_cluster(Setup::default());
-    cluster.inject(0, Fault::Request);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(15, |cluster| cluster.stages(0) == [Stage::Released; 2]);
     cluster.run_for(120);
     assert!(cluster.is_in_service(0));
@@ -82,8 +82,8 @@ fn the_order_and_the_cordon_stay_until_the_last_remediation_of_a_node_is_deleted
     let cluster = armed_cluster(Setup::default());
     cluster.run_for(30);
     cluster.set_both_witnesses(0, Health::Hung);
-    cluster.inject(0, Fault::Request);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
+    cluster.inject(0, Fault::RequestRemediation);
     for is_needed in [true, false] {
         cluster.run_for(2);
         cluster.inject(0, Fault::DeleteOldestRemediation);
@@ -103,7 +103,7 @@ fn the_order_and_the_cordon_stay_until_the_last_remediation_of_a_node_is_deleted
 fn a_cordon_that_a_person_set_is_never_lifted() {
     let cluster = armed_cluster(Setup::default());
     cluster.inject(0, Fault::Cordon(true));
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(300);
     assert_eq!(cluster.stages(0), [Stage::Recovered]);
     assert!(cluster.node(0).is_cordoned && !cluster.node(0).is_tainted);

@@ -35,9 +35,9 @@ fn a_withdrawn_order_is_given_again_if_the_node_can_be_reached_and_stays_unhealt
 #[test]
 fn a_request_that_failed_unarmed_is_tried_again_only_if_a_health_check_made_it_and_the_node_is_unhealthy() {
     for (request, is_healthy, resets) in [
-        (Fault::HealthCheckRequest, false, 1),
-        (Fault::HealthCheckRequest, true, 0),
-        (Fault::Request, false, 0),
+        (Fault::RequestByHealthCheck, false, 1),
+        (Fault::RequestByHealthCheck, true, 0),
+        (Fault::RequestRemediation, false, 0),
     ] {
         let cluster = armed_cluster(Setup { is_automatic: false, ..Setup::default() });
         cluster.inject(0, Fault::Maintenance(true));
@@ -55,8 +55,8 @@ fn a_request_that_failed_unarmed_is_tried_again_only_if_a_health_check_made_it_a
 #[test]
 fn two_conditions_with_the_same_duration_do_not_share_a_timer() {
     let cluster = armed_cluster(Setup { unhealthy_after: secs(40), ..Setup::default() });
-    cluster.inject(0, Fault::Condition(Some("A")));
+    cluster.inject(0, Fault::SetUnhealthyCondition(Some("A")));
     cluster.run_for(24);
-    cluster.inject(0, Fault::Condition(Some("B")));
+    cluster.inject(0, Fault::SetUnhealthyCondition(Some("B")));
     assert!(cluster.expect_within(42, |cluster| cluster.count_all(is_order) > 0) >= secs(40));
 }

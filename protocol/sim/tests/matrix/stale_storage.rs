@@ -25,10 +25,10 @@ fn after_intermittently_stale_storage(setup: Setup, faulty: &[usize], fault: Fau
 fn storage_that_was_found_stale_gives_no_proof_until_it_has_kept_up_for_three_lease_rounds() {
     let two_nodes = Setup { nodes: 2, observers: 2, ..Setup::default() };
     for (setup, faulty, fault) in [
-        (Setup::default(), &[0, 1, 2][..], Fault::CacheReads),
-        (Setup::default(), &[1], Fault::CacheReads),
+        (Setup::default(), &[0, 1, 2][..], Fault::ServeStaleReads),
+        (Setup::default(), &[1], Fault::ServeStaleReads),
         (Setup::default(), &[0], Fault::LoseWrites),
-        (two_nodes, &[1], Fault::CacheReads),
+        (two_nodes, &[1], Fault::ServeStaleReads),
     ] {
         let cluster = after_intermittently_stale_storage(setup, faulty, fault);
         cluster.run_for(65);
@@ -56,7 +56,7 @@ fn reads_that_freeze_after_a_node_has_lost_the_api_give_no_proof() {
             armed_cluster(Setup { timeout: secs(timeout), unhealthy_after: secs(9_999), ..Setup::default() });
         cluster.inject(0, Fault::Api(Health::Hung));
         cluster.run_for(delay);
-        cluster.inject(1, Fault::CacheReads);
+        cluster.inject(1, Fault::ServeStaleReads);
         cluster.run_for(200);
         assert_eq!(cluster.count_all(is_proof), 0);
     }

@@ -34,7 +34,7 @@ fn an_order_reaches_a_node_that_has_lost_the_device_through_its_lease() {
     let cluster = armed_cluster(Setup::default());
     cluster.inject_everywhere(Fault::Storage(Health::Hung));
     cluster.run_for(20);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.expect_within(14, |cluster| cluster.node(0).is_tainted);
     assert_eq!((cluster.count_all(is_reset), cluster.count_all(|event| *event == Event::Pill)), (1, 0));
 }
@@ -43,7 +43,7 @@ fn an_order_reaches_a_node_that_has_lost_the_device_through_its_lease() {
 fn a_proof_that_the_kubelet_outlives_releases_nothing_even_when_the_kubelet_stops() {
     let cluster =
         armed_cluster(Setup { watchdog: WatchdogKind::NeverFires, reset_at_once: false, ..Setup::default() });
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     // With a watchdog that never fires the proofs are false, so the checker reports violations.
     while let Err(violation) = cluster.run(secs(30)) {
         assert_eq!((violation.rule, cluster.count_all(is_release_step)), (Rule::S1, 0));
@@ -51,7 +51,7 @@ fn a_proof_that_the_kubelet_outlives_releases_nothing_even_when_the_kubelet_stop
     assert_eq!(cluster.stages(0), [Stage::Outlived]);
     cluster.inject(0, Fault::StopKubelet);
     cluster.inject(0, Fault::CrashOperators { down_for: secs(1) });
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(200);
     assert_eq!((cluster.stages(0), cluster.count_all(is_release_step)), (vec![Stage::Outlived; 2], 0));
 
@@ -80,7 +80,7 @@ fn a_request_for_a_node_that_never_armed_stopped_cleanly_or_is_in_maintenance_re
         });
     for cluster in [never_armed, stopped, in_maintenance] {
         cluster.run_for(5);
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.run_for(5);
         cluster.inject(0, POWER_OFF_FOREVER);
         cluster.run_for(300);
@@ -98,7 +98,7 @@ fn a_corrupt_slot_or_a_deleted_lease_proves_nothing_of_a_dead_node() {
         let cluster = armed_cluster(Setup::default());
         cluster.inject(0, POWER_OFF_FOREVER);
         cluster.inject(0, fault);
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.run_for(300);
         assert_eq!((cluster.count_all(is_proof), cluster.count_all(is_release_step)), (0, 0));
         assert!(cluster.progress(0)[0].is_overdue);
@@ -121,11 +121,11 @@ fn a_live_node_repairs_its_corrupt_slot_or_deleted_lease_and_can_be_proven_again
 fn a_remediation_ends_when_its_node_is_deleted() {
     let cluster = armed_cluster(Setup::default());
     cluster.inject(0, POWER_OFF_FOREVER);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(5);
     cluster.inject(0, Fault::DeleteNode);
     cluster.run_for(5);
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(100);
     assert_eq!(
         (cluster.stages(0), cluster.count_all(is_release_step)),
@@ -137,7 +137,7 @@ fn a_remediation_ends_when_its_node_is_deleted() {
 fn a_node_made_again_under_its_name_is_not_fenced_for_the_old_one() {
     let cluster = armed_cluster(Setup::default());
     cluster.inject(0, Fault::Exclude(true));
-    cluster.inject(0, Fault::Request);
+    cluster.inject(0, Fault::RequestRemediation);
     cluster.run_for(1);
     cluster.inject(0, Fault::CrashOperators { down_for: secs(20) });
     cluster.inject(0, Fault::DeleteNode);
@@ -182,7 +182,7 @@ fn a_node_that_comes_back_in_any_phase_keeps_its_new_boot_and_its_running_pods()
     for (off_for, lag) in (0..36_000).step_by(250).flat_map(|off_for| [(off_for, 0), (off_for, 25)]) {
         let cluster = armed_cluster(Setup { boot_id_lag: secs(lag), ..Setup::default() });
         cluster.inject(0, Fault::PowerOff { off_for: millis(off_for) });
-        cluster.inject(0, Fault::Request);
+        cluster.inject(0, Fault::RequestRemediation);
         cluster.run_for(110);
         assert!(cluster.is_in_service(0));
         assert_eq!((cluster.stages(0), cluster.count_all(is_reset)), (vec![Stage::Recovered], 0));

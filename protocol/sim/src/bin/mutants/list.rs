@@ -1,29 +1,31 @@
-//! The mutants, and the checks that must catch each.
+//! The mutants, which are deliberate bugs in the protocol, and the checks that must catch each.
 
-use Catcher::{Search, Simulator, Test};
+use Check::{Search, Simulator, Test};
 use sbd_sim::Rule::{self, A1, A2, L1, Progress, S1, S2};
 
 /// A file of `protocol/src`, an expression that it holds exactly once, and what replaces that. Text
 /// outside «these marks» only helps to find the expression.
 type Edit = (&'static str, &'static str, &'static str);
 
+/// A check that must fail when a mutant is switched on.
 #[derive(Debug)]
-pub enum Catcher {
+pub enum Check {
     /// This scope of the exhaustive search finds a violation of this rule.
     Search(Rule, &'static str),
+    /// Some seed of the simulator finds a violation of this rule.
     Simulator(Rule),
-    /// A test of the failure matrix whose name holds this text fails.
+    /// A test in `tests/matrix` whose name holds this text fails.
     Test(&'static str),
 }
 
 pub struct Mutant {
     pub name: &'static str,
     pub edits: &'static [Edit],
-    pub catchers: &'static [Catcher],
+    pub caught_by: &'static [Check],
 }
 
-const fn mutant(name: &'static str, edits: &'static [Edit], catchers: &'static [Catcher]) -> Mutant {
-    Mutant { name, edits, catchers }
+const fn mutant(name: &'static str, edits: &'static [Edit], caught_by: &'static [Check]) -> Mutant {
+    Mutant { name, edits, caught_by }
 }
 
 const FEED: &str = "node/feed.rs";
@@ -43,9 +45,9 @@ const PLANNER: &str = "remediation/planner.rs";
 const RELEASE: &str = "remediation/release.rs";
 const TIMERS: &str = "remediation/timers.rs";
 
-const FEEDING: Catcher = Search(S1, "feeding and resuming");
-const OBEYING: Catcher = Search(S1, "obeying");
-const STOPPING: Catcher = Search(S1, "stopping");
+const FEEDING: Check = Search(S1, "feeding and resuming");
+const OBEYING: Check = Search(S1, "obeying");
+const STOPPING: Check = Search(S1, "stopping");
 
 #[rustfmt::skip]
 pub const MUTANTS: &[Mutant] = &[

@@ -1,12 +1,13 @@
 //! The `mutants` command: puts known bugs into the protocol, and fails unless the checks catch each of them.
 //!
-//! It copies the sources, and puts every mutant into the copy behind a switch that is read from the
-//! environment. So one build serves all mutants, and the real sources need no hooks.
+//! Each such bug is a mutant. The command copies the sources, and puts every mutant into the copy behind a
+//! switch that is read from the environment. So one build serves all mutants, and the real sources need no
+//! hooks.
 
 mod list;
 mod mutated_build;
 
-use list::{Catcher, MUTANTS};
+use list::{Check, MUTANTS};
 use mutated_build::{Invocation, MutatedBuild, Result};
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -39,8 +40,8 @@ fn run_all_mutants() -> Result<usize> {
     let build = MutatedBuild::new(MUTANTS)?;
     let (mut misses, mut controls) = (0, BTreeSet::new());
     for (number, mutant) in MUTANTS.iter().enumerate() {
-        for catcher in mutant.catchers {
-            if let Some(caught) = run_check(&build, number, catcher)? {
+        for check in mutant.caught_by {
+            if let Some(caught) = run_check(&build, number, check)? {
                 println!("{:<52}{}", mutant.name, caught.description);
                 controls.insert(caught.control);
             } else {
@@ -66,11 +67,11 @@ fn failed_seed(output: &str) -> Option<u64> {
 }
 
 /// Runs one check with mutant `number` switched on. Returns `None` unless it fails in the expected way.
-fn run_check(build: &MutatedBuild, number: usize, catcher: &Catcher) -> Result<Option<Caught>> {
-    let (program, argument, expected) = match *catcher {
-        Catcher::Search(rule, scope) => ("search", scope.into(), format!("{rule} is violated")),
-        Catcher::Simulator(rule) => ("simulate", format!("0..{SEEDS}"), format!(": {rule} at")),
-        Catcher::Test(name) => ("matrix", name.into(), "test result: FAILED".into()),
+fn run_check(build: &MutatedBuild, number: usize, check: &Check) -> Result<Option<Caught>> {
+    let (program, argument, expected) = match *check {
+        Check::Search(rule, scope) => ("search", scope.into(), format!("{rule} is violated")),
+        Check::Simulator(rule) => ("simulate", format!("0..{SEEDS}"), format!(": {rule} at")),
+        Check::Test(name) => ("matrix", name.into(), "test result: FAILED".into()),
     };
     let mut command = Invocation { program, argument };
     let (mut has_passed, mut output) = build.run(Some(number), &command)?;
@@ -87,14 +88,14 @@ fn run_check(build: &MutatedBuild, number: usize, catcher: &Catcher) -> Result<O
         );
         return Ok(None);
     };
-    let description = match catcher {
-        Catcher::Search(rule, scope) => format!("{rule}, search of {scope}"),
-        Catcher::Simulator(rule) => {
+    let description = match check {
+        Check::Search(rule, scope) => format!("{rule}, search of {scope}"),
+        Check::Simulator(rule) => {
             // Only the seed that failed needs to be run without the mutant.
             command.argument = prefix.trim_start_matches("seed ").into();
             format!("{rule}, simulator, {prefix}")
         }
-        Catcher::Test(name) => format!("test {name}"),
+        Check::Test(name) => format!("test {name}"),
     };
     Ok(Some(Caught { description, control: command }))
 }

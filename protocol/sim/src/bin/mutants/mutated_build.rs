@@ -43,6 +43,7 @@ impl MutatedBuild {
         for path in ["Cargo.lock", "protocol/Cargo.toml", "protocol/src", "protocol/sim"] {
             copy_tree(&repository.join(path), &root.join(path))?;
         }
+        // The copy's workspace has only the two crates that were copied.
         let manifest = fs::read_to_string(repository.join("Cargo.toml"))?;
         let (start, rest) = manifest.split_once("members = [").ok_or("the workspace lists no members")?;
         let (_, end) = rest.split_once(']').ok_or("the list of members has no end")?;
@@ -86,6 +87,7 @@ fn copy_tree(from: &Path, to: &Path) -> Result<()> {
 fn mutate(sources: &Path, mutants: &[Mutant]) -> Result<()> {
     for (number, mutant) in mutants.iter().enumerate() {
         for &(file, pattern, changed) in mutant.edits {
+            // The expression is between « and », or is the whole pattern if that has no such marks.
             let (before, rest) = pattern.split_once('«').unwrap_or(("", pattern));
             let (original, after) = rest.split_once('»').unwrap_or((rest, ""));
             let (text, pattern) =
