@@ -119,7 +119,7 @@ pub struct PowerCheck {
     pub unix_seconds: i64,
     pub problem: Option<String>,
     /// The power was reported off while the node was running, so the parameters name another machine. This
-    /// stays set until `tried` changes.
+    /// stays set until the node's machine is given other parameters or another Secret.
     pub is_miswired: bool,
 }
 

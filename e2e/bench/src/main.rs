@@ -15,7 +15,7 @@ use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Parser, ValueEnum};
 use measurement::Measurement;
 use sbd_e2e::{paths, sandbox};
@@ -76,7 +76,9 @@ enum Part {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    if let ([part], true) = (&*arguments.parts, arguments.inside) {
+    if arguments.inside {
+        // `measure` starts agents as plain processes when this flag is set, so the sandbox must come first.
+        let [part] = &*arguments.parts else { bail!("--inside takes exactly one part") };
         sandbox::enter()?;
         return Ok(serde_json::to_writer(std::io::stdout(), &measure(*part, &arguments)?)?);
     }

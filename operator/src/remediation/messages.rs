@@ -168,7 +168,9 @@ impl Subject<'_> {
         match brake {
             Brake::Excluded => format!("{node} has the label {}", names::EXCLUDE),
             Brake::SwitchedOff => "automatic remediation is switched off in the SBDConfig".into(),
-            Brake::Cap => format!("{node} has reached brakes.maxOrdersPerHour, which is {max_orders}"),
+            Brake::Cap => format!(
+                "{node} has reached brakes.maxOrdersPerHour, which is {max_orders}: `sbdctl clear {node}` resets its count"
+            ),
             Brake::Backoff => format!("{node} was fenced a short time ago (brakes.backoff)"),
             Brake::ControlPlane => "another control-plane node is out (brakes.protectControlPlane)".into(),
             Brake::Quorum => format!("etcd might lose quorum without {node} (brakes.protectControlPlane)"),

@@ -280,7 +280,8 @@ impl Node {
     /// Brings Lease rounds forward while the node has just begun to wait for a greeting.
     fn hasten_greeting(&mut self, now: Time) {
         if self.status(now) != ArmingStatus::AwaitingObserver {
-            return self.awaits_greeting = Seen::default();
+            self.awaits_greeting = Seen::default();
+            return;
         }
         self.awaits_greeting.see((), now);
         if now < self.awaits_greeting.since() + FAST_HEARTBEATS_FOR_GREETING {

@@ -106,7 +106,7 @@ impl Freshness {
 
     /// Whether the reads that found a slot unchanged can be believed. Another node's slot must have
     /// advanced in them. If no other node is left to write, no slot may have been found stale.
-    pub(super) fn covers(&self, pending: &PendingProof) -> bool {
+    pub(super) fn shows_current_reads(&self, pending: &PendingProof) -> bool {
         let is_corroborated = self.advanced_after.is_some_and(|time| time + RECENT >= pending.due);
         // Every other node that might write has been silent for as long as this proof requires.
         let nobody_writes = self.read_at >= self.writer_heard_at + pending.due.since(pending.silent_since);

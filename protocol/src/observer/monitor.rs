@@ -123,7 +123,7 @@ impl Monitor {
         let Ok(pending) = self.detector.pending_proof() else { return };
         // `Dying` is the last promise of its boot, so stale storage cannot be hiding a later one.
         let is_dying = silence.promise.state == State::Dying;
-        if is_dying || self.history.is_trusted() && freshness.covers(&pending) {
+        if is_dying || self.history.is_trusted() && freshness.shows_current_reads(&pending) {
             self.proof = Some(silence.clone());
         }
         self.is_in_doubt = self.proof.is_none() && freshness.was_stale_since(pending.silent_since);

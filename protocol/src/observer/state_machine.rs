@@ -153,7 +153,7 @@ impl Observer {
             }
             Event::LeaseRead(request, lease) => {
                 self.confirm_silence.request_ended(lease.is_none(), now);
-                lease.into_iter().for_each(|lease| self.silent_lease_read(&request, lease, now));
+                lease.into_iter().for_each(|lease| self.on_silent_lease_read(&request, lease, now));
             }
             Event::DeviceRead { slots, is_replaced } => {
                 self.nodes.values_mut().filter(|_| is_replaced).for_each(|node| node.monitor.forget_slot());
@@ -176,7 +176,7 @@ impl Observer {
             }
             Event::NodeRead { node, boot, fenced_boot, is_excluded } => {
                 // The boot is passed on only if it has not been fenced yet.
-                self.node_read(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
+                self.open_if_unfenced(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
             }
             Event::EvidenceWritten { node, result } => {
                 self.evidence.timer.request_ended(result == Err(WriteError::Failed), now);
@@ -221,7 +221,7 @@ impl Observer {
     }
 
     /// Takes the direct read of a silent node's Lease. That makes the proof, or leads to a read of its slot.
-    fn silent_lease_read(&mut self, request: &LeaseRequest, lease: LeaseView, now: Time) {
+    fn on_silent_lease_read(&mut self, request: &LeaseRequest, lease: LeaseView, now: Time) {
         let Some(node) = self.nodes.get_mut(&request.node) else { return };
         // If the watch has brought a newer Lease meanwhile, the monitor ignores this read too.
         if node.monitor.detector().lease_since() <= request.begun {
@@ -281,7 +281,13 @@ impl Observer {
     }
 
     /// Opens a remediation for a dead node, if its Node still shows the dead boot as not yet fenced.
-    fn node_read(&mut self, name: String, unfenced_boot: Option<BootId>, is_excluded: bool, now: Time) {
+    fn open_if_unfenced(
+        &mut self,
+        name: String,
+        unfenced_boot: Option<BootId>,
+        is_excluded: bool,
+        now: Time,
+    ) {
         if let Some(node) = self.nodes.get_mut(&name)
             && let Some(boot) = node.monitor.proof().map(|proof| proof.boot())
         {

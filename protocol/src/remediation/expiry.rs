@@ -59,7 +59,7 @@ impl Planner<'_> {
     /// become healthy. If it does, it is left alone, even while Node Health Check keeps its request.
     fn may_retry(&mut self, remediation: &RemediationFacts, node: &NodeFacts) -> bool {
         let since = self.timers.reachable_since(remediation.id).max(self.timers.ready.since());
-        !node.is_healthy() && self.has_come(since + remediation.timeout.max(READY_BEFORE_UNCORDON))
+        !node.is_healthy() && self.has_come_or_wait(since + remediation.timeout.max(READY_BEFORE_UNCORDON))
     }
 
     /// Whether the remediation has been in its stage for too long. Most stages have no limit.
@@ -80,6 +80,6 @@ impl Planner<'_> {
             Stage::AwaitingKubelet | Stage::Outlived | Stage::Releasing | Stage::Released => return false,
             Stage::LeftAlone | Stage::Rebooted | Stage::Recovered => return false,
         };
-        self.has_come(self.timers.stage_since(remediation.id) + allowed)
+        self.has_come_or_wait(self.timers.stage_since(remediation.id) + allowed)
     }
 }

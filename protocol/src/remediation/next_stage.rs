@@ -135,7 +135,7 @@ impl Planner<'_> {
         let Some(promise) = armed else { return true };
         let ordered = self.timers.stage_since(remediation.id);
         let due = ordered.min(self.timers.promise.since() + LEASE_INTERVAL) + required_silence(promise.bound);
-        self.has_come(ordered.max(due) + ESCALATION_GRACE)
+        self.has_come_or_wait(ordered.max(due) + ESCALATION_GRACE)
     }
 
     /// Returns `Fencing` if a live node may now be ordered to reset, or else the stage that says why not.
@@ -173,12 +173,15 @@ impl Planner<'_> {
             (node.is_excluded, Brake::Excluded),
             (remediation.origin == Origin::Unhealthy && !self.policy.is_automatic, Brake::SwitchedOff),
             (brakes.is_capped(strikes), Brake::Cap),
-            (strikes.count > 0 && !self.has_come(self.timers.strikes.since() + backoff), Brake::Backoff),
+            (
+                strikes.count > 0 && !self.has_come_or_wait(self.timers.strikes.since() + backoff),
+                Brake::Backoff,
+            ),
             (control_plane.is_some_and(|others| others.is_another_out), Brake::ControlPlane),
             (control_plane.is_some_and(|others| !others.is_spare), Brake::Quorum),
             (fleet.others_out >= fleet.others, Brake::LastSurvivor),
             (fleet.others_out >= brakes.budget.of(fleet.others + 1), Brake::Budget),
-            (!self.has_come(storm.holds_until(brakes.cooldown)), Brake::Cooldown),
+            (!self.has_come_or_wait(storm.holds_until(brakes.cooldown)), Brake::Cooldown),
         ];
         checks.into_iter().find_map(|(applies, brake)| applies.then_some(brake))
     }

@@ -17,7 +17,7 @@ pub fn plan(facts: &Facts, timers: &Timers, policy: &Policy) -> Step {
     let step = planner.next_step().or_else(|| {
         timers.refusals.current.iter().find_map(|&(object, refused_at)| {
             planner.retried = Some(object);
-            planner.has_come(refused_at + RETRY_REFUSED).then(|| planner.next_step())?
+            planner.has_come_or_wait(refused_at + RETRY_REFUSED).then(|| planner.next_step())?
         })
     });
     // A cache may be of any age, so it only ever tells us when to read from the API server.
@@ -75,7 +75,9 @@ impl Planner<'_> {
         let lease = self.facts.lease.as_ref()?;
         let strikes = match order.filter(|_| is_admitted) {
             Some(boot) => lease.strikes.with(boot),
-            None if lease.strikes.count > 0 && self.has_come(self.timers.strikes.since() + STRIKE_MEMORY) => {
+            None if lease.strikes.count > 0
+                && self.has_come_or_wait(self.timers.strikes.since() + STRIKE_MEMORY) =>
+            {
                 Strikes::default()
             }
             None => lease.strikes,
@@ -94,7 +96,7 @@ impl Planner<'_> {
         // later cordon of theirs.
         let is_due = node.is_our_cordon
             && (!node.is_cordoned
-                || is_fit && self.has_come(self.timers.ready.since() + READY_BEFORE_UNCORDON));
+                || is_fit && self.has_come_or_wait(self.timers.ready.since() + READY_BEFORE_UNCORDON));
         self.unless_refused(Step::Uncordon).filter(|_| is_due)
     }
 
@@ -106,7 +108,7 @@ impl Planner<'_> {
         let can_end = if is_armed { !node.is_our_cordon } else { node.switch == PowerControl::Automatic };
         let is_exempt = node.is_excluded || node.is_resting || self.facts.has_equivalent_remediation();
         let may_open = self.policy.is_automatic && can_end && !is_exempt;
-        (may_open && self.has_come(self.timers.unhealthy_at(self.policy.api_since)))
+        (may_open && self.has_come_or_wait(self.timers.unhealthy_at(self.policy.api_since)))
             .then_some(Step::Open(boot))
     }
 }

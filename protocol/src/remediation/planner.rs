@@ -24,12 +24,12 @@ pub(super) struct Planner<'a> {
 impl Planner<'_> {
     /// Whether `time` had come when the facts were read. If not, this brings `wake` forward, so that the
     /// plan is made again at that time.
-    pub fn has_come(&mut self, time: Time) -> bool {
-        let has_come = self.facts.begun >= time;
-        if !has_come {
+    pub fn has_come_or_wait(&mut self, time: Time) -> bool {
+        let has_come_or_wait = self.facts.begun >= time;
+        if !has_come_or_wait {
             self.wake = self.wake.min(time);
         }
-        has_come
+        has_come_or_wait
     }
 
     /// Returns `step`, unless the API server refused the last write to the same object.
@@ -45,7 +45,7 @@ impl Planner<'_> {
 
     /// Whether a running kubelet would have renewed its Lease between `since` and now.
     pub fn has_kubelet_wait_passed(&mut self, since: Time) -> bool {
-        self.has_come(since + self.timers.extra.kubelet_wait.max(MIN_KUBELET_WAIT))
+        self.has_come_or_wait(since + self.timers.extra.kubelet_wait.max(MIN_KUBELET_WAIT))
     }
 
     /// How far the deletion of the pods has got. The cache holds no pods, so it goes by the last list.

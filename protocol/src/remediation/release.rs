@@ -50,7 +50,7 @@ impl Planner<'_> {
         // A refused deletion counts as a deletion. If none was refused, this is the start of time.
         let refused_at = self.timers.refusals.time_of(WriteTarget::Pods).unwrap_or_default();
         let last_deletion = self.timers.pods.since().max(refused_at);
-        let is_due = !node.is_tainted && self.has_come(last_deletion + TAINT_DELAY);
+        let is_due = !node.is_tainted && self.has_come_or_wait(last_deletion + TAINT_DELAY);
         self.unless_refused(Step::Taint).filter(|_| is_due)
     }
 }

@@ -76,7 +76,9 @@ impl AsyncDevice {
             let _guard = pill.map(|_| lock.lock_with_timeout());
             // This read is made so that hung storage blocks here, and not in the write. A pill that hung
             // would land whenever the storage came back, perhaps long after its order was withdrawn.
-            pill.map(|pill| device.read_mailbox(pill.slot)).transpose()?;
+            if let Some(pill) = pill {
+                device.read_mailbox(pill.slot)?;
+            }
             let mut written = Vec::new();
             for write in writes.into_iter().take_while(|_| clock::now() < expires) {
                 device.write_mailbox(

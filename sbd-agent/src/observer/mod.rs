@@ -32,6 +32,7 @@ struct Driver<'a> {
     order_reads: Semaphore,
     node_reads: Semaphore,
     remediation_writes: Semaphore,
+    /// The handle through which all the slots are read.
     scanner: Mutex<AsyncDevice>,
     mail_writer: Mutex<AsyncDevice>,
 }
@@ -125,21 +126,25 @@ impl Driver<'_> {
             }
             Action::ReadNode(node) => {
                 let _permit = self.node_reads.acquire().await;
+                // A Node that does not exist has no boot, so no remediation is opened for it.
                 let found = match api.get(api.all::<Node>(), &node).await {
                     Ok(found) => NodeView::from(found.unwrap_or_default()),
-                    Err(error) => return Some(evidence_written(node, Err(error))),
+                    Err(error) => return Some(log_and_answer(node, Err(error))),
                 };
                 let (boot, fenced_boot, is_excluded) = (found.boot, found.fenced, found.is_excluded());
                 return Some(Event::NodeRead { node, boot, fenced_boot, is_excluded });
             }
             Action::OpenRemediation(node, boot) => {
                 let _permit = self.remediation_writes.acquire().await;
-                let result = remediations::open(agent, &self.observer, &node, boot).await;
-                return Some(evidence_written(node, result));
+                let result = remediations::create_passive(agent, &self.observer, &node, boot).await;
+                return Some(log_and_answer(node, result));
             }
             Action::RecordEvidence(node, key) => {
                 let _permit = self.remediation_writes.acquire().await;
-                return Some(evidence_written(node, remediations::record(agent, &self.observer, &key).await));
+                return Some(log_and_answer(
+                    node,
+                    remediations::record_evidence(agent, &self.observer, &key).await,
+                ));
             }
             Action::PublishFindings(findings) => agent.publish_findings(findings),
             Action::LogProof(proof) => {
@@ -174,7 +179,7 @@ impl Driver<'_> {
     async fn watch_remediations(&self) {
         let on_change = |change| {
             let (key, view) = match change {
-                Change::Set(key, remediation) => (key, remediation.as_ref().and_then(remediations::view)),
+                Change::Set(key, remediation) => (key, remediation.as_ref().and_then(remediations::to_view)),
                 Change::Undecodable(key) => (key, None),
                 Change::Listed => return self.send(Event::RemediationsListed),
             };
@@ -188,7 +193,7 @@ impl Driver<'_> {
 
 /// Returns the event that ends a request about a remediation, and logs a failure. A conflict is no failure:
 /// it only means that someone else wrote first.
-fn evidence_written(node: String, result: Result<(), ApiError>) -> Event {
+fn log_and_answer(node: String, result: Result<(), ApiError>) -> Event {
     let result = result.map_err(|error| {
         if error.is_conflict() {
             return WriteError::Conflict;

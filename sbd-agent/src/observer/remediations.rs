@@ -20,7 +20,7 @@ const REJECTED: [&str; 5] = ["UnknownNode", "NoBootId", "WrongBoot", "NodeGone",
 
 /// Returns what the observer needs of a remediation. Returns `None` if it can take no evidence, because it
 /// does not ask for fencing, is being deleted, was rejected, or names no boot yet.
-pub fn view(remediation: &Remediation) -> Option<RemediationView> {
+pub fn to_view(remediation: &Remediation) -> Option<RemediationView> {
     let no_status = RemediationStatus::default();
     let status = remediation.status.as_ref().unwrap_or(&no_status);
     let is_rejected = status.reason.as_deref().is_some_and(|reason| REJECTED.contains(&reason));
@@ -35,7 +35,7 @@ pub fn view(remediation: &Remediation) -> Option<RemediationView> {
 
 /// Creates a passive remediation for a dead boot, unless another observer has, and records the proof in it.
 /// A passive remediation releases a dead node's workloads, and never resets a live node.
-pub async fn open(
+pub async fn create_passive(
     agent: &Agent,
     observer: &RefCell<Observer>,
     node: &str,
@@ -46,12 +46,12 @@ pub async fn open(
     let remediation = Remediation::automatic(node, boot, true);
     match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
         Err(error) if !error.is_conflict() => Err(error),
-        _ => record(agent, observer, &(namespace.clone(), remediation.name_any())).await,
+        _ => record_evidence(agent, observer, &(namespace.clone(), remediation.name_any())).await,
     }
 }
 
 /// Writes the observer's new evidence into a status. It is a compare-and-swap, so the first observer wins.
-pub async fn record(
+pub async fn record_evidence(
     agent: &Agent,
     observer: &RefCell<Observer>,
     key: &RemediationKey,
@@ -60,7 +60,7 @@ pub async fn record(
     let Some(remediation) = api.get(api.namespaced::<Remediation>(namespace), name).await? else {
         return Ok(());
     };
-    let Some(new) = view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else {
+    let Some(new) = to_view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else {
         return Ok(());
     };
     let mut status = Map::new();

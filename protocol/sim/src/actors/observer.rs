@@ -191,11 +191,9 @@ impl Driver {
                     is_excluded: found.is_excluded,
                 }
             }),
-            Action::OpenRemediation(node, boot) => {
-                self.spawn_request(
-                    async move { Event::EvidenceWritten { result: driver.open_remediation(&node, boot).await, node } },
-                )
-            }
+            Action::OpenRemediation(node, boot) => self.spawn_request(async move {
+                Event::EvidenceWritten { result: driver.open_remediation(&node, boot).await, node }
+            }),
             Action::RecordEvidence(node, (_, id)) => self.spawn_request(async move {
                 let id: RemediationId = id.parse().expect("the key was made from an id");
                 let result = driver.record_proof(&node, |remediation| remediation.id == id).await;
