@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::cluster::{host_daemon, supervisor};
+use crate::host_side::{host_daemon, supervisor};
 use crate::paths::LabDir;
 use crate::{Node, bmc, node};
 

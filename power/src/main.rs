@@ -17,7 +17,9 @@ const FOUND_OFF: u8 = 3;
 
 /// `check` found the power off. Checks are made on running nodes, so the parameters must be wrong.
 #[derive(Debug, thiserror::Error)]
-#[error("the power is reported off while the node is running: its parameters name another machine")]
+#[error(
+    "the power is reported off while the node is running: the fence agent's parameters name another machine"
+)]
 struct FoundOff;
 
 /// Run a ClusterLabs fence agent, and verify the power state afterwards
@@ -41,7 +43,7 @@ struct Options {
     agent: String,
 
     #[command(flatten)]
-    sources: Sources,
+    parameter_sources: Sources,
 
     /// The time limit for all calls of the fence agent together
     #[arg(long, default_value = "120")]
@@ -88,14 +90,14 @@ impl Options {
     /// Turns the power `off` or `on` if `switch_to` says so, and then reads the power state. It never uses
     /// `reboot`, and never trusts `off` alone: either can exit with 0 while the machine keeps running.
     async fn switch_and_verify(&self, switch_to: Option<&str>) -> Result<()> {
-        let agent = FenceAgent::prepare(&self.agent, Parameters::read(&self.sources)?).await?;
+        let agent = FenceAgent::prepare(&self.agent, Parameters::read(&self.parameter_sources)?).await?;
         if let Some(state) = switch_to {
             agent.switch(state).await?;
         }
         let (name, is_on) = (&self.agent, agent.is_on().await?);
         match switch_to {
             Some("off") => ensure!(!is_on, "{name} reported success, but the power is still on"),
-            Some(_on) => ensure!(is_on, "{name} reported success, but the power is still off"),
+            Some(_) => ensure!(is_on, "{name} reported success, but the power is still off"),
             None if !is_on => bail!(FoundOff),
             None => {}
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::cluster::host_daemon;
+use crate::host_side::host_daemon;
 use crate::process::{CommandExt, append_to, as_root, tail};
 use crate::{Cluster, Node, paths, wait_for};
 

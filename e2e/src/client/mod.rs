@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::cluster::supervisor_socket::{self, Reply, Request};
+use crate::host_side::supervisor_socket::{self, Reply, Request};
 use crate::paths::LabDir;
 use crate::process::{CommandExt, as_root};
 use crate::{ActivityLog, Fault, Kubectl, Node, Output, Reset, paths, product, wait_for};

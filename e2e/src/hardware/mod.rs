@@ -1,5 +1,7 @@
 //! A node's emulated hardware: its watchdog, its `sysrq-trigger` and its shared storage. The supervisor
 //! serves them over FUSE from outside the node, and creates new ones for each boot.
+//!
+//! [`ResetDevices`] holds the two devices that can reset a node. The BMC is in `bmc.rs`, as it outlives a boot.
 
 mod reset_devices;
 mod storage;

@@ -34,11 +34,12 @@ const COVERED: [(&str, &str); 7] = [
     ("/proc/sys/kernel/keys/root_maxbytes", "25000000"),
 ];
 
-/// The busybox applets that get no link: busybox itself, and those that call reboot(2).
-pub const UNLINKED_APPLETS: [&str; 6] = ["busybox", "reboot", "poweroff", "halt", "init", "linuxrc"];
+/// A node's PATH has a symlink for each busybox applet except these: busybox itself, and those that call reboot(2).
+pub const APPLETS_LEFT_OUT: [&str; 6] = ["busybox", "reboot", "poweroff", "halt", "init", "linuxrc"];
 
-/// The major device number of null, zero, full, random and urandom.
-pub(super) const MEMORY_DEVICES: u64 = 1;
+/// The major device number of null, zero, full, random and urandom. It is also that of /dev/mem and
+/// /dev/port, which cannot be opened without the raw I/O capability that a node lacks.
+pub(super) const MEMORY_DEVICES_MAJOR: u64 = 1;
 
 /// Returns a `setpriv` command. The program that it runs, and all that program's descendants, can never
 /// reboot the machine, set its clock, load a module or do raw I/O.
@@ -59,6 +60,7 @@ pub fn capabilities(set: &str) -> Result<u64> {
 /// Makes /proc/sys read-only, except for `net`, which belongs to the node's own network namespace. Then
 /// mounts a plain file over each path in [`COVERED`].
 pub(crate) fn protect_proc() -> Result<()> {
+    // Binding a path onto itself makes it a mount of its own, so that `net` can stay writable.
     bind("/proc/sys", "/proc/sys")?;
     bind("/proc/sys/net", "/proc/sys/net")?;
     make_read_only("/proc/sys")?;
@@ -89,8 +91,8 @@ pub(super) fn check() -> Result<()> {
     for entry in fs::read_dir("/dev")? {
         let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
         let kind = metadata.file_type();
-        let real =
-            kind.is_block_device() || (kind.is_char_device() && major(metadata.rdev()) != MEMORY_DEVICES);
+        let real = kind.is_block_device()
+            || (kind.is_char_device() && major(metadata.rdev()) != MEMORY_DEVICES_MAJOR);
         ensure!(!real, "a guard failed: {} is a real device of this machine", path.display());
     }
     Ok(())

@@ -12,7 +12,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::pivot_root;
 
-use super::guards::MEMORY_DEVICES;
+use super::guards::MEMORY_DEVICES_MAJOR;
 use super::mounts::{self, bind_directory, bind_read_only, tmpfs};
 use super::{DISKS, SHARED_STORAGE, fake_losetup, guards};
 use crate::cgroup::{self, Cgroup};
@@ -97,7 +97,7 @@ fn make_devices(dir: &LabDir, node: Node, root: &Path) -> Result<()> {
             &dev.join(name),
             SFlag::S_IFCHR,
             Mode::from_bits_truncate(0o666),
-            makedev(MEMORY_DEVICES, minor),
+            makedev(MEMORY_DEVICES_MAJOR, minor),
         )?;
     }
     umask(Mode::from_bits_truncate(0o022));
@@ -141,7 +141,7 @@ fn mount_cgroups(cgroup: &Cgroup) -> Result<()> {
 fn link_applets() -> Result<()> {
     fs::create_dir("/lab/busybox")?;
     for applet in Command::new("/lab/bin/busybox").arg("--list").run()?.lines() {
-        if !guards::UNLINKED_APPLETS.contains(&applet) {
+        if !guards::APPLETS_LEFT_OUT.contains(&applet) {
             symlink("../bin/busybox", format!("/lab/busybox/{applet}"))?;
         }
     }

@@ -35,7 +35,7 @@ pub fn wrong_boot(remediation: &Remediation) -> &'static str {
 }
 
 /// The remediation that a message is about, with all that the message may mention.
-pub struct Subject<'a> {
+pub struct MessageInputs<'a> {
     pub ctx: &'a Context<'a>,
     pub snapshot: &'a Snapshot,
     pub request: &'a Remediation,
@@ -44,7 +44,7 @@ pub struct Subject<'a> {
     pub status: &'a RemediationStatus,
 }
 
-impl Subject<'_> {
+impl MessageInputs<'_> {
     /// The message of the stage, with whatever else has gone wrong.
     pub fn message(&self) -> String {
         let (node, progress, mut message) = (&self.snapshot.name, self.facts.record, self.describe_stage());

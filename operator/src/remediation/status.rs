@@ -1,7 +1,7 @@
 //! Writes a [`Progress`] into a remediation's status, with its times, evidence and conditions.
 
 use super::context::Context;
-use super::messages::{self, Subject};
+use super::messages::{self, MessageInputs};
 use super::pods::{self, PodToRelease};
 use super::snapshot::Snapshot;
 use crate::cluster::{remediation_facts, stage_reason};
@@ -33,6 +33,7 @@ pub async fn write(
         return Ok(());
     }
     ctx.api.replace_status(&Remediation { status: Some(new.clone()), ..remediation.clone() }).await?;
+    // `New` only records the target, and the next write follows at once, so it gets no Event.
     if (&new.reason, new.phase) != (&old.reason, old.phase) && progress.stage != Stage::New {
         let is_bad = matches!(new.phase, Some(Phase::Failed | Phase::Held));
         let type_ = if is_bad { EventType::Warning } else { EventType::Normal };
@@ -48,15 +49,16 @@ pub async fn write(
 fn render(
     ctx: &Context,
     snapshot: &Snapshot,
-    request: &Remediation,
+    remediation: &Remediation,
     progress: Progress,
 ) -> RemediationStatus {
-    let (old, now) = (request.status.clone().unwrap_or_default(), Timestamp::now());
-    let facts = RemediationFacts { record: progress, ..remediation_facts(&ctx.cache.borrow(), request) };
+    let (old, now) = (remediation.status.clone().unwrap_or_default(), Timestamp::now());
+    // `record` is the protocol's name for the progress that a status holds.
+    let facts = RemediationFacts { record: progress, ..remediation_facts(&ctx.cache.borrow(), remediation) };
     // Each time is set when its flag first holds, and is cleared when the flag no longer does.
     let time_of = |time: Option<MicroTime>, holds: bool| holds.then(|| time.unwrap_or(MicroTime(now)));
     let mut status = RemediationStatus {
-        observed_generation: request.metadata.generation,
+        observed_generation: remediation.metadata.generation,
         phase: Some(phase(progress)),
         reason: Some(stage_reason(progress.stage).into()),
         node_name: Some(messages::shown_name(&snapshot.name)),
@@ -69,22 +71,28 @@ fn render(
             Vec::new()
         },
         accepted_at: time_of(old.accepted_at, progress.target.is_some()),
+        // "Admitted" means that the brakes have allowed the order.
         ordered_at: time_of(old.ordered_at, progress.is_admitted),
         pill_written_at: old.pill_written_at.filter(|_| progress.is_admitted),
         timed_out_at: time_of(old.timed_out_at, progress.is_overdue),
+        // The kubelet kept running after an observer's proof.
         outlived_at: time_of(old.outlived_at, progress.is_outlived),
+        // The kubelet kept running after a person's confirmation.
         vetoed_at: time_of(old.vetoed_at, progress.is_vetoed),
+        // The watchdog gave no proof, so power fencing began.
         escalated_at: time_of(old.escalated_at, progress.is_escalated),
+        // The kubelet kept running after the power was reported off.
         belied_at: time_of(old.belied_at, progress.is_belied),
         released_at: time_of(old.released_at, progress.is_released),
         rebooted_at: time_of(old.rebooted_at, matches!(progress.stage, Stage::Rebooted | Stage::Recovered)),
         recovered_at: time_of(old.recovered_at, progress.stage == Stage::Recovered),
         ..old
     };
-    let message = Subject { ctx, snapshot, request, facts: &facts, status: &status }.message();
+    let message =
+        MessageInputs { ctx, snapshot, request: remediation, facts: &facts, status: &status }.message();
     status.message = Some(shorten(&message, MAX_MESSAGE_CHARS));
     for (kind, update) in condition_updates(progress, &status) {
-        conditions::set(&mut status.conditions, kind, update, request.metadata.generation, now);
+        conditions::set(&mut status.conditions, kind, update, remediation.metadata.generation, now);
     }
     status
 }
@@ -97,6 +105,7 @@ fn phase(progress: Progress) -> Phase {
         Stage::Fencing => unless_overdue(Phase::Fencing),
         Stage::PoweringOff => Phase::Fencing,
         Stage::AwaitingKubelet | Stage::Releasing => Phase::Releasing,
+        // `LeftAlone` is a fenced node whose config leaves the release to someone else.
         Stage::Released | Stage::LeftAlone | Stage::Rebooted | Stage::Recovered => Phase::Succeeded,
         Stage::UnknownNode | Stage::NoBootId | Stage::WrongBoot | Stage::NodeGone => Phase::Failed,
         Stage::CalledOff | Stage::Outlived | Stage::PowerFailed => Phase::Failed,
@@ -106,6 +115,9 @@ fn phase(progress: Progress) -> Phase {
 /// The evidence to show. The old evidence stays, with two exceptions. A confirmation or a power-off that no
 /// longer holds is removed, unless the release is already done. An observer's proof after which the kubelet
 /// kept running gives way to any other evidence.
+///
+/// Where there is none yet, this writes the kinds of evidence that do not come from an observer: a power-off,
+/// a confirmation or a new boot.
 fn evidence(facts: &RemediationFacts, old: &RemediationStatus, now: Timestamp) -> Option<Evidence> {
     let progress = facts.record;
     let is_withdrawn = old.evidence.as_ref().is_some_and(|evidence| match evidence.kind {
@@ -115,11 +127,13 @@ fn evidence(facts: &RemediationFacts, old: &RemediationStatus, now: Timestamp) -
     });
     // A confirmation or a power-off is shown only once the kubelet has been seen to stop.
     let is_believed = matches!(progress.stage, Stage::Releasing | Stage::Released | Stage::LeftAlone);
-    let (kind, detail) = if is_withdrawn && !progress.is_released {
+    let is_false_proof = facts.is_proven() && progress.is_outlived;
+    if is_withdrawn && !progress.is_released {
         return None;
-    } else if old.evidence.is_some() && (!progress.is_outlived || !facts.is_proven()) {
+    } else if old.evidence.is_some() && !is_false_proof {
         return old.evidence.clone();
-    } else if is_believed && facts.is_powered_off() {
+    }
+    let (kind, detail) = if is_believed && facts.is_powered_off() {
         let power = old.power.as_ref()?;
         match &power.agent {
             Some(agent) => (EvidenceKind::PowerOff, format!("{agent} cut the power, and then found it off")),
@@ -153,8 +167,9 @@ fn condition_updates(progress: Progress, status: &RemediationStatus) -> [(&'stat
     let is_finished = matches!(status.phase, Some(Phase::Succeeded | Phase::Failed));
     // Succeeded must be Unknown until the end, because Node Health Check escalates at once on False.
     let has_succeeded = is_finished.then_some(status.phase == Some(Phase::Succeeded));
-    let is_valid = |evidence: &&Evidence| !progress.is_outlived || evidence.proof().is_none();
-    let fenced = match status.evidence.as_ref().filter(is_valid) {
+    // `proof()` is `Some` only for an observer's evidence, which is false if the kubelet kept running.
+    let is_believed = |evidence: &&Evidence| !progress.is_outlived || evidence.proof().is_none();
+    let fenced = match status.evidence.as_ref().filter(is_believed) {
         Some(evidence) => ConditionUpdate::new(true, evidence.kind.as_str(), &evidence.detail),
         None => with_message(has_succeeded),
     };
@@ -168,7 +183,7 @@ fn condition_updates(progress: Progress, status: &RemediationStatus) -> [(&'stat
     ]
 }
 
-/// Counts each outcome once, and times each phase as it ends.
+/// Counts each outcome once, and times each [`TimedPhase`] as it ends.
 fn record_metrics(metrics: &Metrics, old: &RemediationStatus, new: &RemediationStatus) {
     let has_entered = |phase| new.phase == Some(phase) && old.phase != new.phase;
     if new.outlived_at.is_some() && old.outlived_at.is_none() {
@@ -186,8 +201,9 @@ fn record_metrics(metrics: &Metrics, old: &RemediationStatus, new: &RemediationS
     }
 }
 
-/// How long each phase took, if it has ended. An observer writes the proof, so it is never new in a status
-/// that the operator writes. The proof is therefore timed only once the remediation has succeeded.
+/// How long each [`TimedPhase`] took, if it has ended. The caller records a time that one of our own writes
+/// makes known. An observer writes the proof, so the times that depend on it are held back until the write
+/// that makes the remediation succeed.
 fn phase_seconds(status: &RemediationStatus) -> [(TimedPhase, Option<f64>); 4] {
     let between = |start: Option<&MicroTime>, end: Option<&MicroTime>| {
         Some(end?.0.duration_since(start?.0).as_secs_f64().max(0.0))

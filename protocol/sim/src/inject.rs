@@ -60,7 +60,7 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
         Fault::StallAgent(duration) => with_agent(world, node, |agent| agent.stall(now + duration)),
         Fault::StopAgent { replaced_after } => with_agent(world, node, |agent| agent.stop(replaced_after)),
         Fault::StopKubelet => kubelet::stop(world, node),
-        Fault::StartKubelet => kubelet::restart(world, node),
+        Fault::StartKubelet => kubelet::start_if_stopped(world, node),
 
         Fault::OperatorApi(health) => {
             world.operator.borrow().api.set(&world.executor, health);

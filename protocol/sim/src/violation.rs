@@ -3,7 +3,7 @@
 use sbd_protocol::Time;
 use std::fmt;
 
-/// A guarantee, by its name in `docs/verification.md`.
+/// A guarantee, by its name in `docs/protocol.md`. `Progress` means that nothing stays stuck.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// A boot that is reported dead has ended.

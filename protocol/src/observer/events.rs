@@ -90,7 +90,7 @@ pub enum Action {
     /// Log that a node has just been proven dead.
     LogProof(Proof),
     /// Show in the metrics whether this node's heartbeats are arriving. `None` means that the node is gone.
-    ShowHeard(String, Option<bool>),
+    SetHeardMetric(String, Option<bool>),
 }
 
 /// The parts of the SBDConfig that an observer uses.

@@ -1,10 +1,11 @@
-//! Decides which remediations to record a proof or a pill in, and opens a remediation for a dead node
-//! that has none (rule R2).
+//! Decides what an observer writes to remediations (rule R2). It records a proof, or the time at which it
+//! wrote a poison pill, in those that lack it. It opens, that is creates, one for a dead node that has none.
 
 use super::events::{Action, RemediationKey, RemediationView};
 use super::failure_detector::Proof;
 use super::timer::{RETRY, Timer};
-use super::watched_node::WatchedNodes;
+use super::watched_node::{WatchedNode, WatchedNodes};
+use crate::promise::BootId;
 use crate::time::Time;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
@@ -13,7 +14,10 @@ use core::time::Duration;
 /// The least time between two passes over all nodes, so that a burst of events costs only one.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 
-/// What an observer knows, and a remediation's status does not yet say.
+/// How often to ask again whether a remediation can be opened for a dead node.
+const OPEN_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What an observer knows that a remediation's status does not yet say.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NewEvidence {
     /// The proof, and when it was made.
@@ -45,7 +49,7 @@ pub(super) struct EvidenceWriter {
 impl EvidenceWriter {
     /// Returns an action for each remediation that lacks evidence, and each dead node that lacks a remediation.
     /// For the latter it reads the Node first, to check that the dead boot still needs one.
-    pub fn run(&mut self, nodes: &WatchedNodes, is_automatic: bool, now: Time) -> Vec<Action> {
+    pub fn run(&mut self, nodes: &WatchedNodes, may_open: bool, now: Time) -> Vec<Action> {
         let mut actions = Vec::new();
         for (key, remediation) in &self.remediations {
             if NewEvidence::of(nodes, remediation).is_some() {
@@ -54,8 +58,10 @@ impl EvidenceWriter {
         }
         let has_remediation: BTreeSet<_> =
             self.remediations.values().map(|view| (&view.node, view.boot)).collect();
-        for (name, node) in nodes.iter().filter(|_| is_automatic && self.is_listed) {
-            if let Some(proof) = node.monitor.proof()
+        for (name, node) in nodes {
+            if may_open
+                && self.is_listed
+                && let Some(proof) = node.monitor.proof()
                 && !node.lease.is_in_maintenance
                 && now >= node.open_not_before
                 && !has_remediation.contains(&(name, proof.boot()))
@@ -63,8 +69,25 @@ impl EvidenceWriter {
                 actions.push(Action::ReadNode(name.clone()));
             }
         }
-        (self.timer.wake_at, self.timer.requests_in_flight) = (now + RETRY, actions.len());
-        self.timer.not_before = now + MIN_INTERVAL;
+        // The next pass waits until each of these actions has been answered.
+        self.timer =
+            Timer { wake_at: now + RETRY, not_before: now + MIN_INTERVAL, requests_in_flight: actions.len() };
         actions
     }
+}
+
+/// Takes the read of a dead node's Node, and returns the boot to open a remediation for, if any.
+///
+/// `unfenced_boot` is the Node's current boot, unless that is already marked as fenced. If it is not the dead
+/// boot, the Node is not read again until the node sends a new heartbeat. A Node that has the label that excludes
+/// it from remediation is read again, since the label may be removed.
+pub(super) fn boot_to_open(
+    node: &mut WatchedNode,
+    unfenced_boot: Option<BootId>,
+    is_excluded: bool,
+    now: Time,
+) -> Option<BootId> {
+    let is_needed = unfenced_boot == Some(node.monitor.proof()?.boot());
+    node.open_not_before = if is_needed { now + OPEN_INTERVAL } else { Time::NEVER };
+    unfenced_boot.filter(|_| is_needed && !is_excluded)
 }

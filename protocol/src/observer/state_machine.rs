@@ -2,14 +2,14 @@
 
 use super::events::{Action, Config, Event, Finding, LeaseRequest, LeaseView, MAX_FINDINGS};
 use super::events::{RemediationView, Slots, WriteError};
-use super::evidence::{EvidenceWriter, NewEvidence};
+use super::evidence::{self, EvidenceWriter, NewEvidence};
 use super::failure_detector::{DirectRead, NoProofReason};
 use super::freshness::Freshness;
 use super::mail_writer::MailWriter;
 use super::timer::{RETRY, Timer};
 use super::watched_node::{WatchedNode, WatchedNodes};
 use crate::mailbox::Mail;
-use crate::promise::{BootId, DeviceId, Seat};
+use crate::promise::{DeviceId, Seat};
 use crate::time::Time;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -17,9 +17,6 @@ use core::time::Duration;
 
 /// The least time between two reads of the device, so that a burst of events cannot flood the storage.
 const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(50);
-
-/// How often to ask again whether a remediation can be opened for a dead node.
-const OPEN_INTERVAL: Duration = Duration::from_secs(5);
 
 /// One agent's observer. Its driver passes each event to [`handle`](Self::handle), and carries out
 /// the actions that this returns.
@@ -38,9 +35,12 @@ pub struct Observer {
     /// Fires to begin a scan, which is one read of all the slots on the device.
     scan: Timer,
     scan_begun: Time,
-    /// Fires when a read of the device has taken so long that the findings must be withdrawn.
+    /// Fires when a read of the device has taken so long that the findings must be withdrawn. The findings
+    /// are what this observer reports about the other nodes, on its own Lease.
     scan_late_at: Time,
+    /// Writes greetings, and the poison pills that carry orders, to the mailboxes on the device.
     mail: MailWriter,
+    /// Records proofs in remediations.
     evidence: EvidenceWriter,
     /// The actions that the current call of [`handle`](Self::handle) will return.
     actions: Vec<Action>,
@@ -118,11 +118,12 @@ impl Observer {
             Event::ConfigChanged(config) => self.config = config,
             Event::LeaseChanged(name, None) => {
                 self.nodes.remove(&name);
-                self.actions.push(Action::ShowHeard(name, None));
+                self.actions.push(Action::SetHeardMetric(name, None));
             }
             Event::LeaseChanged(name, Some(lease)) => {
                 let node = self.nodes.entry(name).or_default();
                 node.saw_lease(lease, now);
+                // A node arms only after an observer has seen its slot and greeted it, so scan at once.
                 if node.awaits_greeting() {
                     self.scan.wake();
                 }
@@ -134,7 +135,7 @@ impl Observer {
             Event::LeasesListed if self.are_leases_listed => {}
             Event::LeasesListed => {
                 (self.are_leases_listed, self.scan.not_before) = (true, now);
-                self.adopt_stale_findings();
+                self.distrust_slots_reported_stale();
             }
             Event::RemediationChanged(key, remediation) => {
                 self.evidence.remediations.remove(&key);
@@ -143,8 +144,9 @@ impl Observer {
             }
             Event::RemediationsListed => self.evidence.is_listed = true,
             Event::LeaseRead(request, lease) if request.is_for_mail => {
-                // A failed read is not counted as a failure: the next scan wakes the task again.
-                self.mail.timer.request_ended(false, now);
+                // This read confirms an order before its pill is written or cleared. If it failed, no retry is
+                // scheduled, as the next scan wakes the task again.
+                self.mail.timer.request_ended();
                 if let (Some(node), Some(lease)) = (self.nodes.get(&request.node), lease)
                     && node.seat().is_some_and(|seat| seat.device == self.device)
                 {
@@ -152,19 +154,29 @@ impl Observer {
                 }
             }
             Event::LeaseRead(request, lease) => {
-                self.confirm_silence.request_ended(lease.is_none(), now);
-                lease.into_iter().for_each(|lease| self.on_silent_lease_read(&request, lease, now));
+                self.confirm_silence.request_ended();
+                match lease {
+                    Some(lease) => self.on_silent_lease_read(&request, lease, now),
+                    None => self.confirm_silence.back_off(now),
+                }
             }
             Event::DeviceRead { slots, is_replaced } => {
-                self.nodes.values_mut().filter(|_| is_replaced).for_each(|node| node.monitor.forget_slot());
+                if is_replaced {
+                    // What was read from another file says nothing about this one.
+                    self.nodes.values_mut().for_each(|node| node.monitor.forget_slot());
+                }
                 (self.scan.requests_in_flight, self.scan_late_at) = (0, Time::NEVER);
                 match slots {
                     Some(slots) => self.end_scan(Some(&slots), now),
+                    // The read failed, so the findings are withdrawn.
                     None => self.actions.push(Action::PublishFindings(None)),
                 }
             }
             Event::MailWritten { written, is_complete } => {
-                self.mail.timer.request_ended(!is_complete, now);
+                self.mail.timer.request_ended();
+                if !is_complete {
+                    self.mail.timer.back_off(now);
+                }
                 for write in written {
                     let Some(node) = self.nodes.get_mut(&write.node) else { continue };
                     node.mailbox = Some(write.mail);
@@ -175,11 +187,21 @@ impl Observer {
                 }
             }
             Event::NodeRead { node, boot, fenced_boot, is_excluded } => {
-                // The boot is passed on only if it has not been fenced yet.
-                self.open_if_unfenced(node, boot.filter(|_| boot != fenced_boot), is_excluded, now)
+                let (watched, unfenced_boot) =
+                    (self.nodes.get_mut(&node), boot.filter(|_| boot != fenced_boot));
+                match watched
+                    .and_then(|watched| evidence::boot_to_open(watched, unfenced_boot, is_excluded, now))
+                {
+                    Some(boot) => self.actions.push(Action::OpenRemediation(node, boot)),
+                    None => self.evidence.timer.request_ended(),
+                }
             }
             Event::EvidenceWritten { node, result } => {
-                self.evidence.timer.request_ended(result == Err(WriteError::Failed), now);
+                self.evidence.timer.request_ended();
+                if result == Err(WriteError::Failed) {
+                    self.evidence.timer.back_off(now);
+                }
+                // The write may have been for a new remediation. After a failure or a conflict, open it again soon.
                 if let Some(node) = self.nodes.get_mut(&node).filter(|_| result.is_err()) {
                     node.open_not_before = now;
                 }
@@ -188,7 +210,7 @@ impl Observer {
     }
 
     /// A new observer has no history of its own, so it distrusts each slot that another reports as stale.
-    fn adopt_stale_findings(&mut self) {
+    fn distrust_slots_reported_stale(&mut self) {
         // The last report of an observer that has been ordered to reset may be of any age.
         let others = self.nodes.values().filter(|node| node.lease.order.is_none());
         let findings = others.flat_map(|node| node.lease.findings.iter().flatten());
@@ -223,7 +245,7 @@ impl Observer {
     /// Takes the direct read of a silent node's Lease. That makes the proof, or leads to a read of its slot.
     fn on_silent_lease_read(&mut self, request: &LeaseRequest, lease: LeaseView, now: Time) {
         let Some(node) = self.nodes.get_mut(&request.node) else { return };
-        // If the watch has brought a newer Lease meanwhile, the monitor ignores this read too.
+        // Skip a read that began before the watch's latest Lease arrived. `read_lease` makes the same check.
         if node.monitor.detector().lease_since() <= request.begun {
             node.saw_lease(lease.clone(), now);
         }
@@ -247,7 +269,7 @@ impl Observer {
         self.actions.push(Action::ReadDevice { slots: last_slot.map_or(0, |last| last.saturating_add(1)) });
     }
 
-    /// Gives each node its slot, completes the proofs that this allows, and publishes the findings.
+    /// Passes each node what was read from its slot, completes the proofs that this allows, and publishes the findings.
     /// `slots` is `None` in a diskless config.
     fn end_scan(&mut self, slots: Option<&Slots>, now: Time) {
         let mut scanned = Vec::new();
@@ -262,6 +284,7 @@ impl Observer {
             }
             scanned.push((name, seat.slot, node));
         }
+        // The slots together show whether this read was current. Our own slot is marked, as it shows nothing.
         let freshness =
             Freshness::of(scanned.iter().map(|(name, _, node)| (&node.monitor, **name == self.name)));
         let (settings, mut findings) = (&self.config.settings, Vec::new());
@@ -269,36 +292,16 @@ impl Observer {
             node.monitor.conclude(&freshness);
             announce_new_proof(node, &mut self.evidence.timer, &mut self.actions, now);
             findings.extend(node.finding(settings, now).map(|finding| (slot, finding)));
+            // A live node sends a heartbeat at least every `lease_alone`, and one may take as long as `late`.
             let is_heard = node.silence(now) <= settings.pace.lease_alone + settings.pace.late;
-            if node.shown_as_heard.replace(is_heard) != Some(is_heard) {
-                self.actions.push(Action::ShowHeard(name.clone(), Some(is_heard)));
+            if node.heard_metric.replace(is_heard) != Some(is_heard) {
+                self.actions.push(Action::SetHeardMetric(name.clone(), Some(is_heard)));
             }
         }
         // If there are too many findings, dead nodes are left out first, as their remediations show them too.
         findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
         self.actions.push(Action::PublishFindings(Some(findings.into_iter().take(MAX_FINDINGS).collect())));
         self.mail.timer.wake();
-    }
-
-    /// Opens a remediation for a dead node, if its Node still shows the dead boot as not yet fenced.
-    fn open_if_unfenced(
-        &mut self,
-        name: String,
-        unfenced_boot: Option<BootId>,
-        is_excluded: bool,
-        now: Time,
-    ) {
-        if let Some(node) = self.nodes.get_mut(&name)
-            && let Some(boot) = node.monitor.proof().map(|proof| proof.boot())
-        {
-            let is_needed = unfenced_boot == Some(boot);
-            node.open_not_before = if is_needed { now + OPEN_INTERVAL } else { Time::NEVER };
-            if is_needed && !is_excluded {
-                return self.actions.push(Action::OpenRemediation(name, boot));
-            }
-        }
-        // No remediation is opened, so the request ends here, and without a failure.
-        self.evidence.timer.request_ended(false, now);
     }
 }
 

@@ -29,10 +29,12 @@ impl Timer {
         self.wake_at = Time::default();
     }
 
-    pub fn request_ended(&mut self, has_failed: bool, now: Time) {
+    pub fn request_ended(&mut self) {
         self.requests_in_flight = self.requests_in_flight.saturating_sub(1);
-        if has_failed {
-            self.not_before = now + RETRY;
-        }
+    }
+
+    /// Keeps the task from running for a while, because one of its requests has failed.
+    pub fn back_off(&mut self, now: Time) {
+        self.not_before = now + RETRY;
     }
 }

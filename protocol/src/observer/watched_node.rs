@@ -30,7 +30,7 @@ pub(super) struct WatchedNode {
     /// The earliest time at which to try to open a remediation for the proof.
     pub open_not_before: Time,
     /// What the metric last said of whether its heartbeats are arriving.
-    pub shown_as_heard: Option<bool>,
+    pub heard_metric: Option<bool>,
     /// We saw the Lease change, so its promise is recent, and the slot has not been behind it since.
     is_lease_recent: bool,
     /// The slot has kept up with a recent promise on the Lease, so we read the storage that it writes.

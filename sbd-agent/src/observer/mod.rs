@@ -151,8 +151,8 @@ impl Driver<'_> {
                 let silence = format_duration(proof.silence);
                 tracing::warn!(node = proof.promise.node, boot = %proof.boot(), silence, "proven dead");
             }
-            Action::ShowHeard(node, None) => drop(agent.metrics.peers.remove_label_values(&[node])),
-            Action::ShowHeard(node, Some(is_heard)) => {
+            Action::SetHeardMetric(node, None) => drop(agent.metrics.peers.remove_label_values(&[node])),
+            Action::SetHeardMetric(node, Some(is_heard)) => {
                 agent.metrics.peers.with_label_values(&[node]).set(is_heard.into())
             }
         }

@@ -31,7 +31,7 @@ pub fn stop(world: &World, node: usize) {
 }
 
 /// Starts a kubelet that was stopped, unless the kernel is frozen.
-pub fn restart(world: &Rc<World>, node: usize) {
+pub fn start_if_stopped(world: &Rc<World>, node: usize) {
     let mut machine = world.machines[node].borrow_mut();
     if !machine.is_frozen && machine.kubelet.is_some_and(|pid| !world.executor.is_alive(pid)) {
         machine.kubelet = None;
@@ -40,35 +40,37 @@ pub fn restart(world: &Rc<World>, node: usize) {
     }
 }
 
-/// Starts a kubelet, which renews its Lease at each interval plus up to 4%, and 2 s after a failure.
+/// Starts a kubelet, which renews its Lease at each interval plus up to 4%, and every 2 s while the API is down.
 fn start(world: &Rc<World>, node: usize, boot_id_lag: Duration) {
     let process = Process::start_on_node(world, node);
     process.clone().spawn(async move {
         process.executor.sleep(process.random.up_to(secs(1))).await;
         if boot_id_lag.is_zero() {
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
-            while !try_renew(&process, node, Renewal::WithNodeStatus) {
+            while !renew_if_api_is_up(&process, node, Renewal::WithNodeStatus) {
                 process.executor.sleep(secs(1)).await;
             }
             watch_pods(&process, node);
         } else {
             run_before_posting_boot_id(&process, node, boot_id_lag).await;
+            // No fault can stop the kubelet until its pid is stored, and S2 assumes that none does before now.
             process.machines[node].borrow_mut().kubelet = Some(process.pid);
         }
         let interval = process.setup.kubelet_renewal_interval();
         let mut pause = interval;
         loop {
             process.executor.sleep(pause + process.random.up_to(pause / 25)).await;
-            pause = if try_renew(&process, node, Renewal::WithNodeStatus) { interval } else { secs(2) };
+            pause =
+                if renew_if_api_is_up(&process, node, Renewal::WithNodeStatus) { interval } else { secs(2) };
         }
     });
 }
 
 /// Runs pods and renews the Lease for `lag`, and only then posts the boot id.
-/// The guarantee that no running pod is force-deleted (S2) assumes that nothing interrupts this, so by
-/// default an outage of the API does not.
+/// Guarantee S2 in docs/protocol.md, that no running pod is force-deleted, assumes that nothing interrupts
+/// this. So these renewals succeed even while the API is down, unless `lagging_kubelet_can_fail` is set.
 async fn run_before_posting_boot_id(process: &Process, node: usize, lag: Duration) {
-    while !try_renew(process, node, Renewal::LeaseOnly) {
+    while !renew_if_api_is_up(process, node, Renewal::LeaseOnly) {
         process.executor.sleep(secs(1)).await;
     }
     watch_pods(process, node);
@@ -85,7 +87,7 @@ async fn run_before_posting_boot_id(process: &Process, node: usize, lag: Duratio
 }
 
 /// Calls [`renew`] if the API is reachable, and returns whether it is.
-fn try_renew(process: &Process, node: usize, renewal: Renewal) -> bool {
+fn renew_if_api_is_up(process: &Process, node: usize, renewal: Renewal) -> bool {
     if process.api.is_up() {
         renew(process, node, renewal);
     }
@@ -109,6 +111,7 @@ fn renew(world: &World, node: usize, renewal: Renewal) {
             let new_node = || NodeFacts { uid: world.new_id(), ..Default::default() };
             let facts = objects.node.edit().get_or_insert_with(new_node);
             (facts.boot, facts.is_ready) = (machine.boot, true);
+            // The Node no longer has any unhealthy condition.
             facts.symptoms.clear();
             machine.history.status_posted_at = world.now();
         }
@@ -121,6 +124,7 @@ fn watch_pods(process: &Process, node: usize) {
 }
 
 /// Runs the pods that are not terminating. Stops the others, and removes them from the API if it can.
+/// It also checks that none of the pods that it runs has been force-deleted.
 fn sync_pods(process: &Process, node: usize, objects: &ApiObjects) {
     let wanted = objects.pods.iter().filter(|pod| !pod.is_terminating).map(|pod| pod.uid);
     process.machines[node].borrow_mut().running_pods = wanted.collect();

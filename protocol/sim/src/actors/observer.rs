@@ -209,7 +209,7 @@ impl Driver {
                 process.record(node, journal::Event::Proved(proof.boot()));
                 check::fenced_boot_ended::on_proof(process, node, proof.boot());
             }
-            Action::ShowHeard(..) => {}
+            Action::SetHeardMetric(..) => {}
         }
     }
 

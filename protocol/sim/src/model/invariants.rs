@@ -59,7 +59,7 @@ fn observer_proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses)
                     }
                     // The search makes its own mail, and has no remediations.
                     Action::WriteMail { .. } | Action::ReadNode(_) | Action::OpenRemediation(..) => {}
-                    Action::RecordEvidence(..) | Action::PublishFindings(_) | Action::ShowHeard(..) => {}
+                    Action::RecordEvidence(..) | Action::PublishFindings(_) | Action::SetHeardMetric(..) => {}
                 }
             }
         }

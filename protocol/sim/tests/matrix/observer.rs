@@ -87,7 +87,7 @@ impl Fixture {
             Action::OpenRemediation(node, _) | Action::RecordEvidence(node, _) => {
                 Event::EvidenceWritten { node, result: self.write_result }
             }
-            Action::PublishFindings(_) | Action::LogProof(_) | Action::ShowHeard(..) => return None,
+            Action::PublishFindings(_) | Action::LogProof(_) | Action::SetHeardMetric(..) => return None,
         })
     }
 

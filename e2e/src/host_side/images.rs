@@ -8,7 +8,7 @@ use serde_json::json;
 use tar::{Builder, EntryType, Header};
 
 use crate::node::PAUSE_IMAGE;
-use crate::node::guards::UNLINKED_APPLETS;
+use crate::node::guards::APPLETS_LEFT_OUT;
 use crate::process::{CommandExt, tool};
 use crate::{BUSYBOX_IMAGE, paths};
 
@@ -46,7 +46,7 @@ fn busybox_layer() -> Result<Vec<u8>> {
     layer.append_data(&mut header(EntryType::Directory, 0o1777, 0), "tmp", &[][..])?;
     add_file(&mut layer, "bin/busybox", &fs::read(paths::tool("busybox")?)?)?;
     for applet in tool("busybox")?.arg("--list").run()?.lines() {
-        if !UNLINKED_APPLETS.contains(&applet) {
+        if !APPLETS_LEFT_OUT.contains(&applet) {
             layer.append_link(
                 &mut header(EntryType::Symlink, 0o777, 0),
                 format!("bin/{applet}"),

@@ -21,7 +21,7 @@ pub enum Request {
     Status,
 }
 
-/// The resets so far if the request succeeded, or else an error message.
+/// Every reset of a node since the lab started if the request succeeded, or else an error message.
 pub type Reply = Result<Vec<Reset>, String>;
 
 pub fn listen(dir: &LabDir) -> io::Result<UnixListener> {
