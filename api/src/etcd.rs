@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Which etcd cluster to manage, and how to learn that a machine is retired.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "storage-based-remediation.medik8s.io",
@@ -49,7 +50,6 @@ pub struct EtcdMembershipSpec {
     pub secret_name: String,
 
     /// The key of a Node label that holds the name or ID of the Node's etcd member. Members are also matched to Nodes by name and by peer address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(LABEL_KEY))]
     pub node_label: Option<String>,
 
@@ -72,7 +72,6 @@ pub struct EtcdMembershipSpec {
     pub retired: Vec<String>,
 
     /// An HTTP inventory that says which machines are retired, to use instead of retired.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub inventory: Option<Inventory>,
 }
 
@@ -88,6 +87,7 @@ fn default_minimum_members() -> u8 {
     3
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Inventory {
@@ -96,7 +96,6 @@ pub struct Inventory {
     pub url: String,
 
     /// The name of a Secret in this namespace. It may have a bearer token in token, the server's CA certificate in ca.crt, or both.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub secret_name: Option<String>,
 
@@ -138,11 +137,11 @@ fn default_retired_states() -> Vec<String> {
 }
 
 /// The members of etcd, and why each one is kept.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EtcdMembershipStatus {
     /// The generation that this status describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The only condition is Ready: etcd has a quorum, the list of retired machines can be read, and no member is stale.
@@ -151,7 +150,6 @@ pub struct EtcdMembershipStatus {
     pub conditions: Vec<Condition>,
 
     /// The number of healthy members and of all members, such as 2/3.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy: Option<String>,
 
     /// The members of etcd. The list is empty while etcd cannot be read.
@@ -167,6 +165,7 @@ pub struct EtcdMembershipStatus {
     pub removing: Vec<Removal>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MemberStatus {
     /// The member's ID in hexadecimal, as etcdctl shows it.
@@ -174,7 +173,6 @@ pub struct MemberStatus {
     /// The member's name. It is empty until the member has started.
     pub name: String,
     /// The Node that the member runs on, if one matches.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// Whether the member has served a read that needs a quorum.
     pub healthy: bool,

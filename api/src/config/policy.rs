@@ -52,11 +52,11 @@ pub struct UnhealthyCondition {
     pub duration: GoDuration,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Brakes {
     /// How many nodes may be unhealthy or in remediation at once, including the node to be fenced. It is a count, or a percentage such as 25%. The default is a third of the nodes, and at least one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [
         rule(
             "type(self) == int ? self >= 0 : self.matches('^(100|[0-9]{1,2})%$')",

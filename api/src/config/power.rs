@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     rule("has(self.agent) != has(self.kubeFencing)", "set one of agent and kubeFencing"),
@@ -18,12 +19,10 @@ use std::collections::BTreeMap;
 #[serde(default, rename_all = "camelCase")]
 pub struct PowerFencing {
     /// The name of a ClusterLabs fence agent, such as fence_ipmilan.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern("^fence_[A-Za-z0-9_]+$"))]
     pub agent: Option<String>,
 
     /// A container image that has the fence agent on its PATH or in /usr/sbin.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(r"^\S+$"))]
     pub image: Option<String>,
 
@@ -33,12 +32,10 @@ pub struct PowerFencing {
     pub parameters: BTreeMap<String, String>,
 
     /// The name of a Secret in this namespace. Each of its keys is one more parameter for all nodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub secret_name: Option<String>,
 
     /// The parameter that is set to the node's name, such as plug. If this is set, a node does not need an entry in nodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub node_name_parameter: Option<String>,
 
@@ -51,7 +48,6 @@ pub struct PowerFencing {
     pub power_on: bool,
 
     /// Use the PodTemplates and annotations of kube-fencing instead of a fence agent.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub kube_fencing: Option<KubeFencing>,
 
     /// How many times to try to turn the power off.
@@ -83,6 +79,7 @@ impl Default for PowerFencing {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Machine {
@@ -92,15 +89,14 @@ pub struct Machine {
     pub parameters: BTreeMap<String, String>,
 
     /// The name of a Secret with more parameters for this node only.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(DNS_SUBDOMAIN))]
     pub secret_name: Option<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KubeFencing {
     /// The namespace that holds the PodTemplates, and in which their Jobs run. The default is this namespace.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(DNS_SUBDOMAIN))]
     pub namespace: Option<String>,
 }

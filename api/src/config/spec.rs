@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Which nodes to protect, by which method, and with which timeouts.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "storage-based-remediation.medik8s.io",
@@ -53,12 +54,11 @@ use std::collections::BTreeMap;
 #[serde(default, rename_all = "camelCase")]
 pub struct SBDConfigSpec {
     /// A storage class that offers ReadWriteMany volumes. The operator creates a claim of this class for the SBD device.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(crate::validation::DNS_SUBDOMAIN))]
     pub shared_storage_class: Option<String>,
 
     /// An existing ReadWriteMany claim in this namespace, to use instead of sharedStorageClass.
-    #[serde(rename = "sharedStoragePVC", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "sharedStoragePVC")]
     #[schemars(length(max = 253), pattern(crate::validation::DNS_SUBDOMAIN))]
     pub shared_storage_pvc: Option<String>,
 
@@ -69,7 +69,6 @@ pub struct SBDConfigSpec {
     pub diskless: bool,
 
     /// Turn off a node's power when its watchdog cannot prove it dead. If neither shared storage nor diskless is set, this is the only fencing method, and no watchdog is used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub power_fencing: Option<PowerFencing>,
 
     /// The path of the watchdog device on each node.
@@ -86,12 +85,10 @@ pub struct SBDConfigSpec {
     pub allow_softdog: bool,
 
     /// How long a node keeps running when it can reach neither the SBD device nor the API. Failover takes a few seconds longer than this. The default is 30, or 60 if diskless is set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 5, max = 600))]
     pub sbd_timeout_seconds: Option<i32>,
 
     /// An upper limit for the watchdog's normal timeout, which is otherwise a quarter of sbdTimeoutSeconds. An agent that is killed must restart within that timeout, or its node resets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub watchdog_timeout: Option<GoDuration>,
 
     /// How many times the agent feeds the watchdog in each watchdog timeout.
@@ -120,7 +117,6 @@ pub struct SBDConfigSpec {
     pub maintenance: bool,
 
     /// The labels that a node must have to be protected. {} selects every Linux node. The default selects nodes that have the worker role, or do not have the control-plane role.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<BTreeMap<String, String>>,
 
     /// When to create remediations automatically.
@@ -133,7 +129,6 @@ pub struct SBDConfigSpec {
     pub delete_node_after_release: bool,
 
     /// The key of an extra label to put on each Node while it is armed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern(crate::validation::LABEL_KEY))]
     pub armed_label: Option<String>,
 
@@ -143,7 +138,6 @@ pub struct SBDConfigSpec {
     pub degrade_marks: Vec<Mark>,
 
     /// The container image of the agent. The default is the operator's own image.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), pattern(r"^\S+$"))]
     pub image: Option<String>,
 

@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How many nodes are protected, and why the others are not.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SBDConfigStatus {
     /// The generation that this status describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The conditions are Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm (a mass failure blocks resets).
@@ -30,7 +30,6 @@ pub struct SBDConfigStatus {
     pub total_nodes: usize,
 
     /// readyNodes and totalNodes as text, such as 2/3.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub protected: Option<String>,
 
     /// The first 20 nodes that are not protected.
@@ -38,19 +37,16 @@ pub struct SBDConfigStatus {
     pub unprotected: Vec<Unprotected>,
 
     /// The time from a node's death to the release of its workloads, for the slowest watchdog in use.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failover_time: Option<String>,
 
     /// The timings in effect, after defaults and limits are applied.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub effective: Option<Timings>,
 
     /// The name of the claim that holds the SBD device.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_name: Option<String>,
 
     /// The UUID in the SBD device's header. Agents refuse a device with any other UUID.
-    #[serde(rename = "deviceUUID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "deviceUUID")]
     pub device_uuid: Option<String>,
 
     /// The nodes whose agents are observers. An observer reads the heartbeats of the other nodes, and proves them dead.
@@ -58,7 +54,6 @@ pub struct SBDConfigStatus {
     pub observers: Vec<String>,
 
     /// The findings of detect-only mode.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub detection: Option<Detection>,
 }
 

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Which node to fence, and how. Every field is optional, and so is the spec itself.
+#[serde_with::skip_serializing_none]
 #[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "storage-based-remediation.medik8s.io",
@@ -33,12 +34,11 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct RemediationSpec {
     /// The node to fence. The default is the annotation remediation.medik8s.io/node-name, or else the name of this resource. It cannot be changed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(crate::validation::DNS_SUBDOMAIN_OR_EMPTY))]
     pub node_name: Option<String>,
 
     /// If set, the node is fenced only if its status.nodeInfo.bootID has this value. It cannot be changed.
-    #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "bootID")]
     #[schemars(length(max = 36), pattern(crate::validation::UUID))]
     pub boot_id: Option<String>,
 
@@ -56,7 +56,6 @@ pub struct RemediationSpec {
     pub passive: bool,
 
     /// Declares that the machine is powered off, for when its death cannot be proven. Set it to the value of status.bootID. If the machine is still running, its workloads will run twice. The declaration is rejected if the kubelet still renews its Lease.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 36), pattern(crate::validation::UUID))]
     pub confirm_powered_off: Option<String>,
 }

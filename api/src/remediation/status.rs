@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What has happened so far, and what the remediation is waiting for. The times are only for information: no decision uses them.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RemediationStatus {
     /// The generation that this status describes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 
     /// The conditions are Processing, FencingInProgress, FencingSucceeded (the boot has ended), Ready and Succeeded (the workloads are released), and OutlivedProof (the node kept running after it was proven dead).
@@ -20,35 +20,29 @@ pub struct RemediationStatus {
     pub conditions: Vec<Condition>,
 
     /// A summary of reason. Failed changes to Succeeded if a proof arrives late.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
 
     /// The exact state of the remediation, as one word.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 
     /// What the remediation is waiting for, or what went wrong and how to fix it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 
     /// The node that is being remediated.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
 
     /// The Node's UID when the request was accepted.
-    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "nodeUID")]
     pub node_uid: Option<String>,
 
     /// The boot that must end. This remediation never affects a later boot.
-    #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "bootID")]
     pub boot_id: Option<String>,
 
     /// The evidence that the boot has ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
 
     /// The progress of power fencing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<PowerStatus>,
 
     /// The first 20 pods and volumes that are still on the node after the release.
@@ -56,47 +50,36 @@ pub struct RemediationStatus {
     pub remaining: Vec<String>,
 
     /// When the operator accepted the request and recorded bootID.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub accepted_at: Option<MicroTime>,
 
     /// When the brakes allowed the reset. The node is cordoned and ordered to reset right after that.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ordered_at: Option<MicroTime>,
 
     /// When an observer wrote the poison pill to the SBD device.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pill_written_at: Option<MicroTime>,
 
     /// When power fencing began, because the watchdog could not prove the node dead.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub escalated_at: Option<MicroTime>,
 
     /// When the kubelet was found running after the power was reported off.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub belied_at: Option<MicroTime>,
 
     /// When the remediation reported failure because no proof had arrived.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub timed_out_at: Option<MicroTime>,
 
     /// When the kubelet was found running after the node was proven dead.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub outlived_at: Option<MicroTime>,
 
     /// When the kubelet was found running after confirmPoweredOff was set.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vetoed_at: Option<MicroTime>,
 
     /// When the pods had been force-deleted and the Node had been tainted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub released_at: Option<MicroTime>,
 
     /// When the Node reported a new boot.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rebooted_at: Option<MicroTime>,
 
     /// When the node was back in service.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub recovered_at: Option<MicroTime>,
 }
 
@@ -112,6 +95,7 @@ crate::string_enum! {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
@@ -123,14 +107,12 @@ pub struct Evidence {
     pub boot_id: String,
 
     /// The node whose agent made the proof.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub observer: Option<String>,
 
     /// The evidence, as a sentence.
     pub detail: String,
 
     /// When the observer last saw a new heartbeat from the node.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub silent_since: Option<MicroTime>,
 
     /// When the evidence was recorded.
@@ -149,6 +131,7 @@ crate::string_enum! {
     }
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PowerStatus {
@@ -156,54 +139,44 @@ pub struct PowerStatus {
     pub config: String,
 
     /// The fence agent, unless a PodTemplate is used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<String>,
 
     /// The machine's fencing/id annotation, if a PodTemplate is used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
 
     /// The number of attempts so far.
     pub attempts: i32,
 
     /// The Job of the last attempt, as namespace/name. It is kept for a week, with its log.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<String>,
 
     /// Whether the power was turned off. It is unset while an attempt is running or still to come.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 
     /// When the outcome was known.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<MicroTime>,
 
     /// Why the last attempt was delayed or failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 
     /// The follow-up Job, which runs last if the power was turned off.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sequel: Option<FollowUpJob>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FollowUpJob {
     /// The PodTemplate that fencing/after-hook names. If it is unset, the follow-up Job has the fence agent turn the power on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,
 
     /// Whether the follow-up Job succeeded. It is unset until the Job has run.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
 
     /// When the outcome was known.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<MicroTime>,
 
     /// Why the follow-up Job failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
 }
 
