@@ -13,6 +13,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sbd_e2e::{Lab, Node, Nodes, Release, StorageMode, product, unix_time, wait_for};
+use sbd_protocol::remediation::MIN_KUBELET_WAIT;
 use serde_json::json;
 
 use failover::Victim;
@@ -70,7 +71,8 @@ fn upgrade_and_roll_back(installer: Installer) -> Result<()> {
     rollout::wait_for_operator(&lab, &old)?;
     mix_agents(&lab, third, &new, &old)?;
     lab.ensure_no_resets()?;
-    lab.boot_delay(third, SHORT_TIMEOUT.as_secs().try_into()?)?;
+    // The node must stay down for longer than the kubelet's wait, or it is back before anything is released.
+    lab.boot_delay(third, (2 * MIN_KUBELET_WAIT).as_secs().try_into()?)?;
     let victim = Victim::with_workload(&lab, third, "mixed-rollback")?;
     victim.request_fencing()?;
     victim.wait_for_failover()?;
