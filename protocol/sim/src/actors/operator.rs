@@ -302,6 +302,7 @@ impl Replica {
                 let is_refused = self.is_refused(node, &step);
                 if is_refused {
                     process.count("refused writes");
+                    process.machines[node].borrow_mut().history.refused_objects.extend(step.object());
                 } else {
                     self.write(node, objects, step.clone()).await?;
                 }

@@ -10,7 +10,7 @@ use crate::state::clock::Clock;
 use crate::violation::Rule;
 use crate::world::World;
 use sbd_protocol::node::DesiredState;
-use sbd_protocol::remediation::Step;
+use sbd_protocol::remediation::{Step, WriteTarget};
 use sbd_protocol::{State, Time};
 
 /// Reports a violation if the node is past its deadline and has not been released.
@@ -21,7 +21,16 @@ pub fn check(world: &World, node: usize) {
 }
 
 /// Counts the releases that had a deadline, to show that this checker was exercised.
+///
+/// It also notes the first write that succeeds after a refusal. Only that write can show the operator that
+/// the refusals have ended, so the deadline counts from it.
 pub fn on_operator_write(world: &World, node: usize, step: &Step) {
+    if let Some(object @ (WriteTarget::Node | WriteTarget::Pods)) = step.object()
+        && let history = &mut world.machines[node].borrow_mut().history
+        && history.refused_objects.remove(&object)
+    {
+        history.refusal_ended_at = world.now();
+    }
     if *step == Step::Taint && deadline(world, node).is_some() {
         world.count("deadlines of L1 met");
     }
@@ -61,6 +70,7 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
         .max(observed_since)
         .max(machine.history.boot_ended_at)
         .max(machine.history.objects_changed_at)
+        .max(machine.history.refusal_ended_at)
         .max(slot.changed_at);
     let wait = (newest.bound * 101 / 100).max(world.setup.kubelet_lease * 3 / 10) + secs(3);
     let wait = if world.setup.has_drift { Clock::SLOWEST.true_duration(wait) } else { wait };

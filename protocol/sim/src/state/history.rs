@@ -2,7 +2,9 @@
 
 use super::reachability::{MIN_RECOVERY, Reachability};
 use crate::secs;
+use sbd_protocol::remediation::WriteTarget;
 use sbd_protocol::{BootId, Terms, Time};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 use uuid::Uuid;
@@ -26,6 +28,10 @@ pub struct History {
     pub admitted_boots: Vec<BootId>,
     /// Whether a failed write has landed late on the slot. An observer takes that for stale storage.
     pub had_late_write: bool,
+    /// The objects whose last write by the operator was refused.
+    pub refused_objects: BTreeSet<WriteTarget>,
+    /// When a write to the Node or the pods last succeeded after such a refusal.
+    pub refusal_ended_at: Time,
     pub force_deleted_pods: Vec<Uuid>,
     pub reachability: Reachability,
     pub agent_stalls: Vec<Range<Time>>,
