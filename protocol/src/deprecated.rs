@@ -62,18 +62,12 @@ pub mod observer {
     renamed! { "required_silence": pub use crate::observer::required_silence as patience; }
 }
 
-/// Defines deprecated methods and variants of one type, in the same way.
+/// Defines deprecated methods of one type, in the same way.
 macro_rules! renamed_in {
     ($($type:ty { $($items:tt)+ })+) => { $(impl $type { renamed! { $($items)+ } })+ };
 }
 
 renamed_in! {
-    ArmingStatus { "ArmingDisabled": pub const Resting: Self = Self::ArmingDisabled; }
-    ArmingStatus { "ArmingFailed": pub const Refused: Self = Self::ArmingFailed; }
-    Step { "Refresh": pub const Look: Self = Self::Refresh; }
-    Step { "DeleteGracefully": pub const Condemn: Self = Self::DeleteGracefully; }
-    Pods { "Terminating": pub const Condemned: Self = Self::Terminating; }
-    Storm { "Active": pub const Raging: Self = Self::Active; }
     Facts { "is_being_remediated": pub fn is_in_hand(&self) -> bool { self.is_being_remediated() } }
     Monitor { "detector": pub fn vigil(&self) -> &FailureDetector { self.detector() } }
     Node { "status": pub fn standing(&self, now: Time) -> ArmingStatus { self.status(now) } }
@@ -81,4 +75,21 @@ renamed_in! {
     FailureDetector {
         "pending_proof": pub fn prospect(&self) -> Result<PendingProof, NoProofReason> { self.pending_proof() }
     }
+}
+
+/// Defines the new name of an enum variant as a constant. The variant itself has to keep its old name,
+/// because a constant cannot be imported with `use`, and does not match a reference as a variant does.
+macro_rules! renamed_variants {
+    ($($type:ident::$old:ident => $new:ident,)+) => {
+        $(impl $type { #[expect(deprecated)] pub const $new: Self = Self::$old; })+
+    };
+}
+
+renamed_variants! {
+    ArmingStatus::Resting => ArmingDisabled,
+    ArmingStatus::Refused => ArmingFailed,
+    Step::Look => Refresh,
+    Step::Condemn => DeleteGracefully,
+    Pods::Condemned => Terminating,
+    Storm::Raging => Active,
 }

@@ -58,3 +58,9 @@ fn the_old_names_of_drivers_and_membership_work() {
         Some(Kept::Joining)
     );
 }
+
+#[test]
+fn the_old_name_of_a_variant_can_be_imported_and_matches_a_reference() {
+    use Step::Condemn;
+    assert!(matches!(&Step::DeleteGracefully, Condemn));
+}

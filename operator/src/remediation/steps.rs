@@ -17,17 +17,18 @@ use serde_json::{Value, json};
 /// Takes one step. Each write to an existing object is a compare-and-swap, so it takes effect only on the
 /// boot that was read.
 pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
-    use Step::*;
     let (api, name) = (ctx.api, &snapshot.name);
     match *step {
-        Record(id, progress) => status::write(ctx, snapshot, id, progress).await,
-        Withdraw(id) => {
+        Step::Record(id, progress) => status::write(ctx, snapshot, id, progress).await,
+        Step::Withdraw(id) => {
             let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
             delete_remediation(api, remediation).await
         }
         // The argument `false` is `is_proven`: the node is only unhealthy, and no observer has a proof.
-        Open(boot) => api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(drop),
-        Order(boot, strikes) => {
+        Step::Open(boot) => {
+            api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(drop)
+        }
+        Step::Order(boot, strikes) => {
             let Some(lease) = &snapshot.lease else { return Ok(()) };
             // Strikes count the node's recent orders, for the brakes. A null removes its annotation.
             let annotations = json!({
@@ -45,12 +46,17 @@ pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiRes
             );
             Ok(())
         }
-        Cordon | Uncordon | MarkFenced(_) | Taint | Untaint | DeleteNode => {
+        Step::Cordon
+        | Step::Uncordon
+        | Step::MarkFenced(_)
+        | Step::Taint
+        | Step::Untaint
+        | Step::DeleteNode => {
             let Some(node) = &snapshot.node else { return Ok(()) };
             change_node(ctx, node, step).await
         }
         // The caller waits, reads again or deletes the pods.
-        Wait(_) | Refresh | DeleteGracefully | ForceDelete => Ok(()),
+        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => Ok(()),
     }
 }
 
@@ -69,7 +75,7 @@ async fn change_node(Context { api, events, .. }: &Context<'_>, node: &NodeView,
         api.merge(api.all::<Node>(), &node.name, json!({ "metadata": metadata, "spec": spec })).await
     };
     let mut taints = node.taints.clone();
-    let (reason, what_happened) = match step {
+    let (reason, what_happened) = match *step {
         Step::Cordon => {
             patch(json!({ names::CORDONED: "true" }), json!({ "unschedulable": true })).await?;
             (Reason::Cordoned, "was cordoned, because it is being fenced")

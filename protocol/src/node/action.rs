@@ -74,7 +74,8 @@ pub enum ArmingStatus {
     /// It has no seat, or is stopping.
     Idle,
     /// It was told not to arm.
-    ArmingDisabled,
+    #[deprecated = "write ArmingStatus::ArmingDisabled, which is the same value"]
+    Resting,
     /// It waits for a heartbeat on its Lease to get through.
     AwaitingLease,
     /// It waits for heartbeats on the SBD device to get through on time.
@@ -82,7 +83,8 @@ pub enum ArmingStatus {
     /// It waits for a greeting from an observer on another node.
     AwaitingObserver,
     /// A call failed. Arming will be tried again.
-    ArmingFailed,
+    #[deprecated = "write ArmingStatus::ArmingFailed, which is the same value"]
+    Refused,
     Arming,
     /// It is taking over the watchdog that an earlier agent left running.
     Resuming,

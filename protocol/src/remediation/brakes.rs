@@ -122,7 +122,8 @@ pub enum Storm {
     /// This replica has seen no storm since it started.
     #[default]
     Never,
-    Active,
+    #[deprecated = "write Storm::Active, which is the same value"]
+    Raging,
     Ended(Time),
 }
 

@@ -123,7 +123,8 @@ pub enum Pods {
     /// It is bound to the node, and has not been deleted.
     Bound,
     /// It has a deletion timestamp.
-    Terminating,
+    #[deprecated = "write Pods::Terminating, which is the same value"]
+    Condemned,
     Gone,
 }
 

@@ -13,7 +13,8 @@ pub enum Step {
     /// Plan again at this time, or when a fact changes.
     Wait(Time),
     /// Read the facts from the API server itself, and plan again.
-    Refresh,
+    #[deprecated = "write Step::Refresh, which is the same value"]
+    Look,
     /// Write this progress into the remediation's status.
     Record(RemediationId, Progress),
     /// Create a remediation for a boot that has been unhealthy for too long.
@@ -28,7 +29,8 @@ pub enum Step {
     MarkFenced(BootId),
     /// Take each listed pod through its [next deletion](Self::to_delete). This step is chosen while some
     /// of them are not yet terminating.
-    DeleteGracefully,
+    #[deprecated = "write Step::DeleteGracefully, which is the same value"]
+    Condemn,
     /// Force-delete each listed pod by UID. This step is chosen once all of them are terminating.
     ForceDelete,
     /// Add the out-of-service taint, which frees the node's volumes.
@@ -60,7 +62,7 @@ impl Step {
 
     /// What this step writes to, if other steps may go ahead while that write is refused.
     pub fn object(&self) -> Option<WriteTarget> {
-        match self {
+        match *self {
             Self::DeleteGracefully | Self::ForceDelete => Some(WriteTarget::Pods),
             Self::Order(..) => Some(WriteTarget::Lease),
             Self::Cordon | Self::MarkFenced(_) | Self::Taint => Some(WriteTarget::Node),
