@@ -6,6 +6,7 @@
 
 use crate::AgentReason;
 use crate::names::ours;
+use crate::peers::{self, PeerReportField};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_protocol::remediation::Strikes;
@@ -51,6 +52,7 @@ annotation_keys! {
     AgentInfo => ours!("report"),
     Silences => ours!("report"),
     LastBootReport => ours!("report"),
+    PeerReportField => ours!("report"),
     Strikes => ours!("strikes"),
     LeasePromise => ours!("promise"),
     Report => ours!("report"),
@@ -69,7 +71,8 @@ pub struct NodeLease {
     pub order: Option<BootId>,
     /// How many orders the node has had recently.
     pub strikes: Strikes,
-    /// The agent's latest promise. One that names another node is ignored.
+    /// The agent's latest promise. One that names another node is ignored. A proof also needs the witnesses that
+    /// it names, so an observer must use [`peers::read_promise`].
     pub promise: Option<LeasePromise>,
     pub report: Option<Report>,
     pub power_check: Option<PowerCheck>,
@@ -82,8 +85,7 @@ impl From<&Lease> for NodeLease {
             assignment: Assignment::read(lease),
             order: Order::read(lease).map(|order| order.boot),
             strikes: Strikes::read(lease).unwrap_or_default(),
-            promise: LeasePromise::read(lease)
-                .filter(|written| Some(&written.promise.node) == lease.metadata.name.as_ref()),
+            promise: peers::read_promise(lease).map(|record| record.promise),
             report: Report::read(lease),
             power_check: PowerCheck::read(lease),
         }

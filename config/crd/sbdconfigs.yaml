@@ -260,8 +260,16 @@ spec:
               diskless:
                 default: false
                 description: >-
-                  Use the watchdog without shared storage. Heartbeats then go only to the API, so
-                  an API outage that lasts sbdTimeoutSeconds resets every node.
+                  Use the watchdog without shared storage. Without peerWitness, heartbeats then
+                  go only to the API, so an API outage that lasts sbdTimeoutSeconds resets every
+                  node.
+                type: boolean
+              hyperconverged:
+                description: >-
+                  Set this with peerWitness if the nodes themselves serve the shared storage, as
+                  with Rook or Longhorn. A node that has peers then does not rely on the SBD
+                  device, so a death that stalls the storage is proven without delay. A node that reaches
+                  only the SBD device resets.
                 type: boolean
               image:
                 description: The container image of the agent. The default is the operator's own image.
@@ -373,6 +381,12 @@ spec:
                   rule: >-
                     self.matches('^[+]?(([0-9]+([.][0-9]*)?|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+$')
                     && duration(self) > duration('0s')
+              peerWitness:
+                description: >-
+                  Also send heartbeats over UDP to three or five of the agents, which are the
+                  peers. A node that reaches most of them keeps running without the API and the SBD
+                  device. The agents' port must be open for UDP between the nodes.
+                type: boolean
               petIntervalMultiple:
                 default: 4
                 description: How many times the agent feeds the watchdog in each watchdog timeout.
@@ -633,6 +647,10 @@ spec:
                 has(self.powerFencing)
             - message: "diskless uses no storage: remove it, or sharedStorageClass and sharedStoragePVC"
               rule: "!(self.diskless && (has(self.sharedStorageClass) || has(self.sharedStoragePVC)))"
+            - message: "hyperconverged relies on the peers: set peerWitness too"
+              rule: "!(has(self.hyperconverged) && self.hyperconverged) || has(self.peerWitness) && self.peerWitness"
+            - message: "peerWitness needs a watchdog: set diskless, sharedStorageClass or sharedStoragePVC too"
+              rule: "!(has(self.peerWitness) && self.peerWitness) || has(self.sharedStorageClass) || has(self.sharedStoragePVC) || self.diskless"
             - message: set only one of sharedStorageClass and sharedStoragePVC
               rule: "!(has(self.sharedStorageClass) && has(self.sharedStoragePVC))"
             - message: "set nodeSelectorExpressions together with the entry storage-based-remediation.medik8s.io/needs-expressions: \"true\" in nodeSelector, or set neither. The entry keeps an older release from arming the nodes that the expressions leave out"
@@ -785,6 +803,27 @@ spec:
                   other nodes, and proves them dead.
                 items:
                   type: string
+                type: array
+              peers:
+                description: >-
+                  The agents that the nodes may use as their peers. It is empty unless
+                  peerWitness is set, and every agent is of a release that has peers.
+                items:
+                  properties:
+                    address:
+                      description: The IP address and the UDP port at which its agent listens.
+                      type: string
+                    bootID:
+                      description: The boot of that node. A peer that reboots is listed again as a new one.
+                      type: string
+                    node:
+                      description: The name of the peer's node.
+                      type: string
+                  required:
+                  - address
+                  - bootID
+                  - node
+                  type: object
                 type: array
               powerProblems:
                 description: >-

@@ -12,7 +12,8 @@ pub type BootId = Uuid;
 /// The UUID in a device's header.
 pub type DeviceId = Uuid;
 
-/// A place that a node writes its heartbeats to, and that observers read them from.
+/// A witness that stores a node's promise. The third kind, the [peers](crate::peer), only remember when they
+/// last heard the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Witness {
     Device,

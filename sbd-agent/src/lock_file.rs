@@ -31,7 +31,7 @@ impl LockFile {
         let mut bytes = vec![0; record::MAX_BYTES];
         // An empty file is normal: this boot has not armed, or has disarmed.
         let length = self.0.read_at(&mut bytes, 0).ok().filter(|&length| length > 0)?;
-        let checkpoint = record::decode(&String::from_utf8_lossy(bytes.get(..length)?));
+        let checkpoint = Checkpoint::decode(&String::from_utf8_lossy(bytes.get(..length)?));
         checkpoint
             .inspect_err(|error| tracing::error!(%error, "cannot read the settings in the lock file"))
             .ok()
@@ -45,7 +45,7 @@ impl LockFile {
             self.erase()?;
             return self.write(checkpoint);
         }
-        let mut bytes = record::encode(checkpoint).into_bytes();
+        let mut bytes = checkpoint.encode().into_bytes();
         bytes.resize(bytes.len().max(old_length), b' ');
         self.0.write_all_at(&bytes, 0)
     }

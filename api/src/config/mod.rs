@@ -16,4 +16,4 @@ pub use policy::{AutomaticRemediation, Brakes, UnhealthyCondition};
 pub use power::{KubeFencing, Machine, PowerFencing};
 pub use selector::{LabelExpression, LabelOperator};
 pub use spec::{DetectOnlyMode, LogLevel, PullPolicy, RebootMethod, SBDConfig, SBDConfigSpec, VolumeMode};
-pub use status::{Detection, MAX_LISTED_NODES, SBDConfigStatus, Timings, Unprotected};
+pub use status::{Detection, MAX_LISTED_NODES, PeerStatus, SBDConfigStatus, Timings, Unprotected};

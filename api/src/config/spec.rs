@@ -47,6 +47,14 @@ use std::collections::BTreeMap;
         "diskless uses no storage: remove it, or sharedStorageClass and sharedStoragePVC"
     ),
     rule(
+        "!(has(self.hyperconverged) && self.hyperconverged) || has(self.peerWitness) && self.peerWitness",
+        "hyperconverged relies on the peers: set peerWitness too"
+    ),
+    rule(
+        "!(has(self.peerWitness) && self.peerWitness) || has(self.sharedStorageClass) || has(self.sharedStoragePVC) || self.diskless",
+        "peerWitness needs a watchdog: set diskless, sharedStorageClass or sharedStoragePVC too"
+    ),
+    rule(
         "!(has(self.sharedStorageClass) && has(self.sharedStoragePVC))",
         "set only one of sharedStorageClass and sharedStoragePVC"
     ),
@@ -69,8 +77,16 @@ pub struct SBDConfigSpec {
     /// With Filesystem, the SBD device is a file named sbd-device on the volume. With Block, it is the whole volume.
     pub shared_storage_volume_mode: VolumeMode,
 
-    /// Use the watchdog without shared storage. Heartbeats then go only to the API, so an API outage that lasts sbdTimeoutSeconds resets every node.
+    /// Use the watchdog without shared storage. Without peerWitness, heartbeats then go only to the API, so an API outage that lasts sbdTimeoutSeconds resets every node.
     pub diskless: bool,
+
+    /// Also send heartbeats over UDP to three or five of the agents, which are the peers. A node that reaches most of them keeps running without the API and the SBD device. The agents' port must be open for UDP between the nodes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub peer_witness: bool,
+
+    /// Set this with peerWitness if the nodes themselves serve the shared storage, as with Rook or Longhorn. A node that has peers then does not rely on the SBD device, so a death that stalls the storage is proven without delay. A node that reaches only the SBD device resets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hyperconverged: bool,
 
     /// Turn off a node's power when its watchdog cannot prove it dead. If neither shared storage nor diskless is set, this is the only fencing method, and no watchdog is used.
     pub power_fencing: Option<PowerFencing>,
@@ -173,6 +189,8 @@ impl Default for SBDConfigSpec {
             shared_storage_pvc: None,
             shared_storage_volume_mode: VolumeMode::Filesystem,
             diskless: false,
+            peer_witness: false,
+            hyperconverged: false,
             power_fencing: None,
             sbd_watchdog_path: "/dev/watchdog".into(),
             allow_softdog: false,

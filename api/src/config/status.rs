@@ -1,6 +1,7 @@
 //! The status of an SBDConfig. The doc comments on its fields become the CRD's descriptions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use sbd_protocol::Peer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,8 +61,40 @@ pub struct SBDConfigStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub observers: Vec<String>,
 
+    /// The agents that the nodes may use as their peers. It is empty unless peerWitness is set, and every agent is of a release that has peers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<PeerStatus>,
+
     /// The findings of detect-only mode.
     pub detection: Option<Detection>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PeerStatus {
+    /// The name of the peer's node.
+    pub node: String,
+    /// The boot of that node. A peer that reboots is listed again as a new one.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The IP address and the UDP port at which its agent listens.
+    pub address: String,
+}
+
+impl PeerStatus {
+    /// Returns `None` if the boot id or the address is not valid.
+    pub fn parse(&self) -> Option<Peer> {
+        Some(Peer {
+            node: self.node.clone(),
+            boot: self.boot_id.parse().ok()?,
+            address: self.address.parse().ok()?,
+        })
+    }
+}
+
+impl From<Peer> for PeerStatus {
+    fn from(peer: Peer) -> Self {
+        Self { node: peer.node, boot_id: peer.boot.to_string(), address: peer.address.to_string() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -20,6 +20,8 @@ pub(super) enum Stage {
     Feed,
     /// Write the next terms to the lock file, and then keep to them.
     ReplaceTerms,
+    /// Write the terms again, with the witness set that the node is about to try on its Lease (rule W1).
+    WriteWitnesses,
     /// Close the watchdog and leave the terms, so that another agent resumes them.
     HandOver,
     /// Erase the terms, or the next agent would take the timeout for shorter than it is about to be.
@@ -135,7 +137,7 @@ impl ArmedWatchdog {
     /// heartbeat is sent then.
     pub fn promised_state(&self) -> Option<State> {
         match self.stage {
-            Stage::Feed | Stage::ReplaceTerms => Some(State::Armed),
+            Stage::Feed | Stage::ReplaceTerms | Stage::WriteWitnesses => Some(State::Armed),
             Stage::WriteTerms | Stage::AnnounceUnarmed | Stage::EraseToDisarm | Stage::Disarm => {
                 Some(State::Unarmed)
             }
@@ -167,6 +169,7 @@ impl ArmedWatchdog {
             Stage::WriteTerms | Stage::ReplaceTerms => {
                 Ok(Call::WriteTerms(self.next_terms.as_ref().unwrap_or(&self.terms).clone()))
             }
+            Stage::WriteWitnesses => Ok(Call::WriteTerms(self.terms.clone())),
             Stage::LengthenTimeout => Ok(self.ping(longest)),
             Stage::Feed | Stage::AnnounceUnarmed => self.feed(deadline, now),
             Stage::EraseToDisarm | Stage::Disarm if now < self.retry_at => {
@@ -232,6 +235,7 @@ impl ArmedWatchdog {
                 self.terms = if failed { new_terms::stricter(&self.terms, &next) } else { next };
                 self.stage = if failed { Stage::AnnounceUnarmed } else { Stage::Feed };
             }
+            (_, Stage::WriteWitnesses) => self.stage = Stage::Feed,
             (_, Stage::EraseToShutDown) => {
                 self.stage = if failed { Stage::AnnounceUnarmed } else { Stage::LengthenTimeout }
             }

@@ -1,7 +1,10 @@
 //! What an armed agent leaves in the node's lock file, so that the next agent can take over (rule N4).
 
+use super::witness_sets::WitnessSets;
+use crate::record;
 use crate::terms::Terms;
 use crate::time::Time;
+use alloc::string::String;
 use serde::{Deserialize, Serialize};
 
 /// The terms, and what else the next agent of this boot should know. The first release reads and writes
@@ -19,10 +22,24 @@ pub struct Checkpoint {
     /// The watchdog's driver keeps every timeout up to this one exactly. Zero means that none is known.
     #[serde(default)]
     pub longest_seconds: u16,
+    #[serde(default, skip_serializing_if = "WitnessSets::is_default")]
+    pub(super) witnesses: WitnessSets,
+}
+
+impl Checkpoint {
+    /// A checkpoint with a witness set gets a version that the first release refuses. An agent of that release
+    /// would count heartbeats that the set does not, and would change the Lease without updating the file.
+    pub fn encode(&self) -> String {
+        record::encode_with_witnesses(self, !self.witnesses.is_default())
+    }
+
+    pub fn decode(text: &str) -> Result<Self, record::Error> {
+        record::decode_with_witnesses(text)
+    }
 }
 
 impl From<Terms> for Checkpoint {
     fn from(terms: Terms) -> Self {
-        Self { terms, heartbeat_stamp: None, longest_seconds: 0 }
+        Self { terms, heartbeat_stamp: None, longest_seconds: 0, witnesses: WitnessSets::default() }
     }
 }

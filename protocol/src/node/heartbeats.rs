@@ -5,12 +5,13 @@
 //! `sbdTimeoutSeconds`, and the interval `lease_alone` is normally a sixth of that.
 
 use super::feed::RETRY;
+use super::witness_sets::WitnessSets;
 use crate::promise::{Seat, State, Witness};
 use crate::terms::Intervals;
 use crate::time::Time;
 use core::time::Duration;
 
-/// The most time between Lease rounds while the device is on time.
+/// The most time between Lease rounds while the device or the peers are on time.
 pub const LEASE_INTERVAL: Duration = Duration::from_secs(20);
 
 /// How long a Lease round waits for an answer before it also asks over another connection, and how
@@ -62,9 +63,14 @@ impl WitnessHistory {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Heartbeats {
     pub seat: Seat,
-    intervals: Intervals,
+    pub intervals: Intervals,
+    pub sets: WitnessSets,
     device: WitnessHistory,
     lease: WitnessHistory,
+    /// The stamp of the last clean round on the device that ended while every set had the device (rule W2).
+    counted_device_stamp: Option<Time>,
+    /// The newest stamp that a majority of the peers has acknowledged under every set.
+    peers_stamp: Option<Time>,
     /// The Lease has named this seat, so observers know which slot to read.
     pub is_seat_on_lease: bool,
     /// The agent has something to report on its Lease.
@@ -89,8 +95,11 @@ impl Heartbeats {
         Self {
             seat,
             intervals,
+            sets: WitnessSets::default(),
             device: WitnessHistory::default(),
             lease: WitnessHistory::default(),
+            counted_device_stamp: None,
+            peers_stamp: None,
             is_seat_on_lease: false,
             has_news: false,
             must_report_stop: false,
@@ -109,7 +118,7 @@ impl Heartbeats {
         self.intervals = intervals;
         if self.seat != seat {
             (self.seat, self.is_seat_on_lease, self.device_ok_since) = (seat, false, None);
-            self.inherited_stamp = None;
+            (self.inherited_stamp, self.counted_device_stamp, self.peers_stamp) = (None, None, None);
             Witness::ALL.into_iter().for_each(|witness| self.history_mut(witness).clean = None);
         }
     }
@@ -164,8 +173,9 @@ impl Heartbeats {
         }
         // After an overload the pause is about half of `T`.
         let pause = if is_overloaded { alone / 16 * (40 + self.jitter()) } else { alone };
-        // The Lease is needed as soon as the device is late, and from then on after each pause.
-        let without_device = if last < self.device_late_at() { self.device_late_at() } else { last + pause };
+        // The Lease is needed as soon as the other witnesses are late, and from then on after each pause.
+        let needed_at = self.late_after(self.counted_device_stamp.max(self.peers_stamp));
+        let without_device = if last < needed_at { needed_at } else { last + pause };
         // The interval is two thirds of `T` at most, so the Lease changes within every bound. An observer
         // with a frozen view of the device then cannot prove a node dead that still reaches the API.
         without_device.min(last + LEASE_INTERVAL.min(alone.saturating_mul(4)))
@@ -194,8 +204,16 @@ impl Heartbeats {
 
     /// When the device counts as late, unless another round on it is clean by then.
     pub fn device_late_at(&self) -> Time {
-        let allowed = self.intervals.device + self.intervals.late;
-        self.clean_stamp(Witness::Device).map_or(Time::default(), |stamp| stamp + allowed)
+        self.late_after(self.clean_stamp(Witness::Device))
+    }
+
+    /// When the peers count as late, unless another round on them is clean by then.
+    pub fn peers_late_at(&self) -> Time {
+        self.late_after(self.peers_stamp)
+    }
+
+    fn late_after(&self, stamp: Option<Time>) -> Time {
+        stamp.map_or(Time::default(), |stamp| stamp + self.intervals.device + self.intervals.late)
     }
 
     /// The stamp of the last clean round on `witness`.
@@ -205,18 +223,21 @@ impl Heartbeats {
 
     /// The stamp of the newest clean round on any witness. The node's deadline counts from it.
     pub fn newest_clean(&self) -> Option<Time> {
-        Witness::ALL
-            .into_iter()
-            .filter_map(|witness| self.clean_stamp(witness))
-            .chain(self.inherited_stamp)
-            .max()
+        let newest_on_lease = self.clean_stamp(Witness::Lease);
+        newest_on_lease.max(self.counted_device_stamp).max(self.peers_stamp).max(self.inherited_stamp)
     }
 
-    /// Starts a round, and returns its stamp, which is later than every earlier one.
-    pub fn begin(&mut self, witness: Witness, state: State, bound: Duration, now: Time) -> Time {
+    /// Returns the stamp for a round that begins now. It is later than every earlier one.
+    pub fn next_stamp(&mut self, now: Time) -> Time {
         self.last_stamp = now.max(self.last_stamp + Duration::from_nanos(1));
+        self.last_stamp
+    }
+
+    /// Starts a round, and returns its stamp.
+    pub fn begin(&mut self, witness: Witness, state: State, bound: Duration, now: Time) -> Time {
+        let stamp = self.next_stamp(now);
         let armed_bound = (state == State::Armed).then_some(bound);
-        let round = Round { stamp: self.last_stamp, state, seat: self.seat, armed_bound };
+        let round = Round { stamp, state, seat: self.seat, armed_bound };
         if self.bound_since.map(|(old, _)| old) != armed_bound {
             self.bound_since = armed_bound.map(|bound| (bound, round.stamp));
         }
@@ -247,6 +268,15 @@ impl Heartbeats {
     pub fn record_clean(&mut self, witness: Witness, round: Round) {
         self.is_seat_on_lease |= witness == Witness::Lease;
         self.history_mut(witness).clean = Some(round);
+        match witness {
+            Witness::Device if self.sets.all_keep_device() => self.counted_device_stamp = Some(round.stamp),
+            Witness::Device => {}
+            Witness::Lease => self.sets.lease_written(),
+        }
+    }
+
+    pub fn record_clean_peer_round(&mut self, stamp: Option<Time>) {
+        self.peers_stamp = self.peers_stamp.max(stamp);
     }
 
     /// Whether `Dying` has reached every witness that the node relies on.
@@ -276,9 +306,11 @@ impl Heartbeats {
             .any(|round| round.stamp >= since)
     }
 
-    /// The last clean round on `witness`, if no earlier write can still land over it.
+    /// The last clean round on `witness`, if every observer has to read it (rule W5), and no earlier write can
+    /// still land over it.
     fn final_round(&self, witness: Witness) -> Option<Round> {
         self.history(witness).clean.filter(|round| match witness {
+            Witness::Device if !self.sets.all_keep_device() => false,
             Witness::Device => self.device_ok_since.is_some_and(|since| round.stamp > since + LATE_WRITE),
             // A late write to the Lease fails its compare-and-swap.
             Witness::Lease => true,

@@ -79,6 +79,11 @@ impl Node {
         clean.into_iter().for_each(|round| heartbeats.record_clean(witness, round));
         if witness == Witness::Device {
             self.is_greeted = clean.is_some() && result == Ok(Some(Mail::Greeting(self.boot)));
+        } else {
+            self.update_peer_links(now);
+            let uses_peers =
+                self.witnesses().is_some_and(|set| !set.is_default()) || !self.peers.links.is_empty();
+            self.has_just_written_lease = clean.is_some() && uses_peers;
         }
     }
 

@@ -3,6 +3,7 @@
 use super::action::DesiredState;
 use super::armed_watchdog::ArmedWatchdog;
 use super::new_terms::{self, Shutdown};
+use super::witness_choice::PeerOffer;
 use crate::terms::Terms;
 use crate::time::Time;
 
@@ -10,6 +11,8 @@ use crate::time::Time;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Intent {
     pub desired: DesiredState,
+    /// This is `None` until the driver has said which peers there are, if any.
+    pub peer_offer: Option<PeerOffer>,
     /// This is `Some` while the machine is shutting down.
     pub shutdown: Option<Shutdown>,
     /// The agent is to exit.
@@ -30,7 +33,13 @@ pub(super) enum Plan {
 
 impl Default for Intent {
     fn default() -> Self {
-        Self { desired: DesiredState::Unknown, shutdown: None, is_stopping: false, hand_over_until: None }
+        Self {
+            desired: DesiredState::Unknown,
+            peer_offer: None,
+            shutdown: None,
+            is_stopping: false,
+            hand_over_until: None,
+        }
     }
 }
 

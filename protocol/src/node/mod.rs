@@ -1,5 +1,5 @@
 //! How a node keeps its promise: it sends heartbeats, feeds its watchdog while they get through, and
-//! obeys an order to reset (rules N1 to N9). Start at [`Node`].
+//! obeys an order to reset (rules N1 to N9, W1, W2, W5 and W6). Start at [`Node`].
 
 mod action;
 mod armed_watchdog;
@@ -9,8 +9,12 @@ mod heartbeats;
 mod inputs;
 mod intent;
 mod new_terms;
+mod peer_links;
+mod peer_rounds;
 mod state_machine;
 mod status;
+mod witness_choice;
+mod witness_sets;
 
 pub use crate::deprecated::node::*;
 pub use crate::promise::Witness;
@@ -19,4 +23,6 @@ pub use checkpoint::Checkpoint;
 pub use feed::may_ping;
 pub use heartbeats::{LATE_WRITE, LEASE_DEADLINE, LEASE_INTERVAL, LONGEST_WRITE};
 pub use new_terms::Shutdown;
+pub use peer_rounds::PeerRound;
 pub use state_machine::Node;
+pub use witness_choice::PeerOffer;

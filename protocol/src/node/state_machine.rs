@@ -4,7 +4,7 @@
 //! So the watchdog is always started before `Armed` is promised, and stopped only after `Unarmed` is stored.
 //!
 //! A round is one heartbeat. It is clean if it got through and found no order for this boot.
-//! [`Node`] has its other methods in `inputs` and `status`.
+//! [`Node`] has its other methods in `inputs`, `status`, `peer_rounds` and `witness_choice`.
 
 use super::action::{Action, ArmingStatus, Call, DesiredState, Reply};
 use super::armed_watchdog::{ArmedWatchdog, Outcome, Stage};
@@ -12,6 +12,7 @@ use super::checkpoint::Checkpoint;
 use super::feed::{RETRY, Timer};
 use super::heartbeats::Heartbeats;
 use super::intent::{Intent, Plan};
+use super::peer_links::PeerLinks;
 use crate::promise::{BootId, LeasePromise, Promise, State, Witness};
 use crate::terms::Terms;
 use crate::time::{Seen, Time};
@@ -61,12 +62,15 @@ pub(super) enum Phase {
 /// returns, and passes in what happened.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
-    name: String,
+    pub(super) name: String,
     pub(super) boot: BootId,
     pub(super) intent: Intent,
     pub(super) phase: Phase,
     /// This is `None` until the node has a seat.
     pub(super) heartbeats: Option<Heartbeats>,
+    pub(super) peers: PeerLinks,
+    /// A Lease round has been clean since the last poll. So no other is in flight, and the Lease's set is known.
+    pub(super) has_just_written_lease: bool,
     /// The last device round found a greeting for this boot in the mailbox.
     pub(super) is_greeted: bool,
     /// Since when the node has waited for a greeting. It is empty while the node is not waiting for one.
@@ -86,34 +90,43 @@ impl Node {
 
     /// Like [`new`](Self::new), for a driver that stores [checkpoints](Self::checkpoint) in the lock file.
     pub fn from_checkpoint(name: String, boot: BootId, checkpoint: Option<Checkpoint>, now: Time) -> Self {
-        let (terms, stamp, longest_seconds) = match checkpoint.filter(|stored| stored.terms.boot == boot) {
-            Some(stored) => (Some(stored.terms), stored.heartbeat_stamp, stored.longest_seconds),
-            None => (None, None, 0),
-        };
+        let (terms, stamp, longest_seconds, sets) =
+            match checkpoint.filter(|stored| stored.terms.boot == boot) {
+                Some(stored) => {
+                    (Some(stored.terms), stored.heartbeat_stamp, stored.longest_seconds, stored.witnesses)
+                }
+                None => Default::default(),
+            };
         let mut heartbeats = terms.as_ref().map(|terms| Heartbeats::new(terms.seat, terms.settings.pace));
         if let Some(heartbeats) = &mut heartbeats {
             // The earlier agent could arm only after it had put its seat on the Lease.
             heartbeats.is_seat_on_lease = true;
             heartbeats.inherited_stamp = stamp;
+            heartbeats.sets = sets;
         }
         let resume = |terms| Phase::Resuming { terms, longest_seconds, since: now, not_before: now };
-        Self {
+        let mut node = Self {
             name,
             boot,
             intent: Intent::default(),
             reset_at_once: terms.as_ref().is_some_and(|terms| terms.settings.reset_at_once),
             phase: terms.map_or(Phase::Unarmed { not_before: now }, resume),
             heartbeats,
+            peers: PeerLinks::default(),
+            has_just_written_lease: false,
             is_greeted: false,
             awaits_greeting: Seen::default(),
             is_ordered: false,
             obeys_while_unarmed: true,
-        }
+        };
+        node.update_peer_links(now);
+        node
     }
 
     /// Returns the next thing to do. Calls on the watchdog come before heartbeats.
     pub fn poll(&mut self, now: Time) -> Action {
         self.advance_phase(now);
+        self.choose_witnesses(now);
         self.hasten_greeting(now);
         let mut wake = match self.next_call(now) {
             Ok(call) => return Action::Call(call),
@@ -128,11 +141,14 @@ impl Node {
                 Err(due) => wake = wake.min(due),
             }
         }
-        Action::Sleep(wake)
+        Action::Sleep(wake.min(self.peer_round_due()))
     }
 
     /// Takes the reply to a call. `now` must be read after the call returned.
     pub fn finish(&mut self, call: &Call, reply: Reply, now: Time) {
+        if let (Call::WriteTerms(_), Some(heartbeats)) = (call, &mut self.heartbeats) {
+            heartbeats.sets.lock_file_written(reply == Reply::Done);
+        }
         let retry_later = Phase::Unarmed { not_before: now + ARM_RETRY };
         self.phase = match (&mut self.phase, call, reply, &self.heartbeats) {
             (

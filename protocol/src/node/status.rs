@@ -37,7 +37,8 @@ impl Node {
         let longest_seconds =
             if let Phase::WatchdogOpen(open) = &self.phase { open.longest_seconds } else { 0 };
         let heartbeat_stamp = self.heartbeats.as_ref().and_then(Heartbeats::newest_clean);
-        Checkpoint { terms, heartbeat_stamp, longest_seconds }
+        let witnesses = self.heartbeats.as_ref().map(|sent| sent.sets.for_lock_file()).unwrap_or_default();
+        Checkpoint { terms, heartbeat_stamp, longest_seconds, witnesses }
     }
 
     /// Whether a shutdown can go on without the network, and without being cut short by the watchdog.

@@ -3,9 +3,11 @@
 
 use super::failure_detector::{LeaseReading, NoProofReason, Proof, SlotReading};
 use crate::mailbox::Mail;
+use crate::peer::{Answer, Question};
 use crate::promise::BootId;
 use crate::terms::Settings;
 use crate::time::Time;
+use crate::witness_set::{Peer, WitnessSet};
 use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -15,7 +17,7 @@ use serde::{Deserialize, Serialize};
 /// The most [`Finding`]s that one observer reports, so that they fit in one annotation on its Lease.
 pub const MAX_FINDINGS: usize = 128;
 
-/// Something that has happened. Each action that does I/O must be answered by exactly one event.
+/// Something that has happened. Each action on the API or the device must be answered by exactly one event.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -38,6 +40,8 @@ pub enum Event {
         slots: Option<Slots>,
         is_replaced: bool,
     },
+    /// An authentic answer to an [`Action::AskPeers`] has arrived. Answers may be lost, late or repeated.
+    PeerAnswered(Answer),
     /// Answers [`Action::WriteMail`] with the writes that were made, and whether that was all of them.
     MailWritten {
         written: Vec<MailWrite>,
@@ -76,6 +80,10 @@ pub enum Action {
     ReadDevice { slots: u16 },
     /// Write to these mailboxes. Begin no write after `expires`, as its order may be withdrawn by then.
     WriteMail { writes: Vec<MailWrite>, expires: Time },
+    /// Send this question to each of these peers.
+    AskPeers { question: Question, peers: Vec<Peer> },
+    /// Call [`update_listener`](super::Observer::update_listener) with this agent's listener.
+    UpdateListener,
     /// Read the Node of this name from the API server.
     ReadNode(String),
     /// Create a passive remediation for this node and boot, and then record the evidence in it. A passive
@@ -85,7 +93,7 @@ pub enum Action {
     /// its status by compare-and-swap.
     RecordEvidence(String, RemediationKey),
     /// Put these findings, by slot, in the status that the agent writes on its Lease. `None` says that the
-    /// observer cannot read the device.
+    /// observer cannot read the device, and that its own node still relies on it.
     PublishFindings(Option<BTreeMap<u16, Finding>>),
     /// Log that a node has just been proven dead.
     LogProof(Proof),
@@ -107,6 +115,8 @@ pub struct Config {
 #[derive(Clone, Debug, Default)]
 pub struct LeaseView {
     pub promise: LeaseReading,
+    /// The witnesses that the promise names.
+    pub witnesses: WitnessSet,
     /// The boot that the operator has ordered to end.
     pub order: Option<BootId>,
     pub is_in_maintenance: bool,
@@ -122,6 +132,22 @@ pub struct LeaseRequest {
     pub(super) begun: Time,
     /// The read is to confirm the node's order. Otherwise it is to confirm the node's silence.
     pub is_for_mail: bool,
+    /// That order is to be passed on in acknowledgements, and not in the node's mailbox.
+    pub(super) is_for_acks: bool,
+}
+
+impl LeaseRequest {
+    pub(super) fn for_silence(node: String, begun: Time) -> Self {
+        Self { node, begun, is_for_mail: false, is_for_acks: false }
+    }
+
+    pub(super) fn for_pill(node: String, begun: Time) -> Self {
+        Self { node, begun, is_for_mail: true, is_for_acks: false }
+    }
+
+    pub(super) fn for_peer_order(node: String, begun: Time) -> Self {
+        Self { node, begun, is_for_mail: true, is_for_acks: true }
+    }
 }
 
 /// What to put in one node's mailbox. `None` clears the mailbox.

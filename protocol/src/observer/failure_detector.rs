@@ -1,9 +1,13 @@
 //! Times one node's silence on each of its witnesses, and says when that silence proves that the
-//! node's boot has ended (rules O1 to O3).
+//! node's boot has ended (rules O1 to O3, and W4).
 
+use super::peer_silence::{OtherWitnesses, PeerFinding, PeerSilence};
 use crate::device;
+use crate::peer::{Answer, Question};
 use crate::promise::{BootId, LeasePromise, Promise, State, Witness, required_silence};
 use crate::time::{Seen, Time};
+use crate::witness_set::{Peer, WitnessSet};
+use alloc::vec::Vec;
 use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +51,8 @@ pub struct PendingProof {
     /// The newest promise on any witness.
     pub promise: Promise,
     pub silent_since: Time,
-    /// Reads that begin after this time can prove the boot dead.
+    /// Reads that begin after this time can prove the boot dead. It is [`Time::NEVER`] until the node's peers,
+    /// if it has any, have confirmed the silence.
     pub due: Time,
     /// Whether the proof needs a read of the slot as well as of the Lease.
     pub needs_slot: bool,
@@ -76,6 +81,9 @@ impl Proof {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FailureDetector {
     lease: Seen<LeaseReading>,
+    /// The witnesses that the Lease names.
+    witnesses: WitnessSet,
+    peers: PeerSilence,
     slot: Seen<SlotReading>,
     /// The newest stamp ever seen in the slot, and its boot. An older one shows that the device was rolled
     /// back.
@@ -83,8 +91,25 @@ pub struct FailureDetector {
 }
 
 impl FailureDetector {
+    /// Takes a Lease that names the same witnesses as the last one, which at first are the default ones.
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
+        if self.lease.value() != Some(&value) {
+            let node = value.as_ref().map_or("", |lease| &lease.promise.node);
+            self.peers = PeerSilence::new(node, &self.witnesses);
+        }
         self.lease.see(value, now);
+    }
+
+    /// Takes a Lease and the witnesses that it names.
+    pub fn saw_lease_naming(&mut self, value: LeaseReading, witnesses: &WitnessSet, now: Time) {
+        if self.witnesses != *witnesses {
+            (self.witnesses, self.lease) = (witnesses.clone(), Seen::default());
+        }
+        self.saw_lease(value, now);
+    }
+
+    pub fn witnesses(&self) -> &WitnessSet {
+        &self.witnesses
     }
 
     pub fn saw_slot(&mut self, value: SlotReading, now: Time) {
@@ -143,10 +168,67 @@ impl FailureDetector {
 
     /// Returns the proof that will hold if every witness that the node relies on stays silent.
     pub fn pending_proof(&self) -> Result<PendingProof, NoProofReason> {
+        let mut pending = self.pending_without_peers()?;
+        if let Some(others) = self.before_peers(&pending) {
+            let start = self.peers.common_start(others);
+            pending.silent_since = start.unwrap_or(pending.silent_since);
+            pending.due = start.map_or(Time::NEVER, |start| start + others.required);
+        }
+        Ok(pending)
+    }
+
+    /// The silence that the peers must confirm, or `None` if the proof needs no peers. `Dying` is the last
+    /// promise of its boot, so no peer can have heard a later one.
+    fn before_peers(&self, pending: &PendingProof) -> Option<OtherWitnesses> {
+        let needs_peers = !self.witnesses.peers.is_empty() && pending.promise.state != State::Dying;
+        let required = required_silence(pending.promise.bound);
+        needs_peers.then_some(OtherWitnesses { silent_since: pending.silent_since, required })
+    }
+
+    /// The silence that the peers have yet to confirm, if there is one.
+    fn unconfirmed_silence(&self) -> Option<OtherWitnesses> {
+        let others = self.before_peers(&self.pending_without_peers().ok()?)?;
+        self.peers.common_start(others).is_none().then_some(others)
+    }
+
+    /// The time after which to [ask](Self::ask_peers) the node's peers, or `None` if no proof waits for them.
+    pub fn next_question(&self) -> Option<Time> {
+        self.unconfirmed_silence().map(|others| self.peers.next_question(others))
+    }
+
+    /// Returns a question, and the peers to send it to. `now` must be read before it is sent. `ended_at` says
+    /// since when a peer's boot has been known to have ended.
+    pub fn ask_peers(
+        &mut self,
+        observer_boot: BootId,
+        ended_at: impl Fn(&Peer) -> Option<Time>,
+        now: Time,
+    ) -> Option<(Question, Vec<Peer>)> {
+        let Promise { boot, stamp: lease_stamp, .. } = self.lease()?.promise;
+        Some((Question { boot, lease_stamp, observer_boot, asked_at: now }, self.peers.ask(ended_at, now)))
+    }
+
+    /// Takes an authentic answer to a question of this observer. One about an earlier Lease is ignored.
+    pub fn saw_answer(&mut self, answer: &Answer, now: Time) {
+        let subject = self.lease().map(|lease| (lease.promise.boot, lease.promise.stamp));
+        let is_current = subject == Some((answer.question.boot, answer.question.lease_stamp));
+        if is_current && self.unconfirmed_silence().is_some() {
+            self.peers.record(answer, now);
+        }
+    }
+
+    /// Why the node's peers keep it from being proven dead, if they do.
+    pub fn peer_finding(&self) -> Option<PeerFinding> {
+        self.peers.finding(self.unconfirmed_silence()?)
+    }
+
+    /// The proof that would hold if the node had no peers.
+    fn pending_without_peers(&self) -> Result<PendingProof, NoProofReason> {
         let lease = &self.lease().ok_or(NoProofReason::NoPromise)?.promise;
         // `Dying` on the Lease is enough alone. The node has erased its terms, so it cannot feed its
         // watchdog again without first changing its Lease.
-        let needs_slot = lease.state != State::Dying && lease.seat.relies_on(Witness::Device);
+        let relies_on_device = lease.seat.relies_on(Witness::Device) && !self.witnesses.drops_device;
+        let needs_slot = lease.state != State::Dying && relies_on_device;
         let (mut newest, mut silent_since) = (lease, Time::default());
         for witness in Witness::ALL {
             let (promise, since) = match witness {

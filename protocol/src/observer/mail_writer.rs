@@ -31,11 +31,7 @@ impl MailWriter {
             // is written or cleared only after a direct read of the Lease.
             if node.lease.order.is_some() || matches!(node.mailbox, Some(Some(Mail::Order(_)))) {
                 self.timer.requests_in_flight += 1;
-                actions.push(Action::ReadLease(LeaseRequest {
-                    node: name.clone(),
-                    begun: now,
-                    is_for_mail: true,
-                }));
+                actions.push(Action::ReadLease(LeaseRequest::for_pill(name.clone(), now)));
             } else {
                 // The node has no order, so this is a greeting, which is harmless even if the watch is stale.
                 self.add(observer, name.clone(), node, None);

@@ -13,6 +13,8 @@ mod failure_detector;
 mod freshness;
 mod mail_writer;
 mod monitor;
+mod peer_silence;
+mod peer_tasks;
 mod state_machine;
 mod timer;
 mod watched_node;
@@ -28,4 +30,5 @@ pub use failure_detector::{DirectRead, FailureDetector, LeaseReading, NoProofRea
 pub use failure_detector::{PendingProof, Proof, SlotReading};
 pub use freshness::{Freshness, ROUNDS_TO_REGAIN_TRUST};
 pub use monitor::Monitor;
+pub use peer_silence::PeerFinding;
 pub use state_machine::Observer;

@@ -1,10 +1,14 @@
 //! The steps from one node's silence to a proof of its death: a direct read of the Lease, then one of
-//! the slot (rule O2), and then a check that the storage is not stale (rule O4).
+//! the slot (rule O2), and then a check that the storage is not stale (rule O4). If the node has peers,
+//! their answers come before all of that (rule W4).
 
 use super::failure_detector::{DirectRead, FailureDetector, LeaseReading, Proof, SlotReading};
 use super::freshness::{Freshness, SlotHistory};
-use crate::promise::State;
+use crate::peer::{Answer, Question};
+use crate::promise::{BootId, State};
 use crate::time::Time;
+use crate::witness_set::{Peer, WitnessSet};
+use alloc::vec::Vec;
 
 /// How far an observer has got in proving one node dead.
 ///
@@ -55,10 +59,30 @@ impl Monitor {
 
     /// Takes a Lease from a watch. Any new heartbeat on it cancels the proof.
     pub fn saw_lease(&mut self, value: LeaseReading, now: Time) {
-        if self.detector.lease() != value.as_ref() {
+        self.saw_lease_naming(value, &self.detector.witnesses().clone(), now);
+    }
+
+    /// Like [`saw_lease`](Self::saw_lease), for a Lease that may name other witnesses than the last one.
+    pub fn saw_lease_naming(&mut self, value: LeaseReading, witnesses: &WitnessSet, now: Time) {
+        if self.detector.lease() != value.as_ref() || self.detector.witnesses() != witnesses {
             (self.lease_read, self.silence, self.proof) = (None, None, None);
         }
-        self.detector.saw_lease(value, now);
+        self.detector.saw_lease_naming(value, witnesses, now);
+    }
+
+    /// See [`FailureDetector::ask_peers`].
+    pub fn ask_peers(
+        &mut self,
+        observer_boot: BootId,
+        ended_at: impl Fn(&Peer) -> Option<Time>,
+        now: Time,
+    ) -> Option<(Question, Vec<Peer>)> {
+        self.detector.ask_peers(observer_boot, ended_at, now)
+    }
+
+    /// See [`FailureDetector::saw_answer`].
+    pub fn saw_answer(&mut self, answer: &Answer, now: Time) {
+        self.detector.saw_answer(answer, now);
     }
 
     /// When to read the Lease directly. Returns `None` if that would lead to no proof, or has been done.

@@ -6,10 +6,13 @@ use super::evidence::{self, EvidenceWriter, NewEvidence};
 use super::failure_detector::{DirectRead, NoProofReason};
 use super::freshness::Freshness;
 use super::mail_writer::MailWriter;
+use super::peer_silence::PeerFinding;
+use super::peer_tasks::{self, PeerTasks};
 use super::timer::{RETRY, Timer};
 use super::watched_node::{WatchedNode, WatchedNodes};
 use crate::mailbox::Mail;
-use crate::promise::{DeviceId, Seat};
+use crate::peer::Listener;
+use crate::promise::{BootId, DeviceId, Seat};
 use crate::time::Time;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -40,6 +43,7 @@ pub struct Observer {
     scan_late_at: Time,
     /// Writes greetings, and the poison pills that carry orders, to the mailboxes on the device.
     mail: MailWriter,
+    peers: PeerTasks,
     /// Records proofs in remediations.
     evidence: EvidenceWriter,
     /// The actions that the current call of [`handle`](Self::handle) will return.
@@ -47,7 +51,8 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn new(name: String, device: DeviceId, config: Config) -> Self {
+    /// `name` and `boot` are those of the node that the observer runs on.
+    pub fn new(name: String, boot: BootId, device: DeviceId, config: Config) -> Self {
         Self {
             name,
             device,
@@ -59,6 +64,7 @@ impl Observer {
             scan_begun: Time::default(),
             scan_late_at: Time::NEVER,
             mail: MailWriter::default(),
+            peers: PeerTasks::new(boot),
             evidence: EvidenceWriter::default(),
             actions: Vec::new(),
         }
@@ -69,8 +75,16 @@ impl Observer {
     pub fn handle(&mut self, event: Event, now: Time) -> Vec<Action> {
         self.apply(event, now);
         if now >= self.scan_late_at {
-            self.scan_late_at = Time::NEVER;
-            self.actions.push(Action::PublishFindings(None));
+            // Nodes that have peers can be proven dead while the read hangs, so the findings go on changing.
+            self.scan_late_at = if self.peers.are_in_use() { now + RETRY } else { Time::NEVER };
+            self.publish_without_device();
+        }
+        if now >= self.peers.ask.due() && self.peers.ask(&self.name, &mut self.nodes, now, &mut self.actions)
+        {
+            self.confirm_silence.wake();
+        }
+        if now >= self.peers.confirm_orders.due() {
+            self.actions.extend(self.peers.confirm_orders(&self.nodes, self.config.settings.timeout, now));
         }
         if now >= self.confirm_silence.due() {
             self.read_leases_of_silent_nodes(now);
@@ -95,13 +109,26 @@ impl Observer {
     /// When to pass in [`Event::Timeout`]. Every event may change this.
     pub fn next_timeout(&self) -> Time {
         let timers = [&self.confirm_silence, &self.scan, &self.mail.timer, &self.evidence.timer];
-        timers.into_iter().map(Timer::due).fold(self.scan_late_at, Time::min)
+        let timers = timers.into_iter().chain([&self.peers.ask, &self.peers.confirm_orders]);
+        timers.map(Timer::due).fold(self.scan_late_at, Time::min)
     }
 
     /// What to write into this remediation. The driver asks after it has read the remediation, so that
     /// a proof that was cancelled meanwhile is not recorded.
     pub fn new_evidence(&self, remediation: &RemediationView) -> Option<NewEvidence> {
         NewEvidence::of(&self.nodes, remediation)
+    }
+
+    /// Carries out [`Action::UpdateListener`].
+    pub fn update_listener(&mut self, listener: &mut Listener) {
+        peer_tasks::update_listener(&mut self.nodes, listener);
+    }
+
+    /// The nodes whose peers keep them from being proven dead, each with its name and its boot.
+    pub fn peer_findings(&self) -> impl Iterator<Item = (&str, BootId, PeerFinding)> {
+        let nodes = self.nodes.iter().filter(|(_, node)| !node.lease.witnesses.peers.is_empty());
+        nodes
+            .filter_map(|(name, node)| Some((&**name, node.boot()?, node.monitor.detector().peer_finding()?)))
     }
 
     /// The slots of the nodes on this device that have no order. A drill may write to their mailboxes.
@@ -121,6 +148,7 @@ impl Observer {
                 self.actions.push(Action::SetHeardMetric(name, None));
             }
             Event::LeaseChanged(name, Some(lease)) => {
+                self.peers.saw_lease(&lease, now);
                 let node = self.nodes.entry(name).or_default();
                 node.saw_lease(lease, now);
                 // A node arms only after an observer has seen its slot and greeted it, so scan at once.
@@ -143,6 +171,20 @@ impl Observer {
                 self.evidence.timer.wake();
             }
             Event::RemediationsListed => self.evidence.is_listed = true,
+            Event::PeerAnswered(answer) => {
+                if self.peers.record(&mut self.nodes, &answer, now) {
+                    self.confirm_silence.wake();
+                }
+            }
+            Event::LeaseRead(request, lease) if request.is_for_acks => {
+                self.peers.order_read(
+                    &mut self.nodes,
+                    &request,
+                    lease.as_ref(),
+                    self.config.settings.timeout,
+                );
+                self.actions.push(Action::UpdateListener);
+            }
             Event::LeaseRead(request, lease) if request.is_for_mail => {
                 // This read confirms an order before its pill is written or cleared. If it failed, no retry is
                 // scheduled, as the next scan wakes the task again.
@@ -168,8 +210,7 @@ impl Observer {
                 (self.scan.requests_in_flight, self.scan_late_at) = (0, Time::NEVER);
                 match slots {
                     Some(slots) => self.end_scan(Some(&slots), now),
-                    // The read failed, so the findings are withdrawn.
-                    None => self.actions.push(Action::PublishFindings(None)),
+                    None => self.publish_without_device(),
                 }
             }
             Event::MailWritten { written, is_complete } => {
@@ -232,8 +273,7 @@ impl Observer {
             match node.monitor.due() {
                 Some(due) if due < now => {
                     timer.requests_in_flight += 1;
-                    let request = LeaseRequest { node: name.clone(), begun: now, is_for_mail: false };
-                    self.actions.push(Action::ReadLease(request));
+                    self.actions.push(Action::ReadLease(LeaseRequest::for_silence(name.clone(), now)));
                 }
                 // The read must begin after `due`, and not at it.
                 Some(due) => timer.wake_at = timer.wake_at.min(due + Duration::from_nanos(1)),
@@ -247,6 +287,7 @@ impl Observer {
         let Some(node) = self.nodes.get_mut(&request.node) else { return };
         // Skip a read that began before the watch's latest Lease arrived. `read_lease` makes the same check.
         if node.monitor.detector().lease_since() <= request.begun {
+            self.peers.saw_lease(&lease, now);
             node.saw_lease(lease.clone(), now);
         }
         node.monitor.read_lease(DirectRead { begun: request.begun, ended: now, value: lease.promise });
@@ -298,10 +339,30 @@ impl Observer {
                 self.actions.push(Action::SetHeardMetric(name.clone(), Some(is_heard)));
             }
         }
-        // If there are too many findings, dead nodes are left out first, as their remediations show them too.
-        findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
-        self.actions.push(Action::PublishFindings(Some(findings.into_iter().take(MAX_FINDINGS).collect())));
+        self.publish(Some(findings));
         self.mail.timer.wake();
+    }
+
+    /// Withdraws the findings, because a read of the device has failed or is late. If the observer's own node no
+    /// longer relies on the device, it goes on reporting, since it can prove the death of other such nodes.
+    fn publish_without_device(&mut self) {
+        let goes_on = self.nodes.get(&self.name).is_some_and(|own| own.lease.witnesses.drops_device);
+        let findings = self.nodes.values().filter_map(|node| {
+            Some((
+                node.seat().filter(|seat| seat.device == self.device)?.slot,
+                node.finding_without_device()?,
+            ))
+        });
+        self.publish(goes_on.then(|| findings.collect()));
+    }
+
+    fn publish(&mut self, findings: Option<Vec<(u16, Finding)>>) {
+        self.actions.push(Action::PublishFindings(findings.map(|mut findings| {
+            // If there are too many, dead nodes are left out first, as their remediations show them too.
+            findings.sort_by_key(|(_, finding)| matches!(finding, Finding::Dead(_)));
+            findings.into_iter().take(MAX_FINDINGS).collect()
+        })));
+        self.actions.extend(self.peers.are_in_use().then_some(Action::UpdateListener));
     }
 }
 

@@ -27,6 +27,10 @@ pub(super) struct WatchedNode {
     pub proven_at: Option<Time>,
     /// The last poison pill that this observer wrote for the node: for which boot, and when.
     pub pill: Option<(BootId, Time)>,
+    /// Until when this agent, as a peer, may tell the node that it has an order.
+    pub is_ordered_until: Time,
+    /// When this agent, as a peer, last heard the node.
+    pub heard_as_peer_at: Time,
     /// The earliest time at which to try to open a remediation for the proof.
     pub open_not_before: Time,
     /// What the metric last said of whether its heartbeats are arriving.
@@ -44,13 +48,26 @@ impl WatchedNode {
         Some(self.lease.promise.as_ref()?.promise.seat)
     }
 
+    /// The boot that made the promise on the Lease.
+    pub fn boot(&self) -> Option<BootId> {
+        Some(self.lease.promise.as_ref()?.promise.boot)
+    }
+
+    /// Whether the Lease has an order for that boot.
+    pub fn is_ordered(&self) -> bool {
+        self.lease.order.is_some() && self.lease.order == self.boot()
+    }
+
     pub fn saw_lease(&mut self, lease: LeaseView, now: Time) {
+        if self.lease.order != lease.order {
+            self.is_ordered_until = Time::default();
+        }
         if self.lease.promise != lease.promise {
             // The first Lease that we see may be of any age. Only a later change is known to be recent.
             self.is_lease_recent = self.monitor.detector().lease_since() != Time::NEVER;
             (self.is_storage_shared, self.open_not_before) = (false, now);
         }
-        self.monitor.saw_lease(lease.promise.clone(), now);
+        self.monitor.saw_lease_naming(lease.promise.clone(), &lease.witnesses, now);
         self.lease = lease;
         // If the proof has been cancelled, forget its time too.
         self.proven_at = self.monitor.proof().and(self.proven_at);
@@ -101,9 +118,16 @@ impl WatchedNode {
         (desired != current).then_some(desired)
     }
 
-    /// For how long neither its Lease nor its slot has changed.
+    /// For how long neither its Lease nor its slot has changed, and this agent has not heard it as a peer.
     pub fn silence(&self, now: Time) -> Duration {
-        now.since(self.monitor.detector().last_change())
+        now.since(self.monitor.detector().last_change().max(self.heard_as_peer_at))
+    }
+
+    /// What to report about the node while the observer cannot read the device.
+    pub fn finding_without_device(&self) -> Option<Finding> {
+        let unprovable = Finding::Unprovable(NoProofReason::SlotUnread);
+        let dead = self.monitor.proof().map(|proof| Finding::Dead(proof.boot()));
+        dead.or((!self.lease.witnesses.drops_device).then_some(unprovable))
     }
 
     /// What to report about the node. There is nothing to report about one that is alive and well.

@@ -50,7 +50,7 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
     let (events, mut inbox) = mpsc::unbounded_channel();
     let driver = Driver {
         agent,
-        observer: Observer::new(options.node_name.clone(), options.device_uuid, config).into(),
+        observer: Observer::new(options.node_name.clone(), agent.boot, options.device_uuid, config).into(),
         last_heard: LastHeard::new().into(),
         events,
         silence_reads: Semaphore::new(CONCURRENCY),
@@ -93,10 +93,12 @@ fn observer_config(configs: &watch::Receiver<Option<EffectiveConfig>>) -> Option
 /// Decodes what the observer needs of a node's Lease. The assignment is what the operator wants of that
 /// node, and the report is its agent's own status. A missing one counts as empty.
 fn lease_view(lease: &Lease) -> LeaseView {
+    let witnesses = sbd_api::peers::read_promise(lease).map(|record| record.witnesses).unwrap_or_default();
     let NodeLease { promise, order, assignment, report, .. } = lease.into();
     let (assignment, report) = (assignment.unwrap_or_default(), report.unwrap_or_default());
     LeaseView {
         promise,
+        witnesses,
         order,
         is_in_maintenance: assignment.maintenance,
         is_detect_only: report.has_reason(AgentReason::DetectOnly),
@@ -153,6 +155,8 @@ impl Driver<'_> {
                 let _permit = self.remediation_writes.acquire().await;
                 return Some(log_and_answer(node, remediations::record_evidence(self, &key).await));
             }
+            // A node that has peers is not proven dead until they are asked.
+            Action::AskPeers { .. } | Action::UpdateListener => {}
             Action::PublishFindings(findings) => agent.publish_findings(findings),
             Action::LogProof(proof) => {
                 let silence = format_duration(proof.silence);

@@ -46,8 +46,12 @@ struct Driver {
 /// configured when its agent started.
 pub fn start(process: &Process, host: usize, agent: Rc<AgentState>) {
     let (setup, device) = (&process.setup, process.setup.seat(process.device.get(), host).device);
-    let observer =
-        Observer::new(setup.node_name(host), device, config(process, setup.settings(setup.timeout)));
+    let observer = Observer::new(
+        setup.node_name(host),
+        Default::default(),
+        device,
+        config(process, setup.settings(setup.timeout)),
+    );
     let driver = Rc::new(Driver {
         process: process.clone(),
         host,
@@ -73,6 +77,7 @@ fn lease_view(objects: &ApiObjects) -> Option<LeaseView> {
     let lease = objects.lease.value.clone()?;
     Some(LeaseView {
         promise: lease.promise,
+        witnesses: Default::default(),
         order: lease.order,
         is_in_maintenance: objects.node.value.as_ref().is_some_and(|node| node.is_resting),
         is_detect_only: false,
@@ -209,7 +214,7 @@ impl Driver {
                 process.record(node, journal::Event::Proved(proof.boot()));
                 check::fenced_boot_ended::on_proof(process, node, proof.boot());
             }
-            Action::SetHeardMetric(..) => {}
+            Action::SetHeardMetric(..) | Action::AskPeers { .. } | Action::UpdateListener => {}
         }
     }
 

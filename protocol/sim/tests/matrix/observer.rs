@@ -49,7 +49,7 @@ impl Fixture {
             is_automatic: true,
         };
         let mut fixture = Self {
-            observer: Observer::new("n2".into(), DEVICE, config),
+            observer: Observer::new("n2".into(), BootId::max(), DEVICE, config),
             slot: lease.promise.clone().unwrap().promise,
             lease: lease.clone(),
             is_device_replaced: false,
@@ -88,6 +88,7 @@ impl Fixture {
                 Event::EvidenceWritten { node, result: self.write_result }
             }
             Action::PublishFindings(_) | Action::LogProof(_) | Action::SetHeardMetric(..) => return None,
+            Action::AskPeers { .. } | Action::UpdateListener => return None,
         })
     }
 

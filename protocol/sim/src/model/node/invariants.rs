@@ -35,7 +35,8 @@ fn observer_proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses)
     let Some(lease) = lease else { return false };
     let settings = Setup::default().settings(Duration::from_secs(30));
     let config = Config { settings, scan_interval: Duration::from_millis(500), is_automatic: false };
-    let mut observer = Observer::new("observer".into(), lease.promise.seat.device, config);
+    let mut observer =
+        Observer::new("observer".into(), Default::default(), lease.promise.seat.device, config);
     // Before their last changes, the slot is taken to be blank and the Lease to promise nothing.
     let unarmed =
         LeasePromise { promise: Promise { state: Unarmed, ..lease.promise.clone() }, device_stamp: None };
@@ -61,6 +62,7 @@ fn observer_proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses)
                     // The search makes its own mail, and has no remediations.
                     Action::WriteMail { .. } | Action::ReadNode(_) | Action::OpenRemediation(..) => {}
                     Action::RecordEvidence(..) | Action::PublishFindings(_) | Action::SetHeardMetric(..) => {}
+                    Action::AskPeers { .. } | Action::UpdateListener => {}
                 }
             }
         }
