@@ -41,6 +41,10 @@ pub struct PeerReport {
     pub key_generation: Option<u64>,
     /// Why the agent cannot use peers or be one, although its config has `peerWitness`.
     pub problem: Option<String>,
+    /// The nodes of the offered peers that acknowledge this node's heartbeats. A peer that is in neither this
+    /// list nor `unanswered` has not been tried for long enough.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub answered: Vec<String>,
     /// The nodes of the peers that do not acknowledge this node's heartbeats.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unanswered: Vec<String>,

@@ -36,6 +36,17 @@ impl PeerOffer {
 }
 
 impl Node {
+    /// The offered peers, other than this node, that have acknowledged a heartbeat of the last `period`.
+    pub fn answering_peers(&self, period: Duration, now: Time) -> impl Iterator<Item = &Peer> {
+        let offered = self.intent.peer_offer.iter().flat_map(|offer| &offer.peers);
+        offered.filter(move |peer| {
+            self.peers
+                .link_to(peer)
+                .and_then(|link| link.acknowledged)
+                .is_some_and(|time| now < time + period)
+        })
+    }
+
     /// The offered peers that have acknowledged none of the heartbeats of the last `period`.
     pub fn unanswered_peers(&self, period: Duration, now: Time) -> impl Iterator<Item = &Peer> {
         let offered = self.intent.peer_offer.iter().flat_map(|offer| &offer.peers);
