@@ -102,7 +102,7 @@ test-machines: machine-tools image build ## Test shutdowns of a Debian node with
 test-database: database-tools image build ## Fail PostgreSQL over on Ceph, in QEMU, and print the times; needs root; FAULTS=n sets how often
 	FAULTS=$(FAULTS) cargo test --workspace --test database -- --test-threads=1 --nocapture $(ONLY)
 
-test-upgrade: image build ## Test an upgrade from the first release and a rollback; ONLY=helm, kustomize or block selects one
+test-upgrade: image build ## Test an upgrade from the first release and a rollback; ONLY=helm, kustomize, peers or block selects one
 	e2e/build-release.sh $(FIRST_RELEASE)
 	FIRST_RELEASE=$(FIRST_RELEASE) cargo test --workspace --test upgrade -- --test-threads=$(JOBS) --nocapture $(ONLY)
 
@@ -111,7 +111,7 @@ check: lint build ## Run the linters, and the unit, simulator and control-plane 
 
 test: check ## Run everything that a change must pass: `check`, the mutants, the main scenarios and two QEMU tests
 	cargo run -p sbd-sim --bin mutants
-	$(MAKE) e2e ONLY='core:: lab:: wrong_release:: needless_reset:: rollout:: diskless::by_hand etcd::a_retired power_fencing::ipmi'
+	$(MAKE) e2e ONLY='core:: lab:: wrong_release:: needless_reset:: rollout:: diskless::by_hand peers:: etcd::a_retired power_fencing::ipmi'
 	$(MAKE) test-guests ONLY=short_
 	$(MAKE) test-machines ONLY=short_
 

@@ -16,13 +16,13 @@ pub enum Fault {
     Freeze { node: Node },
     /// Resume a frozen node
     Thaw { node: Node },
-    /// Cut a node off from the API server, or make its storage I/O hang. This lasts across reboots
+    /// Cut a node off from the API server or from its peers, or make its storage I/O hang. This lasts across reboots
     Cut {
         /// n1, n2, n3 or all
         nodes: Nodes,
         witness: Witness,
     },
-    /// Restore a node's access to the API server or to the storage
+    /// Restore a node's access to the API server, the storage or its peers
     Heal {
         /// n1, n2, n3 or all
         nodes: Nodes,
@@ -123,11 +123,13 @@ pub enum Power {
     On,
 }
 
-/// What a node can be cut off from: the two places that it sends heartbeats to.
+/// What a node can be cut off from: the witnesses that it sends heartbeats to.
 #[derive(Clone, Copy, Debug, ValueEnum, Serialize, Deserialize)]
 pub enum Witness {
     Api,
     Storage,
+    /// All UDP between the node and the other nodes
+    Peers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Subcommand, Serialize, Deserialize)]

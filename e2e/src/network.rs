@@ -74,6 +74,19 @@ pub fn set_api_cut(node: Node, cut: bool) -> Result<()> {
     nft(&script)
 }
 
+/// Starts or stops dropping UDP between a node and the other nodes, as a firewall would.
+pub fn set_peer_cut(node: Node, cut: bool) -> Result<()> {
+    let mut script = format!(
+        "table bridge lab {{ chain {node} {{ type filter hook forward priority 0; }}; }}
+         flush chain bridge lab {node}\n"
+    );
+    if cut {
+        script += &format!("add rule bridge lab {node} iifname {node} ip protocol udp drop\n");
+        script += &format!("add rule bridge lab {node} oifname {node} ip protocol udp drop\n");
+    }
+    nft(&script).context("cutting a node from its peers needs the kernel's nf_tables for bridges")
+}
+
 fn ip(script: &str) -> Result<()> {
     tool("ip")?.args(["-batch", "-"]).capture(Some(script))?.success().map(drop)
 }

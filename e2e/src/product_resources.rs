@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use sbd_protocol::WitnessSet;
 use serde_json::{Value, json};
 
 use crate::product::{API_VERSION, NAMESPACE};
-use crate::{Kubectl, wait_for};
+use crate::{Kubectl, Node, wait_for};
 
 /// Long enough for Kubernetes to notice a silent node, and then for any one step of a remediation.
 pub(crate) const WAIT_LIMIT: Duration = Duration::from_secs(150);
@@ -115,6 +116,36 @@ impl Kubectl {
             .wait_until(&format!("sbdconfig/{name}"), predicate)
             .context(format!("the condition {kind} never had the reason {reason}"))?;
         Ok(condition(&config, kind)["message"].as_str().unwrap_or_default().into())
+    }
+
+    /// Returns the witnesses that a node's promise names.
+    pub fn witnesses(&self, node: Node) -> Result<WitnessSet> {
+        let lease = serde_json::from_value(self.object(&format!("lease/{node}"))?)?;
+        Ok(sbd_api::peers::read_promise(&lease).context("the Lease has no promise")?.witnesses)
+    }
+
+    /// Waits until a node's promise names this many peers, and does or does not drop the SBD device.
+    pub fn wait_for_witnesses(&self, node: Node, peers: usize, drops_device: bool) -> Result<()> {
+        wait_for(&format!("{node} to name {peers} peers"), WAIT_LIMIT, || {
+            let set = self.witnesses(node)?;
+            ensure!((set.peers.len(), set.drops_device) == (peers, drops_device), "it names {set:?}");
+            Ok(Some(()))
+        })
+    }
+
+    /// Waits until each of the lab's nodes names the current boots of all three as its peers.
+    pub fn wait_for_peers(&self, drops_device: bool) -> Result<()> {
+        wait_for("every node to name all the peers", WAIT_LIMIT, || {
+            let boot_of =
+                |node| Ok(self.object(&format!("node/{node}"))?["status"]["nodeInfo"]["bootID"].take());
+            let boots = Node::ALL.map(boot_of).into_iter().collect::<Result<Vec<Value>>>()?;
+            for node in Node::ALL {
+                let set = self.witnesses(node)?;
+                let named: Vec<Value> = set.peers.iter().map(|peer| peer.boot.to_string().into()).collect();
+                ensure!(named == boots && set.drops_device == drops_device, "{node} names {set:?}");
+            }
+            Ok(Some(()))
+        })
     }
 
     /// Returns the operator's pod that holds the leader Lease.

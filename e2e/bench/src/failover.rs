@@ -26,10 +26,10 @@ const ORDINAL: u32 = 0;
 const EVICTION_SECONDS: f64 = 360.0;
 
 /// The times of one failover's steps, in seconds after the power cut.
-struct Failover {
+pub struct Failover {
     victim: Node,
     proven: f64,
-    scheduled: f64,
+    pub scheduled: f64,
     running: f64,
     released: f64,
 }
@@ -90,18 +90,37 @@ fn wait_for_not_ready(nodes: &Watch, node: Node) -> Result<f64> {
 /// Cuts the power of a node that does not run the operator's leader, times the failover, and boots the node
 /// again.
 fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<Failover> {
-    let (kubectl, name) = (lab.kubectl(), if earlier_victim.is_some() { "second" } else { "first" });
-    let leader: Node = kubectl.leader()?["spec"]["nodeName"].as_str().context("no leader")?.parse()?;
+    let (name, leader) = (if earlier_victim.is_some() { "second" } else { "first" }, leaders_node(lab)?);
     let victim = Node::ALL
         .into_iter()
         .find(|&node| node != leader && Some(node) != earlier_victim)
         .context("no node")?;
+    let failover = time_failover(lab, position, victim, name, || Ok(()))?;
+    boot_again(lab, victim)?;
+    Ok(failover)
+}
+
+pub fn leaders_node(lab: &Lab) -> Result<Node> {
+    lab.kubectl().leader()?["spec"]["nodeName"].as_str().context("no leader")?.parse()
+}
+
+/// Starts the workload `name` on `victim`, cuts that node's power, and times the failover. `with_the_cut` runs
+/// right after the cut.
+pub fn time_failover(
+    lab: &Lab,
+    position: u32,
+    victim: Node,
+    name: &str,
+    with_the_cut: impl FnOnce() -> Result<()>,
+) -> Result<Failover> {
+    let kubectl = lab.kubectl();
     let pods = Watch::start(kubectl, &["pods"])?;
     let db = Workload::start(lab, name, REPLICAS, victim)?;
     ensure!(db.latest_run(ORDINAL)?.node == victim, "the workload did not start on {victim}");
     sleep(STAGGER * (position + 1));
     let cut_at = unix_time();
     lab.power_off(victim)?;
+    with_the_cut()?;
     let is_elsewhere =
         |pod: &Value| pod["spec"]["nodeName"].as_str().is_some_and(|node| node != victim.name());
     let (scheduled_at, _) = pods.wait_for_first(&db.pod(ORDINAL), "the replacement", is_elsewhere)?;
@@ -112,12 +131,16 @@ fn fail_over(lab: &Lab, position: u32, earlier_victim: Option<Node>) -> Result<F
         parse_unix_time(&status["evidence"]["provenAt"])? - cut_at,
         parse_unix_time(&status["releasedAt"])? - cut_at,
     );
+    Ok(Failover { victim, proven, scheduled, running, released })
+}
+
+/// Boots a node that has been released, and waits until every node is protected.
+pub fn boot_again(lab: &Lab, victim: Node) -> Result<()> {
     // Wait before booting, so that the boot takes no CPU from a lab whose failover is still being timed.
     sleep(STAGGER * 5);
     lab.power_on(victim)?;
-    kubectl.wait_for_reason(victim, "Rebooted")?;
-    product::wait_until_ready(lab)?;
-    Ok(Failover { victim, proven, scheduled, running, released })
+    lab.kubectl().wait_for_reason(victim, "Rebooted")?;
+    product::wait_until_ready(lab)
 }
 
 /// Sets `sbdTimeoutSeconds`, and waits until every agent has armed with the new value.

@@ -6,6 +6,7 @@
 mod failover;
 mod live_fencing;
 mod measurement;
+mod peer_failover;
 mod resource_usage;
 mod scale;
 mod simulated_cluster;
@@ -58,6 +59,8 @@ enum Part {
     Size,
     /// Failover time and the longest survivable outage, on three real nodes
     Failover,
+    /// Failover time with peers, on three real nodes
+    PeerFailover,
     /// The time to fence a live QEMU guest, compared with ClusterLabs sbd
     Live,
     /// Idle cost and one failover, with 10 simulated nodes
@@ -99,6 +102,7 @@ fn measure(part: Part, arguments: &Arguments) -> Result<Vec<Measurement>> {
     match part {
         Part::Size => SIZE_TARGETS_MIB.map(binary_size).into_iter().collect(),
         Part::Failover => failover::measure(runs),
+        Part::PeerFailover => peer_failover::measure(runs),
         Part::Live => live_fencing::measure(runs),
         // The remaining parts run agents as plain processes, so they belong in the sandbox.
         _ if !arguments.inside => measure_in_sandbox(part, arguments),

@@ -103,6 +103,8 @@ impl Supervisor {
             Fault::Heal { nodes, witness: Witness::Api } => set_api_cut(nodes, false),
             Fault::Cut { nodes, witness: Witness::Storage } => self.set_storage(nodes, StorageMode::Hang),
             Fault::Heal { nodes, witness: Witness::Storage } => self.set_storage(nodes, StorageMode::Ok),
+            Fault::Cut { nodes, witness: Witness::Peers } => set_peer_cut(nodes, true),
+            Fault::Heal { nodes, witness: Witness::Peers } => set_peer_cut(nodes, false),
             Fault::Storage { nodes, mode } => self.set_storage(nodes, mode),
             Fault::BootDelay { node, seconds } => self.machine(node).set_boot_delay(seconds),
             Fault::Api { action: ApiAction::Stop } => self.control_plane.lock().stop_api(),
@@ -124,6 +126,10 @@ impl Supervisor {
 
 fn set_api_cut(nodes: Nodes, cut: bool) -> Result<()> {
     nodes.to_vec().into_iter().try_for_each(|node| network::set_api_cut(node, cut))
+}
+
+fn set_peer_cut(nodes: Nodes, cut: bool) -> Result<()> {
+    nodes.to_vec().into_iter().try_for_each(|node| network::set_peer_cut(node, cut))
 }
 
 /// Writes the kubeconfigs of the administrator on the host, and of each kubelet and kube-proxy.

@@ -10,6 +10,7 @@ mod lab;
 mod needless_reset;
 mod operating;
 mod pacemaker;
+mod peers;
 mod power_fencing;
 mod rollout;
 mod slow_boot_id;

@@ -8,7 +8,7 @@ use sbd_api::lease::{Annotation, Assignment};
 use sbd_api::names;
 use sbd_e2e::{Kubectl, Lab, Node, Output, Watch, Workload, holds_for, paths, product};
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::{LeasePromise, Promise, device, record};
+use sbd_protocol::{LeasePromise, LeaseRecord, Promise, device, record};
 use serde_json::{Value, json};
 
 /// The default `sbdTimeoutSeconds`, which the docs call `T`.
@@ -93,7 +93,7 @@ pub fn mailbox(lab: &Lab, node: Node) -> Result<Option<Mail>> {
 
 fn decode_promise(lease: &Value) -> Option<Promise> {
     let text = lease["metadata"]["annotations"][LeasePromise::KEY].as_str()?;
-    Some(record::decode::<LeasePromise>(text).ok()?.promise)
+    Some(LeaseRecord::decode(text).ok()?.promise.promise)
 }
 
 /// Reads the promise on a node's Lease.

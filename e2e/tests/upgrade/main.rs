@@ -6,6 +6,7 @@ mod block_volume;
 mod chart_config;
 mod failover;
 mod installer;
+mod peers;
 mod rollout;
 #[expect(dead_code, reason = "the other scenarios use the rest")]
 #[path = "../scenarios/support.rs"]
