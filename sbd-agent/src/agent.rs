@@ -5,6 +5,7 @@ use crate::crash_loop::CrashLoopDetector;
 use crate::hand_over::Standby;
 use crate::metrics::Metrics;
 use crate::options::Options;
+use crate::peers::Peers;
 use crate::watchdog_loop::Input;
 use sbd_api::lease::{Finding, Silences};
 use sbd_protocol::BootId;
@@ -21,6 +22,7 @@ pub struct Agent {
     pub metrics: Arc<Metrics>,
     pub crash_loop: CrashLoopDetector,
     pub boot_history: BootHistory,
+    pub peers: Peers,
     /// The resourceVersion of this node's Lease, as it was last seen.
     pub lease_version: RefCell<Option<String>>,
     /// Whether the last successful heartbeat to the Lease promised `Armed`.
@@ -28,7 +30,7 @@ pub struct Agent {
     /// What the observer has found wrong with other nodes, such as a death or a stale slot, by slot.
     /// This is `None` unless this agent is an observer that can read the device.
     pub findings: RefCell<Option<BTreeMap<u16, Finding>>>,
-    /// The nodes that the observer hears on neither witness. This is `None` unless this agent is an observer.
+    /// The nodes that the observer hears on no witness. This is `None` unless this agent is an observer.
     pub silences: RefCell<Option<Silences>>,
     /// The other agents on this node that wait for the lock file.
     pub standbys: RefCell<Vec<Standby>>,

@@ -57,6 +57,7 @@ pub async fn observe_while_assigned(
         // nothing keeps it up to date any more.
         agent.publish_findings(None);
         agent.publish_silences(None);
+        agent.peers.set_unproven(Default::default());
         agent.metrics.peers.reset();
     }
 }

@@ -9,10 +9,10 @@ use crate::watchdog_loop::{DisabledBy, Input};
 use crate::{assigned_tasks, lease_heartbeat};
 use k8s_openapi::api::coordination::v1::Lease;
 use sbd_api::SBDConfig;
-use sbd_api::config::{EffectiveConfig, SBDConfigSpec};
+use sbd_api::config::{EffectiveConfig, PeerStatus, SBDConfigSpec, SBDConfigStatus};
 use sbd_api::lease::{Annotation, Assignment, Drained};
 use sbd_protocol::Seat;
-use sbd_protocol::node::DesiredState;
+use sbd_protocol::node::{DesiredState, PeerOffer};
 use sbd_service::{Change, Watch};
 use std::cell::RefCell;
 use std::time::Duration;
@@ -86,6 +86,12 @@ impl Snapshot {
     }
 }
 
+/// The peers that the operator has chosen, or none if `peerWitness` is off.
+fn peer_offer(spec: &SBDConfigSpec, status: Option<&SBDConfigStatus>) -> PeerOffer {
+    let listed = status.filter(|_| spec.peer_witness).into_iter().flat_map(|status| &status.peers);
+    PeerOffer::new(listed.filter_map(PeerStatus::parse), spec.hyperconverged)
+}
+
 /// Runs both watches, and the tasks that the assignment asks for, until the process exits.
 pub async fn run(agent: &Agent) {
     let (api, options, config_name) = (&agent.api, &agent.options, &agent.options.config);
@@ -104,13 +110,21 @@ pub async fn run(agent: &Agent) {
         }
     };
     let set_config = |config| publish(Snapshot { config, ..current() });
+    let mut last_offer = None;
     // Whether the watch has shown the SBDConfig, even an invalid or unreadable one, and not its deletion.
     let mut config_exists = false;
     let on_config = |change: Change<SBDConfig>| match change {
-        Change::Set(_, Some(SBDConfig { spec, .. })) => {
+        Change::Set(_, Some(SBDConfig { spec, status, .. })) => {
             config_exists = true;
             match spec.effective() {
-                Ok(effective) => set_config(Config::Valid(spec.into(), effective.into())),
+                Ok(effective) => {
+                    agent.peers.set_enabled(spec.peer_witness);
+                    let offer = peer_offer(&spec, status.as_ref());
+                    if last_offer.replace(offer.clone()).as_ref() != Some(&offer) {
+                        agent.send(Input::PeerOffer(offer));
+                    }
+                    set_config(Config::Valid(spec.into(), effective.into()))
+                }
                 Err(error) => tracing::error!(%error, "the SBDConfig is invalid, so the change is ignored"),
             }
         }

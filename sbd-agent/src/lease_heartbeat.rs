@@ -10,8 +10,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::lease::{AgentInfo, Annotation, Capabilities, LastBootReport, NodeLease, Report, Silences};
+use sbd_api::peers::PeerReport;
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
-use sbd_protocol::{LeasePromise, State, record};
+use sbd_protocol::{LeasePromise, LeaseRecord, State, record};
 use sbd_service::{Hedge, clock};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,9 +31,10 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
         LEASE_DEADLINE
     };
     let (mut latency, mut was_failing) = (Duration::ZERO, false);
-    while let Some(LeaseHeartbeat { promise, report, has_crashed, arming_problem, limit }) =
+    while let Some(LeaseHeartbeat { record, unanswered_peers, report, has_crashed, arming_problem, limit }) =
         inbox.recv().await
     {
+        agent.peers.set_unanswered(unanswered_peers);
         let note = CrashNote { has_agent_crashed: has_crashed };
         let mut info = AgentInfo::default();
         (info.version, info.arming_problem) = (Some(env!("CARGO_PKG_VERSION").into()), arming_problem);
@@ -40,7 +42,7 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
         // is slow, a second request would only add to the load.
         let (begun, hedge) = (clock::now(), Hedge { after: retry_deadline + latency, retry_deadline, limit });
         let result =
-            agent.api.call_hedged(hedge, || write(agent, &promise, report.clone(), note, &info)).await;
+            agent.api.call_hedged(hedge, || write(agent, &record, report.clone(), note, &info)).await;
         latency = if result.is_ok() { clock::now().since(begun).min(limit / 2) } else { Duration::ZERO };
         // Only the first failure and the recovery are logged.
         match (&result, was_failing) {
@@ -50,7 +52,7 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
         }
         was_failing = result.is_err();
         match &result {
-            Ok(_) => agent.is_armed.set(promise.promise.state == State::Armed),
+            Ok(_) => agent.is_armed.set(record.promise.promise.state == State::Armed),
             Err(error) if error.is_overload() => agent.send(Input::ApiOverloaded),
             // The Lease was deleted. Forget its version, so that the next heartbeat begins by reading it.
             Err(error) if error.is_not_found() => *agent.lease_version.borrow_mut() = None,
@@ -64,6 +66,7 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
 /// for every copy of the Lease, whether it comes from a reply or from the watch.
 pub fn decode_and_remember(agent: &Agent, lease: &Lease) -> NodeLease {
     agent.boot_history.saw_lease(lease, agent.boot);
+    agent.peers.saw_own_lease(lease);
     let (note, lease) = (CrashNote::read(lease).unwrap_or_default(), NodeLease::from(lease));
     agent.crash_loop.init_from(&lease, note, agent.boot);
     agent.lease_version.replace(Some(lease.resource_version.clone()));
@@ -75,7 +78,7 @@ pub fn decode_and_remember(agent: &Agent, lease: &Lease) -> NodeLease {
 /// The patch names a resourceVersion, so a request that was abandoned cannot overwrite a later one.
 async fn write(
     agent: &Agent,
-    promise: &LeasePromise,
+    promise: &LeaseRecord,
     mut report: Report,
     note: CrashNote,
     info: &AgentInfo,
@@ -131,12 +134,13 @@ struct FullReport<'a> {
     last_boot: LastBootReport,
     #[serde(flatten)]
     silences: Option<Silences>,
+    peers: PeerReport,
 }
 
 fn heartbeat_patch(
     agent: &Agent,
     version: &str,
-    promise: &LeasePromise,
+    promise: &LeaseRecord,
     report: &Report,
     note: CrashNote,
     info: &AgentInfo,
@@ -144,11 +148,13 @@ fn heartbeat_patch(
     let mut capabilities = Capabilities::default();
     capabilities.can_hand_over = true;
     let (last_boot, silences) = (agent.boot_history.report(), agent.silences.borrow().clone());
-    let mut full = FullReport { report, capabilities, note, info, last_boot, silences };
+    let mut full =
+        FullReport { report, capabilities, note, info, last_boot, silences, peers: agent.peers.report() };
     let mut report = record::encode(&full);
-    // A report that is too long would count as missing, and the silences are only for information.
+    // A report that is too long would count as missing, and these two lists are only for information.
     if report.len() > record::MAX_BYTES {
         full.silences = None;
+        full.peers.unproven.clear();
         report = record::encode(&full);
     }
     json!({
@@ -157,6 +163,6 @@ fn heartbeat_patch(
             "annotations": { LeasePromise::KEY: promise.encode(), Report::KEY: report },
         },
         // These fields are for `kubectl get lease` and the incident records. No decision reads them.
-        "spec": { "holderIdentity": promise.promise.boot, "renewTime": MicroTime(jiff::Timestamp::now()) },
+        "spec": { "holderIdentity": agent.boot, "renewTime": MicroTime(jiff::Timestamp::now()) },
     })
 }

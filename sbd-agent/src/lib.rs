@@ -7,8 +7,10 @@
 //! |---|---|---|
 //! | `watchdog-loop` | `watchdog_loop`, `watchdog` | Makes every decision about this node, and owns its watchdog. It never waits on storage or the network. |
 //! | `device` | [`device`] | Writes heartbeats to the SBD device. |
+//! | `peer-listener` | `peers` | Acknowledges other nodes' heartbeats on the UDP port, and answers observers. |
+//! | `peer-sender`, `peer-receiver` | `peers` | Send this agent's heartbeats and questions to peers, and take the replies. |
 //! | `logind`, `run-nologin` | `shutdown` | Wait for a sign that the node is shutting down. |
-//! | Main | `lease_heartbeat`, `desired_state` or `standalone`, `assigned_tasks`, `observer`, `hand_over`, `boot_note`, `probes` | Runs the async tasks, which make all API calls. |
+//! | Main | `lease_heartbeat`, `desired_state` or `standalone`, `assigned_tasks`, `observer`, `hand_over`, `boot_note`, `peers`, `probes` | Runs the async tasks, which make all API calls. |
 
 mod agent;
 mod api_servers;
@@ -23,6 +25,7 @@ mod lock_file;
 mod metrics;
 mod observer;
 mod options;
+mod peers;
 mod probes;
 mod record_file;
 mod shutdown;
@@ -31,6 +34,7 @@ mod supervisor;
 mod sys;
 mod watchdog;
 mod watchdog_loop;
+mod witness_names;
 
 pub use options::Options;
 
@@ -40,6 +44,7 @@ use boot_note::BootNote;
 use crash_loop::CrashLoopDetector;
 use futures::FutureExt;
 use metrics::Metrics;
+use peers::Peers;
 use sbd_protocol::{BootId, Promise, Settings};
 use sbd_service::Connection;
 use std::process::ExitCode;
@@ -90,8 +95,19 @@ async fn work(mut options: Options, role: Role) -> anyhow::Result<()> {
     let ((to_watchdog_loop, inbox), (to_device_thread, device_inbox)) = (mpsc::channel(), mpsc::channel());
     let (to_lease_task, lease_inbox) = tokio::sync::mpsc::unbounded_channel();
     let (to_boot_note_task, notes) = tokio::sync::mpsc::unbounded_channel();
-    let links = Links { to_device_thread, to_lease_task, to_boot_note_task, metrics: metrics.clone() };
+    let peer_requests = mpsc::channel();
+    let to_peers = peer_requests.0.clone();
+    let links =
+        Links { to_device_thread, to_lease_task, to_boot_note_task, to_peers, metrics: metrics.clone() };
     let locked = watchdog_loop::start(options.clone(), role, boot, links, inbox)?;
+    let acks = to_watchdog_loop.clone();
+    let peers = Peers::new(
+        peer_setup(&options),
+        (options.node_name.clone(), boot),
+        metrics.peer_witness.clone(),
+        peer_requests,
+        move |batch| drop(acks.send(Input::PeerAcks(batch))),
+    )?;
     let agent = Agent {
         crash_loop: CrashLoopDetector::new(options.pod_uid.clone()),
         options,
@@ -99,6 +115,7 @@ async fn work(mut options: Options, role: Role) -> anyhow::Result<()> {
         api,
         metrics,
         boot_history: Default::default(),
+        peers,
         lease_version: None.into(),
         is_armed: false.into(),
         findings: None.into(),
@@ -154,7 +171,12 @@ async fn be_active(
     let probes = probes::serve(agent, probes::Active::new(agent));
     let announce = || agent.send(Input::FindingsChanged);
     let boot_notes = agent.boot_history.run(agent.boot, agent.options.cache_dir.clone(), notes, announce);
-    let endless_tasks = async { tokio::join!(follow_desired_state, probes, boot_notes) };
+    // The API may be down, so a node that relies on peers cannot wait for the SBDConfig to say so.
+    if locked.has_peers {
+        agent.peers.start();
+    }
+    let peers = agent.peers.run(|| agent.send(Input::PeerStatusChanged));
+    let endless_tasks = async { tokio::join!(peers, follow_desired_state, probes, boot_notes) };
     tokio::select! {
         () = lease_heartbeat::run(agent, lease_inbox) => {}
         // The watchdog loop has ended. A heartbeat that is still under way is not waited for.
@@ -177,6 +199,18 @@ async fn stand_by(
         () = stop_signal => agent.send(Input::Stop),
     }
     std::future::pending().await
+}
+
+/// Returns `None` if this agent can have no peers. Use the result before any connection is made, because the
+/// listener's thread keeps a copy of each open descriptor.
+fn peer_setup(options: &Options) -> Option<peers::Setup> {
+    Some(peers::Setup {
+        address: (options.node_ip?, options.listen.port()).into(),
+        key_file: options.peer_keys.clone().filter(|_| !options.is_standalone())?,
+        // A killed worker keeps its files while a thread hangs on the storage. With a table of its own, the
+        // listener frees the port for the next worker all the same.
+        prepare_listener: || drop(sys::unshare_files()),
+    })
 }
 
 fn read_boot_id(options: &Options) -> anyhow::Result<BootId> {

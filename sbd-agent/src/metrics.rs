@@ -2,6 +2,7 @@
 //!
 //! The watchdog loop must never wait on a lock, so the methods that it calls touch only atomics.
 
+use crate::peers::PeerMetrics;
 use prometheus::{Gauge, GaugeVec, Histogram, IntCounter};
 use sbd_protocol::Time;
 use sbd_protocol::node::{ArmingStatus, LEASE_DEADLINE, LEASE_INTERVAL, Witness};
@@ -43,6 +44,7 @@ pub struct Metrics {
     pub watchdog_pings: IntCounter,
     /// For each node that this agent observes, whether that node's heartbeats are arriving.
     pub peers: GaugeVec,
+    pub peer_witness: PeerMetrics,
     healthy: Gauge,
     armed: Gauge,
     self_fenced: IntCounter,
@@ -84,6 +86,7 @@ impl Metrics {
             started: clock::now(),
             watchdog_pings: registry.counter("sbd_watchdog_pets_total", "Pings of the watchdog.")?,
             peers: registry.gauges("sbd_peer_status", &["peer"], peers_help)?,
+            peer_witness: PeerMetrics::new(&registry)?,
             healthy: registry.gauge("sbd_agent_status_healthy", healthy_help)?,
             armed: registry.gauge("sbd_agent_armed", "1 if the node is armed.")?,
             self_fenced: registry
@@ -131,7 +134,7 @@ impl Metrics {
     /// The agent is ready while it reaches any witness. It need not be armed, because a node without a
     /// watchdog must not block a rolling update of the other agents.
     pub fn is_ready(&self) -> bool {
-        self.witnesses.iter().any(WitnessMetrics::has_recent_success)
+        self.witnesses.iter().any(WitnessMetrics::has_recent_success) || self.peer_witness.are_peers_reached()
     }
 
     /// Returns the metrics in Prometheus' text format.

@@ -78,6 +78,14 @@ pub struct Options {
     #[arg(long, env = "SBD_LISTEN_IP")]
     pub listen_ip: Option<IpAddr>,
 
+    /// The node's IP address. Peers reach the agent there, on the UDP port with the number in --listen
+    #[arg(long, env = "SBD_NODE_IP")]
+    pub node_ip: Option<IpAddr>,
+
+    /// The file with the keys that authenticate the datagrams to and from peers
+    #[arg(long, env = "SBD_PEER_KEYS")]
+    pub peer_keys: Option<PathBuf>,
+
     /// Names this pod's template. A readiness probe with another ?revision= is for the other pod of a rolling update
     #[arg(long, env = "SBD_REVISION", default_value = "", hide_default_value = true)]
     pub revision: String,

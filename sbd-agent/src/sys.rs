@@ -78,11 +78,18 @@ pub fn unshare_files() -> io::Result<()> {
     Ok(nix::errno::Errno::result(unsafe { libc::unshare(libc::CLONE_FILES) }).map(drop)?)
 }
 
+/// Real-time priorities, which run from 1 to 99.
+#[derive(Clone, Copy)]
+pub enum Priority {
+    /// For the threads that read from the network. It is lower, so that a flood cannot delay the others.
+    Network = 40,
+    Watchdog = 50,
+}
+
 /// Gives the calling thread real-time priority. If the kernel refuses, this asks for the highest
 /// normal priority instead, and returns the first error.
-pub fn raise_priority() -> io::Result<()> {
-    // Real-time priorities run from 1 to 99.
-    let parameter = libc::sched_param { sched_priority: 50 };
+pub fn raise_priority(priority: Priority) -> io::Result<()> {
+    let parameter = libc::sched_param { sched_priority: priority as c_int };
     // SAFETY: `parameter` outlives the call. On Linux, 0 is the calling thread.
     if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR, &raw const parameter) } == 0 {
         return Ok(());

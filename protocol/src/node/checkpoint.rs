@@ -33,6 +33,11 @@ impl Checkpoint {
         record::encode_with_witnesses(self, !self.witnesses.is_default())
     }
 
+    /// Whether the node's Lease may name peers, so that the next agent needs them even without the API.
+    pub fn has_peers(&self) -> bool {
+        self.witnesses.possible().any(|set| !set.peers.is_empty())
+    }
+
     pub fn decode(text: &str) -> Result<Self, record::Error> {
         record::decode_with_witnesses(text)
     }

@@ -14,6 +14,7 @@ use crate::mailbox::Mail;
 use crate::peer::Listener;
 use crate::promise::{BootId, DeviceId, Seat};
 use crate::time::Time;
+use crate::witness_set::WitnessSet;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -129,6 +130,11 @@ impl Observer {
         let nodes = self.nodes.iter().filter(|(_, node)| !node.lease.witnesses.peers.is_empty());
         nodes
             .filter_map(|(name, node)| Some((&**name, node.boot()?, node.monitor.detector().peer_finding()?)))
+    }
+
+    /// The witnesses that a node's Lease names.
+    pub fn witnesses_of(&self, node: &str) -> Option<&WitnessSet> {
+        Some(&self.nodes.get(node)?.lease.witnesses)
     }
 
     /// The slots of the nodes on this device that have no order. A drill may write to their mailboxes.

@@ -24,7 +24,7 @@ pub fn start(
 ) -> std::io::Result<()> {
     std::thread::Builder::new().name("device".into()).spawn(move || {
         // A node that cannot get the CPU to write its heartbeat looks the same as a dead one.
-        crate::sys::raise_priority().ok();
+        crate::sys::raise_priority(crate::sys::Priority::Watchdog).ok();
         if let Some(warning) = rbd::warning(&path) {
             on_warning(warning);
         }

@@ -32,9 +32,21 @@ struct Heard {
     sent_at: Timestamp,
     /// The same on the monotonic clock, but no earlier than the first sighting.
     silent_since: Time,
+    has_peers: bool,
+    /// When this agent, as a peer, last heard the node.
+    as_peer: Option<Now>,
 }
 
 impl Heard {
+    /// When the node sent its last heartbeat to any witness.
+    fn last_sent(&self) -> Timestamp {
+        match self.as_peer {
+            Some(heard) if self.has_foreign_time => heard.wall,
+            Some(heard) => heard.wall.max(self.sent_at),
+            None => self.sent_at,
+        }
+    }
+
     /// Call this once the node is seen to be alive. The observer's own clock is then enough.
     fn drop_foreign_time(&mut self) {
         if std::mem::take(&mut self.has_foreign_time) {
@@ -121,6 +133,8 @@ impl LastHeard {
                     newest_stamp: stamp,
                     sent_at: sent_by,
                     silent_since,
+                    has_peers: false,
+                    as_peer: None,
                 };
                 self.nodes.insert(node.into(), heard);
             }
@@ -141,12 +155,29 @@ impl LastHeard {
         }
     }
 
+    /// Notes which nodes have peers, by name.
+    pub fn saw_witnesses(&mut self, has_peers: impl Fn(&str) -> bool) {
+        self.nodes.iter_mut().for_each(|(name, heard)| heard.has_peers = has_peers(name));
+    }
+
+    /// Takes the time at which this agent's listener last heard each boot.
+    pub fn heard_as_peer(&mut self, heard_at: impl Fn(BootId) -> Option<Time>, now: Now) {
+        for heard in self.nodes.values_mut() {
+            let is_new = |at: &Time| heard.as_peer.is_none_or(|old| old.monotonic < *at);
+            if let Some(monotonic) = heard_at(heard.boot).filter(is_new) {
+                let wall = now.wall.checked_sub(now.monotonic.since(monotonic)).unwrap_or(now.wall);
+                heard.as_peer = Some(Now { monotonic, wall });
+                heard.silent_since = heard.silent_since.max(monotonic);
+            }
+        }
+    }
+
     /// When this boot sent its last heartbeat, unless only the node's own clock says so.
     pub fn of(&self, node: &str, boot: BootId) -> Option<Timestamp> {
         self.nodes
             .get(node)
-            .filter(|heard| heard.boot == boot && !heard.has_foreign_time)
-            .map(|heard| heard.sent_at)
+            .filter(|heard| heard.boot == boot && (!heard.has_foreign_time || heard.as_peer.is_some()))
+            .map(Heard::last_sent)
     }
 
     /// The nodes whose next heartbeat is overdue. It is `None` until the observer has watched for that long.
@@ -159,9 +190,14 @@ impl LastHeard {
         let silent = self.nodes.iter().filter(|(_, heard)| {
             let uses_device =
                 heard.slot_stamp.is_some_and(|slot| heard.newest_stamp < slot + pace.device + pace.late);
-            now.monotonic.since(heard.silent_since) > limit(uses_device)
+            // A node with peers does not turn to its Lease when its device fails, and only a peer can tell.
+            let is_followed = !heard.has_peers
+                || heard
+                    .as_peer
+                    .is_some_and(|at| heard.silent_since < at.monotonic + pace.device + pace.late);
+            now.monotonic.since(heard.silent_since) > limit(uses_device && is_followed)
         });
-        let entries = silent.map(|(name, heard)| (name.clone(), Silence::new(heard.boot, heard.sent_at)));
+        let entries = silent.map(|(name, heard)| (name.clone(), Silence::new(heard.boot, heard.last_sent())));
         (now.monotonic.since(self.watching_since) > limit(true)).then(|| Silences::newest(entries.collect()))
     }
 }
@@ -223,6 +259,27 @@ mod tests {
             silent_since(&heard, second)
         });
         assert_eq!(silences, [None, Some(110)]);
+    }
+
+    #[test]
+    fn a_node_that_reaches_only_its_peers_is_silent_from_its_last_heartbeat_to_them() {
+        let mut heard = watching_from(100, 100);
+        heard.saw_witnesses(|_| true);
+        heard.heard_as_peer(|_| Some(at(199).monotonic), at(200));
+        assert_eq!(silent_since(&heard, 200), None);
+        heard.heard_as_peer(|_| Some(at(199).monotonic), at(230));
+        assert_eq!((silent_since(&heard, 230), heard.of("n", BOOT)), (Some(199), Some(at(199).wall)));
+    }
+
+    #[test]
+    fn an_observer_that_is_no_peer_waits_for_the_lease_of_a_node_that_has_peers_and_loses_its_device() {
+        let silences = [false, true].map(|has_peers| {
+            let mut heard = watching_from(100, 100);
+            heard.saw_witnesses(|_| has_peers);
+            [101, 115].into_iter().for_each(|second| read_slot(&mut heard, 101, second));
+            silent_since(&heard, 115)
+        });
+        assert_eq!(silences, [Some(101), None]);
     }
 
     #[test]

@@ -4,18 +4,20 @@
 mod async_device;
 mod drill;
 mod last_heard;
+mod peer_findings;
 mod remediations;
 
 use crate::agent::Agent;
+use crate::watchdog_loop::Input;
 use async_device::AsyncDevice;
 use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use last_heard::{LastHeard, Now};
 use sbd_api::config::EffectiveConfig;
-use sbd_api::{
-    AgentReason, StorageBasedRemediation, format_duration, lease::NodeLease, names, node::NodeView,
-};
+use sbd_api::lease::{Annotation, Assignment, Order, Report};
+use sbd_api::peers::read_promise;
+use sbd_api::{AgentReason, StorageBasedRemediation, format_duration, names, node::NodeView};
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer, WriteError};
 use sbd_service::{ApiError, Change, Lenient, Watch, clock};
 use std::cell::RefCell;
@@ -68,6 +70,7 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
             let event = tokio::select! {
                 Some(event) = inbox.recv() => Some(event),
                 Some(answer) = running.next() => answer,
+                Some(answer) = agent.peers.next_answer() => Some(Event::PeerAnswered(answer)),
                 Ok(()) = configs.changed() => observer_config(&configs).map(Event::ConfigChanged),
                 () = tokio::time::sleep(timeout) => Some(Event::Timeout),
             };
@@ -93,13 +96,13 @@ fn observer_config(configs: &watch::Receiver<Option<EffectiveConfig>>) -> Option
 /// Decodes what the observer needs of a node's Lease. The assignment is what the operator wants of that
 /// node, and the report is its agent's own status. A missing one counts as empty.
 fn lease_view(lease: &Lease) -> LeaseView {
-    let witnesses = sbd_api::peers::read_promise(lease).map(|record| record.witnesses).unwrap_or_default();
-    let NodeLease { promise, order, assignment, report, .. } = lease.into();
-    let (assignment, report) = (assignment.unwrap_or_default(), report.unwrap_or_default());
+    let (promise, witnesses) = read_promise(lease).map(|record| (record.promise, record.witnesses)).unzip();
+    let (assignment, report) =
+        (Assignment::read(lease).unwrap_or_default(), Report::read(lease).unwrap_or_default());
     LeaseView {
         promise,
-        witnesses,
-        order,
+        witnesses: witnesses.unwrap_or_default(),
+        order: Order::read(lease).map(|order| order.boot),
         is_in_maintenance: assignment.maintenance,
         is_detect_only: report.has_reason(AgentReason::DetectOnly),
         // What a node has found about others counts only while it is assigned to be an observer.
@@ -155,8 +158,10 @@ impl Driver<'_> {
                 let _permit = self.remediation_writes.acquire().await;
                 return Some(log_and_answer(node, remediations::record_evidence(self, &key).await));
             }
-            // A node that has peers is not proven dead until they are asked.
-            Action::AskPeers { .. } | Action::UpdateListener => {}
+            Action::AskPeers { question, peers } => agent.peers.ask(question, peers),
+            Action::UpdateListener => {
+                agent.peers.with_listener(|listener| self.observer.borrow_mut().update_listener(listener))
+            }
             Action::PublishFindings(findings) => agent.publish_findings(findings),
             Action::LogProof(proof) => {
                 let silence = format_duration(proof.silence);
@@ -194,10 +199,20 @@ impl Driver<'_> {
         watch.follow::<Lease>(api.with_own_pool().namespaced(&options.namespace), on_change).await;
     }
 
-    /// Keeps the silent nodes in this agent's report up to date.
+    /// Keeps the silent nodes in this agent's report up to date, and those whose peers prevent a proof.
     async fn publish_silences(&self) {
         loop {
             tokio::time::sleep(SILENCES_INTERVAL).await;
+            let (observer, peers) = (&self.observer, &self.agent.peers);
+            let has_peers =
+                |node: &str| observer.borrow().witnesses_of(node).is_some_and(|set| !set.peers.is_empty());
+            self.last_heard.borrow_mut().saw_witnesses(has_peers);
+            peers.with_listener(|listener| {
+                self.last_heard.borrow_mut().heard_as_peer(|boot| listener.heard_at(boot), Now::read())
+            });
+            if peers.set_unproven(peer_findings::unproven(&observer.borrow())) {
+                self.agent.send(Input::FindingsChanged);
+            }
             let pace = self.observer.borrow().config().settings.pace;
             self.agent.publish_silences(self.last_heard.borrow().silences(pace, Now::read()));
         }

@@ -2,6 +2,7 @@
 //! time of a poison pill in a status.
 
 use super::Driver;
+use crate::witness_names;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
@@ -10,7 +11,7 @@ use sbd_api::conditions::{self, ConditionUpdate, FENCING_SUCCEEDED};
 use sbd_api::remediation::{Evidence, EvidenceKind, RemediationStatus};
 use sbd_api::{StorageBasedRemediation as Remediation, format_duration};
 use sbd_protocol::observer::{Proof, RemediationKey, RemediationView};
-use sbd_protocol::{BootId, State, Time};
+use sbd_protocol::{BootId, State, Time, WitnessSet};
 use sbd_service::{ApiError, clock};
 use serde_json::{Map, json};
 
@@ -63,7 +64,8 @@ pub async fn record_evidence(
     let mut status = Map::new();
     status.extend(new.pill_written_at.map(|time| ("pillWrittenAt".into(), json!(wall_time(time)))));
     if let Some((proof, proven_at)) = new.proof {
-        let mut evidence = describe(&proof, wall_time(proven_at), &agent.options.node_name);
+        let witnesses = observer.borrow().witnesses_of(&proof.promise.node).cloned().unwrap_or_default();
+        let mut evidence = describe(&proof, &witnesses, wall_time(proven_at), &agent.options.node_name);
         // The proof's timer may have started long after the last heartbeat, as after an outage of the storage.
         let last_heard = last_heard.borrow().of(&proof.promise.node, proof.boot());
         evidence.silent_since = last_heard.map(MicroTime).or(evidence.silent_since);
@@ -91,10 +93,10 @@ fn wall_time(time: Time) -> MicroTime {
 }
 
 /// Turns a proof into the evidence that a status shows.
-fn describe(proof: &Proof, proven_at: MicroTime, observer: &str) -> Evidence {
+fn describe(proof: &Proof, witnesses: &WitnessSet, proven_at: MicroTime, observer: &str) -> Evidence {
     let (node, bound, silence) =
         (&proof.promise.node, format_duration(proof.promise.bound), format_duration(proof.silence));
-    let witnesses = if proof.promise.seat.has_device() { "the SBD device or the API" } else { "the API" };
+    let witnesses = witness_names::list(proof.promise.seat, witnesses, "or");
     let (kind, detail) = if proof.promise.state == State::Dying {
         let what = "acknowledged the reset and stopped feeding its watchdog";
         (

@@ -31,6 +31,7 @@ impl Attempts {
 #[derive(Default)]
 pub struct HeartbeatStats {
     pub has_device: bool,
+    pub has_peers: bool,
     /// The longest stalls since the agent started.
     pub stalls: Stalls,
     /// What is wrong with the device even while it works.
@@ -67,8 +68,11 @@ impl HeartbeatStats {
     pub fn record_end(&mut self, witness: Witness, succeeded: bool, metrics: &Metrics, now: Time) {
         let (device_ms, api_ms) = (self.device.stall_ms(now), self.lease.stall_ms(now));
         // The agent turns to the API only once the device is late, so `api_ms` starts too late to
-        // measure a stall of both. Count from the device's stall instead.
-        let both_ms = device_ms.min(metrics.witness_age_ms(Witness::Lease, now));
+        // measure a stall of both. Count from the device's stall instead. A node with peers does not turn
+        // to the API, so the age of its last heartbeat there is no stall.
+        let without_api_ms =
+            if self.has_peers { api_ms } else { metrics.witness_age_ms(Witness::Lease, now) };
+        let both_ms = device_ms.min(without_api_ms);
         self.stalls = Stalls {
             device_ms: self.stalls.device_ms.max(device_ms),
             api_ms: self.stalls.api_ms.max(api_ms),

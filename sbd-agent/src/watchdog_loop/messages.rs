@@ -3,8 +3,9 @@
 use crate::device::DeviceError;
 use sbd_api::lease::Report;
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::node::{DesiredState, RoundFailed};
-use sbd_protocol::{BootId, LeasePromise};
+use sbd_protocol::node::{DesiredState, PeerOffer, RoundFailed};
+use sbd_protocol::peer::Ack;
+use sbd_protocol::{BootId, LeaseRecord};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -20,6 +21,12 @@ pub enum Input {
     DeviceWarning(&'static str),
     /// A heartbeat to the Lease has ended. If it succeeded, this is the boot that the Lease's order names.
     LeaseHeartbeat(Result<Option<BootId>, RoundFailed>),
+    /// The peers that this node may rely on.
+    PeerOffer(PeerOffer),
+    /// Peers have acknowledged heartbeats.
+    PeerAcks(Vec<Ack>),
+    /// This agent has a new address or a new problem as a peer, so the Lease should be written soon.
+    PeerStatusChanged,
     /// The API server has refused a heartbeat because it has too many requests.
     ApiOverloaded,
     /// There is something new to report about other nodes or the last boot, so the Lease should be written soon.
@@ -53,7 +60,10 @@ pub enum DisabledBy {
 
 /// A request from the watchdog loop to write one heartbeat to the Lease.
 pub struct LeaseHeartbeat {
-    pub promise: LeasePromise,
+    /// The promise, and the witnesses that it names.
+    pub record: LeaseRecord,
+    /// The nodes of the peers that have acknowledged no heartbeat for `sbdTimeoutSeconds`.
+    pub unanswered_peers: Vec<String>,
     /// The agent's own status, which is written beside the promise.
     pub report: Report,
     /// Whether this agent was started a short time ago because the one before it had crashed.

@@ -8,6 +8,7 @@ mod boot_state;
 mod executor;
 mod heartbeat_stats;
 mod messages;
+mod peer_news;
 mod report;
 mod shutdown;
 mod start;
@@ -18,19 +19,22 @@ pub use start::{Locked, start};
 use crate::boot_note::BootNote;
 use crate::lock_file::LockFile;
 use crate::metrics::Metrics;
+use crate::peers;
 use crate::supervisor::Ending;
 use crate::watchdog::hidden;
 use crate::{options::Options, sys};
 use boot_state::BootStateTracker;
 use executor::Executor;
 use heartbeat_stats::HeartbeatStats;
+use peer_news::PeerNews;
 use report::Reporter;
 use sbd_api::lease::Report;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{
-    Action, ArmingStatus, Checkpoint, DesiredState, Node, RoundFailed, Shutdown, Witness,
+    Action, ArmingStatus, Checkpoint, DesiredState, Node, PeerRound, RoundFailed, Shutdown, Witness,
 };
-use sbd_protocol::{BootId, Promise, Settings, State, Time};
+use sbd_protocol::peer::Message;
+use sbd_protocol::{BootId, LeasePromise, Promise, Settings, State, Time, WitnessSet};
 use sbd_service::clock;
 use shutdown::ShutdownState;
 use std::sync::Arc;
@@ -43,6 +47,7 @@ pub struct Links {
     pub to_device_thread: Sender<Promise>,
     pub to_lease_task: UnboundedSender<LeaseHeartbeat>,
     pub to_boot_note_task: UnboundedSender<BootNote>,
+    pub to_peers: Sender<peers::Request>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -54,6 +59,7 @@ struct WatchdogLoop {
     reporter: Reporter,
     shutdown: ShutdownState,
     boot_state: BootStateTracker,
+    peer_news: PeerNews,
     /// The last settings that this process has received, if any.
     settings: Option<Settings>,
     /// An earlier agent has closed the watchdog for a shutdown, and it still runs.
@@ -88,6 +94,7 @@ impl WatchdogLoop {
             stats: HeartbeatStats::new(options.device.is_some()),
             shutdown,
             boot_state: BootStateTracker::new(boot, links.to_boot_note_task.clone()),
+            peer_news: PeerNews::default(),
             settings: None,
             has_leftover_watchdog,
             ending: Ending::Stopped,
@@ -97,7 +104,7 @@ impl WatchdogLoop {
 
     /// Runs until the agent may exit.
     fn run(&mut self, inbox: &Receiver<Input>) -> Ending {
-        if let Err(error) = sys::raise_priority() {
+        if let Err(error) = sys::raise_priority(sys::Priority::Watchdog) {
             tracing::warn!(%error, "cannot get real-time priority, so the watchdog is fed at the highest normal priority");
         }
         // The settings may say that this node is never reset, so an unarmed node ignores orders until it has
@@ -108,6 +115,13 @@ impl WatchdogLoop {
             self.update_shutdown();
             self.executor.store_checkpoint(&self.node);
             let now = clock::now();
+            if let Some(PeerRound { heartbeat, peers, .. }) = self.node.begin_peer_round(now) {
+                self.links
+                    .to_peers
+                    .send(peers::Request { message: Message::Heartbeat(heartbeat), peers })
+                    .ok();
+            }
+            let next_news = self.peer_news.announce_if_due(&mut self.node, now);
             let action = self.node.poll(now);
             let next_note = self.boot_state.update(&self.node, &self.reporter, now);
             match action {
@@ -117,32 +131,43 @@ impl WatchdogLoop {
                     // If a heartbeat cannot be sent, it never succeeds, and the watchdog keeps the promise.
                     self.links.to_device_thread.send(promise).ok();
                 }
-                Action::LeaseRound(mut promise) => {
-                    // A plain file resets nothing, so the node must not promise that it will reset.
-                    if self.executor.uses_plain_file {
-                        (promise.promise.state, promise.promise.bound) = (State::Unarmed, Duration::ZERO);
-                    }
-                    self.stats.record_start(Witness::Lease, now);
-                    let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
-                    self.reporter.log_and_remember(report.clone());
-                    // The stalls are added last, so that a change in them alone causes no early heartbeat.
-                    let report = Report { stalls: self.stats.stalls, ..report };
-                    let (limit, has_crashed) =
-                        (self.node.lease_round_limit(), self.reporter.has_crashed(now));
-                    self.shutdown.is_being_reported = self.reporter.is_shutting_down;
-                    let arming_problem = report::arming_problem(&report, &self.executor);
-                    self.links
-                        .to_lease_task
-                        .send(LeaseHeartbeat { promise, report, has_crashed, arming_problem, limit })
-                        .ok();
-                }
+                Action::LeaseRound(promise) => self.begin_lease_heartbeat(promise, now),
                 Action::Sleep(_) if self.would_delay_shutdown(now) => return self.ending,
-                Action::Sleep(until) => {
-                    self.idle(inbox, until.min(self.shutdown.next_change(now)).min(next_note), now)
-                }
+                Action::Sleep(until) => self.idle(
+                    inbox,
+                    until.min(self.shutdown.next_change(now)).min(next_note).min(next_news),
+                    now,
+                ),
                 Action::Exit => return self.ending,
             }
         }
+    }
+
+    fn begin_lease_heartbeat(&mut self, mut promise: LeasePromise, now: Time) {
+        // A plain file resets nothing, so the node must not promise that it will reset.
+        if self.executor.uses_plain_file {
+            (promise.promise.state, promise.promise.bound) = (State::Unarmed, Duration::ZERO);
+        }
+        self.stats.record_start(Witness::Lease, now);
+        let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
+        self.reporter.log_and_remember(report.clone());
+        // The stalls and the unanswered peers are added last, so that a change in them causes no early heartbeat.
+        let report = Report { stalls: self.stats.stalls, ..report };
+        let timeout = self.settings.as_ref().map_or(Duration::MAX, |settings| settings.timeout);
+        self.shutdown.is_being_reported = self.reporter.is_shutting_down;
+        let heartbeat = LeaseHeartbeat {
+            record: self.node.lease_record(promise),
+            unanswered_peers: self
+                .node
+                .unanswered_peers(timeout, now)
+                .map(|peer| peer.node.clone())
+                .collect(),
+            has_crashed: self.reporter.has_crashed(now),
+            arming_problem: report::arming_problem(&report, &self.executor),
+            limit: self.node.lease_round_limit(),
+            report,
+        };
+        self.links.to_lease_task.send(heartbeat).ok();
     }
 
     /// Whether a stopping agent waits only to report its stop, although the Lease has the shutdown already. The
@@ -183,6 +208,9 @@ impl WatchdogLoop {
         let deadline = if has_real_watchdog { self.node.deadline() } else { None };
         let is_device_late = self.stats.has_device && now >= self.node.device_late_at();
         self.links.metrics.set_status(status, deadline, is_device_late);
+        let (default, are_peers_late) = (WitnessSet::default(), now >= self.node.peers_late_at());
+        let witnesses = self.node.witnesses().unwrap_or(&default);
+        self.links.metrics.peer_witness.set_witnesses(witnesses, self.stats.has_device, are_peers_late);
         let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
         if report != self.reporter.last {
             self.reporter.log_and_remember(report);
@@ -196,8 +224,8 @@ impl WatchdogLoop {
         let now = clock::now();
         match input {
             Input::DesiredState(desired, disabled_by) => {
-                if let DesiredState::Join { settings, .. } = &desired {
-                    self.settings = Some(settings.clone());
+                if let DesiredState::Join { seat, settings, .. } = &desired {
+                    (self.settings, self.peer_news.slot) = (Some(settings.clone()), seat.slot);
                     if disabled_by == Some(DisabledBy::DetectOnly) {
                         self.executor.inspect_watchdog(settings);
                     }
@@ -223,6 +251,17 @@ impl WatchdogLoop {
                 }
                 self.finish_heartbeat(Witness::Lease, result.map(|order| order.map(Mail::Order)), now)
             }
+            Input::PeerOffer(offer) => {
+                self.node.offer_peers(offer, now);
+                self.peer_news.saw_new_offer();
+            }
+            Input::PeerAcks(acks) => {
+                for ack in &acks {
+                    self.node.peer_acknowledged(ack, now);
+                    self.peer_news.saw_ack(ack, &self.node, now);
+                }
+            }
+            Input::PeerStatusChanged => self.peer_news.announce_soon(now),
             Input::ApiOverloaded => self.node.note_overload(now),
             Input::FindingsChanged => self.node.announce(),
             Input::ShutdownBound(bound) => self.shutdown.bound = bound,
@@ -241,6 +280,7 @@ impl WatchdogLoop {
     }
 
     fn finish_heartbeat(&mut self, witness: Witness, result: Result<Option<Mail>, RoundFailed>, now: Time) {
+        self.stats.has_peers = self.node.witnesses().is_some_and(|witnesses| !witnesses.peers.is_empty());
         self.stats.record_end(witness, result.is_ok(), &self.links.metrics, now);
         self.node.round_ended(witness, result, now);
     }

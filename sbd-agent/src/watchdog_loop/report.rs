@@ -4,6 +4,7 @@
 use super::executor::{Executor, Failure};
 use super::heartbeat_stats::HeartbeatStats;
 use super::messages::DisabledBy;
+use crate::witness_names;
 use sbd_api::lease::{Crashes, Report};
 use sbd_api::{AgentReason as Reason, format_duration};
 use sbd_protocol::node::{ArmingStatus as Status, Node};
@@ -154,7 +155,11 @@ fn explain_armed(node: &Node) -> String {
     let (timeout, bound) =
         node.terms().map(|terms| (terms.timeouts.long(), terms.bound())).unwrap_or_default();
     let (timeout, bound) = (format_duration(timeout), format_duration(bound));
-    let has_device = node.terms().is_some_and(|terms| terms.seat.has_device());
-    let lost = if has_device { "both the SBD device and the API" } else { "the API" };
-    format!("armed, with a watchdog timeout of {timeout}; the node resets within {bound} of losing {lost}")
+    let named = node.terms().zip(node.witnesses());
+    let lost =
+        named.map(|(terms, witnesses)| witness_names::list(terms.seat, witnesses, "and")).unwrap_or_default();
+    let both = if lost.contains(" and ") && !lost.contains(',') { "both " } else { "" };
+    format!(
+        "armed, with a watchdog timeout of {timeout}; the node resets within {bound} of losing {both}{lost}"
+    )
 }

@@ -6,6 +6,7 @@ use crate::options::Options;
 use crate::supervisor::{Ending, Pipe, Role};
 use crate::sys;
 use anyhow::Context;
+use sbd_protocol::node::Checkpoint;
 use sbd_protocol::{BootId, Seat};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -20,6 +21,8 @@ const SUCCESSORS_TURN: Duration = Duration::from_millis(300);
 pub struct Locked {
     /// The seat on which an earlier agent of this boot was armed.
     pub resumed_seat: Option<Seat>,
+    /// Whether that agent relied on peers.
+    pub has_peers: bool,
     /// This channel closes when the loop has ended, and the agent may exit.
     pub ended: oneshot::Receiver<()>,
 }
@@ -52,9 +55,9 @@ pub fn start(
         };
         let checkpoint = lock.read().filter(|checkpoint| checkpoint.terms.boot == boot);
         let (_on_ended, ended) = oneshot::channel();
-        on_locked
-            .send(Locked { resumed_seat: checkpoint.as_ref().map(|stored| stored.terms.seat), ended })
-            .ok();
+        let resumed_seat = checkpoint.as_ref().map(|stored| stored.terms.seat);
+        let has_peers = checkpoint.as_ref().is_some_and(Checkpoint::has_peers);
+        on_locked.send(Locked { resumed_seat, has_peers, ended }).ok();
         // An agent that hands over still has the lock when the next one starts, and one that has crashed does not.
         let follows_crash = checkpoint.is_some() && !has_waited && !role.is_retired;
         let mut watchdog_loop = WatchdogLoop::new(&options, boot, lock, checkpoint, follows_crash, links);

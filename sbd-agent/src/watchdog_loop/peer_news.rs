@@ -1,0 +1,51 @@
+//! Decides when news about peers brings a heartbeat on the Lease forward.
+//!
+//! Such news reaches all nodes in the same instant, so most of it waits for the next regular heartbeat. Only a
+//! new address, a new problem and a node's first peers do not, and each node delays those by its slot number.
+
+use sbd_protocol::node::{ArmingStatus, Node};
+use sbd_protocol::peer::Ack;
+use sbd_protocol::{BootId, MAX_PEERS, Time};
+use std::time::Duration;
+
+/// With these values, a cluster of any size spreads its early heartbeats over at most 5 s.
+const DELAY_PER_SLOT: Duration = Duration::from_millis(5);
+const SLOTS_PER_SPREAD: u16 = 1000;
+
+#[derive(Default)]
+pub struct PeerNews {
+    pub slot: u16,
+    announce_at: Option<Time>,
+    /// The peers that have acknowledged a heartbeat while this node was armed and named no peers.
+    candidates: Vec<BootId>,
+}
+
+impl PeerNews {
+    pub fn announce_soon(&mut self, now: Time) {
+        self.announce_at.get_or_insert(now + DELAY_PER_SLOT * u32::from(self.slot % SLOTS_PER_SPREAD));
+    }
+
+    pub fn saw_new_offer(&mut self) {
+        self.candidates.clear();
+    }
+
+    /// A node names new witnesses only after a heartbeat on its Lease. So one that has no peers asks for that
+    /// heartbeat when a peer first answers.
+    pub fn saw_ack(&mut self, ack: &Ack, node: &Node, now: Time) {
+        let has_no_peers = node.witnesses().is_some_and(|witnesses| witnesses.peers.is_empty());
+        if !has_no_peers || node.status(now) != ArmingStatus::Armed {
+            self.candidates.clear();
+        } else if self.candidates.len() < MAX_PEERS && !self.candidates.contains(&ack.peer_boot) {
+            self.candidates.push(ack.peer_boot);
+            self.announce_soon(now);
+        }
+    }
+
+    /// Asks for the heartbeat if that is due, and returns when to call this again.
+    pub fn announce_if_due(&mut self, node: &mut Node, now: Time) -> Time {
+        if self.announce_at.take_if(|due| now >= *due).is_some() {
+            node.announce();
+        }
+        self.announce_at.unwrap_or(Time::NEVER)
+    }
+}
