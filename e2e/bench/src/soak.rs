@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::measurement::Measurement;
 use crate::resource_usage::{self, Usage};
-use crate::simulated_cluster::{Machine, SimulatedCluster, WAIT_LIMIT};
+use crate::simulated_cluster::{Layout, Machine, SimulatedCluster, WAIT_LIMIT};
 
 const NODES: usize = 10;
 /// Three nodes are observers. The next six take turns to fail, in pairs, and the last one never fails.
@@ -23,7 +23,7 @@ pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
     let brakes = json!({"backoff": "1ms", "maxOrdersPerHour": 100, "maxUnhealthy": "100%"});
     let mut cluster = SimulatedCluster::start(
         "soak",
-        NODES,
+        Layout::real(NODES),
         json!({"automaticRemediation": {"historyLimit": 2}, "brakes": brakes}),
     )?;
     let machines = cluster.machines.clone();

@@ -118,10 +118,18 @@ impl Components {
         self.wait_until_answered("serviceaccount/default")
     }
 
+    pub fn stop_controllers(&mut self) -> Result<()> {
+        ["kube-controller-manager", "kube-scheduler"].into_iter().try_for_each(|program| self.stop(program))
+    }
+
     pub fn stop_api(&mut self) -> Result<()> {
-        if let Some(mut server) = self.running.remove(API_SERVER) {
-            server.kill()?;
-            server.wait()?;
+        self.stop(API_SERVER)
+    }
+
+    fn stop(&mut self, program: &str) -> Result<()> {
+        if let Some(mut child) = self.running.remove(program) {
+            child.kill()?;
+            child.wait()?;
         }
         Ok(())
     }

@@ -96,6 +96,11 @@ impl ControlPlane {
         self.dir.join("ca.crt")
     }
 
+    /// Kills the controller manager and the scheduler.
+    pub fn stop_controllers(&mut self) -> Result<()> {
+        self.components.stop_controllers()
+    }
+
     /// Kills the API server.
     pub fn stop_api(&mut self) -> Result<()> {
         self.components.stop_api()

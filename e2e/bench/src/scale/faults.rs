@@ -56,6 +56,7 @@ pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurem
 /// Cuts the power of a tenth of the nodes at once, and measures the time and the CPU that their release
 /// takes.
 pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
+    ensure!(!cluster.layout.is_bare, "a bare cluster has too few pods to release: leave out --bare");
     let (count, mut samples) = (cluster.machines.len() / 10, Vec::new());
     for run in 0..runs {
         let (_, others) = cluster.observers_and_others()?;
@@ -87,6 +88,7 @@ pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<V
 
 /// Takes the storage from every node, and measures the load that the agents then put on the API server.
 pub fn storage_is_lost(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
+    ensure!(!cluster.layout.has_stand_ins(), "stand-ins do not notice an outage: leave out --agents");
     let failures_of = |machine: &Machine| {
         sbd_e2e::sum_metric(&machine.get_from_agent("/metrics")?, "sbd_lease_errors_total")
     };

@@ -10,9 +10,6 @@ use crate::measurement::Measurement;
 use crate::resource_usage::{self, DeviceCalls, Usage};
 use crate::simulated_cluster::{Machine, SimulatedCluster};
 
-/// How long the measurement lasts. It is a multiple of the interval of every periodic task.
-const PERIOD: Duration = Duration::from_secs(120);
-
 /// An ordinary agent's counters at one moment.
 struct AgentSnapshot {
     taken: Instant,
@@ -30,12 +27,13 @@ impl AgentSnapshot {
     }
 }
 
-/// Each ordinary agent gives one sample, over the whole period. Each observer and the operator give `runs`
+/// Each ordinary real agent gives one sample, over the whole period. Each observer and the operator give `runs`
 /// samples, one for each equal part of the period.
-pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
+pub fn measure(cluster: &SimulatedCluster, runs: usize, period: Duration) -> Result<Vec<Measurement>> {
     let pids = |machines: Vec<&Machine>| machines.into_iter().map(Machine::pid).collect::<Result<Vec<_>>>();
     let (observers, agents) = cluster.observers_and_others()?;
-    let (observers, agents) = (pids(observers)?, pids(agents)?);
+    let (observers, agents) =
+        (pids(observers)?, pids(agents.into_iter().filter(|agent| agent.is_real()).collect())?);
     let (begun, requests_before) = (Instant::now(), cluster.agent_request_count()?);
     let before = agents.iter().copied().map(AgentSnapshot::take).collect::<Result<Vec<_>>>()?;
     let usages = || {
@@ -43,7 +41,7 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measuremen
     };
     let mut snapshots = vec![usages()?];
     for _ in 0..runs {
-        sleep(PERIOD.div_f64(runs as f64));
+        sleep(period.div_f64(runs as f64));
         snapshots.push(usages()?);
     }
     let after = agents.iter().copied().map(AgentSnapshot::take).collect::<Result<Vec<_>>>()?;
@@ -64,7 +62,9 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measuremen
     };
     let operator = observers.len();
     let nodes = cluster.machines.len() as f64;
-    Ok(vec![
+    // The targets are for clusters of up to 1,000 nodes.
+    let target = |limit| (nodes <= 1000.0).then_some(limit);
+    let mut measurements = vec![
         labelled_by_size(
             cluster,
             "agent's memory",
@@ -75,13 +75,20 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measuremen
         labelled_by_size(cluster, "agent's CPU", "m", agent_cpu).at_most(1.0),
         labelled_by_size(cluster, "agent's device reads", "/s", reads),
         labelled_by_size(cluster, "agent's device writes", "/s", writes),
-        labelled_by_size(cluster, "all agents' and observers' requests", "/s", [request_rate]),
-        labelled_by_size(cluster, "the same, for each node", "/s", [request_rate / nodes])
-            .at_most((nodes >= 100.0).then_some(0.1)),
         labelled_by_size(cluster, "observer's memory", "MiB", (0..observers.len()).flat_map(memory))
-            .at_most(20.0),
-        labelled_by_size(cluster, "observer's CPU", "m", (0..observers.len()).flat_map(cpu)).at_most(10.0),
+            .at_most(target(20.0)),
+        labelled_by_size(cluster, "observer's CPU", "m", (0..observers.len()).flat_map(cpu))
+            .at_most(target(5.0)),
         labelled_by_size(cluster, "operator's memory", "MiB", memory(operator)),
-        labelled_by_size(cluster, "operator's CPU", "m", cpu(operator)),
-    ])
+        labelled_by_size(cluster, "operator's CPU", "m", cpu(operator)).at_most(target(25.0)),
+    ];
+    // The requests of stand-ins are not counted.
+    if !cluster.layout.has_stand_ins() {
+        measurements.extend([
+            labelled_by_size(cluster, "all agents' and observers' requests", "/s", [request_rate]),
+            labelled_by_size(cluster, "the same, for each node", "/s", [request_rate / nodes])
+                .at_most((nodes >= 100.0).then_some(0.1)),
+        ]);
+    }
+    Ok(measurements)
 }

@@ -1,29 +1,16 @@
 //! Starts the threads that act as the kubelets of the simulated nodes.
 
 use std::sync::Arc;
-use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::{ApiClient, Machine, api_client};
+use super::{ApiClient, Layout, Machine, schedule};
 
-const INTERVAL: Duration = Duration::from_secs(10);
-
-/// Syncs each node's kubelet once in every interval, with the nodes spread evenly over it. The threads run
-/// until the process exits.
-pub fn start(api: &ApiClient, machines: &Arc<[Machine]>) {
-    let (workers, step) =
-        (machines.len().min(4 * api_client::WORKERS), INTERVAL.div_f64(machines.len() as f64));
-    for worker in 0..workers {
-        let (api, machines) = (api.clone(), machines.clone());
-        thread::spawn(move || {
-            loop {
-                let begun = Instant::now();
-                for (number, machine) in (0..).zip(machines.iter()).skip(worker).step_by(workers) {
-                    sleep((step * number).saturating_sub(begun.elapsed()));
-                    machine.run_kubelet_sync(&api).ok();
-                }
-                sleep(INTERVAL.saturating_sub(begun.elapsed()));
-            }
-        });
-    }
+/// Syncs each node's kubelet once in every interval, with the nodes spread evenly over it.
+pub fn start(api: &ApiClient, machines: &Arc<[Machine]>, layout: Layout) {
+    let (api, machines, begun) = (api.clone(), machines.clone(), Instant::now());
+    let first_sync = move |number| begun + layout.turn(number, layout.kubelet_interval(number));
+    schedule::start((0..layout.nodes).map(|number| (first_sync(number), number)).collect(), move |number| {
+        machines[number].run_kubelet_sync(&api).ok();
+        schedule::next_turn(first_sync(number), layout.kubelet_interval(number))
+    });
 }

@@ -1,4 +1,5 @@
-//! One simulated node: the image's agent as a process with its own emulated watchdog, and a fake kubelet.
+//! One simulated node: the image's agent as a process with its own emulated watchdog or a stand-in for it,
+//! and a fake kubelet.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -13,7 +14,8 @@ use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{ResetDevices, append_to, paths};
 use serde_json::{Value, json};
 
-use super::{ApiClient, SimulatedCluster};
+use super::stand_in::StandIn;
+use super::{ApiClient, Layout, SimulatedCluster};
 
 pub const PODS_PER_NODE: usize = 30;
 /// Each agent listens on this port plus its node's number.
@@ -23,6 +25,8 @@ const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-
 pub struct Machine {
     pub name: String,
     number: usize,
+    /// This is `None` if the node runs the real agent.
+    pub(super) stand_in: Option<StandIn>,
     state: Arc<Mutex<State>>,
 }
 
@@ -37,15 +41,28 @@ struct State {
 }
 
 impl Machine {
-    pub fn new(number: usize) -> Self {
-        Self { name: format!("node-{number:04}"), number, state: Arc::default() }
+    pub fn new(number: usize, layout: Layout) -> Self {
+        let name = format!("node-{number:04}");
+        let stand_in = (number >= layout.real_agents).then(|| StandIn::new(&name));
+        Self { name, number, stand_in, state: Arc::default() }
     }
 
-    /// Creates the Node, with no boot id yet, and its kubelet's Lease.
+    /// Whether the node runs the real agent.
+    pub fn is_real(&self) -> bool {
+        self.stand_in.is_none()
+    }
+
+    /// Creates the Node and its kubelet's Lease. A stand-in boots at once, which saves a write. A node with the real
+    /// agent has no boot id yet.
     pub fn register(&self, api: &ApiClient) -> Result<()> {
+        let mut boot_id = String::new();
+        if let Some(stand_in) = &self.stand_in {
+            boot_id = new_boot_id()?;
+            stand_in.boot(boot_id.parse()?);
+        }
         let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": self.name, "node-role.kubernetes.io/worker": ""});
         let metadata = json!({"name": self.name, "labels": labels});
-        api.create("/api/v1/nodes", &json!({"metadata": metadata, "status": self.status("")}))?;
+        api.create("/api/v1/nodes", &json!({"metadata": metadata, "status": self.status(&boot_id)}))?;
         api.create(
             KUBELET_LEASES,
             &json!({"metadata": {"name": self.name}, "spec": {"holderIdentity": self.name, "renewTime": now()}}),
@@ -82,11 +99,16 @@ impl Machine {
 
     /// Posts a new boot id, and starts the agent with a new watchdog and a token for this node.
     pub fn boot(&self, cluster: &SimulatedCluster) -> Result<()> {
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
+        let boot_id = new_boot_id()?;
         cluster.api.merge(
             &format!("/api/v1/nodes/{}/status", self.name),
             &json!({"status": self.status(&boot_id)}),
         )?;
+        if let Some(stand_in) = &self.stand_in {
+            stand_in.boot(boot_id.parse()?);
+            self.state.lock().is_on = true;
+            return Ok(());
+        }
         let bound_object = json!({"apiVersion": "v1", "kind": "Node", "name": self.name});
         let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_object}});
         let answer = cluster
@@ -116,7 +138,7 @@ impl Machine {
             .envs([("NODE_NAME", &*self.name), ("POD_NAMESPACE", NAMESPACE), ("POD_UID", &boot_id)])
             .args("--config=default --dev-dir=dev --sysrq-path=dev/sysrq-trigger --state-dir=run --boot-id-path=boot_id".split(' '))
             .args(["--device-uuid", &cluster.device_uuid, "--device"])
-            .arg(cluster.volume().join("sbd-device"))
+            .arg(cluster.device())
             .arg(format!("--listen=127.0.0.1:{}", FIRST_PORT + self.number))
             .stdout(log.try_clone()?)
             .stderr(log)
@@ -133,6 +155,9 @@ impl Machine {
         // Unlock first: dropping the devices takes their lock, and their reset callback takes this one.
         drop(state);
         drop(reset_devices);
+        if let Some(stand_in) = &self.stand_in {
+            return stand_in.power_off();
+        }
         let mut agent = agent.context("the node is already off")?;
         Ok(agent.kill().and_then(|()| agent.wait()).map(drop)?)
     }
@@ -140,7 +165,7 @@ impl Machine {
     /// Returns the process id of the agent's worker.
     pub fn pid(&self) -> Result<u32> {
         crate::resource_usage::worker_of(
-            self.state.lock().agent.as_ref().map(Child::id).context("the node is off")?,
+            self.state.lock().agent.as_ref().map(Child::id).context("the node is off, or has a stand-in")?,
         )
     }
 
@@ -164,7 +189,7 @@ impl Machine {
             )?;
         }
         self.state.lock().is_cut_off = false;
-        self.get_from_agent("/readyz").map(drop)
+        if self.is_real() { self.get_from_agent("/readyz").map(drop) } else { Ok(()) }
     }
 
     /// Sends an HTTP GET to the agent, and returns the whole response.
@@ -178,11 +203,15 @@ impl Machine {
     }
 }
 
+fn new_boot_id() -> Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().into())
+}
+
 fn ready_condition() -> Value {
     json!({"type": "Ready", "status": "True", "lastHeartbeatTime": format!("{:.0}", jiff::Timestamp::now())})
 }
 
 /// Returns the current time in the format of a Lease, with microseconds.
-fn now() -> String {
+pub(super) fn now() -> String {
     format!("{:.6}", jiff::Timestamp::now())
 }

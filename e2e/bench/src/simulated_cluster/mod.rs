@@ -1,26 +1,32 @@
 //! A cluster of up to thousands of simulated nodes, with a real control plane and the image's operator. Each
-//! node is a real agent process with an emulated watchdog and a fake kubelet. This code must run only in the
-//! sandbox.
+//! node has a fake kubelet, and either a real agent process with an emulated watchdog or a stand-in. This code
+//! must run only in the sandbox.
 
 mod api_client;
 mod kubelets;
+mod layout;
 mod machine;
 mod request_count;
+mod schedule;
+mod stand_in;
+mod stand_in_threads;
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 pub use api_client::{ApiClient, for_each_in_parallel};
+pub use layout::Layout;
 pub use machine::{Machine, PODS_PER_NODE};
+use parking_lot::RwLock;
 use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
 use sbd_e2e::{ControlPlane, Process, append_to, condition, parse_unix_time, paths, wait_for};
 use serde_json::Value;
 
-pub const WAIT_LIMIT: Duration = Duration::from_secs(300);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(600);
 
 /// How long to wait before measuring, because an agent reports once more a few seconds after it arms.
 const SETTLE_TIME: Duration = Duration::from_secs(10);
@@ -29,13 +35,22 @@ pub fn logs_dir() -> PathBuf {
     paths::target().join("bench")
 }
 
+/// Returns the API's path of the Lease on which a node's agent sends its heartbeats.
+fn lease_path(node: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{node}")
+}
+
 pub struct SimulatedCluster {
+    pub layout: Layout,
+    /// The time from the operator's start, with all the Nodes in place, until each of them was protected.
+    pub time_to_protect: Duration,
     pub machines: Arc<[Machine]>,
     pub api: ApiClient,
     pub operator: Process,
     pub control_plane: ControlPlane,
     device_uuid: String,
     logs: PathBuf,
+    model: Arc<RwLock<Option<Arc<stand_in::Model>>>>,
 }
 
 /// A node that a remediation has released, with the Unix times of the proof and of the release.
@@ -48,32 +63,58 @@ pub struct ReleasedNode {
 impl SimulatedCluster {
     /// Starts the cluster, and waits until every node has its pods and is protected. `name` names its
     /// directory of logs, and `spec` is the spec of its SBDConfig.
-    pub fn start(name: &str, nodes: usize, spec: Value) -> Result<Self> {
+    pub fn start(name: &str, layout: Layout, spec: Value) -> Result<Self> {
         let logs = logs_dir().join(name);
         fs::remove_dir_all(&logs).ok();
         fs::create_dir_all(&logs)?;
-        let control_plane = ControlPlane::start()?;
-        let (api, machines) =
-            (ApiClient::of(&control_plane)?, (0..nodes).map(Machine::new).collect::<Arc<[_]>>());
-        kubelets::start(&api, &machines);
-        for_each_in_parallel(&machines, |machine| machine.register(&api))?;
-        for_each_in_parallel(&machines, |machine| machine.create_pods(&api))?;
+        let mut control_plane = ControlPlane::start()?;
         let mut command =
             product::prepare_local_operator(&control_plane, &paths::shipped_binary("sbd-operator"))?;
-        let log = logs.join("operator.log");
-        let operator = Process::spawn(command.stdout(append_to(&log)?), &log)?;
         control_plane.kubectl().apply(&request_count::flow_schema().to_string())?;
         product::configure_without_provisioner(&control_plane, "Filesystem", spec)?;
-        let config = control_plane
-            .kubectl()
-            .wait_until("sbdconfig/default", |config| config["status"]["deviceUUID"].is_string())?;
-        let device_uuid = config["status"]["deviceUUID"].as_str().unwrap_or_default().into();
-        let cluster = Self { machines, api, operator, control_plane, device_uuid, logs };
+        let claim =
+            control_plane.kubectl().wait_until("pvc/default", |claim| claim["status"]["phase"] == "Bound")?;
+        let device_uuid = claim["metadata"]["uid"].as_str().context("the claim has no UID")?.into();
+        if layout.is_bare {
+            control_plane.stop_controllers()?;
+        }
+
+        let api = ApiClient::of(&control_plane)?;
+        let machines: Arc<[_]> = (0..layout.nodes).map(|number| Machine::new(number, layout)).collect();
+        kubelets::start(&api, &machines, layout);
+        for_each_in_parallel(&machines, |machine| machine.register(&api))?;
+        let with_pods: Vec<_> = (0..layout.nodes).filter(|&number| layout.is_complete(number)).collect();
+        for_each_in_parallel(&with_pods, |&number| machines[number].create_pods(&api))?;
+        eprintln!("  The Nodes and their pods exist, and the operator starts");
+
+        let (log, begun) = (logs.join("operator.log"), Instant::now());
+        let operator = Process::spawn(command.stdout(append_to(&log)?), &log)?;
+        let (time_to_protect, model) = Default::default();
+        let mut cluster = Self {
+            layout,
+            time_to_protect,
+            machines,
+            api,
+            operator,
+            control_plane,
+            device_uuid,
+            logs,
+            model,
+        };
         fs::create_dir(cluster.volume())?;
-        for_each_in_parallel(&cluster.machines, |machine| machine.boot(&cluster))?;
+        for_each_in_parallel(&cluster.machines[..layout.real_agents], |machine| machine.boot(&cluster))?;
+        if layout.has_stand_ins() {
+            cluster.copy_real_agent()?;
+            cluster.start_stand_ins()?;
+        }
         cluster.wait_until_protected()?;
+        cluster.time_to_protect = begun.elapsed();
         sleep(SETTLE_TIME);
         Ok(cluster)
+    }
+
+    fn device(&self) -> PathBuf {
+        self.volume().join("sbd-device")
     }
 
     /// Returns the directory that serves as the shared volume.
@@ -87,10 +128,13 @@ impl SimulatedCluster {
         Ok(if is_lost { fs::rename(here, away) } else { fs::rename(away, here) }?)
     }
 
+    fn config(&self) -> Result<Value> {
+        self.api.get(&format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/sbdconfigs/default"))
+    }
+
     pub fn wait_until_protected(&self) -> Result<()> {
         wait_for("every node to be protected", WAIT_LIMIT, || {
-            let config =
-                self.api.get(&format!("/apis/{API_VERSION}/namespaces/{NAMESPACE}/sbdconfigs/default"))?;
+            let config = self.config()?;
             ensure!(
                 config["status"]["readyNodes"] == self.machines.len(),
                 "{}",
