@@ -45,8 +45,8 @@ struct Boot {
     state: State,
     /// The stamp of the last heartbeat on the device.
     device_stamp: Option<Time>,
-    /// The state in the last heartbeat on the Lease.
-    announced: Option<State>,
+    /// The state in the last heartbeat on the Lease, and whether that quoted a heartbeat on the device.
+    announced: Option<(State, bool)>,
     lease_due: Instant,
 }
 
@@ -65,7 +65,7 @@ impl StandIn {
         self.boot.lock().take().map(drop).context("the node is already off")
     }
 
-    /// Sends a heartbeat to the Lease if the state has changed, or if one is due. The next is due at `next_turn`.
+    /// Sends a heartbeat to the Lease if there is news, or if one is due. The next is due at `next_turn`.
     /// Returns whether the Lease says that the node is armed.
     pub fn write_lease(&self, api: &ApiClient, model: &Model, next_turn: Instant) -> Result<bool> {
         let path = super::lease_path(&self.node);
@@ -76,16 +76,19 @@ impl StandIn {
         let heartbeat = {
             let boot = self.boot.lock();
             let Some(boot) = boot.as_ref() else { return Ok(false) };
-            if boot.announced == Some(boot.state) && Instant::now() < boot.lease_due {
+            if boot.announced == Some((boot.state, boot.device_stamp.is_some()))
+                && Instant::now() < boot.lease_due
+            {
                 return Ok(boot.state == State::Armed);
             }
             let promise = self.promise(boot, model).context("the node has no slot")?;
             LeasePromise { promise, device_stamp: boot.device_stamp }
         };
         let (id, state) = (heartbeat.promise.boot, heartbeat.promise.state);
+        let announced = Some((state, heartbeat.device_stamp.is_some()));
         api.merge(&path, &lease_patch(heartbeat, model))?;
         if let Some(boot) = self.boot.lock().as_mut().filter(|boot| boot.id == id) {
-            (boot.announced, boot.lease_due) = (Some(state), next_turn);
+            (boot.announced, boot.lease_due) = (announced, next_turn);
         }
         Ok(state == State::Armed)
     }
