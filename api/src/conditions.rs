@@ -12,6 +12,8 @@ pub const READY: &str = "Ready";
 pub const DAEMON_SET_READY: &str = "DaemonSetReady";
 pub const SHARED_STORAGE_READY: &str = "SharedStorageReady";
 pub const POWER_FENCING_READY: &str = "PowerFencingReady";
+pub const PEERS_READY: &str = "PeersReady";
+pub const PEER_KEY_READY: &str = "PeerKeyReady";
 pub const SELECTOR_OVERLAP: &str = "SelectorOverlap";
 pub const STORM: &str = "Storm";
 

@@ -15,6 +15,7 @@ pub mod incident;
 pub mod lease;
 pub mod names;
 pub mod node;
+mod node_peers;
 pub mod peers;
 pub mod protection;
 mod reasons;

@@ -61,6 +61,9 @@ pub const REASON: &str = ours!("reason");
 /// Annotation on a remediation. It names the user who created it. An admission policy refuses any other
 /// name, and any later change.
 pub const REQUESTED_BY: &str = ours!("requested-by");
+/// Annotation on the Secret with the peers' keys. With any value, it asks the operator to replace the key. The
+/// operator removes it when it begins.
+pub const ROTATE_KEY: &str = ours!("rotate-key");
 
 /// Condition on a Node that cannot reach the SBD device while other nodes can.
 pub const STORAGE_UNHEALTHY: &str = "SBRStorageUnhealthy";

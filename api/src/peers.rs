@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+pub use crate::node_peers::{NodePeers, PeerProblem};
+
 /// The Secret with the [`KeyRing`], in the operator's namespace. All configs share it.
 pub const KEY_SECRET: &str = "sbd-peer-keys";
 

@@ -3,12 +3,12 @@
 //! A node is protected if it is armed and an observer could prove its death. If its config uses no
 //! watchdog, it is protected if its power could be cut.
 
-use crate::lease::{Finding, NodeLease};
+use crate::lease::{DeviceState, Finding, NodeLease};
 use crate::node::NodeView;
 use crate::{AgentReason, SBDConfig, string_enum};
 use sbd_protocol::observer::NoProofReason;
 use sbd_protocol::remediation::PowerControl;
-use sbd_protocol::{DeviceId, Promise, Seat, State};
+use sbd_protocol::{DeviceId, Promise, Seat, State, WitnessSet};
 
 /// The limit on a reason's length, because the reason becomes a metric label. No agent sends a longer one.
 const MAX_CODE_BYTES: usize = 32;
@@ -28,6 +28,8 @@ string_enum! {
         NoObserver = "NoObserver",
         /// No observer sees the node's writes to the SBD device.
         NotShared = "NotShared",
+        /// No observer gets answers from enough of the node's peers.
+        PeersUnreachable = "PeersUnreachable",
         // The node's power cannot be cut.
         Maintenance = "Maintenance",
         DetectOnly = "DetectOnly",
@@ -99,8 +101,9 @@ pub fn is_shutting_down(node: &NodeView, lease: &NodeLease) -> bool {
     report.is_some_and(|report| report.has_reason(AgentReason::ShuttingDown))
 }
 
-/// Whether a Lease is that of an observer that can read the config's device. The caller must also
-/// check that its heartbeats are recent.
+/// Whether a Lease is that of an observer that can prove deaths on the config's device. The caller must also
+/// check that its heartbeats are recent. It may be able to prove only those of nodes that do not rely on the
+/// device: see [`reads_device`].
 pub fn is_working_observer(config: Option<&SBDConfig>, lease: &NodeLease) -> bool {
     let device = lease.promise.as_ref().map(|last| last.promise.seat.device);
     lease.assignment.as_ref().is_some_and(|assignment| assignment.observer)
@@ -108,14 +111,58 @@ pub fn is_working_observer(config: Option<&SBDConfig>, lease: &NodeLease) -> boo
         && device.is_some_and(|device| config.and_then(device_of) == Some(device))
 }
 
-/// Returns whether the node is armed, and why it is not protected (`None` if it is).
-///
-/// `observers` are the Leases of the config's working observers. `power` says whether the node's
-/// power can be cut, and counts only if the config uses no watchdog.
+/// Whether a Lease is that of an observer that reads the device, if its config has one. `witnesses` are those that
+/// the Lease names, since an observer whose node has dropped the device reports findings without reading it.
+pub fn reads_device(lease: &NodeLease, witnesses: &WitnessSet) -> bool {
+    let Some(report) = &lease.report else { return false };
+    report.findings.as_ref().is_some_and(|findings| {
+        !witnesses.drops_device
+            || report.device == DeviceState::Ok && !findings.values().any(|finding| *finding == UNREAD)
+    })
+}
+
+/// What an observer that cannot read the device reports about each node that relies on it.
+const UNREAD: Finding = Finding::Unprovable(NoProofReason::SlotUnread);
+
+/// What the observers on other nodes report about the node that made this promise, which names `witnesses`. Each
+/// one that could prove its death gives one entry, which is `None` if it found nothing wrong.
+pub fn findings_about(
+    promise: &Promise,
+    witnesses: &WitnessSet,
+    observers: &[&NodeLease],
+) -> Vec<Option<Finding>> {
+    let findings = (observers.iter())
+        .filter(|lease| lease.promise.as_ref().is_some_and(|last| last.promise.node != promise.node))
+        .filter_map(|lease| Some(lease.report.as_ref()?.findings.as_ref()?.get(&promise.seat.slot).copied()));
+    if witnesses.drops_device {
+        // The proof needs nothing from the node's slot.
+        findings.map(|finding| finding.filter(|finding| !matches!(finding, Finding::Unprovable(_)))).collect()
+    } else {
+        findings.filter(|finding| *finding != Some(UNREAD)).collect()
+    }
+}
+
+/// Like [`assess_with_witnesses`], for a node that has no peers.
 pub fn assess(
     node: &NodeView,
     config: Option<&SBDConfig>,
     lease: Option<&NodeLease>,
+    observers: &[&NodeLease],
+    power: Result<PowerControl, UnprotectedReason>,
+) -> (bool, Option<UnprotectedReason>) {
+    assess_with_witnesses(node, config, lease, &WitnessSet::default(), observers, power)
+}
+
+/// Returns whether the node is armed, and why it is not protected (`None` if it is). `witnesses` are those that
+/// its Lease names.
+///
+/// `observers` are the Leases of the config's working observers. `power` says whether the node's
+/// power can be cut, and counts only if the config uses no watchdog.
+pub fn assess_with_witnesses(
+    node: &NodeView,
+    config: Option<&SBDConfig>,
+    lease: Option<&NodeLease>,
+    witnesses: &WitnessSet,
     observers: &[&NodeLease],
     power: Result<PowerControl, UnprotectedReason>,
 ) -> (bool, Option<UnprotectedReason>) {
@@ -144,12 +191,7 @@ pub fn assess(
     }
 
     let Some(promise) = promise else { return (false, Some(no_agent())) };
-    // A finding is what an observer reports about this node's slot. Each observer on another node gives one
-    // entry, which is `None` if it found nothing wrong.
-    let findings: Vec<_> = (observers.iter())
-        .filter(|lease| lease.promise.as_ref().is_some_and(|last| last.promise.node != node.name))
-        .filter_map(|lease| Some(lease.report.as_ref()?.findings.as_ref()?.get(&promise.seat.slot).copied()))
-        .collect();
+    let findings = findings_about(promise, witnesses, observers);
     if node.is_fenced() || findings.contains(&Some(Finding::Dead(promise.boot))) {
         return (false, Some(dead()));
     }
@@ -175,8 +217,8 @@ pub fn assess(
             let problem = report.and_then(|report| report.device_problem.as_ref());
             let detail =
                 problem.map(|problem| format!(". Also, on this node, {problem}")).unwrap_or_default();
-            let needed =
-                if promise.seat.has_device() { "both the SBD device and the API" } else { "the API" };
+            let relies_on_device = promise.seat.has_device() && !witnesses.drops_device;
+            let needed = if relies_on_device { "both the SBD device and the API" } else { "the API" };
             Some(Cause::NoObserver.because(format!("no observer on another node can reach {needed}{detail}")))
         }
         State::Armed => unseen_writes(&findings),
@@ -228,6 +270,15 @@ mod tests {
     fn an_armed_node_is_protected_only_by_an_observer_on_another_node() {
         assert_eq!(assess_with(State::Armed, &[&lease("b", State::Armed, &[])]), (true, String::new()));
         assert_eq!(assess_with(State::Armed, &[&lease("a", State::Armed, &[])]), (true, "NoObserver".into()));
+    }
+
+    #[test]
+    fn an_observer_that_cannot_read_the_device_protects_only_the_nodes_that_have_dropped_it() {
+        let (own, observer) = (lease("a", State::Armed, &[]), lease("b", State::Armed, &[(0, UNREAD)]));
+        let (promise, dropped) = (own.promise.unwrap().promise, WitnessSet::new(Vec::new(), true));
+        assert_eq!(assess_with(State::Armed, &[&observer]), (true, "NoObserver".into()));
+        assert_eq!(findings_about(&promise, &dropped, &[&observer]), [None]);
+        assert!(!reads_device(&observer, &dropped));
     }
 
     #[test]

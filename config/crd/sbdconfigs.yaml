@@ -676,8 +676,8 @@ spec:
                 default: []
                 description: >-
                   The conditions are Ready (every selected node is protected), DaemonSetReady,
-                  SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm (a mass failure
-                  blocks resets).
+                  SharedStorageReady, PowerFencingReady, PeersReady, PeerKeyReady, SelectorOverlap
+                  and Storm (a mass failure blocks resets).
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -792,6 +792,14 @@ spec:
                   watchdog in use.
                 nullable: true
                 type: string
+              nodesWithPeers:
+                description: >-
+                  The number of live nodes that rely on peers. It is absent if peerWitness is not
+                  set and no node does.
+                format: uint
+                minimum: 0.0
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
@@ -803,6 +811,27 @@ spec:
                   other nodes, and proves them dead.
                 items:
                   type: string
+                type: array
+              peerProblems:
+                description: >-
+                  The first 20 nodes that lack some or all of their peers. Their other witnesses
+                  may still protect them.
+                items:
+                  properties:
+                    message:
+                      description: Why the node is not protected, and how to fix that.
+                      type: string
+                    node:
+                      description: The node's name.
+                      type: string
+                    reason:
+                      description: Why the node is not protected, as one word.
+                      type: string
+                  required:
+                  - message
+                  - node
+                  - reason
+                  type: object
                 type: array
               peers:
                 description: >-

@@ -69,6 +69,12 @@ rules:
     resources: [secrets]
     resourceNames: [sbd-etcd, sbd-inventory]
     verbs: [get]
+  # The key that authenticates the agents' datagrams. The operator creates it by server-side apply, because RBAC
+  # can limit only that kind of create to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [sbd-peer-keys]
+    verbs: [get, list, watch, create, patch]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch, create, patch]

@@ -3,6 +3,7 @@
 
 use crate::cluster::{BRAKES, Cluster, FleetHealth, brake_label, progress, stage_reason};
 use crate::cluster::{EXEMPTIONS, exemption_label_and_reason};
+use kube::ResourceExt;
 use prometheus::{HistogramVec, IntCounter, IntCounterVec, Result};
 use sbd_api::protection::Cause;
 use sbd_api::remediation::Phase;
@@ -107,7 +108,13 @@ fn add_node_gauges(scrape: &MetricsRegistry, cluster: &Cluster, health: &FleetHe
     let capped = scrape.gauges("sbd_node_capped", &["config", "node"], help)?;
     let help = "1 for each SBDConfig that is set to protect no node.";
     let paused = scrape.gauges("sbd_config_paused", &["config", "reason"], help)?;
+    let help = "The number of peers that each SBDConfig with peerWitness offers to its nodes.";
+    let offered_peers = scrape.gauges("sbd_config_peers", &["config"], help)?;
 
+    for view in cluster.valid_configs().filter(|view| view.config.spec.peer_witness) {
+        let count = view.config.status.as_ref().map_or(0, |status| status.peers.len());
+        offered_peers.with_label_values(&[&view.config.name_any()]).set(count as f64);
+    }
     for node in cluster.nodes.values().filter(|node| node.labels.contains_key(names::DEGRADED)) {
         degraded.with_label_values(&[&node.name]).set(1.0);
     }

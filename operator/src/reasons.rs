@@ -35,6 +35,16 @@ sbd_api::string_enum! {
         Storm = "Storm",
         CoolingDown = "CoolingDown",
         NoStorm = "Calm",
+        // The PeersReady condition, which may also have a `PeerProblem` as its reason.
+        PeersInUse = "PeersInUse",
+        OperatorRollingOut = "OperatorRollingOut",
+        TooFewPeers = "TooFewPeers",
+        LeavingPeers = "LeavingPeers",
+        // The PeerKeyReady condition.
+        KeyInUse = "KeyInUse",
+        KeyRotating = "KeyRotating",
+        KeyLost = "KeyLost",
+        KeyWriteFailed = "KeyWriteFailed",
         // The SBRStorageUnhealthy condition of a Node.
         DeviceLost = "DeviceLost",
         DeviceNotLost = "DeviceNotLost",
@@ -64,6 +74,7 @@ sbd_api::string_enum! {
         StillDegraded = "StillDegraded",
         PowerProblem = "PowerProblem",
         WouldHaveFenced = "WouldHaveFenced",
+        KeyRepaired = "KeyRepaired",
         MemberRemoved = "MemberRemoved",
         WorkloadReleased = "WorkloadReleased",
     }

@@ -1,6 +1,7 @@
 //! The watches that keep the cache up to date, and that wake the controllers after each change.
 
 use crate::cluster::{Cache, Cluster, ConfigView, PowerRecord, is_deleting, lease_duration, renewal};
+use crate::cluster::{OPERATOR_SELECTOR, OperatorPod};
 use crate::common::{ApiClient, Wakeups};
 use crate::{assignment, config, leader_election, remediation};
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,6 +10,7 @@ use k8s_openapi::api::rbac::v1::Role;
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::agent_pods::{self, AgentPod};
 use sbd_api::lease::{Annotation, Capabilities, Drained, LastBootReport, NodeLease, Silences};
+use sbd_api::peers::{KEY_SECRET, NodePeers};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
 use sbd_service::{Change, Lenient, ObjectKey, Watch, clock};
 use serde::de::DeserializeOwned;
@@ -35,6 +37,8 @@ pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
         follow_pod_refusals(api, cache),
         ctx.watch(agents(), api.ours(), set_agent_pod),
         ctx.watch(Watch::relaxed().named(assignment::OBSERVER_ROLE), api.ours(), set_observer_role),
+        ctx.watch(Watch::relaxed().labelled(OPERATOR_SELECTOR), api.ours(), set_operator_pod),
+        follow_key_secret(api, cache),
         follow_attachments(api, cache, wakeups),
     );
 }
@@ -64,6 +68,8 @@ enum Wake {
     Remediation(String),
     /// The remediation controller for this node, the power and workloads controllers, and the periodic pass.
     AllForNode(String),
+    /// The same for several nodes.
+    AllForNodes(Vec<String>),
     Degrade,
     Everything,
 }
@@ -106,16 +112,18 @@ impl Context<'_> {
                     Wake::Everything
                 }
             };
+            let wake_all_for = |node: &str| {
+                wakeups.periodic_pass.notify_one();
+                wakeups.power.notify_one();
+                wakeups.workloads.notify_one();
+                wakeups.pod_readiness.add(node);
+                wakeups.remediation.add(node);
+            };
             match wake {
                 Wake::PeriodicPass => wakeups.periodic_pass.notify_one(),
                 Wake::Remediation(node) => wakeups.remediation.add(&node),
-                Wake::AllForNode(node) => {
-                    wakeups.periodic_pass.notify_one();
-                    wakeups.power.notify_one();
-                    wakeups.workloads.notify_one();
-                    wakeups.pod_readiness.add(&node);
-                    wakeups.remediation.add(&node);
-                }
+                Wake::AllForNode(node) => wake_all_for(&node),
+                Wake::AllForNodes(nodes) => nodes.iter().for_each(|node| wake_all_for(node)),
                 Wake::Degrade => wakeups.degrade.notify_one(),
                 Wake::Everything => wakeups.wake_all(),
             }
@@ -177,7 +185,21 @@ fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Op
         || Drained::read(&lease) != view.drained;
     view.drained = Drained::read(&lease);
     view.update(new, lease.labels().get(names::CONFIG).cloned(), clock::now());
+    if let Some(wake) = set_peers(&mut view.peers, &name, NodePeers::read(&lease)) {
+        return wake;
+    }
     if is_news { Wake::AllForNode(name) } else { Wake::Remediation(name) }
+}
+
+/// Stores what a node's Lease says about peers. If that has changed, it wakes the node, and those that it
+/// reports or reported as unproven, since their remediations say why they wait.
+fn set_peers(known: &mut NodePeers, name: &str, new: NodePeers) -> Option<Wake> {
+    if *known == new {
+        return None;
+    }
+    let old = std::mem::replace(known, new);
+    let unproven = old.report.iter().chain(&known.report).flat_map(|report| report.unproven.keys().cloned());
+    Some(Wake::AllForNodes(unproven.chain([name.into()]).collect()))
 }
 
 /// Stores a remediation in one of two maps, by whether its action is Fence.
@@ -211,6 +233,21 @@ fn set_config(cluster: &mut Cluster, key: ObjectKey, config: Option<SBDConfig>) 
 
 fn set_agent_pod(cluster: &mut Cluster, key: ObjectKey, pod: Option<Pod>) -> Wake {
     set(&mut cluster.agent_pods, key.name, pod.as_ref().and_then(AgentPod::of))
+}
+
+fn set_operator_pod(cluster: &mut Cluster, key: ObjectKey, pod: Option<Pod>) -> Wake {
+    set(&mut cluster.operator_pods, key.name, pod.and_then(OperatorPod::of))
+}
+
+/// Follows the Secret with the peers' keys. It is read directly before each write, so no controller waits for
+/// its first list.
+async fn follow_key_secret(api: &ApiClient, cache: &Cache) {
+    let store = |change| {
+        if let Change::Set(_, secret) = change {
+            cache.borrow_mut().key_secret.see(Option::as_ref(&secret));
+        }
+    };
+    Watch::relaxed().named(KEY_SECRET).follow(api.ours(), store).await;
 }
 
 /// Follows the Events that say why a DaemonSet has no pods. Only messages use them, so no controller waits for

@@ -80,6 +80,7 @@ impl SBDConfigSpec {
         self.shutdown_timeout()?;
         self.validate_selector()?;
         self.arming_wait()?;
+        self.validate_peers()?;
         let automatic = &self.automatic_remediation;
         let rules = automatic.unhealthy_conditions.iter().map(unhealthy_rule);
         Ok(EffectiveConfig {
@@ -110,6 +111,17 @@ impl SBDConfigSpec {
     pub fn arming_wait(&self) -> Result<Duration, InvalidConfig> {
         let seconds = self.uncordon_unarmed_after_seconds.unwrap_or(DEFAULT_ARMING_WAIT_SECONDS);
         in_range("uncordonUnarmedAfterSeconds", seconds, 0..=86400).map(Duration::from_secs)
+    }
+
+    fn validate_peers(&self) -> Result<(), InvalidConfig> {
+        if self.hyperconverged && !self.peer_witness {
+            Err(invalid("hyperconverged", "relies on the peers: set peerWitness too"))
+        } else if self.peer_witness && !self.has_watchdog() {
+            let problem = "needs a watchdog: set diskless, sharedStorageClass or sharedStoragePVC too";
+            Err(invalid("peerWitness", problem))
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns `None` if the config is diskless, or uses power fencing alone.
@@ -294,6 +306,7 @@ mod tests {
             (json!({"sbdWatchdogPath": "/dev/../etc/passwd"}), "sbdWatchdogPath"),
             (json!({"sharedStoragePVC": "mine"}), "sharedStoragePVC"),
             (json!({"diskless": true}), "diskless"),
+            (json!({"hyperconverged": true}), "hyperconverged"),
             (
                 json!({"powerFencing": {"nodes": {"a": {"secretName": "bmc"}, "b": {"secretName": "bmc"}}}}),
                 "powerFencing.nodes",
@@ -302,5 +315,8 @@ mod tests {
         ] {
             assert_eq!(effective(spec).unwrap_err().field, field);
         }
+        let power_only = json!({"peerWitness": true, "powerFencing": {}});
+        let spec: SBDConfigSpec = serde_json::from_value(power_only).unwrap();
+        assert_eq!(spec.effective().unwrap_err().field, "peerWitness");
     }
 }

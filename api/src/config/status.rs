@@ -16,7 +16,7 @@ pub struct SBDConfigStatus {
     /// The generation that this status describes.
     pub observed_generation: Option<i64>,
 
-    /// The conditions are Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, SelectorOverlap and Storm (a mass failure blocks resets).
+    /// The conditions are Ready (every selected node is protected), DaemonSetReady, SharedStorageReady, PowerFencingReady, PeersReady, PeerKeyReady, SelectorOverlap and Storm (a mass failure blocks resets).
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -64,6 +64,13 @@ pub struct SBDConfigStatus {
     /// The agents that the nodes may use as their peers. It is empty unless peerWitness is set, and every agent is of a release that has peers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<PeerStatus>,
+
+    /// The number of live nodes that rely on peers. It is absent if peerWitness is not set and no node does.
+    pub nodes_with_peers: Option<usize>,
+
+    /// The first 20 nodes that lack some or all of their peers. Their other witnesses may still protect them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peer_problems: Vec<Unprotected>,
 
     /// The findings of detect-only mode.
     pub detection: Option<Detection>,

@@ -22,9 +22,13 @@ impl AgentPod {
         let mut script = Vec::new();
         for mount in items(&container["volumeMounts"]) {
             let volume = items(&self.0["volumes"]).find(|volume| volume["name"] == mount["name"]);
-            let host = &volume.context("a mount has no volume")?["hostPath"];
-            let target = text(&mount["mountPath"])?;
-            // The only mounted volume that is not a hostPath is the shared claim.
+            let volume = volume.context("a mount has no volume")?;
+            let (host, target) = (&volume["hostPath"], text(&mount["mountPath"])?);
+            // A guest gets no key for peers, like a pod whose optional Secret does not exist.
+            if volume["secret"].is_object() {
+                continue;
+            }
+            // The only other mounted volume that is not a hostPath is the shared claim.
             let Some(source) = host["path"].as_str() else {
                 script.push(attach(target));
                 continue;
@@ -53,7 +57,7 @@ impl AgentPod {
                 Some("spec.nodeName") => node,
                 Some("metadata.namespace") => NAMESPACE,
                 Some("metadata.uid") => uid,
-                Some("status.podIP") => GUEST_ADDRESS,
+                Some("status.podIP" | "status.hostIP") => GUEST_ADDRESS,
                 Some(field) => bail!("a guest has no value for {field}"),
             };
             words.push(format!("{}='{value}'", text(&variable["name"])?));

@@ -51,7 +51,7 @@ fn wanted_assignments<'a>(cluster: &Cluster, health: &'a FleetHealth) -> BTreeMa
     let mut wanted = BTreeMap::new();
     for (config_name, group) in &health.groups {
         let config = cluster.config(config_name).map(|view| &view.config);
-        let observers = roles::observers(cluster, group);
+        let observers = roles::observers(cluster, config_name, group, health.assessed_at);
         let formatter = roles::formatter(cluster, config_name, group, health.assessed_at);
         for name in group.members.keys() {
             let Some(slot) = kept_slots.get(name).copied().or_else(|| free_slots.next()) else { continue };

@@ -2,12 +2,17 @@
 
 use crate::cluster::{Cluster, Group};
 use sbd_api::lease::DeviceState;
-use sbd_protocol::Time;
+use sbd_api::peers::NodePeers;
 use sbd_protocol::node::LEASE_INTERVAL;
+use sbd_protocol::{MAX_PEERS, Time};
 use std::time::Duration;
 
-/// The most observers that each config gets.
-const MAX_OBSERVERS: usize = 3;
+/// How many observers a config gets.
+const OBSERVERS: usize = 3;
+
+/// A config with `peerWitness` and this many nodes gets [`MAX_PEERS`] observers, so that a death can be proven
+/// while two of its peers are dead too.
+const LARGE_CONFIG: usize = 10;
 
 /// When the storage fails or returns for all nodes, they notice within about this long of each other.
 const REPORT_SPREAD: Duration = Duration::from_secs(2);
@@ -29,9 +34,30 @@ fn reports<'a>(cluster: &Cluster, group: &'a Group) -> Vec<DeviceReport<'a>> {
     reports.collect()
 }
 
+/// How well a node would do as an observer, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fitness {
+    Fit,
+    /// It could prove any death, but does not work as a peer.
+    NoPeer,
+    /// It has dropped a device that it cannot reach, so it could prove only the deaths of such nodes.
+    NoDevice,
+    Unfit,
+}
+
+/// Whether a node is not known to fail as a peer. Once the nodes have peers, one that is to become a peer must
+/// have some itself, which shows that its port is open.
+fn works_as_peer(cluster: &Cluster, group: &Group, node: &str, now: Time) -> bool {
+    let has_shown_it =
+        |peers: &NodePeers| peers.address().is_some() && peers.relies_on_peers() == group.has_peers;
+    !group.failing_peers.has_failed(node, now)
+        && (cluster.is_observer(node) || cluster.peers_of(node).is_some_and(has_shown_it))
+}
+
 /// Chooses the observers, spread over zones. An observer is replaced only by a better one, because its
 /// successor's timers start from zero.
-pub fn observers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> {
+pub fn observers<'a>(cluster: &Cluster, config: &str, group: &'a Group, now: Time) -> Vec<&'a String> {
+    let wants_peers = cluster.has_peer_witness(config);
     let reports = reports(cluster, group);
     // If another node had the device at a time when this one did not, the fault is in this node.
     let has_failed_alone = |failed: &DeviceReport| {
@@ -42,21 +68,34 @@ pub fn observers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> {
     let may_stay = |node| reports.iter().any(|report| report.node == node && !has_failed_alone(report));
     let mut candidates = Vec::new();
     for (name, member) in &group.members {
-        let is_down = member.unprotected.as_ref().is_some_and(|reason| reason.is_down());
         let has_device = matches!(member.device, Some((DeviceState::Ok | DeviceState::Unused, _)));
         let is_observer = cluster.is_observer(name);
-        let is_fit = !is_down && (has_device || is_observer && may_stay(name));
+        let has_dropped_device = || cluster.peers_of(name).is_some_and(|peers| peers.witnesses.drops_device);
+        let fitness = if member.is_down() {
+            Fitness::Unfit
+        } else if has_device || is_observer && may_stay(name) {
+            if !wants_peers || works_as_peer(cluster, group, name, now) {
+                Fitness::Fit
+            } else {
+                Fitness::NoPeer
+            }
+        } else if member.device.is_some() && has_dropped_device() {
+            Fitness::NoDevice
+        } else {
+            Fitness::Unfit
+        };
         let zone = cluster.nodes.get(name).and_then(|node| node.labels.get("topology.kubernetes.io/zone"));
-        if is_fit || is_observer {
-            candidates.push((name, zone, is_fit, is_observer));
+        if fitness != Fitness::Unfit || is_observer {
+            candidates.push((name, zone, fitness, is_observer));
         }
     }
     let (mut chosen, mut zones) = (Vec::new(), Vec::new());
-    while chosen.len() < MAX_OBSERVERS {
-        // The best candidate is fit, then in the least used zone, and then already an observer. The zone
+    let wanted = if wants_peers && group.members.len() >= LARGE_CONFIG { MAX_PEERS } else { OBSERVERS };
+    while chosen.len() < wanted {
+        // The best candidate is the fittest, then in the least used zone, and then already an observer. The zone
         // comes before being an observer, or the first three agents would stay for ever.
-        let best = candidates.iter().enumerate().min_by_key(|(_, (_, zone, is_fit, is_observer))| {
-            (!is_fit, zones.iter().filter(|used| *used == zone).count(), !is_observer)
+        let best = candidates.iter().enumerate().min_by_key(|(_, (_, zone, fitness, is_observer))| {
+            (*fitness, zones.iter().filter(|used| *used == zone).count(), !is_observer)
         });
         let Some((index, _)) = best else { break };
         let (name, zone, ..) = candidates.remove(index);

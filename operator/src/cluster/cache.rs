@@ -2,6 +2,8 @@
 
 use super::attachments::Attachments;
 use super::etcd_health::EtcdHealth;
+use super::key_secret::KeySecret;
+use super::peers::OperatorPod;
 use super::power_record::PowerRecord;
 use super::vanishing::Vanishing;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -13,6 +15,7 @@ use sbd_api::agent_pods::{self, AgentPod};
 use sbd_api::config::{EffectiveConfig, SBDConfigSpec};
 use sbd_api::lease::{Assignment, DeviceState, Drained, LastBoot, NodeLease, Report, Silences};
 use sbd_api::node::NodeView;
+use sbd_api::peers::NodePeers;
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation as Remediation, names};
 use sbd_protocol::remediation::{Brakes, KubeletLease};
 use sbd_protocol::{Promise, Seen, State, Time};
@@ -56,6 +59,9 @@ pub struct Cluster {
     pub attachments: Attachments,
     pub daemon_sets: BTreeMap<String, DaemonSet>,
     pub agent_pods: BTreeMap<String, AgentPod>,
+    /// The node and the image of each of the operator's own pods that has not ended.
+    pub operator_pods: BTreeMap<String, OperatorPod>,
+    pub key_secret: KeySecret,
     /// The Events which say that a DaemonSet could not create a pod.
     pub pod_refusals: BTreeMap<String, Event>,
     /// The first workloads of each node whose [remediation depends on them](super::depends_on_workloads), once
@@ -95,6 +101,9 @@ pub struct LeaseView {
     pub silences: Option<Silences>,
     /// What the agent knows about its node's previous boot.
     pub last_boot: Option<LastBoot>,
+    pub peers: NodePeers,
+    /// This replica has seen the promise change, so the time of `heartbeat` is not just that of its own start.
+    pub has_seen_heartbeat: bool,
     /// The last promise. It changes with each heartbeat.
     pub heartbeat: Seen<Option<Promise>>,
     /// What the agent says of the SBD device.
@@ -104,6 +113,8 @@ pub struct LeaseView {
 impl LeaseView {
     /// Stores a new version of the Lease, and notes the time if its promise or its device state changed.
     pub fn update(&mut self, lease: NodeLease, config_label: Option<String>, now: Time) {
+        self.has_seen_heartbeat = self.has_seen_heartbeat
+            || self.heartbeat.value().is_some() && self.lease.promise != lease.promise;
         self.heartbeat.see(lease.promise.as_ref().map(|last| last.promise.clone()), now);
         self.device.see(lease.report.as_ref().map(|report| report.device), now);
         (self.lease, self.config_label) = (lease, config_label);

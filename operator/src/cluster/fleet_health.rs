@@ -3,8 +3,10 @@
 
 use super::cache::Cluster;
 use super::facts::cached_facts;
+use super::peers::FailingPeers;
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::{DeviceState, Finding};
+use sbd_api::peers::NodePeers;
 use sbd_api::protection::{self, Cause, UnprotectedReason};
 use sbd_api::{AgentReason, SBDConfig, shorten};
 use sbd_protocol::device::SLOTS;
@@ -39,8 +41,12 @@ pub struct FleetHealth {
 #[derive(Default)]
 pub struct Group {
     pub members: BTreeMap<String, Member>,
-    /// The observers that send heartbeats and can read the device.
+    /// The observers that send heartbeats and can prove deaths. One whose node has dropped the device may be
+    /// unable to read it, and then proves only the deaths of such nodes.
     pub working_observers: Vec<String>,
+    /// Whether the last promise of any member names peers.
+    pub has_peers: bool,
+    pub failing_peers: FailingPeers,
     /// The members that are not Ready, or have an unhealthy condition.
     pub unhealthy: Vec<String>,
     /// The unhealthy members now during a mass failure, and at its worst point afterwards. It is empty if this
@@ -62,11 +68,20 @@ pub struct Member {
     /// What the agent says of the config's device, and since when. `None` if the agent's heartbeat is
     /// overdue, or if it is on another device.
     pub device: Option<(DeviceState, Time)>,
+    /// Whether its agent's last heartbeat on the Lease is recent.
+    pub is_heard: bool,
     pub is_armed: bool,
     /// `None` if the node is protected.
     pub unprotected: Option<UnprotectedReason>,
     /// Why the node's power could not be cut, although its config has `powerFencing`.
     pub power_problem: Option<UnprotectedReason>,
+}
+
+impl Member {
+    /// Whether the node is dead, or is obeying an order to reset.
+    pub fn is_down(&self) -> bool {
+        self.unprotected.as_ref().is_some_and(UnprotectedReason::is_down)
+    }
 }
 
 impl FleetHealth {
@@ -180,6 +195,8 @@ impl Group {
         }
         // The time for which this replica could not reach the API is not held against the agent.
         let is_recent = now < view.heartbeat.since().max(api_since) + HEARTBEAT_OVERDUE;
+        member.is_heard = is_recent;
+        self.has_peers |= view.peers.relies_on_peers();
         if is_recent && config.and_then(protection::device_of) == Some(promise.seat.device) {
             member.device = Some((report.device, view.device.since()));
             if protection::is_working_observer(config, &view.lease) {
@@ -207,12 +224,20 @@ impl Group {
         let ideal = cluster.effective(name).map(|effective| required_silence(effective.ideal_bound()));
         self.failover = self.failover.max(ideal.unwrap_or_default()).max(MIN_KUBELET_WAIT);
         let observers: Vec<_> = self.working_observers.iter().flat_map(|name| cluster.lease(name)).collect();
+        let with_peers = |name| Some((name, cluster.peers_of(name)?));
+        let observers_peers: Vec<_> =
+            self.working_observers.iter().map(String::as_str).filter_map(with_peers).collect();
+        let no_peers = NodePeers::default();
         for (name, member) in &mut self.members {
             let Some(node) = cluster.nodes.get(name) else { continue };
             let power = cluster.power_config(node);
             member.power_problem = power.problem();
             let power = member.power_problem.clone().map_or(Ok(power.control), Err);
-            let (is_armed, reason) = protection::assess(node, config, cluster.lease(name), &observers, power);
+            let view = cluster.leases.get(name);
+            let (lease, peers) = (view.map(|view| &view.lease), view.map_or(&no_peers, |view| &view.peers));
+            let (is_armed, reason) =
+                protection::assess_with_witnesses(node, config, lease, &peers.witnesses, &observers, power);
+            let reason = reason.or_else(|| peers.why_unprovable(name, &observers_peers));
             let is_agent_missing = reason.as_ref().is_some_and(|reason| reason.is(Cause::NoAgent));
             member.is_armed = is_armed;
             member.unprotected = if is_agent_missing {
@@ -220,6 +245,10 @@ impl Group {
             } else {
                 reason
             };
+        }
+        if cluster.has_peer_witness(name) {
+            let known = last.map(|last| last.failing_peers.clone()).unwrap_or_default();
+            self.failing_peers = known.update(cluster, self, now);
         }
     }
 }

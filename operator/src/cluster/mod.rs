@@ -7,6 +7,8 @@ mod facts;
 #[cfg(test)]
 pub mod fixture;
 mod fleet_health;
+mod key_secret;
+mod peers;
 mod power_config;
 mod power_record;
 mod progress;
@@ -19,6 +21,8 @@ pub use etcd_health::EtcdHealth;
 pub use facts::{cached_facts, lease_facts, node_facts, remediation_facts, unhealthy_conditions};
 pub use facts::{depends_on_workloads, is_cordoned_by_others};
 pub use fleet_health::{FleetHealth, Group, Member, list_names};
+pub use key_secret::KeySecret;
+pub use peers::{OPERATOR_SELECTOR, OperatorPod};
 pub use power_config::PowerMethod;
 pub use power_record::PowerRecord;
 pub use progress::{BRAKES, EXEMPTIONS, brake_label, exemption_label_and_reason};

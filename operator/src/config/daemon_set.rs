@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Resource, ResourceExt};
 use sbd_api::config::VolumeMode;
-use sbd_api::{SBDConfig, names};
+use sbd_api::{SBDConfig, names, peers};
 use serde_json::{Value, json};
 use siphasher::sip::SipHasher13;
 use std::net::Ipv4Addr;
@@ -24,6 +24,9 @@ const FILE_DEVICE: &str = "/sbd/sbd-device";
 /// The same for a Block volume. It is under /dev, because the container's other mounts may be `nodev`. CRI-O
 /// refuses to start a privileged container if the node itself has this path.
 const BLOCK_DEVICE: &str = "/dev/sbd-device";
+
+/// Where the Secret with the peers' keys is mounted in the agent's container.
+const KEY_DIRECTORY: &str = "/peer-keys";
 
 pub fn name(config: &SBDConfig) -> String {
     format!("sbd-agent-{}", config.name_any())
@@ -126,6 +129,10 @@ fn pod_spec(inputs @ Inputs { config, claim, defaults, options, .. }: &Inputs, r
         let is_read_only = matches!(name, "run" | "etc" | "usr");
         mounts.push(json!({ "name": name, "mountPath": format!("/host/{name}"), "readOnly": is_read_only }));
     }
+    // Every agent mounts the keys, so that a change of `peerWitness` replaces no pod. A pod starts without them.
+    let keys = json!({ "secretName": peers::KEY_SECRET, "optional": true, "defaultMode": 0o400 });
+    volumes.push(json!({ "name": "peer-keys", "secret": keys }));
+    mounts.push(json!({ "name": "peer-keys", "mountPath": KEY_DIRECTORY, "readOnly": true }));
     let source = claim.map(|claim| json!({ "claimName": claim.name_any() }));
     volumes.extend(source.map(|source| json!({ "name": "shared", "persistentVolumeClaim": source })));
     json!({
@@ -184,9 +191,11 @@ fn container(
         field("POD_NAMESPACE", "metadata.namespace"),
         field("POD_UID", "metadata.uid"),
         field("SBD_LISTEN_IP", "status.podIP"),
+        field("SBD_NODE_IP", "status.hostIP"),
         value("HEALTH_PROBE_BIND_ADDRESS", &format!(":{port}")),
         value("SBD_REVISION", &revision_text),
         value("SBD_CACHE_DIR", "/host/cache"),
+        value("SBD_PEER_KEYS", &format!("{KEY_DIRECTORY}/{}", peers::KEY_FILE)),
     ];
     env.extend(spec.has_watchdog().then(|| value("SBD_HOST_RUN_DIR", "/host/run")));
     env.extend(spec.has_watchdog().then(|| value("SBD_HOST_DIR", "/host")));
@@ -222,7 +231,7 @@ fn container(
 /// protocol, host IP and port on one node. It would keep the new agent of a rollout waiting, and evict a
 /// user's pod that has this TCP port. So the entry names a protocol that is hardly used, and a loopback address
 /// that differs for each revision. Nothing listens there. Prometheus ignores both, and scrapes the pod's IP
-/// over TCP.
+/// over TCP. For the same reason, the UDP port for peers is not declared at all.
 fn metrics_port(port: u16, revision: u64) -> Value {
     let [a, b, c, ..] = revision.to_be_bytes();
     json!({ "name": "metrics", "containerPort": port, "protocol": "SCTP", "hostIP": Ipv4Addr::new(127, a, b, c).to_string() })

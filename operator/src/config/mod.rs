@@ -1,10 +1,13 @@
 //! The SBDConfig controller. For each config, it creates the PersistentVolumeClaim that holds the SBD
-//! device and the agents' DaemonSet, and writes the status.
+//! device and the agents' DaemonSet, and writes the status. It also keeps the Secret with the peers' keys.
 
 mod claim;
 mod context;
 mod daemon_set;
 mod detect_only;
+mod key_rotation;
+mod peer_keys;
+mod peers;
 mod status;
 
 pub use context::Context;
@@ -19,8 +22,10 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::Resource;
 use kube::api::{DeleteParams, Patch, PatchParams};
-use sbd_api::conditions::{self, POWER_FENCING_READY, READY, SHARED_STORAGE_READY, STORM};
+use sbd_api::conditions::{self, ConditionUpdate, PEER_KEY_READY, PEERS_READY};
+use sbd_api::conditions::{POWER_FENCING_READY, READY, SHARED_STORAGE_READY, STORM};
 use sbd_api::config::SBDConfigStatus;
+use sbd_api::peers::PeerProblem;
 use sbd_api::protection::Cause;
 use sbd_api::{AgentReason, SBDConfig};
 use sbd_protocol::Time;
@@ -41,6 +46,8 @@ pub struct Controller {
     /// The status that was last written to each config, and the version that resulted. An older CRD drops the
     /// fields that it does not know, and the same status must not be written again for that.
     written: BTreeMap<ObjectKey, (SBDConfigStatus, Option<String>)>,
+    /// The PeerKeyReady condition of this pass, which all configs with `peerWitness` share.
+    key_ready: Option<ConditionUpdate>,
 }
 
 impl Controller {
@@ -50,6 +57,8 @@ impl Controller {
         self.applied.retain(|name, _| ctx.cache.borrow().daemon_sets.contains_key(name));
         self.status_written_at.retain(|key, _| keys.contains(key));
         self.written.retain(|key, _| keys.contains(key));
+        // A pod that starts after the Secret exists has its key at once.
+        self.key_ready = peer_keys::reconcile(ctx, health).await;
         for key in &keys {
             ctx.api.reconcile(Task::Config, &key.name, self.reconcile_one(ctx, health, key)).await;
         }
@@ -64,7 +73,9 @@ impl Controller {
         let refusal =
             deployed.err().filter(|error| matches!(error, ApiError::Refused(_)) && !error.is_conflict());
         let (mut config, new) = match ctx.cache.borrow().configs.get(key) {
-            Some(Some(view)) => (view.config.clone(), status::render(ctx, health, view, refusal)),
+            Some(Some(view)) => {
+                (view.config.clone(), status::render(ctx, health, view, refusal, self.key_ready.as_ref()))
+            }
             // The config was deleted, or cannot be decoded.
             _ => return Ok(()),
         };
@@ -117,28 +128,32 @@ impl Controller {
     }
 }
 
-/// Whether to write a changed status now. A change that a person waits for, or that the operator reads
-/// back, is due at once. Any other waits for [`PAUSE_PER_NODE`] times the number of nodes.
+/// Whether to write a changed status now. A change that a person waits for, that the agents act on, or that
+/// the operator reads back, is due at once. Any other waits for [`PAUSE_PER_NODE`] times the number of nodes.
 fn is_due(old: &SBDConfigStatus, new: &SBDConfigStatus, nodes: usize, waited: Duration) -> bool {
     let urgent_fields = |status: &SBDConfigStatus| {
         let detected = status.detection.as_ref().map(|detection| detection.would_have_fenced.clone());
         let is_storm = conditions::is_true(&status.conditions, STORM);
         (status.observed_generation, status.device_uuid.clone(), is_storm, detected)
     };
-    urgent_fields(old) != urgent_fields(new) || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
+    urgent_fields(old) != urgent_fields(new)
+        || old.peers != new.peers
+        || waited >= PAUSE_PER_NODE.mul_f64(nodes as f64)
 }
 
 /// Emits an Event for each condition whose reason has changed, and for each node that detect-only mode
 /// newly lists as one that would have been fenced.
 fn emit_events(events: &Events, config: &SBDConfig, old: &SBDConfigStatus, new: &SBDConfigStatus) {
     let mut last_message = None;
-    for kind in [READY, SHARED_STORAGE_READY, POWER_FENCING_READY, STORM] {
+    for kind in [READY, SHARED_STORAGE_READY, POWER_FENCING_READY, PEER_KEY_READY, PEERS_READY, STORM] {
         let Some(condition) = conditions::find(&new.conditions, kind) else { continue };
         let good = if kind == STORM { "False" } else { "True" };
         let (before, is_good) = (conditions::find(&old.conditions, kind), condition.status == good);
         // The steps of an ordinary start get no Event, unless they end a good state.
         let is_news = before.map_or(!is_good, |before| before.reason != condition.reason)
             && (!is_startup_step(&condition.reason) || before.is_some_and(|before| before.status == good));
+        // Every change of peers passes through this reason.
+        let is_news = is_news && condition.reason != PeerProblem::Connecting.as_str();
         // Ready often repeats the message of another condition, and one Event is enough for both.
         if is_news && last_message != Some(&condition.message) {
             last_message = Some(&condition.message);
@@ -157,13 +172,16 @@ fn is_startup_step(reason: &str) -> bool {
     use AgentReason::{Arming, AwaitingDevice, AwaitingLease, AwaitingObserver};
     matches!(AgentReason::parse(reason), Some(AwaitingLease | AwaitingDevice | AwaitingObserver | Arming))
         || matches!(Cause::parse(reason), Some(Cause::Unchecked | Cause::NoAgent | Cause::NoObserver))
-        || matches!(Reason::parse(reason), Some(Reason::ClaimNotBound | Reason::Formatting))
+        || matches!(
+            Reason::parse(reason),
+            Some(Reason::ClaimNotBound | Reason::Formatting | Reason::TooFewPeers)
+        )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use sbd_api::config::Detection;
+    use sbd_api::config::{Detection, PeerStatus};
 
     #[test]
     fn the_status_of_a_large_config_waits_unless_it_answers_an_edit_or_holds_a_finding() {
@@ -174,5 +192,12 @@ mod tests {
         let is_due = |new, nodes, seconds| is_due(&old, new, nodes, Duration::from_secs(seconds));
         assert_eq!([is_due(&old, 3, 1), is_due(&old, 1000, 9), is_due(&old, 1000, 10)], [true, false, true]);
         assert!(is_due(&edited, 1000, 0) && is_due(&found, 1000, 0));
+        let peer = PeerStatus { node: "a".into(), boot_id: String::new(), address: String::new() };
+        assert!(super::is_due(
+            &old,
+            &SBDConfigStatus { peers: vec![peer], ..old.clone() },
+            1000,
+            Duration::ZERO
+        ));
     }
 }

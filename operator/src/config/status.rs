@@ -2,7 +2,7 @@
 
 use super::claim::{self, Plan};
 use super::context::Context;
-use super::{daemon_set, detect_only};
+use super::{daemon_set, detect_only, peers};
 use crate::cluster::{Cluster, ConfigView, FleetHealth, Group, list_names};
 use crate::reasons::Reason;
 use kube::ResourceExt;
@@ -21,8 +21,14 @@ use std::time::Duration;
 const FORMAT_VISIBLE_WITHIN: Duration = Duration::from_secs(5);
 
 /// Builds the config's new status. `refusal` is the API server's error, if it refused the claim or the
-/// DaemonSet.
-pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: Option<ApiError>) -> Status {
+/// DaemonSet. `key_ready` is the PeerKeyReady condition.
+pub fn render(
+    ctx: &Context,
+    health: &FleetHealth,
+    view: &ConfigView,
+    refusal: Option<ApiError>,
+    key_ready: Option<&ConditionUpdate>,
+) -> Status {
     let (cluster, config, no_nodes) = (&*ctx.cache.borrow(), &view.config, Group::default());
     let mut status = config.status.clone().unwrap_or_default();
     let (is_ours, now) = (cluster.is_in_our_namespace(config), health.assessed_at);
@@ -57,18 +63,21 @@ pub fn render(ctx: &Context, health: &FleetHealth, view: &ConfigView, refusal: O
             status.detection = config.spec.is_detect_only().then(|| detect_only::update(ctx, group, seen));
             let (storage, overlap) = (storage_ready(cluster, group, &plan, now), overlap(cluster, config));
             let power = effective.power.map(|_| power_ready(group));
+            let peers_ready = peers::update(&mut status, cluster, config, group);
             let ready = match refusal {
                 Some(error) => Reason::Refused.condition(false, error.to_string()),
                 None if overlap.holds == Some(true) => {
                     Reason::SelectorOverlap.condition(false, &overlap.message)
                 }
-                None => ready(&status, group, &plan, storage.as_ref(), power.as_ref()),
+                None => ready(&status, group, &plan, storage.as_ref(), power.as_ref(), peers_ready.as_ref()),
             };
             vec![
                 (READY, Some(ready)),
                 (conditions::DAEMON_SET_READY, Some(daemon_set_ready(cluster, config, group))),
                 (conditions::SHARED_STORAGE_READY, storage),
                 (conditions::POWER_FENCING_READY, power),
+                (conditions::PEERS_READY, peers_ready),
+                (conditions::PEER_KEY_READY, key_ready.filter(|_| config.spec.peer_witness).cloned()),
                 (conditions::SELECTOR_OVERLAP, Some(overlap)),
                 (conditions::STORM, Some(storm(group, effective.brakes.cooldown, now))),
             ]
@@ -123,13 +132,15 @@ fn describe_unprotected(group: &Group, node: &str, why: &UnprotectedReason) -> S
     format!("{message}. Not protected for other causes: {}", list_names(&names))
 }
 
-/// The Ready condition, which shows the first thing to fix.
+/// The Ready condition, which shows the first thing to fix. A node without peers is still protected, so a problem
+/// with them shows only in the message.
 fn ready(
     status: &Status,
     group: &Group,
     plan: &Plan,
     storage: Option<&ConditionUpdate>,
     power: Option<&ConditionUpdate>,
+    peers: Option<&ConditionUpdate>,
 ) -> ConditionUpdate {
     let has_volume = matches!(plan, Plan::Use(claim) if claim::not_bound(claim).is_none());
     let is_fatal = |storage: &ConditionUpdate| storage.holds == Some(false) && status.ready_nodes == 0;
@@ -151,6 +162,8 @@ fn ready(
     } else if let Some(storage) = storage.filter(|storage| storage.reason == Cause::NotShared.as_str()) {
         let message = format!("another observer still protects each node, but {}", storage.message);
         Reason::Protected.condition(true, message)
+    } else if let Some(peers) = peers.filter(|peers| peers.holds == Some(false)) {
+        Reason::Protected.condition(true, format!("every node is protected, but {}", peers.message))
     } else {
         Reason::Protected.condition(true, "every node is protected")
     }
@@ -221,7 +234,8 @@ fn describe_unseen_writes(cluster: &Cluster, group: &Group, observer: &str) -> O
     let findings = cluster.report(observer)?.findings.as_ref().filter(|findings| !findings.is_empty())?;
     group.members.keys().find_map(|node| {
         let Finding::Unprovable(why) = findings.get(&cluster.promise(node)?.seat.slot)? else { return None };
-        (*why != NoProofReason::Unarmed).then(|| format!("{observer} does not see {node}'s writes: {why}"))
+        (!matches!(why, NoProofReason::Unarmed | NoProofReason::SlotUnread))
+            .then(|| format!("{observer} does not see {node}'s writes: {why}"))
     })
 }
 

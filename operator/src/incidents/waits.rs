@@ -7,6 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use sbd_api::incident::{IncidentWait, MAX_ENTRIES};
 use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::node::NodeView;
+use sbd_api::peers::Unproven;
+use sbd_api::protection;
 use sbd_protocol::observer::required_silence;
 use sbd_protocol::remediation::Stage;
 use sbd_protocol::{Promise, State};
@@ -21,6 +23,7 @@ sbd_api::string_enum! {
         ProofNotDue = "ProofNotDue",
         StorageUnreachable = "StorageUnreachable",
         NoObserver = "NoObserver",
+        PeersUnreachable = "PeersUnreachable",
         NoProof = "NoProof",
         NoRemediation = "NoRemediation",
         NotArmed = "NotArmed",
@@ -70,7 +73,7 @@ pub fn update(incident: &mut Incident, situation: &Situation) {
     waits.push(new);
 }
 
-/// Whether the incident's boot is still heard: its kubelet, or its agent on either witness.
+/// Whether the incident's boot is still heard: its kubelet, or its agent on any witness.
 pub fn is_running(incident: &Incident, Situation { cluster, health, history, now, .. }: &Situation) -> bool {
     let name = &incident.node;
     let promise = cluster.promise(name).filter(|promise| promise.boot == incident.boot);
@@ -86,9 +89,10 @@ pub fn is_running(incident: &Incident, Situation { cluster, health, history, now
             && promise.is_some_and(|promise| promise.seat.has_device());
     }
     let is_on_lease = history.is_some_and(|history| history.is_agent_on_lease(*now));
-    incident.status.proven_at.is_none()
-        && !is_silent
-        && (is_heard || is_on_lease || history.is_some_and(|history| history.is_kubelet_steady))
+    let unproven = health.group_of(name).and_then(|group| group.unproven(cluster, name, incident.boot));
+    let is_heard_elsewhere =
+        !is_silent && (is_heard || is_on_lease || history.is_some_and(|history| history.is_kubelet_steady));
+    incident.status.proven_at.is_none() && (is_heard_elsewhere || unproven.is_some_and(Unproven::is_heard))
 }
 
 fn current(incident: &Incident, node: &NodeView, situation: &Situation) -> Wait {
@@ -142,11 +146,11 @@ fn for_proof(
 ) -> Wait {
     use StuckReason::*;
     let (name, group) = (&incident.node, health.group_of(&incident.node));
-    let observers =
-        group.into_iter().flat_map(|group| &group.working_observers).filter(|observer| *observer != name);
-    let findings: Vec<_> = observers
-        .map(|observer| cluster.report(observer)?.findings.as_ref()?.get(&promise.seat.slot).copied())
-        .collect();
+    let observers = group.into_iter().flat_map(|group| &group.working_observers);
+    let observers: Vec<_> = observers.filter_map(|observer| cluster.lease(observer)).collect();
+    let peers = cluster.peers_of(name).cloned().unwrap_or_default();
+    let findings = protection::findings_about(promise, &peers.witnesses, &observers);
+    let unproven = group.and_then(|group| group.unproven(cluster, name, incident.boot));
     let others = group.into_iter().flat_map(|group| &group.members).filter(|(other, _)| *other != name);
     let mut devices = others.filter_map(|(_, member)| member.device);
     let unprovable = findings.iter().find_map(|finding| match finding {
@@ -165,8 +169,10 @@ fn for_proof(
             NoRemediation,
             format!("{name} is proven dead, but has no remediation: {why}. Run: sbdctl fence {name}"),
         )
+    } else if let Some(unproven) = unproven.filter(|unproven| !unproven.is_heard()) {
+        (PeersUnreachable, format!("{}. If it is off, run: sbdctl confirm {name}", unproven.describe(name)))
     } else if findings.is_empty()
-        && promise.seat.has_device()
+        && peers.relies_on_device(promise)
         && devices.any(|(state, _)| state != DeviceState::Ok)
     {
         (

@@ -4,7 +4,7 @@ use super::brake_messages::BrakeInputs;
 use super::context::Context;
 use super::pods::ENTRY_PREFIX;
 use super::snapshot::Snapshot;
-use crate::cluster::is_from_health_check;
+use crate::cluster::{FleetHealth, is_from_health_check};
 use kube::ResourceExt;
 use sbd_api::remediation::RemediationStatus;
 use sbd_api::{StorageBasedRemediation as Remediation, format_duration, names, shorten};
@@ -119,6 +119,7 @@ impl MessageInputs<'_> {
                 format!("Blocked: {}. {confirm}", self.describe_brake(brake))
             }
             Stage::Held(brake) => format!("Blocked: {}", self.describe_brake(brake)),
+            Stage::Watching | Stage::Fencing if let Some(message) = self.describe_peers(&health) => message,
             Stage::Watching if facts.origin != Origin::Passive => format!(
                 "{node} was not proven dead in time ({}), so the order to reset was withdrawn. It is given again if the node can be reached and stays unhealthy. {confirm}",
                 cause.unwrap_or("it may not have read the order")
@@ -167,6 +168,23 @@ impl MessageInputs<'_> {
             }
             Stage::Recovered => format!("{node} rebooted, and is back in service; no release was needed"),
         }
+    }
+
+    /// Says how the node's peers hold up its proof, if they do. A node that they hear is alive, so it must not be
+    /// declared off.
+    fn describe_peers(&self, health: &FleetHealth) -> Option<String> {
+        let (node, progress, cluster) = (&self.snapshot.name, self.facts.record, self.ctx.cache.borrow());
+        let unproven = health.group_of(node)?.unproven(&cluster, node, progress.target?.boot)?;
+        let why = unproven.describe(node);
+        Some(if !unproven.is_heard() {
+            format!("{why}: bring those nodes back, or open the agents' UDP port to them. {}", self.way_out())
+        } else if progress.stage == Stage::Fencing {
+            format!("{why}, and they pass on the order to reset. If it does not obey, turn its power off")
+        } else {
+            format!(
+                "{why}, so it keeps its pods: restore its connection, or run `sbdctl fence {node}` to reset it"
+            )
+        })
     }
 
     /// Says what a node that has rebooted waits for before it is uncordoned.

@@ -159,7 +159,12 @@ impl Snapshot {
             extra.has_fence_agent = cached.power_config(node).has_fence_agent();
         }
         extra.arming_wait = self.arming_wait(ctx);
-        let is_unobserved = |group: &Group| group.working_observers.iter().all(|name| *name == self.name);
+        // A node arms only once an observer has greeted it on the device.
+        let can_greet = |name: &String| {
+            let view = cached.leases.get(name).filter(|_| *name != self.name);
+            view.is_some_and(|view| protection::reads_device(&view.lease, &view.peers.witnesses))
+        };
+        let is_unobserved = |group: &Group| !group.working_observers.iter().any(can_greet);
         extra.has_no_observer =
             !extra.arming_wait.is_zero() && ctx.fleet.recent().group_of(&self.name).is_none_or(is_unobserved);
         extra
