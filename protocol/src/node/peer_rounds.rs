@@ -42,6 +42,11 @@ impl Node {
         Some(&self.heartbeats.as_ref()?.sets.acknowledged)
     }
 
+    /// Every set that the Lease may name. There are two during a change, and a heartbeat must count under both.
+    pub fn possible_witnesses(&self) -> impl Iterator<Item = &WitnessSet> {
+        self.heartbeats.iter().flat_map(|heartbeats| heartbeats.sets.possible())
+    }
+
     /// When the peers count as late, unless a majority acknowledges another heartbeat by then.
     pub fn peers_late_at(&self) -> Time {
         self.heartbeats.as_ref().map_or(Time::default(), |heartbeats| heartbeats.peers_late_at())

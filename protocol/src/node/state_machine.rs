@@ -71,6 +71,8 @@ pub struct Node {
     pub(super) peers: PeerLinks,
     /// A Lease round has been clean since the last poll. So no other is in flight, and the Lease's set is known.
     pub(super) has_just_written_lease: bool,
+    /// The node has erased its terms, and its Lease may still name the witnesses that it was armed with.
+    pub(super) must_name_default_witnesses: bool,
     /// The last device round found a greeting for this boot in the mailbox.
     pub(super) is_greeted: bool,
     /// Since when the node has waited for a greeting. It is empty while the node is not waiting for one.
@@ -114,6 +116,7 @@ impl Node {
             heartbeats,
             peers: PeerLinks::default(),
             has_just_written_lease: false,
+            must_name_default_witnesses: false,
             is_greeted: false,
             awaits_greeting: Seen::default(),
             is_ordered: false,
@@ -148,6 +151,13 @@ impl Node {
     pub fn finish(&mut self, call: &Call, reply: Reply, now: Time) {
         if let (Call::WriteTerms(_), Some(heartbeats)) = (call, &mut self.heartbeats) {
             heartbeats.sets.lock_file_written(reply == Reply::Done);
+        }
+        // Disarming comes after the terms are erased. Terms that an earlier agent left are erased without it.
+        let is_last_erase = self.phase == Phase::ErasingOldTerms || *call == Call::Disarm;
+        if let (true, Reply::Done, Some(heartbeats)) = (is_last_erase, reply, &mut self.heartbeats)
+            && !heartbeats.sets.is_default()
+        {
+            (self.must_name_default_witnesses, heartbeats.has_news) = (true, true);
         }
         let retry_later = Phase::Unarmed { not_before: now + ARM_RETRY };
         self.phase = match (&mut self.phase, call, reply, &self.heartbeats) {

@@ -108,12 +108,17 @@ impl Node {
         // once. While writes are too slow to live on, no round is recent enough, and it stays unarmed.
         let is_recent = |stamp: Time| now <= stamp + self.lease_round_limit() / 2;
         let has_device = heartbeats.seat.has_device();
+        let counts_device = has_device && heartbeats.sets.all_keep_device();
         let is_device_down = heartbeats.history(Witness::Device).failed || now >= heartbeats.device_late_at();
         let obstacles = [
             (!arm, ArmingStatus::ArmingDisabled),
             (now < not_before, ArmingStatus::ArmingFailed),
             (!heartbeats.says_unarmed(Witness::Lease), ArmingStatus::AwaitingLease),
-            (!has_device && !heartbeats.newest_clean().is_some_and(is_recent), ArmingStatus::AwaitingLease),
+            (self.must_name_default_witnesses, ArmingStatus::AwaitingLease),
+            (
+                !counts_device && !heartbeats.newest_clean().is_some_and(is_recent),
+                ArmingStatus::AwaitingLease,
+            ),
             (has_device && is_device_down, ArmingStatus::AwaitingDevice),
             (has_device && !self.is_greeted, ArmingStatus::AwaitingObserver),
         ];

@@ -58,21 +58,36 @@ impl Node {
     }
 
     /// Begins a change of the witness set, if one is wanted. Fewer heartbeats count during a change, so it begins
-    /// only right after the Lease has worked. Only an armed node changes, since the set must go into its terms.
+    /// only right after the Lease has worked. Only an armed node takes peers, since the set goes into its terms.
     pub(super) fn choose_witnesses(&mut self, now: Time) {
         let may_change = core::mem::take(&mut self.has_just_written_lease);
+        if self.must_name_default_witnesses {
+            return self.name_default_witnesses(may_change);
+        }
         let (Some(heartbeats), Phase::WatchdogOpen(watchdog), true) =
             (&self.heartbeats, &self.phase, may_change)
         else {
             return;
         };
         let wanted = self.wanted_witnesses(heartbeats, watchdog.terms.settings.timeout, now);
+        let wanted = wanted.map(|wanted| next_step(&heartbeats.sets.acknowledged, wanted));
         if let (Some(heartbeats), Phase::WatchdogOpen(watchdog)) = (&mut self.heartbeats, &mut self.phase)
             && watchdog.stage == Stage::Feed
             && wanted.as_ref().is_some_and(|wanted| *wanted != heartbeats.sets.acknowledged)
         {
             (heartbeats.sets.proposed, heartbeats.has_news) = (wanted, true);
             watchdog.stage = Stage::WriteWitnesses;
+        }
+    }
+
+    /// Takes a node that has disarmed back to the default set. Every release can read that, and the node does not
+    /// arm again on peers that have gone meanwhile. It has no terms, so there is no lock file to write first.
+    fn name_default_witnesses(&mut self, may_change: bool) {
+        let Some(heartbeats) = &mut self.heartbeats else { return };
+        if heartbeats.sets.is_default() {
+            self.must_name_default_witnesses = false;
+        } else if may_change {
+            (heartbeats.sets.tried, heartbeats.has_news) = (Some(WitnessSet::default()), true);
         }
     }
 
@@ -99,4 +114,15 @@ impl Node {
         let drops_device = heartbeats.seat.has_device() && (offer.is_hyperconverged || !is_device_usable);
         Some(WitnessSet::new(peers, drops_device))
     }
+}
+
+/// The next set on the way from `current` to `wanted`. A heartbeat must count under both sets of a change, so one
+/// that changed the peers and the device together could leave only the Lease. The device is therefore dropped
+/// after the peers have changed, and taken back before they do.
+fn next_step(current: &WitnessSet, wanted: WitnessSet) -> WitnessSet {
+    if current.peers == wanted.peers || current.drops_device == wanted.drops_device {
+        return wanted;
+    }
+    let peers = if wanted.drops_device { wanted.peers } else { current.peers.clone() };
+    WitnessSet::new(peers, false)
 }

@@ -75,6 +75,10 @@ impl Observer {
     /// Otherwise a silence could be counted from too early, or a read could seem newer than it is.
     pub fn handle(&mut self, event: Event, now: Time) -> Vec<Action> {
         self.apply(event, now);
+        if self.scan.requests_in_flight > 0 && self.scan_late_at == Time::NEVER && self.peers.are_in_use() {
+            // The read has hung since before any node had peers.
+            self.scan_late_at = now;
+        }
         if now >= self.scan_late_at {
             // Nodes that have peers can be proven dead while the read hangs, so the findings go on changing.
             self.scan_late_at = if self.peers.are_in_use() { now + RETRY } else { Time::NEVER };
