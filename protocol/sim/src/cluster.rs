@@ -1,6 +1,6 @@
 //! The handle with which a test or a fault schedule runs a simulation and inspects it.
 
-use crate::actors::{kube_controllers, machine, operator};
+use crate::actors::{kube_controllers, machine, operator, peer_offers};
 use crate::fault::Fault;
 use crate::journal::{Entry, EventCounts};
 use crate::setup::Setup;
@@ -24,10 +24,13 @@ impl Cluster {
     pub fn new(setup: Setup, seed: u64) -> Self {
         let world = Rc::new(World::new(setup, seed));
         world.nodes().for_each(|node| machine::boot(&world, node));
-        world.nodes().for_each(|node| inject::update_reachability(&world, node));
+        world.nodes().for_each(|node| check::reachable::update(&world, node));
         (0..2).for_each(|replica| operator::start(&world, replica));
         world.executor.spawn(world.environment_pid, kube_controllers::run(world.clone()));
         world.executor.spawn(world.environment_pid, check::run_periodic_checks(world.clone()));
+        if world.setup.peers.is_some() {
+            world.executor.spawn(world.environment_pid, peer_offers::run(world.clone()));
+        }
         Self { world }
     }
 

@@ -1,6 +1,8 @@
 //! The faults and the admin actions that can be injected into a simulated cluster.
 
+use crate::setup::{NodeSet, PeerConfig};
 use crate::state::link::Health;
+use crate::state::network::RouteHealth;
 use crate::state::shutdown::ShutdownPlan;
 use sbd_protocol::remediation::{AfterFencing, Power, PowerControl, WriteTarget};
 use std::time::Duration;
@@ -45,6 +47,10 @@ pub enum Fault {
     Storage(Health),
     /// Sets the health of the node's link to the API.
     Api(Health),
+    /// Sets the health of the routes from the node to these nodes, but not of the routes back.
+    RoutesTo(NodeSet, RouteHealth),
+    /// Sets the health of the routes between the node and all others, in both directions.
+    Peers(RouteHealth),
     /// Flips one bit of the node's slot. The simulator has two SBD devices, so that `Configure` can move the
     /// cluster from one to the other, and this damages the slot on both.
     CorruptSlot,
@@ -94,7 +100,7 @@ pub enum Fault {
         replaced_after: Duration,
     },
     /// Sets whether the agents that start on this node from now on are of the first release. Those store no
-    /// checkpoints, disarm to take new settings, and know nothing of hand-overs or shutdowns.
+    /// checkpoints, disarm to take new settings, and know nothing of hand-overs, shutdowns or peers.
     UseFirstRelease(bool),
     /// The machine shuts down. This does nothing while it is shutting down already.
     ShutDown(ShutdownPlan),
@@ -148,6 +154,8 @@ pub enum Fault {
     DeleteNode,
     /// Sets the health of the link to the API that both of the operator's replicas use.
     OperatorApi(Health),
+    /// Changes which peers the operator offers, or the config's `peerWitness` or `hyperconverged`.
+    ConfigurePeers(PeerConfig),
     /// The leading replica crashes, and the other takes over.
     CrashLeader {
         down_for: Duration,

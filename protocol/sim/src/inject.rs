@@ -4,6 +4,7 @@ mod shutdown;
 
 use crate::actors::agent::Agent;
 use crate::actors::{kubelet, machine, operator};
+use crate::check::reachable;
 use crate::fault::Fault;
 use crate::io::storage;
 use crate::journal::{EndCause, Event};
@@ -26,6 +27,16 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
         Fault::Freeze => freeze(world, node),
         Fault::Storage(health) => machine.borrow().storage.set(&world.executor, health),
         Fault::Api(health) => machine.borrow().api.set(&world.executor, health),
+        Fault::RoutesTo(others, health) => {
+            let others = world.nodes().filter(|&other| others.contains(other));
+            others.for_each(|other| world.network.set(node, other, health, now));
+        }
+        Fault::Peers(health) => {
+            for other in world.nodes() {
+                world.network.set(node, other, health, now);
+                world.network.set(other, node, health, now);
+            }
+        }
         Fault::CorruptSlot => (0..2).for_each(|device| storage::corrupt(world, seat_on_device(device, node))),
         Fault::LoseWrites => machine.borrow_mut().loses_writes = true,
         Fault::ServeStaleReads => {
@@ -74,6 +85,10 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
             world.operator.borrow().api.set(&world.executor, health);
             world.wake_all_watchers();
         }
+        Fault::ConfigurePeers(config) => {
+            world.peer_config.set(config);
+            world.operator.borrow_mut().offered_peers_at = now;
+        }
         Fault::CrashLeader { down_for } => operator::crash_leader(world, down_for),
         Fault::CrashOperators { down_for } => operator::crash_both(world, down_for),
         Fault::CrashOperatorsAfter { writes } => {
@@ -89,6 +104,7 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
             }
         }),
         Fault::Configure { timeout, device } => {
+            world.longest_timeout.update(|longest| longest.max(timeout));
             change_device(world, device);
             admin_edit(world, node, |objects| {
                 objects.desired_state = DesiredState::Join {
@@ -152,20 +168,14 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
             }
         }),
         Fault::DeleteLease { restored_after } => {
+            machine.borrow_mut().history.order_withdrawn_at = now;
             admin_edit(world, node, |objects| *objects.lease.edit() = None);
             world.after(restored_after, move |world| restore_lease(world, node));
         }
         Fault::DeleteNode => admin_edit(world, node, |objects| *objects.node.edit() = None),
     }
-    update_reachability(world, node);
-}
-
-/// Tells the checkers which witnesses the node can reach now.
-pub fn update_reachability(world: &World, node: usize) {
-    let machine = &mut *world.machines[node].borrow_mut();
-    let has_storage = machine.storage.is_up() && !world.setup.is_diskless;
-    let has_lease = machine.api.is_up() && world.objects(node).lease.value.is_some();
-    machine.history.reachability.update(has_storage, has_lease, world.now());
+    reachable::update(world, node);
+    reachable::update_peers(world);
 }
 
 /// Calls `action` if an agent runs on the node and its kernel is not frozen.
@@ -187,13 +197,15 @@ fn freeze(world: &World, node: usize) {
     if let Some(agent) = &machine.agent {
         world.executor.stall(agent.pid, Time::NEVER);
     }
+    drop(machine);
+    reachable::update_peers(world);
 }
 
 fn restore_lease(world: &World, node: usize) {
     world.edit_objects(node, |objects| {
         objects.lease.edit().get_or_insert_with(Lease::default);
     });
-    update_reachability(world, node);
+    reachable::update(world, node);
 }
 
 /// Changes the node's objects as an admin or another controller would, and tells the checkers.

@@ -122,13 +122,17 @@ impl fmt::Display for Entry {
 pub struct EventCounts(BTreeMap<&'static str, u64>);
 
 /// A range of seeds fails unless each of these happened at least once, since it would have tested too little.
-const REQUIRED_EVENTS: [&str; 35] = [
+const REQUIRED_EVENTS: [&str; 42] = [
     "agents killed",
     "arms",
     "bounds lengthened",
     "bounds shortened",
     "cached reads",
+    "changes of witnesses",
+    "datagrams repeated",
     "deadlines of L1 met",
+    "deadlines of L1 met with peers",
+    "deadlines of L1 met without the device",
     "disarms",
     "failed calls",
     "force deletions",
@@ -136,9 +140,12 @@ const REQUIRED_EVENTS: [&str; 35] = [
     "holds",
     "holds for planned work",
     "late writes",
+    "lock files that the first release refused",
     "operator crashes",
     "orders",
     "orders obeyed",
+    "orders obeyed through peers",
+    "orders passed on by peers",
     "outages near the limit of A1",
     "pills",
     "power cuts",

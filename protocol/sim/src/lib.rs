@@ -8,7 +8,7 @@
 //!
 //! 1. `state` has the parts of a cluster as plain data, and `world` holds them together.
 //! 2. `check` decides whether a guarantee was violated.
-//! 3. `io` makes calls to the API and the storage, which can be slow or fail.
+//! 3. `io` makes calls to the API and the storage and sends datagrams, all of which can be slow or fail.
 //! 4. `actors` has the programs: the agent, the observer, the operator and the kubelet.
 //! 5. `inject` applies one fault, and `schedule` chooses the faults for a seed.
 
@@ -32,9 +32,10 @@ pub use cluster::Cluster;
 pub use fault::{Fault, FaultRates, KUBELET_SHUTDOWN};
 pub use journal::{EndCause, Entry, Event, EventCounts};
 pub use schedule::{run_seed, run_seeds};
-pub use setup::{Setup, WatchdogKind};
+pub use setup::{NodeSet, PeerConfig, Setup, WatchdogKind};
 pub use state::api_objects::ApiObjects;
 pub use state::link::Health;
+pub use state::network::RouteHealth;
 pub use state::shutdown::{ShutdownEnd, ShutdownPlan};
 pub use violation::{Rule, Violation};
 

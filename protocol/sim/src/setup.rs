@@ -25,6 +25,34 @@ pub enum WatchdogKind {
     NeverFires,
 }
 
+/// Some of a cluster's nodes, by their numbers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct NodeSet(u8);
+
+impl NodeSet {
+    pub fn of(nodes: impl IntoIterator<Item = usize>) -> Self {
+        Self(nodes.into_iter().fold(0, |bits, node| bits | 1 << node))
+    }
+
+    pub fn contains(self, node: usize) -> bool {
+        node < 8 && self.0 & 1 << node != 0
+    }
+}
+
+impl std::fmt::Debug for NodeSet {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_set().entries((0..8).filter(|&node| self.contains(node))).finish()
+    }
+}
+
+/// What the config and the operator say about peers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PeerConfig {
+    /// The nodes that are offered as peers. There are none while `peerWitness` is off.
+    pub peers: NodeSet,
+    pub is_hyperconverged: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub nodes: usize,
@@ -63,6 +91,8 @@ pub struct Setup {
     /// Whether automatic remediation is on.
     pub is_automatic: bool,
     pub is_diskless: bool,
+    /// The peers at the start. With `None`, no agent listens for datagrams, and no peer is ever offered.
+    pub peers: Option<PeerConfig>,
     pub brakes: Brakes,
     /// Whether the journal also records details, such as each ping and heartbeat.
     pub is_traced: bool,
@@ -90,6 +120,7 @@ impl Default for Setup {
             arming_wait: secs(360),
             is_automatic: true,
             is_diskless: false,
+            peers: None,
             brakes: Brakes::default(),
             is_traced: false,
         }

@@ -4,12 +4,13 @@ use crate::executor::{Executor, Pid};
 use crate::fault::FaultRates;
 use crate::journal::{Entry, Event, EventCounts};
 use crate::random::Random;
-use crate::setup::Setup;
+use crate::setup::{PeerConfig, Setup};
 use crate::state::api_objects::{ApiObjects, Store};
 use crate::state::clock::Clock;
 use crate::state::disks::Disks;
 use crate::state::link::Link;
 use crate::state::machine::Machine;
+use crate::state::network::Network;
 use crate::state::operator::OperatorState;
 use crate::state::watchdog::Watchdog;
 use crate::violation::{Rule, Violation};
@@ -32,6 +33,10 @@ pub struct World {
     pub disks: Disks,
     /// Which of the two SBD devices the config uses now: 0 or 1.
     pub device: Cell<u8>,
+    /// The longest `sbdTimeoutSeconds` that any node has been given.
+    pub longest_timeout: Cell<Duration>,
+    pub network: Network,
+    pub peer_config: Cell<PeerConfig>,
     pub operator: RefCell<OperatorState>,
     pub fault_rates: Cell<FaultRates>,
     /// How long an admission webhook delays each write to the API.
@@ -55,6 +60,9 @@ impl World {
             stores: (0..setup.nodes).map(|node| Store::new(&setup, node)).collect(),
             disks: Disks::new(setup.nodes),
             device: Cell::default(),
+            longest_timeout: setup.timeout.into(),
+            network: Network::new(setup.nodes),
+            peer_config: setup.peers.unwrap_or_default().into(),
             operator: RefCell::default(),
             fault_rates: Cell::default(),
             write_delay: Cell::default(),

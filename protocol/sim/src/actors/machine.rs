@@ -23,6 +23,7 @@ pub fn boot(world: &Rc<World>, node: usize) {
         machine.history.begin_boot(boot);
     }
     world.record(node, Event::Booted(boot));
+    check::reachable::update_peers(world);
     let process = Process::start_on_node(world, node);
     process.spawn(reset_when_watchdog_fires(world.clone(), node, fires_sooner));
     kubelet::start_at_boot(world, node);
@@ -57,6 +58,8 @@ pub fn end_boot(world: &Rc<World>, node: usize, cause: EndCause, off_for: Durati
     machine.shutdown = Default::default();
     machine.running_pods.clear();
     machine.history.boot_ended_at = world.now();
+    drop(machine);
     world.record(node, Event::BootEnded(cause));
+    check::reachable::update_peers(world);
     world.after(off_for, move |world| boot(world, node));
 }

@@ -10,3 +10,4 @@ pub mod machine;
 mod observer;
 pub mod operator;
 pub mod operator_writes;
+pub mod peer_offers;

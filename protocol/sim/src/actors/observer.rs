@@ -1,20 +1,22 @@
-//! Drives the protocol's [`Observer`] on the simulated API and storage, as the agent does on real ones.
+//! Drives the protocol's [`Observer`] on the simulated API, storage and network, as the agent does on real ones.
 
 use crate::check;
 use crate::executor::Notify;
-use crate::io::api;
 use crate::io::storage::{self, Write};
+use crate::io::{api, datagrams};
 use crate::journal;
 use crate::state::agent::{AgentState, Input};
 use crate::state::api_objects::ApiObjects;
 use crate::state::disks::Disks;
+use crate::state::network::node_of;
 use crate::violation::Rule;
 use crate::world::{Process, World};
 use sbd_protocol::node::DesiredState;
 use sbd_protocol::observer::WriteError;
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, MailWrite, Observer, RemediationView, Slots};
+use sbd_protocol::peer::Message;
 use sbd_protocol::remediation::{Origin, RemediationFacts, RemediationId};
-use sbd_protocol::{BootId, DeviceId, Seat, Settings, Time};
+use sbd_protocol::{BootId, DeviceId, Seat, Settings, Time, WitnessSet};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
@@ -44,14 +46,10 @@ struct Driver {
 
 /// Starts the observer of the agent on `host`. Like the real one, it reads only the device that was
 /// configured when its agent started.
-pub fn start(process: &Process, host: usize, agent: Rc<AgentState>) {
+pub fn start(process: &Process, host: usize, boot: BootId, agent: Rc<AgentState>) {
     let (setup, device) = (&process.setup, process.setup.seat(process.device.get(), host).device);
-    let observer = Observer::new(
-        setup.node_name(host),
-        Default::default(),
-        device,
-        config(process, setup.settings(setup.timeout)),
-    );
+    let observer =
+        Observer::new(setup.node_name(host), boot, device, config(process, setup.settings(setup.timeout)));
     let driver = Rc::new(Driver {
         process: process.clone(),
         host,
@@ -66,6 +64,9 @@ pub fn start(process: &Process, host: usize, agent: Rc<AgentState>) {
         let driver = driver.clone();
         api::watch(process, node, move |objects| driver.on_watch(node, objects));
     }
+    if driver.agent.listener.is_some() {
+        process.spawn(driver.clone().read_answers());
+    }
     process.spawn(driver.run_timer());
 }
 
@@ -73,11 +74,12 @@ fn config(world: &World, settings: Settings) -> Config {
     Config { settings, scan_interval: SCAN_INTERVAL, is_automatic: world.setup.is_automatic }
 }
 
-fn lease_view(objects: &ApiObjects) -> Option<LeaseView> {
+/// The first release sees no witnesses, and no promise in a record that it refuses.
+fn lease_view(objects: &ApiObjects, is_first_release: bool) -> Option<LeaseView> {
     let lease = objects.lease.value.clone()?;
     Some(LeaseView {
-        promise: lease.promise,
-        witnesses: Default::default(),
+        promise: lease.promise.filter(|_| !(is_first_release && lease.is_refused_by_first_release)),
+        witnesses: if is_first_release { WitnessSet::default() } else { WitnessSet::clone(&lease.witnesses) },
         order: lease.order,
         is_in_maintenance: objects.node.value.as_ref().is_some_and(|node| node.is_resting),
         is_detect_only: false,
@@ -121,6 +123,15 @@ impl Driver {
         }
     }
 
+    /// Passes in each answer that a peer sends.
+    async fn read_answers(self: Rc<Self>) {
+        loop {
+            self.process.executor.wait(&self.agent.has_answers, Time::NEVER).await;
+            self.maybe_stall(TWENTIETH_OF_RATE).await;
+            self.agent.answers.take().into_iter().for_each(|answer| self.handle(Event::PeerAnswered(answer)));
+        }
+    }
+
     /// Turns one node's objects into the events that the real watches would bring.
     fn on_watch(self: &Rc<Self>, node: usize, objects: Rc<ApiObjects>) {
         let (name, old) =
@@ -133,7 +144,7 @@ impl Driver {
         }
         let versions = |objects: &ApiObjects| (objects.lease.version, objects.node.version);
         if old.as_deref().map(versions) != Some(versions(&objects)) {
-            self.handle(Event::LeaseChanged(name.clone(), lease_view(&objects)));
+            self.handle(Event::LeaseChanged(name.clone(), lease_view(&objects, self.agent.is_first_release)));
         }
         let old_remediations = old.as_ref().map_or(&[][..], |old| &old.remediations);
         let key = |id: RemediationId| (String::new(), id.to_string());
@@ -172,7 +183,8 @@ impl Driver {
                 if read.as_ref().is_ok_and(|read| Some(read.promise()) != watched) {
                     driver.process.count("direct reads that found a heartbeat the watch had missed");
                 }
-                Event::LeaseRead(request, read.ok().map(|objects| lease_view(&objects).unwrap_or_default()))
+                let view = read.ok().map(|objects| lease_view(&objects, driver.agent.is_first_release));
+                Event::LeaseRead(request, view.map(Option::unwrap_or_default))
             }),
             Action::ReadDevice { slots } => self.spawn_request(async move {
                 let read =
@@ -214,7 +226,17 @@ impl Driver {
                 process.record(node, journal::Event::Proved(proof.boot()));
                 check::fenced_boot_ended::on_proof(process, node, proof.boot());
             }
-            Action::SetHeardMetric(..) | Action::AskPeers { .. } | Action::UpdateListener => {}
+            Action::AskPeers { question, peers } => {
+                for peer in &peers {
+                    datagrams::send(process, self.host, node_of(peer), Message::Question(question));
+                }
+            }
+            Action::UpdateListener => {
+                if let Some(listener) = &self.agent.listener {
+                    self.observer.borrow_mut().update_listener(&mut listener.borrow_mut());
+                }
+            }
+            Action::SetHeardMetric(..) => {}
         }
     }
 

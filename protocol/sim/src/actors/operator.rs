@@ -249,7 +249,7 @@ impl Replica {
     fn extra_facts(&self, node: usize, objects: &ApiObjects) -> ExtraFacts {
         let mut extra = extra_facts(&self.process.setup, objects);
         extra.is_observed = !objects.remediations.is_empty()
-            && check::observer_undisturbed_since(&self.process, node) != Time::NEVER;
+            && check::prover_undisturbed_since(&self.process, node) != Time::NEVER;
         extra.is_status_unknown =
             objects.condition == "Ready" && objects.node.value.as_ref().is_some_and(|facts| !facts.is_ready);
         extra.has_no_observer = objects.node.value.as_ref().is_some_and(|facts| facts.is_our_cordon)

@@ -5,8 +5,10 @@
 pub mod exempt_nodes;
 mod false_alarms;
 pub mod fenced_boot_ended;
+pub mod late_orders;
 pub mod outage_resets;
 mod progress;
+pub mod reachable;
 pub mod release_deadline;
 pub mod released_pods_stopped;
 pub mod routine_resets;
@@ -14,7 +16,7 @@ pub mod stays_armed;
 mod stranded_workloads;
 mod undisturbed;
 
-pub use undisturbed::{allow_delay_until, observer_undisturbed_since};
+pub use undisturbed::{allow_delay_until, observer_undisturbed_since, prover_undisturbed_since};
 
 use crate::journal::EndCause;
 use crate::secs;
@@ -55,6 +57,7 @@ pub async fn run_periodic_checks(world: Rc<World>) {
         for node in world.nodes() {
             release_deadline::check(&world, node);
             progress::check(&world, node);
+            progress::check_witnesses(&world, node);
             exempt_nodes::note_shutdown(&world, node);
             stranded_workloads::check(&world, node);
         }

@@ -4,6 +4,9 @@
 //! `sbdTimeoutSeconds`, or for `T`/6 less than that if the storage was out first. A stall of the agent that
 //! runs into an outage counts as part of it. After an overload of the API, a node survives only a shorter
 //! outage, and its Lease must be back for longer to end one.
+//!
+//! For a node with peers, an outage is a time without the Lease, a majority of the peers and, unless the node
+//! has dropped it, the device.
 
 use crate::secs;
 use crate::state::history::History;

@@ -3,8 +3,12 @@
 //! If an operator runs and an observer reaches both witnesses, the release takes at most
 //! max(1.01·`bound`, the kubelet's wait) + 3 s, on the slowest clock. With an SBD device, that also needs a
 //! slot that was never stale and, in a cluster of more than two, a third node that writes its own slot.
+//!
+//! If the node has peers, the observer must also reach enough of them, and the factor is 1.021, since it allows
+//! for the drift of their clocks too. If the node has dropped the device, the storage does not matter.
 
-use super::undisturbed::{agent_undisturbed_since, observer_undisturbed_since, operator_undisturbed_since};
+use super::undisturbed::{agent_undisturbed_since, operator_undisturbed_since};
+use super::undisturbed::{prover_undisturbed_since, reads_witnesses_since};
 use crate::secs;
 use crate::state::clock::Clock;
 use crate::violation::Rule;
@@ -33,6 +37,13 @@ pub fn on_operator_write(world: &World, node: usize, step: &Step) {
     }
     if *step == Step::Taint && deadline(world, node).is_some() {
         world.count("deadlines of L1 met");
+        let witnesses = world.objects(node).witnesses();
+        if !witnesses.peers.is_empty() {
+            world.count("deadlines of L1 met with peers");
+        }
+        if witnesses.drops_device {
+            world.count("deadlines of L1 met without the device");
+        }
     }
 }
 
@@ -53,17 +64,19 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
         return None;
     }
     let slot = world.disks.slot(on_lease.seat).borrow();
-    let newest = if on_lease.seat.has_device() {
+    let witnesses = objects.witnesses();
+    let relies_on_device = on_lease.seat.has_device() && !witnesses.drops_device;
+    let newest = if relies_on_device {
         let on_device =
             slot.promise.as_ref().ok().filter(|promise| promise.boot == boot && !slot.is_damaged)?;
         if on_device.stamp > on_lease.stamp { on_device } else { &on_lease }
     } else {
         &on_lease
     };
-    let observed_since = if on_lease.seat.has_device() && newest.state != State::Dying {
+    let observed_since = if relies_on_device && newest.state != State::Dying {
         fresh_storage_since(world, node)
     } else {
-        observer_undisturbed_since(world, node)
+        prover_undisturbed_since(world, node)
     };
     // The wait counts from the last disturbance or change, and not only from the death.
     let start = operator_undisturbed_since(world)
@@ -71,8 +84,10 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
         .max(machine.history.boot_ended_at)
         .max(machine.history.objects_changed_at)
         .max(machine.history.refusal_ended_at)
+        .max(machine.history.heard_by_peer_at)
         .max(slot.changed_at);
-    let wait = (newest.bound * 101 / 100).max(world.setup.kubelet_lease * 3 / 10) + secs(3);
+    let per_mille = if witnesses.peers.is_empty() { 1010 } else { 1021 };
+    let wait = (newest.bound * per_mille / 1000).max(world.setup.kubelet_lease * 3 / 10) + secs(3);
     let wait = if world.setup.has_drift { Clock::SLOWEST.true_duration(wait) } else { wait };
     (newest.state != State::Unarmed && start <= world.now()).then_some(start + wait)
 }
@@ -89,7 +104,7 @@ fn fresh_storage_since(world: &World, node: usize) -> Time {
         let third_nodes = world.nodes().filter(|third| ![node, observer].contains(third));
         let with_third = third_nodes.map(|third| writing_slot_since(world, third)).min();
         let without_third = if was_stale(observer) { Time::NEVER } else { Time::default() };
-        agent_undisturbed_since(world, observer).max(with_third.unwrap_or(without_third))
+        reads_witnesses_since(world, observer, node).max(with_third.unwrap_or(without_third))
     };
     let observers = (0..world.setup.observers).filter(|&observer| observer != node);
     observers.map(fresh_since).min().unwrap_or(Time::NEVER)

@@ -83,6 +83,12 @@ pub fn on_first_release_started(history: &mut History) {
     history.killed_at = history.killed_at.max(history.restarted_at).max(history.handed_over_at);
 }
 
+/// Records the start of an agent of the first release that cannot read the terms, and so does not resume them.
+/// The watchdog fires unless that agent arms in time.
+pub fn on_terms_refused(machine: &mut Machine, now: Time) {
+    machine.history.impair_until(now + machine.watchdog.true_timeout());
+}
+
 /// Returns whether the agent has stored the last checkpoint that the protocol gave it.
 fn has_current_checkpoint(machine: &Machine, agent: &AgentState) -> bool {
     !agent.is_first_release && !agent.is_checkpoint_behind.get() && machine.lock_file.is_some()
@@ -91,7 +97,7 @@ fn has_current_checkpoint(machine: &Machine, agent: &AgentState) -> bool {
 /// Checks that an agent had a reason not to stop within its grace period. It is about to be killed.
 pub fn on_grace_period_expired(world: &World, node: usize, asked_at: Time) {
     let history = &mut world.machines[node].borrow_mut().history;
-    if history.reachability.is_stable_since(asked_at) && history.impaired_until < Some(asked_at) {
+    if history.reachability.can_store_promises_since(asked_at) && history.impaired_until < Some(asked_at) {
         world.report_violation(Rule::A2, node, "an agent that could reach a witness did not stop");
     }
     history.impair_until(world.now());
@@ -115,5 +121,8 @@ pub fn on_operator_write(world: &World, node: usize, step: &Step) {
             );
         }
         machine.history.ordered_boots.push(boot);
+    }
+    if matches!(step, Step::Order(..)) && world.objects(node).order().is_some() {
+        machine.history.order_withdrawn_at = world.now();
     }
 }

@@ -5,6 +5,7 @@ use crate::actors::{kubelet, machine};
 use crate::fault::Fault;
 use crate::journal::EndCause;
 use crate::state::link::Health;
+use crate::state::network::RouteHealth;
 use crate::state::shutdown::{ShutdownEnd, ShutdownPlan};
 use crate::world::{Process, World};
 use crate::{millis, secs};
@@ -103,6 +104,10 @@ impl Systemd {
             inject(&self.process, self.node, Fault::Api(health));
             if self.plan.loses_storage_too {
                 inject(&self.process, self.node, Fault::Storage(health));
+            }
+            if self.process.setup.peers.is_some() {
+                let routes = if health == Health::Up { RouteHealth::Up } else { RouteHealth::Blocked };
+                inject(&self.process, self.node, Fault::Peers(routes));
             }
         };
         if self.goes_on_after(delay).await {

@@ -1,5 +1,6 @@
 //! Turns a seed into a random cluster and a random schedule of faults, and runs it.
 
+mod peers;
 mod scenarios;
 mod server_life;
 mod stale_storage;
@@ -7,11 +8,12 @@ mod stale_storage;
 use crate::cluster::Cluster;
 use crate::fault::{Fault, FaultRates};
 use crate::journal::EventCounts;
-use crate::setup::{Setup, WatchdogKind};
+use crate::setup::{NodeSet, PeerConfig, Setup, WatchdogKind};
 use crate::violation::Violation;
 use crate::world::World;
 use crate::{millis, secs};
 use fastrand::Rng;
+use peers::{MIXED_WITH_PEERS, PEER_FAILURES};
 use sbd_protocol::remediation::{Brakes, Budget};
 use scenarios::{MIXED, NODE_FAILURES, SERVER_LIFE, STORAGE_OUTAGES, SURVIVABLE, Scenario, WITH_SLOW_WRITES};
 use scenarios::{WARM_UP, inject_after};
@@ -41,13 +43,24 @@ pub fn run_seeds(seeds: Range<u64>) -> Result<EventCounts, String> {
 /// Runs one seed to its end or its first violation, and returns the cluster for inspection.
 pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) {
     let mut setup_random = Rng::with_seed(seed);
-    let cluster = Cluster::new(Setup { is_traced, ..random_setup(&mut setup_random) }, setup_random.u64(..));
+    let mut setup = Setup { is_traced, ..random_setup(&mut setup_random) };
+    if seed % 3 == 2 {
+        add_peers(&mut setup, &mut setup_random);
+    }
+    let cluster = Cluster::new(setup, setup_random.u64(..));
     let world = &cluster.world;
     let fault_period = world.setup.timeout * 3 + secs(20);
     // About one seed in twelve tests stale storage, and one in twelve tests slow writes to the API.
     match world.random.below(12) {
         0 if world.setup.nodes > 2 && !world.setup.is_diskless => stale_storage::schedule(world),
         1 => schedule_slow_writes(world, fault_period),
+        // Two thirds of the clusters with peers get scenarios that are aimed at those.
+        4.. if world.setup.peers.is_some() => {
+            schedule_scenarios(world, fault_period, world.random.pick(&[PEER_FAILURES, MIXED_WITH_PEERS]));
+            if world.random.chance(300) {
+                schedule_random_faults(world, fault_period);
+            }
+        }
         _ => {
             let (scenarios, has_random_faults) = world.random.pick(&[
                 (SURVIVABLE, false),
@@ -143,4 +156,14 @@ fn random_setup(random: &mut Rng) -> Setup {
         },
         ..Setup::default()
     }
+}
+
+/// Makes the observers peers. Such a cluster is more often diskless, and some have a fifth node.
+fn add_peers(setup: &mut Setup, random: &mut Rng) {
+    setup.nodes = [2, 3, 3, 3, 3, 4, 4, 5][random.u64(..8) as usize];
+    setup.observers = setup.nodes.min(3);
+    setup.is_diskless = random.u64(..3) == 0;
+    setup.timeout = secs([5, 10, 10, 10, 16][random.u64(..5) as usize]);
+    let peers = NodeSet::of(0..if setup.nodes == 5 && random.bool() { 5 } else { setup.observers });
+    setup.peers = Some(PeerConfig { peers, is_hyperconverged: random.u64(..3) == 0 });
 }

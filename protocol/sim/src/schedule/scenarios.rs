@@ -90,24 +90,24 @@ pub fn inject_after(world: &Rc<World>, delay: Duration, node: usize, fault: Faul
 }
 
 /// Injects `begin` now, and `end` after `duration`.
-fn inject_for(world: &Rc<World>, node: usize, duration: Duration, [begin, end]: [Fault; 2]) {
+pub fn inject_for(world: &Rc<World>, node: usize, duration: Duration, [begin, end]: [Fault; 2]) {
     inject(world, node, begin);
     inject_after(world, duration, node, end);
 }
 
 /// Returns a duration of up to `sbdTimeoutSeconds` or, half of the time, of up to four times that.
-fn random_duration(world: &World) -> Duration {
+pub fn random_duration(world: &World) -> Duration {
     world.random.up_to(world.setup.timeout * world.random.pick(&[1, 4]))
 }
 
 /// Breaks a link in a random way for `duration`. `link` is the variant of [`Fault`] that sets its health.
-fn break_link(world: &Rc<World>, node: usize, duration: Duration, link: fn(Health) -> Fault) {
+pub fn break_link(world: &Rc<World>, node: usize, duration: Duration, link: fn(Health) -> Fault) {
     let health = world.random.pick(&[Health::Refusing, Health::Hung, Health::Flaky]);
     inject_for(world, node, duration, [link(health), link(Health::Up)]);
 }
 
 /// The node loses the storage, or sometimes every node does.
-fn storage_outage(world: &Rc<World>, node: usize) {
+pub fn storage_outage(world: &Rc<World>, node: usize) {
     let (duration, is_everywhere) = (random_duration(world), world.random.chance(300));
     for node in world.nodes().filter(|&other| is_everywhere || other == node) {
         break_link(world, node, duration, Fault::Storage);
@@ -115,7 +115,7 @@ fn storage_outage(world: &Rc<World>, node: usize) {
 }
 
 /// The node loses the API, or sometimes every node and the operator do.
-fn api_outage(world: &Rc<World>, node: usize) {
+pub fn api_outage(world: &Rc<World>, node: usize) {
     let (duration, is_everywhere) = (random_duration(world), world.random.chance(300));
     for node in world.nodes().filter(|&other| is_everywhere || other == node) {
         break_link(world, node, duration, Fault::Api);
@@ -141,7 +141,7 @@ fn api_overload(world: &Rc<World>, node: usize) {
 }
 
 /// The node loses both witnesses for the longest that it must survive. One of them may stay out for longer.
-fn short_outage_of_both(world: &Rc<World>, node: usize) {
+pub fn short_outage_of_both(world: &Rc<World>, node: usize) {
     let storage_was_out = !world.machines[node].borrow().storage.is_up();
     let duration = tolerated_outage(world.setup.timeout, storage_was_out) - millis(1);
     let (more_storage, more_api) = world.random.pick(&[(0, 0), (1, 0), (0, 1)]);
@@ -151,7 +151,7 @@ fn short_outage_of_both(world: &Rc<World>, node: usize) {
 }
 
 /// The node loses both witnesses for at least half of the timeout, and its agent may be killed too.
-fn long_outage_of_both(world: &Rc<World>, node: usize) {
+pub fn long_outage_of_both(world: &Rc<World>, node: usize) {
     break_link(world, node, world.setup.timeout / 2 + random_duration(world), Fault::Storage);
     break_link(world, node, world.setup.timeout / 2 + random_duration(world), Fault::Api);
     if world.random.chance(500) {
@@ -161,7 +161,7 @@ fn long_outage_of_both(world: &Rc<World>, node: usize) {
 }
 
 /// An admin upgrades the agent, does maintenance, reinstalls, or changes the config.
-fn routine_operation(world: &Rc<World>, node: usize) {
+pub fn routine_operation(world: &Rc<World>, node: usize) {
     let random = &world.random;
     let configure =
         Fault::Configure { timeout: secs(random.pick(&[10, 14, 30])), device: random.below(2) as u8 };
@@ -177,22 +177,22 @@ fn routine_operation(world: &Rc<World>, node: usize) {
     }
 }
 
-fn kill_agent(world: &Rc<World>, node: usize) {
+pub fn kill_agent(world: &Rc<World>, node: usize) {
     inject(world, node, Fault::KillAgent { restart_after: world.random.up_to(world.setup.timeout / 5) });
 }
 
-fn stall_agent(world: &Rc<World>, node: usize) {
+pub fn stall_agent(world: &Rc<World>, node: usize) {
     inject(world, node, Fault::StallAgent(random_duration(world) / world.random.pick(&[1, 10])));
 }
 
 /// The node loses power, or its kernel freezes.
-fn node_dies(world: &Rc<World>, node: usize) {
+pub fn node_dies(world: &Rc<World>, node: usize) {
     let off_for = world.random.up_to(world.setup.timeout * 2 + secs(40));
     inject(world, node, if world.random.chance(750) { Fault::PowerOff { off_for } } else { Fault::Freeze });
 }
 
 /// An admin or Node Health Check creates a remediation, and sometimes deletes it soon afterwards.
-fn request_remediation(world: &Rc<World>, node: usize) {
+pub fn request_remediation(world: &Rc<World>, node: usize) {
     let random = &world.random;
     inject(
         world,
@@ -235,7 +235,7 @@ fn stop_kubelet(world: &Rc<World>, node: usize) {
 
 /// The slot is corrupted, or an admin deletes or edits one of the node's objects. The admin confirms that the
 /// machine is off only if it really is.
-fn tamper_with_state(world: &Rc<World>, node: usize) {
+pub fn tamper_with_state(world: &Rc<World>, node: usize) {
     let is_off = world.machines[node].borrow().boot.is_none();
     let faults = [
         Fault::CorruptSlot,

@@ -3,9 +3,11 @@
 use super::api_objects::Findings;
 use crate::executor::{Executor, Notify, Pid};
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::node::{ArmingStatus, DesiredState, RoundFailed, Shutdown, Witness};
+use sbd_protocol::node::{ArmingStatus, DesiredState, PeerOffer, RoundFailed, Shutdown, Witness};
+use sbd_protocol::peer::{Ack, Answer, Listener};
 use sbd_protocol::{BootId, Time};
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 /// A message to the agent's main loop.
@@ -14,6 +16,9 @@ pub enum Input {
     Watched(DesiredState, Option<BootId>),
     /// The heartbeat with this stamp ended, with the mail that it read.
     HeartbeatEnded(Witness, Time, Result<Option<Mail>, RoundFailed>),
+    /// The watch delivered the peers that the operator offers.
+    PeersOffered(Rc<PeerOffer>),
+    Acknowledged(Ack),
     /// The API server refused a heartbeat because it is overloaded.
     Overload,
     /// The observer has something new to say about other nodes, so the Lease should be written soon.
@@ -54,10 +59,18 @@ pub struct AgentState {
     pub lease_version: Cell<u64>,
     /// What its observer last found, to be written with each heartbeat on the Lease.
     pub findings: RefCell<Findings>,
+    /// This is `None` in a cluster without peers, and in the first release.
+    pub listener: Option<RefCell<Listener>>,
+    /// The answers of peers that its observer has yet to read.
+    pub answers: RefCell<Vec<Answer>>,
+    /// Wakes the observer when an answer is added.
+    pub has_answers: Notify,
+    /// The end of the last stall of all its tasks.
+    pub stalled_until: Cell<Time>,
 }
 
 impl AgentState {
-    pub fn new(pid: Pid, started_at: Time, is_first_release: bool) -> Self {
+    pub fn new(pid: Pid, started_at: Time, is_first_release: bool, listener: Option<Listener>) -> Self {
         Self {
             pid,
             started_at,
@@ -76,6 +89,10 @@ impl AgentState {
             has_input: Notify::default(),
             lease_version: Cell::default(),
             findings: RefCell::default(),
+            listener: listener.map(RefCell::new),
+            answers: RefCell::default(),
+            has_answers: Notify::default(),
+            stalled_until: Cell::default(),
         }
     }
 

@@ -3,12 +3,12 @@
 use crate::executor::{Executor, Notify};
 use crate::secs;
 use crate::setup::Setup;
-use sbd_protocol::node::DesiredState;
+use sbd_protocol::node::{DesiredState, PeerOffer};
 use sbd_protocol::observer::{Finding, LeaseReading};
 use sbd_protocol::remediation::{
     Facts, LeaseFacts, NodeFacts, Origin, Pods, RemediationFacts, Strikes, Target,
 };
-use sbd_protocol::{BootId, Time};
+use sbd_protocol::{BootId, Time, WitnessSet};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -38,6 +38,10 @@ impl<T> Versioned<T> {
 #[derive(Clone, Debug, Default)]
 pub struct Lease {
     pub promise: LeaseReading,
+    /// The witnesses that the promise names.
+    pub witnesses: Rc<WitnessSet>,
+    /// Whether the first release's decoder refuses the promise.
+    pub is_refused_by_first_release: bool,
     /// The boot that has been ordered to end.
     pub order: Option<BootId>,
     /// How many orders the node has had lately.
@@ -67,6 +71,8 @@ impl Pod {
 pub struct ApiObjects {
     /// What the config and the slot assignment ask of the agent.
     pub desired_state: DesiredState,
+    /// The peers that the config's status offers.
+    pub peer_offer: Option<Rc<PeerOffer>>,
     pub remediations: Vec<Versioned<RemediationFacts>>,
     pub pods: Vec<Pod>,
     pub node: Versioned<Option<NodeFacts>>,
@@ -96,6 +102,7 @@ impl ApiObjects {
                 settings: setup.settings(setup.timeout),
                 arm: true,
             },
+            peer_offer: None,
             remediations: Vec::new(),
             pods: Vec::new(),
             node: Versioned::default(),
@@ -112,6 +119,11 @@ impl ApiObjects {
     /// Returns the promise on the agent's Lease.
     pub fn promise(&self) -> LeaseReading {
         self.lease.value.as_ref()?.promise.clone()
+    }
+
+    /// Returns the witnesses that the promise on the agent's Lease names.
+    pub fn witnesses(&self) -> Rc<WitnessSet> {
+        self.lease.value.as_ref().map_or_else(Rc::default, |lease| lease.witnesses.clone())
     }
 
     /// Returns the boot that the order on the agent's Lease names.

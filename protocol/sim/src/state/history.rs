@@ -4,7 +4,7 @@ use super::reachability::{MIN_RECOVERY, Reachability};
 use crate::executor::Pid;
 use crate::secs;
 use sbd_protocol::remediation::WriteTarget;
-use sbd_protocol::{BootId, Terms, Time};
+use sbd_protocol::{BootId, Terms, Time, WitnessSet};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
@@ -39,6 +39,12 @@ pub struct History {
     /// When a write to the Node or the pods last succeeded after such a refusal.
     pub refusal_ended_at: Time,
     pub force_deleted_pods: Vec<Uuid>,
+    /// The sets of witnesses under which this boot's last agent had to count its heartbeats.
+    pub witness_sets: Vec<WitnessSet>,
+    /// When a peer last took one of the node's heartbeats as new.
+    pub heard_by_peer_at: Time,
+    /// When an order was last taken off the Lease.
+    pub order_withdrawn_at: Time,
     pub reachability: Reachability,
     pub agent_stalls: Vec<Range<Time>>,
     /// Until when this boot's agent could not feed the watchdog: it was stalled or absent for too long, or a
@@ -65,6 +71,12 @@ impl History {
         (self.boot, self.terms, self.impaired_until, self.killed_at) = (boot, None, None, None);
         (self.restarted_at, self.handed_over_at, self.has_run_first_release) = (None, None, false);
         (self.shutdown_allowed_until, self.armed_since) = (None, None);
+        self.witness_sets.clear();
+    }
+
+    /// Returns whether heartbeats on the device keep the node running.
+    pub fn relies_on_device(&self) -> bool {
+        self.witness_sets.iter().all(|set| !set.drops_device)
     }
 
     /// Notes that the agent cannot feed the watchdog until `until`, so that a reset by then is excused.
@@ -72,7 +84,7 @@ impl History {
         self.impaired_until = self.impaired_until.max(Some(until));
     }
 
-    /// Returns whether the node has been without both witnesses, or has backed off from the API, at any time
+    /// Returns whether the node has been without all its witnesses, or has backed off from the API, at any time
     /// since [`MIN_RECOVERY`] before `time`.
     pub fn had_outage_since(&self, time: Time, now: Time) -> bool {
         let timeout = self.terms.as_ref().map(|terms| terms.settings.timeout).unwrap_or_default();

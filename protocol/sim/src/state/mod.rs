@@ -7,6 +7,7 @@ pub mod disks;
 pub mod history;
 pub mod link;
 pub mod machine;
+pub mod network;
 pub mod operator;
 pub mod reachability;
 pub mod shutdown;

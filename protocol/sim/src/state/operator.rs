@@ -20,6 +20,8 @@ pub struct OperatorState {
     /// The last remediation that a replica announced it would let past the brakes: its node, its id, and its
     /// version. The real operator keeps this on a Lease.
     pub admission: Versioned<Option<(usize, RemediationId, u64)>>,
+    /// When the peers that are offered to the nodes last changed.
+    pub offered_peers_at: Time,
     /// The process of each replica, or `None` while that replica is down.
     pub replicas: [Option<Pid>; 2],
     /// The index of the replica that leads.

@@ -10,10 +10,10 @@ pub const MIN_RECOVERY: Duration = Duration::from_secs(3);
 /// A node backs off for 120 s after an overload of the API, and may then pause for another 20 s.
 const OVERLOAD_BACKOFF: Duration = Duration::from_secs(120 + 20);
 
-/// A time during which the machine reached neither witness.
+/// A time during which the machine reached none of the witnesses that it relied on.
 pub struct Outage {
     pub span: Range<Time>,
-    /// Whether the storage was already out when the Lease was lost.
+    /// Whether the storage and the peers were already out when the Lease was lost.
     pub storage_was_out: bool,
 }
 
@@ -21,6 +21,7 @@ pub struct Reachability {
     /// The spans in which each witness was reachable. A span that still continues ends at [`Time::NEVER`].
     storage: Vec<Range<Time>>,
     lease: Vec<Range<Time>>,
+    peers: Vec<Range<Time>>,
     /// The times at which an overloaded API server refused a heartbeat.
     overloads: Vec<Time>,
     /// When a witness was last lost or regained.
@@ -30,7 +31,13 @@ pub struct Reachability {
 impl Default for Reachability {
     fn default() -> Self {
         let always = vec![Range { start: Time(0), end: Time::NEVER }];
-        Self { storage: always.clone(), lease: always, overloads: Vec::new(), changed_at: Time(0) }
+        Self {
+            storage: always.clone(),
+            lease: always,
+            peers: Vec::new(),
+            overloads: Vec::new(),
+            changed_at: Time(0),
+        }
     }
 }
 
@@ -40,8 +47,10 @@ fn is_reachable(spans: &[Range<Time>]) -> bool {
 
 impl Reachability {
     /// Records which witnesses the machine can reach from `now` on.
-    pub fn update(&mut self, has_storage: bool, has_lease: bool, now: Time) {
-        for (spans, is_up) in [(&mut self.storage, has_storage), (&mut self.lease, has_lease)] {
+    pub fn update(&mut self, has_storage: bool, has_lease: bool, has_peers: bool, now: Time) {
+        for (spans, is_up) in
+            [(&mut self.storage, has_storage), (&mut self.lease, has_lease), (&mut self.peers, has_peers)]
+        {
             if is_up == is_reachable(spans) {
                 continue;
             }
@@ -65,19 +74,28 @@ impl Reachability {
 
     /// Returns whether a witness is reachable, and nothing has changed since [`MIN_RECOVERY`] before `time`.
     pub fn is_stable_since(&self, time: Time) -> bool {
+        self.can_store_promises_since(time)
+            || is_reachable(&self.peers) && self.changed_at + MIN_RECOVERY <= time
+    }
+
+    /// Like [`Self::is_stable_since`], for the witnesses that can take a promise of `Unarmed`.
+    pub fn can_store_promises_since(&self, time: Time) -> bool {
         (is_reachable(&self.storage) || is_reachable(&self.lease)) && self.changed_at + MIN_RECOVERY <= time
     }
 
-    /// Returns whether both witnesses have been reachable for longer than `duration`.
+    /// Returns whether the Lease and another witness have been reachable for longer than `duration`.
     pub fn has_both_for(&self, duration: Duration, now: Time) -> bool {
-        is_reachable(&self.storage) && is_reachable(&self.lease) && self.changed_at + duration < now
+        (is_reachable(&self.storage) || is_reachable(&self.peers))
+            && is_reachable(&self.lease)
+            && self.changed_at + duration < now
     }
 
-    /// Returns each outage of both witnesses until `now`. `timeout` is the node's `sbdTimeoutSeconds`.
+    /// Returns each outage of all witnesses until `now`. `timeout` is the node's `sbdTimeoutSeconds`.
     pub fn outages(&self, timeout: Duration, now: Time) -> Vec<Outage> {
         // Each span in which a witness was reachable, with whether that witness is the storage. The outages
         // are the gaps between them. A span that is too short to end an outage is dropped.
-        let storage = self.storage.iter().map(|span| (span.clone(), true));
+        // The peers get heartbeats as often as the storage does, and so count as storage here.
+        let storage = self.storage.iter().chain(&self.peers).map(|span| (span.clone(), true));
         let lease = self.lease.iter().map(|span| (span.clone(), false));
         let mut spans: Vec<_> = storage.chain(lease).collect();
         spans.retain(|(span, is_storage)| {

@@ -9,7 +9,7 @@ use crate::state::api_objects::Findings;
 use crate::world::World;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::node::{RoundFailed, Witness};
-use sbd_protocol::{BootId, LeasePromise, Promise, Time, record};
+use sbd_protocol::{BootId, LeasePromise, LeaseRecord, Promise, Time, record};
 use std::time::Duration;
 
 impl Agent {
@@ -24,15 +24,15 @@ impl Agent {
     }
 
     /// Writes the promise to the Lease, and sends the result to the main loop.
-    pub(super) async fn lease_heartbeat(self, promise: LeasePromise, limit: Duration) {
+    pub(super) async fn lease_heartbeat(self, record: LeaseRecord, limit: Duration) {
         let (process, node) = (&self.process, self.node);
-        let result = self.write_lease(record::encode(&promise), process.now() + limit).await;
+        let result = self.write_lease(record.encode(), process.now() + limit).await;
         if result.is_err() && process.api.is_overloaded() {
             process.record(node, Event::Throttled);
             process.machines[node].borrow_mut().history.reachability.note_overload(process.now());
             self.send(Input::Overload);
         }
-        self.send(Input::HeartbeatEnded(Witness::Lease, promise.promise.stamp, result));
+        self.send(Input::HeartbeatEnded(Witness::Lease, record.promise.promise.stamp, result));
     }
 
     /// Retries the compare-and-swap after a conflict or a hang, until `deadline`. Returns the Lease's order.
@@ -84,7 +84,12 @@ fn swap_promise(
     world.edit_objects(node, |objects| {
         objects.is_shutting_down = is_shutting_down;
         let lease = objects.lease.edit().as_mut()?;
-        (lease.promise, lease.findings) = (record::decode(promise).ok(), findings);
+        let decoded = LeaseRecord::decode(promise).ok();
+        let (on_lease, witnesses) = decoded.map(|record| (record.promise, record.witnesses)).unzip();
+        (lease.promise, lease.findings) = (on_lease, findings);
+        lease.witnesses = witnesses.unwrap_or_default().into();
+        lease.is_refused_by_first_release =
+            world.setup.peers.is_some() && record::decode::<LeasePromise>(promise).is_err();
         Some(lease.order)
     })
 }

@@ -6,7 +6,7 @@ use crate::state::agent::Input;
 use crate::violation::Rule;
 use crate::{millis, secs};
 use sbd_protocol::Time;
-use sbd_protocol::node::{Action, Call, DesiredState, Node, Reply, Shutdown};
+use sbd_protocol::node::{Action, Call, DesiredState, Node, PeerOffer, Reply, Shutdown, Witness};
 use std::time::Duration;
 
 impl Agent {
@@ -30,7 +30,9 @@ impl Agent {
             }
             let now = process.local_now();
             stays_armed::note_reasons(process, node, &self.state);
+            self.send_to_peers(&mut protocol, now);
             let action = protocol.poll(now);
+            self.note_witnesses(&protocol);
             self.state.arming_status.set(protocol.status(now));
             let knows_of_shutdown = process.machines[node].borrow().shutdown.response.is_some();
             self.state.is_ready_for_shutdown.set(knows_of_shutdown && protocol.is_ready_for_shutdown());
@@ -42,8 +44,11 @@ impl Agent {
                 }
                 Action::LeaseRound(promise) => {
                     stays_armed::on_promise(process, node, &self.state, promise.promise.state);
-                    process.spawn(self.clone().lease_heartbeat(promise, protocol.lease_round_limit()))
+                    let record = protocol.lease_record(promise);
+                    process.spawn(self.clone().lease_heartbeat(record, protocol.lease_round_limit()))
                 }
+                // The poll itself has made a heartbeat to the peers due.
+                Action::Sleep(until) if until <= now && self.send_to_peers(&mut protocol, now) => {}
                 Action::Sleep(until) if until <= now => {
                     let message = "the agent asks to sleep until a time that has passed";
                     return process.report_violation(Rule::Progress, self.node, message);
@@ -92,9 +97,14 @@ impl Agent {
                     }
                 }
                 Input::HeartbeatEnded(witness, stamp, result) => {
-                    self.state.heartbeat_stamp.update(|newest| newest.max(result.ok().map(|_| stamp)));
+                    let history = &self.process.machines[self.node].borrow().history;
+                    if result.is_ok() && (witness == Witness::Lease || history.relies_on_device()) {
+                        self.state.heartbeat_stamp.update(|newest| newest.max(Some(stamp)));
+                    }
                     protocol.round_ended(witness, result, now)
                 }
+                Input::PeersOffered(offer) => protocol.offer_peers(PeerOffer::clone(&offer), now),
+                Input::Acknowledged(ack) => self.take_ack(protocol, &ack, now),
                 Input::Overload => protocol.note_overload(now),
                 Input::FindingsChanged => protocol.announce(),
                 Input::Stop => protocol.stop(),

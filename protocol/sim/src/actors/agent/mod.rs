@@ -4,16 +4,18 @@
 mod calls;
 mod heartbeats;
 mod main_loop;
+mod peers;
 
 use super::observer;
-use crate::check::routine_resets;
+use crate::check::{reachable, routine_resets};
 use crate::io::api;
 use crate::journal::Event;
 use crate::state::agent::{AgentState, Input};
 use crate::world::{Process, World};
 use crate::{millis, secs};
 use sbd_protocol::node::{Checkpoint, Node, Shutdown};
-use sbd_protocol::{BootId, Time, record};
+use sbd_protocol::peer::Listener;
+use sbd_protocol::{BootId, Terms, Time, record};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -49,18 +51,25 @@ pub fn start_after(world: &Rc<World>, node: usize, delay: Duration) {
 fn start(world: &Rc<World>, node: usize, boot: BootId) {
     let process = Process::start_on_node(world, node);
     let mut machine = world.machines[node].borrow_mut();
-    let state = Rc::new(AgentState::new(process.pid, world.now(), machine.uses_first_release));
     let (name, now) = (machine.name.clone(), process.local_now());
-    let lock_file = machine.lock_file.as_ref().map(record::encode).unwrap_or_default();
+    let listens = world.setup.peers.is_some() && !machine.uses_first_release;
+    let listener = listens.then(|| Listener::new(name.clone(), boot, now));
+    let state = Rc::new(AgentState::new(process.pid, world.now(), machine.uses_first_release, listener));
+    let lock_file = machine.lock_file.as_ref().map(Checkpoint::encode).unwrap_or_default();
     // A write that failed may have changed the lock file, and this agent keeps to what it finds there.
     if let Some(terms) = machine.lock_file.as_ref().map(|stored| stored.terms.clone()) {
         machine.history.terms = Some(terms);
     }
     let mut protocol = if state.is_first_release {
         routine_resets::on_first_release_started(&mut machine.history);
-        Node::new(name, boot, record::decode(&lock_file).ok(), now)
+        let terms: Option<Terms> = record::decode(&lock_file).ok();
+        if terms.is_none() && machine.lock_file.is_some() {
+            world.count("lock files that the first release refused");
+            routine_resets::on_terms_refused(&mut machine, world.now());
+        }
+        Node::new(name, boot, terms, now)
     } else {
-        let checkpoint: Option<Checkpoint> = record::decode(&lock_file).ok();
+        let checkpoint = Checkpoint::decode(&lock_file).ok();
         state.heartbeat_stamp.set(checkpoint.as_ref().and_then(|stored| stored.heartbeat_stamp));
         Node::from_checkpoint(name, boot, checkpoint, now)
     };
@@ -73,12 +82,19 @@ fn start(world: &Rc<World>, node: usize, boot: BootId) {
     if let Some(response) = machine.shutdown.response {
         agent.presume_shutdown(response, machine.shutdown.announced_at);
     }
+    drop(machine);
+    reachable::update_peers(world);
     process.spawn(agent.clone().run(protocol));
+    let mut offer = None;
     api::watch(&process, node, move |objects| {
+        if agent.state.listener.is_some() && offer != objects.peer_offer {
+            offer.clone_from(&objects.peer_offer);
+            offer.iter().for_each(|offer| agent.send(Input::PeersOffered(offer.clone())));
+        }
         agent.send(Input::Watched(objects.desired_state.clone(), objects.order()))
     });
     if node < world.setup.observers {
-        observer::start(&process, node, state);
+        observer::start(&process, node, boot, state);
     }
 }
 
@@ -150,6 +166,8 @@ impl Agent {
     pub fn stall(&self, until: Time) {
         self.record_stall(until);
         self.process.executor.stall(self.process.pid, until);
+        self.state.stalled_until.update(|stalled_until| stalled_until.max(until));
+        self.process.after(until.since(self.process.now()), |world| reachable::update_peers(world));
     }
 
     fn record_stall(&self, until: Time) {
@@ -164,6 +182,7 @@ impl Agent {
         self.process.executor.kill(self.process.pid);
         self.process.machines[self.node].borrow_mut().agent = None;
         self.process.with_watchdog(self.node, |watchdog, now| watchdog.close(now));
+        reachable::update_peers(&self.process);
         self.process.trace(self.node, || "the agent is gone".into());
         start_after(&self.process, self.node, restart_after.max(millis(1)));
     }
