@@ -31,10 +31,9 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
         LEASE_DEADLINE
     };
     let (mut latency, mut was_failing) = (Duration::ZERO, false);
-    while let Some(LeaseHeartbeat { record, unanswered_peers, report, has_crashed, arming_problem, limit }) =
-        inbox.recv().await
-    {
-        agent.peers.set_unanswered(unanswered_peers);
+    while let Some(heartbeat) = inbox.recv().await {
+        agent.peers.set_answers(heartbeat.answered_peers, heartbeat.unanswered_peers);
+        let LeaseHeartbeat { record, report, has_crashed, arming_problem, limit, .. } = heartbeat;
         let note = CrashNote { has_agent_crashed: has_crashed };
         let mut info = AgentInfo::default();
         (info.version, info.arming_problem) = (Some(env!("CARGO_PKG_VERSION").into()), arming_problem);

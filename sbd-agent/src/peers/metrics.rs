@@ -7,7 +7,7 @@ use sbd_service::metrics::MetricsRegistry;
 #[derive(Clone, Copy, Debug)]
 pub enum DropReason {
     /// None of this agent's keys made the datagram.
-    WrongKey,
+    Unauthentic,
     /// It has an impossible size, or is authentic and cannot be decoded.
     Malformed,
     /// It is authentic, but is a repeat, is outdated, or was meant for another agent or socket.
@@ -19,11 +19,11 @@ pub enum DropReason {
 }
 
 impl DropReason {
-    const ALL: [Self; 5] = [Self::WrongKey, Self::Malformed, Self::Stale, Self::Busy, Self::SendFailed];
+    const ALL: [Self; 5] = [Self::Unauthentic, Self::Malformed, Self::Stale, Self::Busy, Self::SendFailed];
 
     fn label(self) -> &'static str {
         match self {
-            Self::WrongKey => "wrong_key",
+            Self::Unauthentic => "unauthentic",
             Self::Malformed => "malformed",
             Self::Stale => "stale",
             Self::Busy => "busy",

@@ -217,17 +217,17 @@ impl Peers {
         });
     }
 
-    /// Takes the nodes of the peers that do not acknowledge this node's heartbeats.
-    pub fn set_unanswered(&self, nodes: Vec<String>) {
+    /// Takes the nodes of the peers that acknowledge this node's heartbeats, and of those that do not.
+    pub fn set_answers(&self, answered: Vec<String>, unanswered: Vec<String>) {
         let findings = &mut self.status.borrow_mut().findings;
-        if findings.unanswered != nodes {
-            match nodes.join(", ") {
-                peers if peers.is_empty() => tracing::info!("no peer is missing any more"),
+        if findings.unanswered != unanswered {
+            match unanswered.join(", ") {
+                peers if peers.is_empty() => tracing::info!("no peer is unanswered any more"),
                 peers => tracing::warn!(peers, "some peers do not acknowledge this node's heartbeats"),
             }
-            self.shared.metrics.set_unanswered(&nodes);
-            findings.unanswered = nodes;
+            self.shared.metrics.set_unanswered(&unanswered);
         }
+        (findings.answered, findings.unanswered) = (answered, unanswered);
     }
 
     /// Takes the observer's findings about other nodes' peers, and returns whether they have changed.

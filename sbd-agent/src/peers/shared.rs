@@ -30,7 +30,7 @@ impl Shared {
     pub fn open(&self, datagram: &[u8]) -> Option<(Message, Key)> {
         let reason = match peer::open(datagram, &self.keys.get()) {
             Ok((message, key)) => return Some((message, key.clone())),
-            Err(DatagramError::NotAuthentic) => DropReason::WrongKey,
+            Err(DatagramError::NotAuthentic) => DropReason::Unauthentic,
             Err(_) => DropReason::Malformed,
         };
         self.metrics.count_drop(reason);

@@ -62,7 +62,9 @@ pub enum DisabledBy {
 pub struct LeaseHeartbeat {
     /// The promise, and the witnesses that it names.
     pub record: LeaseRecord,
-    /// The nodes of the peers that have acknowledged no heartbeat for `sbdTimeoutSeconds`.
+    /// The nodes of the peers that have acknowledged a heartbeat within `sbdTimeoutSeconds`.
+    pub answered_peers: Vec<String>,
+    /// The nodes of those that have been tried for that long, and have not.
     pub unanswered_peers: Vec<String>,
     /// The agent's own status, which is written beside the promise.
     pub report: Report,

@@ -34,7 +34,7 @@ use sbd_protocol::node::{
     Action, ArmingStatus, Checkpoint, DesiredState, Node, PeerRound, RoundFailed, Shutdown, Witness,
 };
 use sbd_protocol::peer::Message;
-use sbd_protocol::{BootId, LeasePromise, Promise, Settings, State, Time, WitnessSet};
+use sbd_protocol::{BootId, LeasePromise, Peer, Promise, Settings, State, Time, WitnessSet};
 use sbd_service::clock;
 use shutdown::ShutdownState;
 use std::sync::Arc;
@@ -115,13 +115,7 @@ impl WatchdogLoop {
             self.update_shutdown();
             self.executor.store_checkpoint(&self.node);
             let now = clock::now();
-            if let Some(PeerRound { heartbeat, peers, .. }) = self.node.begin_peer_round(now) {
-                self.links
-                    .to_peers
-                    .send(peers::Request { message: Message::Heartbeat(heartbeat), peers })
-                    .ok();
-            }
-            let next_news = self.peer_news.announce_if_due(&mut self.node, now);
+            let next_news = self.serve_peers(now);
             let action = self.node.poll(now);
             let next_note = self.boot_state.update(&self.node, &self.reporter, now);
             match action {
@@ -143,6 +137,20 @@ impl WatchdogLoop {
         }
     }
 
+    /// Sends a heartbeat to the peers if one is due. Returns when news about them is due on the Lease.
+    fn serve_peers(&mut self, now: Time) -> Time {
+        if let Some(PeerRound { heartbeat, peers, .. }) = self.node.begin_peer_round(now) {
+            self.links.to_peers.send(peers::Request { message: Message::Heartbeat(heartbeat), peers }).ok();
+        }
+        self.peer_news.count_answering_peers(&self.node, self.timeout(), now);
+        self.peer_news.announce_if_due(&mut self.node, now)
+    }
+
+    /// The SBDConfig's `sbdTimeoutSeconds`. Until it is known, no peer counts as unanswered.
+    fn timeout(&self) -> Duration {
+        self.settings.as_ref().map_or(Duration::MAX, |settings| settings.timeout)
+    }
+
     fn begin_lease_heartbeat(&mut self, mut promise: LeasePromise, now: Time) {
         // A plain file resets nothing, so the node must not promise that it will reset.
         if self.executor.uses_plain_file {
@@ -151,17 +159,14 @@ impl WatchdogLoop {
         self.stats.record_start(Witness::Lease, now);
         let report = self.reporter.compose(&self.node, &self.executor, &self.stats, now);
         self.reporter.log_and_remember(report.clone());
-        // The stalls and the unanswered peers are added last, so that a change in them causes no early heartbeat.
+        // The stalls and the lists of peers are added last, so that a change in them causes no early heartbeat.
         let report = Report { stalls: self.stats.stalls, ..report };
-        let timeout = self.settings.as_ref().map_or(Duration::MAX, |settings| settings.timeout);
+        let (timeout, name) = (self.timeout(), |peer: &Peer| peer.node.clone());
         self.shutdown.is_being_reported = self.reporter.is_shutting_down;
         let heartbeat = LeaseHeartbeat {
             record: self.node.lease_record(promise),
-            unanswered_peers: self
-                .node
-                .unanswered_peers(timeout, now)
-                .map(|peer| peer.node.clone())
-                .collect(),
+            answered_peers: self.node.answering_peers(timeout, now).map(name).collect(),
+            unanswered_peers: self.node.unanswered_peers(timeout, now).map(name).collect(),
             has_crashed: self.reporter.has_crashed(now),
             arming_problem: report::arming_problem(&report, &self.executor),
             limit: self.node.lease_round_limit(),
@@ -251,16 +256,8 @@ impl WatchdogLoop {
                 }
                 self.finish_heartbeat(Witness::Lease, result.map(|order| order.map(Mail::Order)), now)
             }
-            Input::PeerOffer(offer) => {
-                self.node.offer_peers(offer, now);
-                self.peer_news.saw_new_offer();
-            }
-            Input::PeerAcks(acks) => {
-                for ack in &acks {
-                    self.node.peer_acknowledged(ack, now);
-                    self.peer_news.saw_ack(ack, &self.node, now);
-                }
-            }
+            Input::PeerOffer(offer) => self.node.offer_peers(offer, now),
+            Input::PeerAcks(acks) => acks.iter().for_each(|ack| self.node.peer_acknowledged(ack, now)),
             Input::PeerStatusChanged => self.peer_news.announce_soon(now),
             Input::ApiOverloaded => self.node.note_overload(now),
             Input::FindingsChanged => self.node.announce(),

@@ -3,9 +3,8 @@
 //! Such news reaches all nodes in the same instant, so most of it waits for the next regular heartbeat. Only a
 //! new address, a new problem and a node's first peers do not, and each node delays those by its slot number.
 
-use sbd_protocol::node::{ArmingStatus, Node};
-use sbd_protocol::peer::Ack;
-use sbd_protocol::{BootId, MAX_PEERS, Time};
+use sbd_protocol::Time;
+use sbd_protocol::node::Node;
 use std::time::Duration;
 
 /// With these values, a cluster of any size spreads its early heartbeats over at most 5 s.
@@ -16,8 +15,8 @@ const SLOTS_PER_SPREAD: u16 = 1000;
 pub struct PeerNews {
     pub slot: u16,
     announce_at: Option<Time>,
-    /// The peers that have acknowledged a heartbeat while this node was armed and named no peers.
-    candidates: Vec<BootId>,
+    /// How many peers answered at the last count.
+    answering: usize,
 }
 
 impl PeerNews {
@@ -25,18 +24,12 @@ impl PeerNews {
         self.announce_at.get_or_insert(now + DELAY_PER_SLOT * u32::from(self.slot % SLOTS_PER_SPREAD));
     }
 
-    pub fn saw_new_offer(&mut self) {
-        self.candidates.clear();
-    }
-
     /// A node names new witnesses only after a heartbeat on its Lease. So one that has no peers asks for that
-    /// heartbeat when a peer first answers.
-    pub fn saw_ack(&mut self, ack: &Ack, node: &Node, now: Time) {
+    /// heartbeat when more of them answer. `timeout` is `sbdTimeoutSeconds`.
+    pub fn count_answering_peers(&mut self, node: &Node, timeout: Duration, now: Time) {
+        let answering = node.answering_peers(timeout, now).count();
         let has_no_peers = node.witnesses().is_some_and(|witnesses| witnesses.peers.is_empty());
-        if !has_no_peers || node.status(now) != ArmingStatus::Armed {
-            self.candidates.clear();
-        } else if self.candidates.len() < MAX_PEERS && !self.candidates.contains(&ack.peer_boot) {
-            self.candidates.push(ack.peer_boot);
+        if std::mem::replace(&mut self.answering, answering) < answering && has_no_peers {
             self.announce_soon(now);
         }
     }
