@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 pub use crate::boot_history::{BootState, LastBoot, LastBootReport, Silence, Silences};
 pub use sbd_protocol::observer::{Finding, MAX_FINDINGS};
 
-/// The maximum number of slots that a drill tests, so that its result fits in a record.
+/// The maximum number of slots that one drill tests, so that its result fits in a record. See [`FromSlot`].
 pub const MAX_DRILLED: usize = 2048;
 
 /// A record that is stored in the Lease annotation `KEY`.
@@ -184,11 +184,38 @@ pub struct Drill {
 #[serde(default, rename_all = "camelCase")]
 pub struct DrillResult {
     pub id: String,
-    /// For each slot, the milliseconds until its node answered, or 0 if it did not. Slots from
-    /// [`MAX_DRILLED`] on are not tested.
+    /// For each slot, the milliseconds until its node answered, or 0 if it did not. It has at most
+    /// [`MAX_DRILLED`] entries.
     pub round_trip_ms: Vec<u32>,
     /// Why the drill could not be run.
     pub problem: Option<String>,
+}
+
+/// A [`Drill`] or a [`DrillResult`] that is about the [`MAX_DRILLED`] slots from `first_slot` on. An observer of the
+/// first release always begins at slot 0, and its result says so by having no such field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct FromSlot<T> {
+    #[serde(flatten)]
+    pub record: T,
+    #[serde(default)]
+    pub first_slot: u16,
+}
+
+impl<T> FromSlot<T> {
+    pub fn new(first_slot: u16, record: T) -> Self {
+        Self { record, first_slot }
+    }
+
+    /// Returns the place of a slot in [`DrillResult::round_trip_ms`], or `None` if this drill does not test it.
+    pub fn index_of(&self, slot: u16) -> Option<usize> {
+        slot.checked_sub(self.first_slot).map(usize::from).filter(|&index| index < MAX_DRILLED)
+    }
+}
+
+impl<T: Annotation> Annotation for FromSlot<T> {
+    const KEY: &'static str = T::KEY;
 }
 
 /// The agent's own status, which it writes with each promise. No proof depends on it.
@@ -330,6 +357,20 @@ mod tests {
         assert_golden(Drill { id: "a".into() }, r#"{"version":1,"id":"a"}"#);
         let result = DrillResult { id: "a".into(), round_trip_ms: vec![0, 512], problem: None };
         assert_golden(result, r#"{"version":1,"id":"a","roundTripMs":[0,512],"problem":null}"#);
+    }
+
+    #[test]
+    fn a_drill_of_later_slots_keeps_its_bytes_and_one_of_the_first_release_begins_at_slot_0() {
+        let (drill, text) = (Drill { id: "a".into() }, r#"{"version":1,"id":"a","firstSlot":2048}"#);
+        let later = FromSlot::new(2048, drill.clone());
+        assert_eq!(
+            [2047, 2048, 4095, 4096].map(|slot| later.index_of(slot)),
+            [None, Some(0), Some(2047), None]
+        );
+        assert_golden(later, text);
+        assert_eq!(record::decode(text), Ok(drill));
+        let result = DrillResult { id: "a".into(), round_trip_ms: vec![60_000; MAX_DRILLED], problem: None };
+        assert_eq!(record::decode(&result.encode()), Ok(FromSlot::new(0, result)));
     }
 
     #[test]

@@ -19,8 +19,12 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
 pub const RECORD_BYTES: usize = 512;
 pub type Record = [u8; RECORD_BYTES];
 
-/// How many slots a device is formatted with, and so the most nodes that a cluster can have.
+/// How many slots a device is formatted with.
 pub const SLOTS: u16 = 4096;
+
+/// How many slots a device grows to once a node needs more, and so the most nodes that a cluster can have. With
+/// the largest sectors they fit in a volume of 64 MiB.
+pub const MAX_SLOTS: u16 = 8000;
 
 const MAGIC: [u8; 4] = *b"SBDk";
 const VERSION: u8 = 1;
@@ -163,6 +167,17 @@ impl Header {
         let header = Self { device, sector_bytes: body.sector_bytes.get(), slots: body.slots.get() };
         let sane = matches!(header.sector_bytes, 512 | 1024 | 2048 | 4096) && header.slots > 0;
         sane.then_some(header).ok_or(Error::Damaged)
+    }
+
+    /// Returns the `timeout` that [`encode`](Self::encode) has stored in this sector.
+    pub fn stored_timeout(sector: &[u8]) -> Duration {
+        let field = sector.get(16..).and_then(|rest| rest.first_chunk()).copied().unwrap_or_default();
+        Duration::from_secs(u32::from_be_bytes(field).into())
+    }
+
+    /// Whether this is the header of the same device after it has grown. Every slot then keeps its place.
+    pub fn has_grown_from(&self, earlier: &Self) -> bool {
+        self.slots > earlier.slots && *earlier == Self { slots: earlier.slots, ..*self }
     }
 
     /// Where a slot's promise starts. Its mailbox is the next sector.

@@ -7,7 +7,7 @@ use crate::output::{Cell, Output};
 use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use sbd_api::lease::{Annotation, Drill, DrillResult, MAX_DRILLED};
+use sbd_api::lease::{Annotation, Drill, DrillResult, FromSlot, MAX_DRILLED};
 use sbd_api::{SBDConfig, format_duration};
 use serde::Serialize;
 use serde_json::json;
@@ -65,20 +65,30 @@ pub async fn test_all(cluster: &Cluster, fleet: &Fleet) -> Result<Vec<Answer>> {
 /// are needed, because a node that answers its own test does not show that the device is shared.
 async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member]) -> Result<Vec<Answer>> {
     let mut answers: Vec<_> = members.iter().map(|member| untested_answer(member)).collect();
-    for observer in members.iter().filter(|member| can_send(member)) {
-        let can_test = |member: &Member| member.name != observer.name && why_untestable(member).is_none();
+    // A drill tests a limited number of slots, so each observer may be asked for several.
+    let first_slots =
+        (0..=members.iter().filter_map(|member| member.slot()).max().unwrap_or(0)).step_by(MAX_DRILLED);
+    let observers = members.iter().filter(|member| can_send(member));
+    for (observer, first_slot) in
+        observers.flat_map(|observer| first_slots.clone().map(move |first| (observer, first)))
+    {
+        let drill = FromSlot::new(first_slot, new_drill());
+        let index_of = |member: &Member| drill.index_of(member.slot()?);
+        let can_test = |member: &Member| {
+            member.name != observer.name && why_untestable(member).is_none() && index_of(member).is_some()
+        };
         let mut pending: Vec<_> = members.iter().zip(&mut answers).collect();
         pending.retain(|(member, answer)| can_test(member) && answer.problem.is_some());
         if pending.is_empty() {
             continue;
         }
-        let result = request_drill(cluster, config, &observer.name).await?;
+        let result = request_drill(cluster, config, &observer.name, &drill).await?;
         for (member, answer) in pending {
             // Keep an earlier observer's result if this one could not send at all.
             if result.problem.is_some() && answer.from.is_some() {
                 continue;
             }
-            let millis = member.slot().and_then(|slot| result.round_trip_ms.get(usize::from(slot)));
+            let millis = index_of(member).and_then(|index| result.round_trip_ms.get(index));
             answer.from = Some(observer.name.clone());
             // The observer writes 0 for a node that did not answer.
             answer.round_trip_ms = millis.copied().filter(|&millis| millis > 0);
@@ -110,17 +120,22 @@ fn why_untestable(member: &Member) -> Option<&'static str> {
         Some("the node is dead")
     } else if member.lease.order.is_some() {
         Some("the node is being fenced")
-    } else if member.promise().is_none() {
-        Some("the node's agent is not running")
     } else {
-        (usize::from(member.slot()?) >= MAX_DRILLED)
-            .then_some("the node's slot is past the last one that a drill tests")
+        member.promise().is_none().then_some("the node's agent is not running")
     }
 }
 
+fn new_drill() -> Drill {
+    Drill { id: format!("{}-{}", jiff::Timestamp::now().as_microsecond(), std::process::id()) }
+}
+
 /// Writes a request on the observer's Lease and waits for the result. If none comes, it removes the request.
-async fn request_drill(cluster: &Cluster, config: &SBDConfig, observer: &str) -> Result<DrillResult> {
-    let drill = Drill { id: format!("{}-{}", jiff::Timestamp::now().as_microsecond(), std::process::id()) };
+async fn request_drill(
+    cluster: &Cluster,
+    config: &SBDConfig,
+    observer: &str,
+    drill: &FromSlot<Drill>,
+) -> Result<DrillResult> {
     let annotate = |value: Option<String>| {
         let patch = json!({ "metadata": { "annotations": { Drill::KEY: value } } });
         cluster.patch(cluster.our_api::<Lease>(), observer, patch)
@@ -130,12 +145,18 @@ async fn request_drill(cluster: &Cluster, config: &SBDConfig, observer: &str) ->
     // The observer gives each node the time of two slow heartbeats to answer.
     let wait = poll(2 * (intervals.device + intervals.late) + GRACE, async || {
         let lease = cluster.get(cluster.our_api::<Lease>(), observer).await?;
-        Ok(lease.as_ref().and_then(DrillResult::read).filter(|result| result.id == drill.id))
+        let result = lease.as_ref().and_then(FromSlot::<DrillResult>::read);
+        Ok(result.filter(|result| result.record.id == drill.record.id))
     });
-    if let Some(result) = wait.await? {
-        return Ok(result);
-    }
-    annotate(None).await?;
-    let problem = Some(format!("the observer {observer} did not report a result"));
+    let problem = Some(match wait.await? {
+        Some(result) if result.first_slot == drill.first_slot => return Ok(result.record),
+        Some(_) => {
+            format!("the observer {observer} can test only the first {MAX_DRILLED} slots: upgrade its agent")
+        }
+        None => {
+            annotate(None).await?;
+            format!("the observer {observer} did not report a result")
+        }
+    });
     Ok(DrillResult { problem, ..DrillResult::default() })
 }

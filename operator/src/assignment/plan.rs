@@ -6,7 +6,7 @@ use crate::cluster::{Cluster, FleetHealth, LeaseView};
 use sbd_api::lease::{Assignment, Finding};
 use sbd_api::protection::device_of;
 use sbd_protocol::State;
-use sbd_protocol::device::SLOTS;
+use sbd_protocol::device::MAX_SLOTS;
 use sbd_protocol::observer::NoProofReason;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -46,7 +46,7 @@ fn wanted_assignments<'a>(cluster: &Cluster, health: &'a FleetHealth) -> BTreeMa
     let slots = holders.into_iter().filter_map(|name| Some((name, cluster.assignment(name)?.slot)));
     // `insert` is false for a slot that an earlier holder has taken.
     let kept_slots: BTreeMap<_, _> = slots.filter(|&(_, slot)| taken.insert(slot)).collect();
-    let mut free_slots = (0..SLOTS).filter(|slot| !taken.contains(slot));
+    let mut free_slots = (0..MAX_SLOTS).filter(|slot| !taken.contains(slot));
 
     let mut wanted = BTreeMap::new();
     for (config_name, group) in &health.groups {

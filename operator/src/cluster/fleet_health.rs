@@ -9,7 +9,7 @@ use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::peers::NodePeers;
 use sbd_api::protection::{self, Cause, UnprotectedReason};
 use sbd_api::{AgentReason, SBDConfig, shorten};
-use sbd_protocol::device::SLOTS;
+use sbd_protocol::device::MAX_SLOTS;
 use sbd_protocol::node::LEASE_INTERVAL;
 use sbd_protocol::observer::required_silence;
 use sbd_protocol::remediation::{ControlPlane, Fleet, MIN_KUBELET_WAIT, Storm};
@@ -255,8 +255,10 @@ impl Group {
 
 /// Why the node has no running agent, if the cache shows the cause.
 fn why_no_agent(cluster: &Cluster, node: &str, refusal: Option<&String>) -> Option<UnprotectedReason> {
-    if cluster.leases.len() >= SLOTS.into() && !cluster.leases.contains_key(node) {
-        return Some(Cause::NoSlot.because(format!("all {SLOTS} slots are taken: select fewer nodes")));
+    if cluster.leases.len() >= MAX_SLOTS.into() && !cluster.leases.contains_key(node) {
+        return Some(Cause::NoSlot.because(format!(
+            "all {MAX_SLOTS} slots are taken: select fewer nodes, or lower staleNodeTimeout so that deleted Nodes give theirs up sooner"
+        )));
     }
     let mut pods = cluster.agent_pods.values().filter(|pod| pod.node == node).peekable();
     if pods.peek().is_none() {

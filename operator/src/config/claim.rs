@@ -11,7 +11,7 @@ use sbd_api::conditions::ConditionUpdate;
 use sbd_api::config::{EffectiveConfig, Storage};
 use sbd_api::{SBDConfig, names};
 
-/// The device takes 4 MiB with 512-byte sectors, and 32 MiB with 4096-byte ones.
+/// With all its slots, the device takes 8 MiB with 512-byte sectors, and 63 MiB with 4096-byte ones.
 const SIZE: &str = "64Mi";
 
 /// What to do about a config's claim.

@@ -83,6 +83,28 @@ fn the_header_and_the_layout_are_as_documented() {
 }
 
 #[test]
+fn a_grown_header_differs_only_in_its_number_of_slots_and_fits_a_claim_of_64_mib() {
+    let [formatted, ..] = sectors();
+    let before = Header::decode(&formatted).unwrap();
+    let grown = Header { slots: device::MAX_SLOTS, ..before };
+    let mut expected = formatted;
+    expected[152..154].copy_from_slice(b"\x1f\x40");
+    expected[508..].copy_from_slice(&0x2893ddc1_u32.to_be_bytes());
+    assert_eq!(grown.encode(Header::stored_timeout(&formatted)), expected);
+    assert_eq!(
+        (grown.slot_offset(3), grown.slot_offset(4096), grown.device_bytes()),
+        (3_584, 4_194_816, 8_192_512)
+    );
+    assert!(Header { sector_bytes: 4096, ..grown }.device_bytes() <= 64 << 20);
+
+    assert!(grown.has_grown_from(&before));
+    for other in [grown, Header { sector_bytes: 4096, ..before }, Header { device: BOOT, ..before }] {
+        assert!(!grown.has_grown_from(&other));
+    }
+    assert!(!before.has_grown_from(&grown));
+}
+
+#[test]
 fn a_promise_on_the_device_is_as_documented() {
     assert_eq!(device::encode_promise(&promise()), sectors()[1]);
     assert_eq!(device::decode_promise(&sectors()[1]), Ok(promise()));

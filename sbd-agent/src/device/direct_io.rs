@@ -94,7 +94,12 @@ impl DirectFile {
                 break;
             }
         }
-        Ok(self.buffer.get(..filled).unwrap_or_default())
+        Ok(self.last_read(filled))
+    }
+
+    /// Returns the first `length` bytes that were last read. A write overwrites them.
+    pub fn last_read(&self, length: usize) -> &[u8] {
+        self.buffer.get(..length).unwrap_or_default()
     }
 
     /// Writes `record`, padded with zeros to one sector, in a single system call.

@@ -17,8 +17,15 @@ pub enum DeviceError {
     )]
     WrongUuid(DeviceId),
     /// The node's slot is past the end of the device, which has this many slots.
-    #[error("the SBD device has room for only {0} nodes: give the SBDConfig a larger volume")]
+    #[error(
+        "the SBD device has room for only {0} nodes, unless an observer can add slots: expand its volume to 64Mi, or give the SBDConfig an empty one of that size"
+    )]
     Full(u16),
+    /// The device has this many slots, and cannot grow.
+    #[error(
+        "the SBD device has other data after its {0} slots, which is not overwritten: give the SBDConfig an empty volume"
+    )]
+    NoBlankSpace(u16),
     #[error("the SBD device's file was replaced or truncated")]
     Replaced,
     #[error("I/O on the SBD device failed: {0}")]
@@ -30,7 +37,9 @@ impl DeviceError {
     pub fn state(&self) -> DeviceState {
         match self {
             Self::Blank => DeviceState::Blank,
-            Self::Unusable(_) | Self::WrongUuid(_) | Self::Full(_) => DeviceState::Refused,
+            Self::Unusable(_) | Self::WrongUuid(_) | Self::Full(_) | Self::NoBlankSpace(_) => {
+                DeviceState::Refused
+            }
             Self::Replaced | Self::Io(_) => DeviceState::Failing,
         }
     }

@@ -7,6 +7,7 @@ use super::{error::DeviceError, file_lock::FileLock};
 use sbd_protocol::DeviceId;
 use sbd_protocol::device::{self, Error, Header, SLOTS};
 use std::cell::Cell;
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -76,15 +77,21 @@ pub(super) fn read_header(
     Err(DeviceError::Unusable(why_unusable))
 }
 
-/// Returns the header that formatting would write. A block device gets as many slots as fit on it, at
-/// two sectors each, up to [`SLOTS`]. A file can grow, so it always gets that many.
+/// Returns how many slots a block device has room for, up to `wanted`. A file can be extended, so it has room for all.
+pub(super) fn slots_that_fit(file: &mut DirectFile, wanted: u16) -> Result<u16, DeviceError> {
+    if !file.is_block {
+        return Ok(wanted);
+    }
+    // The first sector is the header's, and each slot takes two.
+    let room = (file.len()? / file.sector_bytes).saturating_sub(1) / 2;
+    Ok(u16::try_from(room).unwrap_or(wanted).min(wanted))
+}
+
+/// Returns the header that formatting would write.
 fn new_header(file: &mut DirectFile, id: DeviceId) -> Result<Header, DeviceError> {
     let sector_bytes = u16::try_from(file.sector_bytes).ok().filter(|&bytes| bytes <= 4096);
     let sector_bytes = sector_bytes.ok_or(DeviceError::Unusable("has sectors of over 4096 bytes".into()))?;
-    // The first sector is the header's.
-    let slots_that_fit =
-        if file.is_block { (file.len()? / file.sector_bytes).saturating_sub(1) / 2 } else { usize::MAX };
-    match u16::try_from(slots_that_fit).unwrap_or(SLOTS).min(SLOTS) {
+    match slots_that_fit(file, SLOTS)? {
         0 => Err(DeviceError::Full(0)),
         slots => Ok(Header { device: id, sector_bytes, slots }),
     }
@@ -107,16 +114,26 @@ pub(super) fn is_blank_cached(file: &mut DirectFile, id: DeviceId) -> Result<boo
     }
 }
 
-/// Scans for data in the whole area that the agents would ever write, and at the end of the device.
+/// Scans for data in the whole area of a new device's slots, and at the end of the device.
 fn is_blank(file: &mut DirectFile, id: DeviceId) -> Result<bool, DeviceError> {
     let length = file.len()?;
     let slots_end = new_header(file, id)?.device_bytes().min(length);
     // Direct I/O must start at a whole sector, so this is rounded down.
     let tail_start = length.saturating_sub(TAIL_BYTES) / file.sector_bytes * file.sector_bytes;
-    for offset in (0..slots_end).step_by(CHUNK_BYTES).chain((tail_start..length).step_by(CHUNK_BYTES)) {
+    Ok(is_range_blank(file, id, 0..slots_end)? && is_range_blank(file, id, tail_start..length)?)
+}
+
+/// Scans a range of bytes for data. The range must start at a whole sector.
+pub(super) fn is_range_blank(
+    file: &mut DirectFile,
+    id: DeviceId,
+    range: Range<usize>,
+) -> Result<bool, DeviceError> {
+    for offset in range.clone().step_by(CHUNK_BYTES) {
+        let length = CHUNK_BYTES.min(range.end - offset).next_multiple_of(file.sector_bytes);
         // Comparing a whole page with zeros first makes the scan many times faster.
         let is_blank_page = |page: &[u8]| page == [0; 4096] || device::is_blank(page, id);
-        if !file.read(offset, CHUNK_BYTES)?.chunks(4096).all(is_blank_page) {
+        if !file.read(offset, length)?.chunks(4096).all(is_blank_page) {
             return Ok(false);
         }
     }

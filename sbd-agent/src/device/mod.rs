@@ -5,6 +5,7 @@ mod error;
 mod file_lock;
 mod file_system;
 mod format;
+mod growth;
 pub(crate) mod heartbeat;
 mod rbd;
 
@@ -12,6 +13,7 @@ pub use error::DeviceError;
 pub use file_lock::FileLock;
 pub use file_system::FileId;
 pub use format::format;
+pub use growth::Growth;
 
 use direct_io::{DirectFile, IfMissing};
 use sbd_protocol::DeviceId;
@@ -82,11 +84,18 @@ impl Device {
         self.read_exact(self.header.mailbox_offset(slot), self.header.sector_bytes.into())
     }
 
-    /// Returns the header and the first `count` slots, from one read. Fails if the header has changed.
+    /// Returns the header and the first `count` slots, from one read. Fails if the header has changed, unless the
+    /// device has only grown. Its new slots can be used from the next call on.
     pub fn read_slots(&mut self, count: u16) -> Result<&[u8], DeviceError> {
-        let header = self.header;
-        let bytes = self.read_exact(0, header.slot_offset(count.min(header.slots)))?;
-        if Header::decode(bytes) == Ok(header) { Ok(bytes) } else { Err(DeviceError::Replaced) }
+        let (known, length) = (self.header, self.header.slot_offset(count.min(self.header.slots)));
+        match Header::decode(self.read_exact(0, length)?) {
+            Ok(found) if found == known => {}
+            Ok(found) if found.has_grown_from(&known) && self.file.has_length(found.device_bytes())? => {
+                self.header = found;
+            }
+            _ => return Err(DeviceError::Replaced),
+        }
+        Ok(self.file.last_read(length))
     }
 
     /// Fails if the file ends too soon, which means that it was truncated after it was opened.

@@ -1,5 +1,7 @@
 //! Tests of formatting, heartbeats and locking, on a real file with direct I/O.
 
+mod growth;
+
 use super::heartbeat::HeartbeatWriter;
 use super::*;
 use sbd_api::lease::DeviceState;

@@ -1,6 +1,6 @@
 //! The observer's I/O on the SBD device. Each call runs on another thread, as it may hang.
 
-use crate::device::{Device, DeviceError, FileId, FileLock};
+use crate::device::{Device, DeviceError, FileId, FileLock, Growth};
 use crate::options::Options;
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::observer::{MailWrite, Slots};
@@ -16,6 +16,7 @@ pub struct AsyncDevice {
     files: Option<(Option<Device>, FileLock)>,
     /// The file that the slots were last read from.
     last_read: Option<FileId>,
+    growth: Growth,
 }
 
 impl AsyncDevice {
@@ -25,6 +26,7 @@ impl AsyncDevice {
             id: options.device_uuid,
             files: None,
             last_read: None,
+            growth: Growth::default(),
         }
     }
 
@@ -44,7 +46,8 @@ impl AsyncDevice {
     }
 
     /// Reads the first `count` slots, or gives `None` on a failure. Also returns whether the file may differ
-    /// from the one read before, as it may after any failure but an I/O error.
+    /// from the one read before, as it may after any failure but an I/O error. A device that has fewer slots
+    /// is made to grow.
     pub async fn read_slots(&mut self, count: u16) -> (Option<Slots>, bool) {
         let read = self.run(move |device, _| {
             let (header, file) = (device.header, device.file_id());
@@ -54,10 +57,16 @@ impl AsyncDevice {
                 let (promise, mailbox) = slot.split_at(sector_bytes);
                 (device::decode_promise(promise), device::decode_mail(mailbox, header.device))
             });
-            Ok((file, slots.collect()))
+            let slots = slots.collect();
+            Ok((file, slots, count > device.header.slots))
         });
         match read.await {
-            Ok((file, slots)) => (Some(slots), self.last_read.replace(file) != Some(file)),
+            Ok((file, slots, is_too_small)) => {
+                if is_too_small {
+                    self.growth.start(&self.path, self.id);
+                }
+                (Some(slots), self.last_read.replace(file) != Some(file))
+            }
             Err(error) => (None, !matches!(error, DeviceError::Io(_))),
         }
     }

@@ -1,7 +1,7 @@
 //! Decodes as much as possible of an SBD device's bytes. The device may be damaged, or belong to
 //! ClusterLabs sbd.
 
-use sbd_protocol::device::{self, Command, Error, Header, RECORD_BYTES, SLOTS};
+use sbd_protocol::device::{self, Command, Error, Header, MAX_SLOTS, RECORD_BYTES, SLOTS};
 use sbd_protocol::mailbox::Mail;
 use sbd_protocol::{BootId, DeviceId, Promise, State};
 use serde::Serialize;
@@ -80,7 +80,12 @@ fn infer_layout(bytes: &[u8]) -> Option<Header> {
         let seat = device::decode_promise(record).ok()?.seat;
         let layouts =
             SECTOR_SIZES.map(|sector_bytes| Header { device: seat.device, sector_bytes, slots: SLOTS });
-        layouts.into_iter().find(|layout| layout.slot_offset(seat.slot) == index * RECORD_BYTES)
+        let layout =
+            layouts.into_iter().find(|layout| layout.slot_offset(seat.slot) == index * RECORD_BYTES)?;
+        let mut after_slots =
+            bytes.get(layout.device_bytes()..).unwrap_or_default().chunks_exact(RECORD_BYTES);
+        let has_grown = after_slots.any(|record| device::decode_promise(record).is_ok());
+        Some(if has_grown { Header { slots: MAX_SLOTS, ..layout } } else { layout })
     })
 }
 

@@ -3,7 +3,7 @@
 use super::file_info::FileInfo;
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::MmapMut;
-use sbd_protocol::device::SLOTS;
+use sbd_protocol::device::MAX_SLOTS;
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
@@ -13,7 +13,7 @@ use std::time::Duration;
 const CHUNK_BYTES: usize = 1 << 20;
 /// The size of the largest possible device: a header sector, and a slot and a mailbox for each node, in
 /// sectors of 4096 bytes. Bytes after that are not read.
-const MAX_BYTES: usize = (1 + 2 * SLOTS as usize) * 4096;
+const MAX_BYTES: usize = (1 + 2 * MAX_SLOTS as usize) * 4096;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The bytes that could be read from a device.

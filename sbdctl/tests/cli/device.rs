@@ -61,6 +61,23 @@ fn slots_are_found_without_the_header_at_any_sector_size() {
 }
 
 #[test]
+fn the_last_slot_of_the_largest_device_is_shown_even_without_the_header() {
+    let (header, mut bytes) = device(4096, "b");
+    let header = Header { slots: device::MAX_SLOTS, ..header };
+    bytes.resize(header.device_bytes(), 0);
+    let mut promise = device::decode_promise(&bytes[header.slot_offset(0)..]).unwrap();
+    promise.seat.slot = header.slots - 1;
+    put(&mut bytes, header.slot_offset(promise.seat.slot), &device::encode_promise(&promise));
+    put(&mut bytes, 0, &header.encode(Duration::from_secs(30)));
+    assert_eq!(column(&dump(&bytes, &["-ojson"]).ok(), "slot"), json!([0, 2, 7999]));
+    bytes[200] ^= 1;
+    assert_eq!(
+        column(&dump(&bytes, &["-ojson"]).fails("its header is damaged"), "slot"),
+        json!([0, 2, 7999])
+    );
+}
+
+#[test]
 fn a_damaged_slot_hides_no_other() {
     let (header, mut bytes) = device(512, "b");
     bytes[header.slot_offset(0) + 200] ^= 1;

@@ -1,5 +1,6 @@
 //! Scenarios for installing, monitoring and operating the product.
 
+mod device_growth;
 mod helm;
 mod incidents;
 mod monitoring;

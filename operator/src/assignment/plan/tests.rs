@@ -36,13 +36,13 @@ fn with_role(cluster: &Cluster, role: fn(&Assignment) -> bool) -> Vec<&str> {
 #[test]
 fn nodes_that_arrive_at_once_get_unique_slots_and_an_overflow_is_reported_for_its_node() {
     let name = |number| format!("{}{number:04}", "n".repeat(249));
-    let mut cluster = Cluster::of((0..=SLOTS).map(name));
+    let mut cluster = Cluster::of((0..=MAX_SLOTS).map(name));
     apply_plan(&mut cluster, at(0));
     let slots: BTreeSet<_> = cluster.leases.keys().map(|node| cluster.assigned(node).slot).collect();
-    assert_eq!(slots, (0..SLOTS).collect());
+    assert_eq!(slots, (0..MAX_SLOTS).collect());
     let members = &cluster.health(at(0)).groups["default"].members;
     let without = members.iter().filter(|(_, member)| member.unprotected.as_ref().unwrap().code == "NoSlot");
-    assert_eq!(without.map(|(node, _)| node.clone()).collect::<Vec<_>>(), [name(SLOTS)]);
+    assert_eq!(without.map(|(node, _)| node.clone()).collect::<Vec<_>>(), [name(MAX_SLOTS)]);
 }
 
 #[test]
