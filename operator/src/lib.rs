@@ -31,15 +31,12 @@ mod workloads;
 pub use options::Options;
 
 use cluster::{Cache, Cluster};
-use common::{ApiClient, Events, FleetMonitor, Leadership, NodeTimers, OwnPod, Wakeups};
+use common::{ApiClient, Events, FleetMonitor, Leadership, NodeTimers, OwnPod, PassPacing, Wakeups};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use metrics::Metrics;
-use sbd_service::clock;
 use sbd_service::http::{self, Probe};
 use std::cell::RefCell;
-use std::time::Duration;
-
-/// Minimum pause between passes over all nodes, so that a burst of events cannot spin the loop.
-const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(200);
 
 /// Runs all controllers until the process is told to stop.
 pub async fn run(options: &Options) -> anyhow::Result<()> {
@@ -71,47 +68,49 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
     // These controllers work on all nodes at once, and share one view of the fleet's health.
     let periodic_pass = async {
-        let mut config_controller = config::Controller::default();
+        let (mut assignment_controller, mut config_controller) =
+            (assignment::Controller::default(), config::Controller::default());
+        let mut pacing = PassPacing::default();
         loop {
-            clock::sleep_until_or_woken(&wakeups.periodic_pass, clock::now() + FleetMonitor::MAX_AGE).await;
+            let nodes = cache.borrow().nodes.len();
+            pacing.wait(&wakeups.periodic_pass, nodes).await;
             if !cache.borrow().is_synced {
                 continue;
             }
             // A standby replica assesses the fleet too, so that it knows when a mass failure ended.
             let health = fleet.refresh();
             if leadership.is_leader() {
-                assignment::reconcile(&assignment, &health).await;
+                assignment_controller.reconcile(&assignment, &health).await;
                 config_controller.reconcile(&config, &health).await;
                 remediation::prune_history(api, cache).await;
             }
-            tokio::time::sleep(PAUSE_BETWEEN_PASSES).await;
+            pacing.pause(nodes).await;
         }
     };
 
     tracing::info!(namespace = options.namespace, version = env!("CARGO_PKG_VERSION"), "started");
-    let controllers = async {
-        tokio::join!(
-            http::serve(listener, &endpoints),
-            api.follow_servers(|_| {}),
-            watches::run(api, cache, wakeups),
-            leader_election::run(&election),
-            event_publisher,
-            remediation::run(&remediation, &wakeups.remediation),
-            remediation::guard_requests(&remediation),
-            pod_readiness::run(&pod_readiness, &wakeups.pod_readiness),
-            power::run(&power),
-            workloads::run(&workloads),
-            degrade::run(&degrade),
-            etcd::run(&etcd),
-            incidents::run(&incidents),
-            owner_event_publisher,
-            periodic_pass,
-            wakeups.resync(),
-        )
-    };
+    // Unlike `join!`, this polls only the controller that has been woken.
+    let controllers = FuturesUnordered::from_iter([
+        http::serve(listener, &endpoints).boxed_local(),
+        api.follow_servers(|_| {}).boxed_local(),
+        watches::run(api, cache, wakeups).boxed_local(),
+        leader_election::run(&election).boxed_local(),
+        event_publisher.boxed_local(),
+        remediation::run(&remediation, &wakeups.remediation).boxed_local(),
+        remediation::guard_requests(&remediation).boxed_local(),
+        pod_readiness::run(&pod_readiness, &wakeups.pod_readiness).boxed_local(),
+        power::run(&power).boxed_local(),
+        workloads::run(&workloads).boxed_local(),
+        degrade::run(&degrade).boxed_local(),
+        etcd::run(&etcd).boxed_local(),
+        incidents::run(&incidents).boxed_local(),
+        owner_event_publisher.boxed_local(),
+        periodic_pass.boxed_local(),
+        wakeups.resync().boxed_local(),
+    ]);
     // The controllers never finish, so this waits for the signal to stop.
     tokio::select! {
-        _ = controllers => {}
+        _ = controllers.count() => {}
         () = stop_signal => {}
     }
     leader_election::resign(&election).await;

@@ -4,12 +4,15 @@ use crate::cluster::{Cache, Cluster, ConfigView, PowerRecord, is_deleting, lease
 use crate::cluster::{OPERATOR_SELECTOR, OperatorPod};
 use crate::common::{ApiClient, Wakeups};
 use crate::{assignment, config, leader_election, remediation};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::rbac::v1::Role;
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::agent_pods::{self, AgentPod};
 use sbd_api::lease::{Annotation, Capabilities, Drained, LastBootReport, NodeLease, Silences};
+use sbd_api::node::NodeView;
 use sbd_api::peers::{KEY_SECRET, NodePeers};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
 use sbd_service::{Change, Lenient, ObjectKey, Watch, clock};
@@ -24,23 +27,29 @@ pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
     let ctx = Context { cache, wakeups, lists_pending: 0.into() };
     let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
     // A failover waits on the urgent watches, so each of them has a connection pool of its own.
-    tokio::join!(
-        ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_node),
-        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(names::KUBELET_LEASES), set_kubelet_lease),
-        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(&api.namespace), set_lease),
-        ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_remediation),
-        ctx.watch(Watch::relaxed(), api.all(), set_config),
-        ctx.watch(Watch::relaxed(), api.all(), set_membership),
-        ctx.watch(Watch::relaxed(), api.ours(), |cluster, key, new| set(&mut cluster.claims, key.name, new)),
-        ctx.watch(Watch::relaxed(), api.all(), |cluster, key, new| set(&mut cluster.classes, key.name, new)),
-        ctx.watch(agents(), api.ours(), |cluster, key, new| set(&mut cluster.daemon_sets, key.name, new)),
-        follow_pod_refusals(api, cache),
-        ctx.watch(agents(), api.ours(), set_agent_pod),
-        ctx.watch(Watch::relaxed().named(assignment::OBSERVER_ROLE), api.ours(), set_observer_role),
-        ctx.watch(Watch::relaxed().labelled(OPERATOR_SELECTOR), api.ours(), set_operator_pod),
-        follow_key_secret(api, cache),
-        follow_attachments(api, cache, wakeups),
-    );
+    let watches = FuturesUnordered::from_iter([
+        ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_node).boxed_local(),
+        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(names::KUBELET_LEASES), set_kubelet_lease)
+            .boxed_local(),
+        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(&api.namespace), set_lease).boxed_local(),
+        ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_remediation).boxed_local(),
+        ctx.watch(Watch::relaxed(), api.all(), set_config).boxed_local(),
+        ctx.watch(Watch::relaxed(), api.all(), set_membership).boxed_local(),
+        ctx.watch(Watch::relaxed(), api.ours(), |cluster, key, new| set(&mut cluster.claims, key.name, new))
+            .boxed_local(),
+        ctx.watch(Watch::relaxed(), api.all(), |cluster, key, new| set(&mut cluster.classes, key.name, new))
+            .boxed_local(),
+        ctx.watch(agents(), api.ours(), |cluster, key, new| set(&mut cluster.daemon_sets, key.name, new))
+            .boxed_local(),
+        follow_pod_refusals(api, cache).boxed_local(),
+        ctx.watch(agents(), api.ours(), set_agent_pod).boxed_local(),
+        ctx.watch(Watch::relaxed().named(assignment::OBSERVER_ROLE), api.ours(), set_observer_role)
+            .boxed_local(),
+        ctx.watch(Watch::relaxed().labelled(OPERATOR_SELECTOR), api.ours(), set_operator_pod).boxed_local(),
+        follow_key_secret(api, cache).boxed_local(),
+        follow_attachments(api, cache, wakeups).boxed_local(),
+    ]);
+    watches.count().await;
 }
 
 /// Keeps the VolumeAttachments up to date. Unlike the other watches, it holds up no controller until it has listed.
@@ -145,8 +154,15 @@ fn set_node(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, node: Opti
     // A deleted Node's Lease is kept for `staleNodeTimeout`, which is counted from this time.
     let deleted_at = (node.is_none() && cluster.leases.contains_key(&name)).then(clock::now);
     set(&mut cluster.node_deleted_at, name.clone(), deleted_at);
-    set(&mut cluster.nodes, name.clone(), node.map(Into::into));
-    Wake::AllForNode(name)
+    let node = node.map(NodeView::from);
+    // Each kubelet posts its Node's status every few minutes, which mostly changes nothing that is cached.
+    let is_same = cluster.nodes.get_mut(&name).zip(node.as_ref()).is_some_and(|(old, new)| {
+        old.resource_version.clone_from(&new.resource_version);
+        old == new
+    });
+    set(&mut cluster.nodes, name.clone(), node);
+    cluster.note_change(&name);
+    if is_same { Wake::Remediation(name) } else { Wake::AllForNode(name) }
 }
 
 fn set_kubelet_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Option<Lease>) -> Wake {
@@ -159,12 +175,14 @@ fn set_kubelet_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, l
         cluster.kubelet_leases.remove(&name);
     }
     set(&mut cluster.renewals, name.clone(), renewed_at);
+    cluster.note_change(&name);
     Wake::Remediation(name)
 }
 
 /// Stores a Lease of the operator's namespace. The operator's own two Leases belong to no node, and are
 /// left out.
 fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Option<Lease>) -> Wake {
+    cluster.note_change(&name);
     let is_node_lease = ![leader_election::LEASE, remediation::ADMISSION_LEASE].contains(&&*name);
     let Some(lease) = lease.filter(|_| is_node_lease) else {
         cluster.node_deleted_at.remove(&name);
@@ -266,4 +284,26 @@ fn set_observer_role(cluster: &mut Cluster, _: ObjectKey, role: Option<Role>) ->
     let rules = role.map(|role| role.rules.into_iter().flatten());
     cluster.observer_role = rules.map(|rules| rules.flat_map(|rule| rule.resource_names).flatten().collect());
     Wake::PeriodicPass
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_nodes_status_starts_a_pass_over_all_nodes_only_if_something_that_is_cached_has_changed() {
+        let mut cluster = Cluster::new("ns");
+        let mut post = |version: &str, ready: &str| {
+            let node: Node = serde_json::from_value(json!({
+                "metadata": {"name": "a", "resourceVersion": version},
+                "status": {"conditions": [{"type": "Ready", "status": ready}]},
+            }))
+            .unwrap();
+            let wake = set_node(&mut cluster, ObjectKey::of(&node), Some(node));
+            assert_eq!(cluster.nodes["a"].resource_version, version);
+            matches!(wake, Wake::AllForNode(_))
+        };
+        assert_eq!([post("1", "True"), post("2", "True"), post("3", "False")], [true, false, true]);
+    }
 }

@@ -68,13 +68,16 @@ impl LabelExpression {
 impl SBDConfigSpec {
     /// Whether this config selects a node with these labels.
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
-        let has_role = |role| labels.contains_key(&format!("node-role.kubernetes.io/{role}"));
         let is_linux = labels.get("kubernetes.io/os").is_none_or(|os| os == "linux");
         let has_labels = match &self.node_selector {
             Some(selector) => {
                 selector.iter().all(|(key, value)| key == NEEDS_EXPRESSIONS || labels.get(key) == Some(value))
             }
-            None => has_role("worker") || !(has_role("control-plane") || has_role("master")),
+            None => {
+                labels.contains_key("node-role.kubernetes.io/worker")
+                    || !(labels.contains_key("node-role.kubernetes.io/control-plane")
+                        || labels.contains_key("node-role.kubernetes.io/master"))
+            }
         };
         is_linux
             && has_labels

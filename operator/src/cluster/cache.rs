@@ -70,6 +70,8 @@ pub struct Cluster {
     /// The nodes that the observers' Role names. `None` if that Role does not exist.
     pub observer_role: Option<BTreeSet<String>>,
     pub vanishing: std::cell::RefCell<Vanishing>,
+    /// The nodes whose Node or Leases have changed since the incidents controller last took this set.
+    pub changed_nodes: std::cell::RefCell<BTreeSet<String>>,
 }
 
 /// An SBDConfig, with the result of validating it.
@@ -126,6 +128,10 @@ impl Cluster {
         Self { namespace: namespace.into(), ..Self::default() }
     }
 
+    pub fn note_change(&mut self, node: &str) {
+        self.changed_nodes.get_mut().insert(node.into());
+    }
+
     pub fn lease(&self, node: &str) -> Option<&NodeLease> {
         self.leases.get(node).map(|view| &view.lease)
     }
@@ -159,8 +165,10 @@ impl Cluster {
         self.kubelet_leases.get(node).copied().unwrap_or_default().wait()
     }
 
+    /// This is called several times for each node. There are few configs, so a search is faster than making a key.
     fn config_entry(&self, name: &str) -> Option<&Option<ConfigView>> {
-        self.configs.get(&ObjectKey { namespace: self.namespace.clone(), name: name.into() })
+        let found = self.configs.iter().find(|(key, _)| key.name == name && key.namespace == self.namespace);
+        found.map(|(_, entry)| entry)
     }
 
     /// The config of this name in the operator's namespace. It may be invalid.
@@ -190,7 +198,9 @@ impl Cluster {
         let is_invalid = |name: &&String| self.config_entry(name).is_some() && self.effective(name).is_none();
         let selecting = self.valid_configs().filter(|view| view.config.spec.selects(&node.labels));
         let oldest = selecting.min_by_key(|view| view.config.creation_timestamp());
-        let kept = node.labels.get(names::CONFIG).filter(is_invalid);
+        let are_all_valid =
+            self.configs.values().all(|entry| entry.as_ref().is_some_and(|view| view.effective.is_ok()));
+        let kept = if are_all_valid { None } else { node.labels.get(names::CONFIG).filter(is_invalid) };
         kept.or_else(|| oldest?.config.metadata.name.as_ref()).map(String::as_str)
     }
 

@@ -27,7 +27,8 @@ pub fn cached_facts(cluster: &Cluster, name: &str, remediations: &[&Remediation]
 }
 
 pub fn node_facts(cluster: &Cluster, node: &NodeView) -> NodeFacts {
-    let (spec, power) = (cluster.config_of(node).map(|view| &view.config.spec), cluster.power_config(node));
+    let config = cluster.config_of(node);
+    let (spec, power) = (config.map(|view| &view.config.spec), cluster.power_config_under(config, node));
     NodeFacts {
         uid: node.uid,
         boot: node.boot,

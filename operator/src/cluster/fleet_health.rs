@@ -4,6 +4,7 @@
 use super::cache::Cluster;
 use super::facts::cached_facts;
 use super::peers::FailingPeers;
+use sbd_api::agent_pods::AgentPod;
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::peers::NodePeers;
@@ -14,6 +15,7 @@ use sbd_protocol::node::LEASE_INTERVAL;
 use sbd_protocol::observer::required_silence;
 use sbd_protocol::remediation::{ControlPlane, Fleet, MIN_KUBELET_WAIT, Storm};
 use sbd_protocol::{State, Time};
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -207,7 +209,8 @@ impl Group {
 
     /// Works out what needs all members to be known: a mass failure (a storm), and who is protected.
     fn assess_storm_and_protection(&mut self, cluster: &Cluster, name: &str, last: Option<&Self>, now: Time) {
-        let config = cluster.config(name).map(|view| &view.config);
+        let config_view = cluster.config(name);
+        let config = config_view.map(|view| &view.config);
         // A replica that has just started cannot know when a storm ended, so it waits the full cooldown.
         let status = config.and_then(|config| config.status.as_ref());
         let was_stormy = status.is_some_and(|status| conditions::is_true(&status.conditions, STORM));
@@ -228,9 +231,10 @@ impl Group {
         let observers_peers: Vec<_> =
             self.working_observers.iter().map(String::as_str).filter_map(with_peers).collect();
         let no_peers = NodePeers::default();
+        let pods = LazyCell::new(|| pods_by_node(cluster));
         for (name, member) in &mut self.members {
             let Some(node) = cluster.nodes.get(name) else { continue };
-            let power = cluster.power_config(node);
+            let power = cluster.power_config_under(config_view, node);
             member.power_problem = power.problem();
             let power = member.power_problem.clone().map_or(Ok(power.control), Err);
             let view = cluster.leases.get(name);
@@ -241,7 +245,7 @@ impl Group {
             let is_agent_missing = reason.as_ref().is_some_and(|reason| reason.is(Cause::NoAgent));
             member.is_armed = is_armed;
             member.unprotected = if is_agent_missing {
-                why_no_agent(cluster, name, self.pod_refusal.as_ref()).or(reason)
+                why_no_agent(cluster, name, pods.get(&**name), self.pod_refusal.as_ref()).or(reason)
             } else {
                 reason
             };
@@ -253,18 +257,26 @@ impl Group {
     }
 }
 
-/// Why the node has no running agent, if the cache shows the cause.
-fn why_no_agent(cluster: &Cluster, node: &str, refusal: Option<&String>) -> Option<UnprotectedReason> {
+fn pods_by_node(cluster: &Cluster) -> BTreeMap<&str, Vec<&AgentPod>> {
+    let mut pods: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    cluster.agent_pods.values().for_each(|pod| pods.entry(&*pod.node).or_default().push(pod));
+    pods
+}
+
+/// Why the node has no running agent, if the cache shows the cause. `pods` are its agent's pods, if it has any.
+fn why_no_agent(
+    cluster: &Cluster,
+    node: &str,
+    pods: Option<&Vec<&AgentPod>>,
+    refusal: Option<&String>,
+) -> Option<UnprotectedReason> {
     if cluster.leases.len() >= MAX_SLOTS.into() && !cluster.leases.contains_key(node) {
         return Some(Cause::NoSlot.because(format!(
             "all {MAX_SLOTS} slots are taken: select fewer nodes, or lower staleNodeTimeout so that deleted Nodes give theirs up sooner"
         )));
     }
-    let mut pods = cluster.agent_pods.values().filter(|pod| pod.node == node).peekable();
-    if pods.peek().is_none() {
-        return refusal.map(|refusal| Cause::NoAgent.because(refusal));
-    }
-    let (pod, why) = pods.find_map(|pod| Some((&pod.name, pod.waits_for.as_ref()?)))?;
+    let Some(pods) = pods else { return refusal.map(|refusal| Cause::NoAgent.because(refusal)) };
+    let (pod, why) = pods.iter().find_map(|pod| Some((&pod.name, pod.waits_for.as_ref()?)))?;
     let describe = format!("kubectl describe pod {pod} -n {}", cluster.namespace);
     Some(Cause::NoAgent.because(format!("its agent is not running ({why}): see `{describe}`")))
 }

@@ -2,7 +2,7 @@
 //! SBDConfig and from the `fencing/*` annotations of kube-fencing, an older project whose settings this
 //! operator also reads.
 
-use super::cache::Cluster;
+use super::cache::{Cluster, ConfigView};
 use super::power_record::{Digests, PowerRecord};
 use k8s_openapi::api::core::v1::PodTemplate;
 use kube::ResourceExt;
@@ -49,8 +49,17 @@ pub struct PowerConfig<'a> {
 impl Cluster {
     /// The node's power settings. They are the defaults if it has no valid config.
     pub fn power_config<'a>(&'a self, node: &'a NodeView) -> PowerConfig<'a> {
+        self.power_config_under(self.config_of(node), node)
+    }
+
+    /// The same, for a caller that has already looked up the node's config.
+    pub fn power_config_under<'a>(
+        &'a self,
+        config: Option<&'a ConfigView>,
+        node: &'a NodeView,
+    ) -> PowerConfig<'a> {
         let mut power = PowerConfig::default();
-        let Some(view) = self.config_of(node).filter(|view| view.effective.is_ok()) else { return power };
+        let Some(view) = config.filter(|view| view.effective.is_ok()) else { return power };
         if view.config.spec.delete_node_after_release {
             power.after_fencing = AfterFencing::DeleteNode;
         }

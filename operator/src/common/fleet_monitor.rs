@@ -14,8 +14,8 @@ pub struct FleetMonitor<'a> {
 }
 
 impl<'a> FleetMonitor<'a> {
-    /// How long an assessment is trusted. The pass over all nodes runs at least this often.
-    pub const MAX_AGE: Duration = Duration::from_secs(1);
+    /// How long an assessment is trusted.
+    const MAX_AGE: Duration = Duration::from_secs(1);
 
     pub fn new(cache: &'a Cache, leadership: &'a Leadership) -> Self {
         Self { cache, leadership, last: RefCell::default() }

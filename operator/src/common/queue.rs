@@ -35,21 +35,26 @@ impl Queue {
         let (mut busy, mut running) = (BTreeSet::new(), FuturesUnordered::new());
         loop {
             let now = clock::now();
+            let room = CONCURRENCY - busy.len();
             let is_ready = |node: &String, due: &mut Time| *due <= now && !busy.contains(node);
-            let ready: Vec<_> =
-                self.due.borrow_mut().extract_if(.., is_ready).take(CONCURRENCY - busy.len()).collect();
+            let ready: Vec<_> = self.due.borrow_mut().extract_if(.., is_ready).take(room).collect();
+            // Without room no timer is needed, and to search a long queue at each step would take quadratic time.
+            let next = if ready.len() == room { Time::NEVER } else { self.next_due_after(now) };
             for (node, _) in ready {
                 busy.insert(node.clone());
                 running.push(async { (reconcile(&node).await, node) });
             }
-            let next = self.due.borrow().values().copied().filter(|&due| due > now).min();
             tokio::select! {
                 Some((next_due, node)) = running.next() => {
                     busy.remove(&node);
                     self.add_at(node, next_due);
                 }
-                () = clock::sleep_until_or_woken(&self.wakeup, next.unwrap_or(Time::NEVER)) => {}
+                () = clock::sleep_until_or_woken(&self.wakeup, next) => {}
             }
         }
+    }
+
+    fn next_due_after(&self, now: Time) -> Time {
+        self.due.borrow().values().copied().filter(|&due| due > now).min().unwrap_or(Time::NEVER)
     }
 }

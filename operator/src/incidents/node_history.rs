@@ -54,6 +54,8 @@ pub struct NodeHistory {
     pub is_kubelet_steady: bool,
     /// When the first of those renewals came.
     pub renewing_since: Option<Timestamp>,
+    /// Until this time, only a change of the Node or of its Leases can change this history or open an incident.
+    pub quiet_until: Time,
     is_kubelet_silent: bool,
     /// When this replica last saw a heartbeat of the current boot arrive on the agent's Lease.
     heartbeat_at: Option<Time>,
@@ -105,6 +107,9 @@ impl NodeHistory {
         // Only the kubelet's writes may be refused. If it has really stopped, the Node soon stops being Ready.
         let is_in_service = node.is_ready() && self.is_agent_on_lease(now);
         self.is_down = self.is_kubelet_silent && !is_in_service || is_unready;
+        let has_order = cluster.lease(&node.name).is_some_and(|lease| lease.order.is_some());
+        let is_quiet = node.is_ready() && !node.is_fenced() && !has_order;
+        self.quiet_until = if is_quiet { self.renewal.since() + wait } else { Time::default() };
     }
 
     /// Whether the heartbeats of the current boot's agent still arrive on its Lease.

@@ -10,7 +10,7 @@ use sbd_api::incident::IncidentCause;
 use sbd_api::lease::{BootState, Silence};
 use sbd_api::node::NodeView;
 use sbd_protocol::{BootId, device};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A boot that ended longer ago than this gets no record any more. It may have had one that was deleted.
@@ -23,6 +23,8 @@ pub struct Tracker {
     pub(super) incidents: BTreeMap<String, Incident>,
     /// This leader has tried to read the stored records. An incident that began sooner could have one already.
     pub(super) has_tried_loading: bool,
+    /// This leader has looked at every node for an incident to open. From then on it skips the quiet ones.
+    has_examined_all: bool,
     /// The last attempt to read or write the records has failed.
     pub(super) is_failing: bool,
 }
@@ -34,9 +36,9 @@ impl Tracker {
         if !cluster.is_synced {
             return;
         }
-        self.observe_nodes(&cluster, ctx, now);
+        let mut examined = self.observe_nodes(&cluster, ctx, now);
         if !ctx.leadership.is_leader() {
-            self.has_tried_loading = false;
+            (self.has_tried_loading, self.has_examined_all) = (false, false);
             return drop(cluster.vanishing.take());
         } else if !self.has_tried_loading {
             return;
@@ -47,7 +49,12 @@ impl Tracker {
             let key = remediation.boot().map(|boot| (remediation.node_name(), boot));
             key.into_iter().for_each(|key| remediations.entry(key).or_default().push(remediation));
         }
-        for node in cluster.nodes.values() {
+        examined.extend(remediations.keys().map(|(node, _)| (*node).to_owned()));
+        examined.extend(vanishing.pods.keys().map(|(node, _)| node.clone()));
+        if !std::mem::replace(&mut self.has_examined_all, true) {
+            examined.extend(cluster.nodes.keys().cloned());
+        }
+        for node in examined.iter().filter_map(|name| cluster.nodes.get(name)) {
             let Some(boot) = node.boot else { continue };
             let of_this_boot = remediations.get(&(&*node.name, boot)).map_or(&[][..], Vec::as_slice);
             let has_released_pods = vanishing.pods.keys().any(|(name, id)| (name, *id) == (&node.name, boot));
@@ -80,19 +87,26 @@ impl Tracker {
         self.incidents.retain(|_, incident| !(incident.needs_workloads && incident.is_resolved()));
     }
 
-    fn observe_nodes(&mut self, cluster: &Cluster, ctx: &Context, now: Now) {
+    /// Updates the history of each node that has changed or is not quiet, and returns their names.
+    fn observe_nodes(&mut self, cluster: &Cluster, ctx: &Context, now: Now) -> BTreeSet<String> {
         let mut silences: BTreeMap<&str, Vec<Silence>> = BTreeMap::new();
         for (node, silence) in
             cluster.leases.values().flat_map(|view| &view.silences).flat_map(|all| &all.nodes)
         {
             silences.entry(node).or_default().push(*silence);
         }
-        self.nodes.retain(|name, _| cluster.nodes.contains_key(name));
-        let api_since = ctx.leadership.api_since();
-        for (name, node) in &cluster.nodes {
+        let (mut due, api_since) = (cluster.changed_nodes.take(), ctx.leadership.api_since());
+        let not_quiet = self.nodes.iter().filter(|(_, history)| now.monotonic >= history.quiet_until);
+        due.extend(not_quiet.map(|(name, _)| &**name).chain(silences.keys().copied()).map(Into::into));
+        for name in &due {
+            let Some(node) = cluster.nodes.get(name) else {
+                self.nodes.remove(name);
+                continue;
+            };
             let silences = silences.get(&**name).map_or(&[][..], Vec::as_slice);
             self.nodes.entry(name.clone()).or_default().observe(cluster, node, silences, api_since, now);
         }
+        due
     }
 
     /// Opens an incident for a node that is down or is being fenced.

@@ -62,8 +62,10 @@ async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
         if !ctx.leadership.is_leader() {
             return Ok(Time::NEVER);
         }
+        // The brakes apply only to remediations, so a plain heartbeat causes no new assessment of the fleet.
+        let health = if snapshot.remediations.is_empty() { ctx.fleet.last() } else { ctx.fleet.recent() };
         // Only an admission counts further nodes as out, so the set is empty here.
-        let step = snapshot.next_step(ctx, &ctx.fleet.recent(), &BTreeSet::new());
+        let step = snapshot.next_step(ctx, &health, &BTreeSet::new());
         // Pods are not cached, so a status that lists some needs a fresh read before the wait.
         if let Step::Wait(until) = step
             && (snapshot.facts.is_fresh || !snapshot.has_remaining_pods())
