@@ -31,6 +31,8 @@ const BOUND: Duration = Duration::from_secs(32);
 const SIZE_TARGETS_MIB: [(&str, f64); 2] = [("sbd-agent", 8.0), ("sbd-operator", 12.0)];
 /// The cluster of the part `huge`. Kubernetes supports no more nodes than this.
 const HUGE: Layout = Layout { nodes: 5000, real_agents: 10, is_bare: true };
+/// The real agents in the part `peer-cost`. Five of them become peers.
+const PEER_COST_AGENTS: usize = 15;
 
 /// Measure the speed and cost of the programs in the image, and print a table
 #[derive(Parser)]
@@ -90,6 +92,8 @@ enum Part {
     Outage,
     /// Idle cost and one failover, with 5,000 nodes of which most have stand-ins for agents
     Huge,
+    /// What peers cost an agent in a bare large cluster, in which most nodes have stand-ins
+    PeerCost,
     /// Growth of memory and file descriptors during repeated faults
     Soak,
 }
@@ -146,6 +150,10 @@ fn measure(parts: &[Part], arguments: &Arguments) -> Result<Vec<Measurement>> {
         Part::Medium => scale::measure(Layout::real(100), in_cluster),
         Part::Large | Part::Disaster | Part::Outage => scale::measure(large, in_cluster),
         Part::Huge => scale::measure(HUGE, in_cluster),
+        Part::PeerCost => {
+            let real_agents = arguments.agents.map_or(PEER_COST_AGENTS, usize::from).min(nodes);
+            scale::peers::measure(Layout { nodes, real_agents, is_bare: true }, runs, idle_period)
+        }
         Part::Soak => soak::measure(arguments.minutes),
     }
 }

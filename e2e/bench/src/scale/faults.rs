@@ -37,6 +37,10 @@ impl ControlPlaneCpu {
 
 /// Measures the time from one node's power loss to its release.
 pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurement> {
+    Ok(labelled_by_size(cluster, "one dies, to released", "s", seconds_to_release(cluster, runs)?))
+}
+
+pub fn seconds_to_release(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<f64>> {
     let (_, others) = cluster.observers_and_others()?;
     let victims: Vec<_> = others.into_iter().rev().take(runs).collect();
     let mut cuts = Vec::new();
@@ -50,7 +54,7 @@ pub fn one_node_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Measurem
     let seconds_to_release = |&(name, cut_at): &(&String, f64)| {
         Some(releases.iter().find(|release| release.node == *name)?.released - cut_at)
     };
-    Ok(labelled_by_size(cluster, "one dies, to released", "s", cuts.iter().filter_map(seconds_to_release)))
+    Ok(cuts.iter().filter_map(seconds_to_release).collect())
 }
 
 /// Cuts the power of a tenth of the nodes at once, and measures the time and the CPU that their release

@@ -2,6 +2,7 @@
 
 mod faults;
 mod idle;
+pub mod peers;
 
 use std::time::Duration;
 

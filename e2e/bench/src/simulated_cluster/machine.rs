@@ -136,6 +136,8 @@ impl Machine {
             .env_clear()
             .env("KUBECONFIG", kubeconfig)
             .envs([("NODE_NAME", &*self.name), ("POD_NAMESPACE", NAMESPACE), ("POD_UID", &boot_id)])
+            .env("SBD_NODE_IP", "127.0.0.1")
+            .env("SBD_PEER_KEYS", cluster.key_file())
             .args("--config=default --dev-dir=dev --sysrq-path=dev/sysrq-trigger --state-dir=run --boot-id-path=boot_id".split(' '))
             .args(["--device-uuid", &cluster.device_uuid, "--device"])
             .arg(cluster.device())

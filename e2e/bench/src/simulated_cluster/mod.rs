@@ -6,6 +6,7 @@ mod api_client;
 mod kubelets;
 mod layout;
 mod machine;
+mod peers;
 mod request_count;
 mod schedule;
 mod stand_in;

@@ -14,7 +14,7 @@ use sbd_api::lease::{Annotation, Report};
 use sbd_e2e::wait_for;
 use sbd_protocol::device::{Header, RECORD_BYTES};
 use sbd_protocol::node::LEASE_INTERVAL;
-use sbd_protocol::{LeasePromise, LeaseRecord, State};
+use sbd_protocol::{LeasePromise, LeaseRecord, MAX_PEERS, State};
 use serde_json::Value;
 
 use super::stand_in::Model;
@@ -50,9 +50,16 @@ impl SimulatedCluster {
             record.promise.promise.state == State::Armed && report["crashes"]["shaky"] == false,
             "{report}"
         );
-        let timeout = self.config()?["spec"]["sbdTimeoutSeconds"].as_u64().map(Duration::from_secs);
+        let spec = &self.config()?["spec"];
+        let has_peers = spec["peerWitness"] == true;
+        ensure!(
+            !has_peers || record.witnesses.peers.len() == MAX_PEERS,
+            "it does not name all the peers yet"
+        );
+        let key = has_peers.then(|| self.peer_key()).transpose()?;
+        let timeout = spec["sbdTimeoutSeconds"].as_u64().map(Duration::from_secs);
         let lease_interval = timeout.map_or(LEASE_INTERVAL, |timeout| LEASE_INTERVAL.min(timeout * 2 / 3));
-        Ok(Model { record, report, key: None, lease_interval })
+        Ok(Model { record, report, key, lease_interval })
     }
 
     /// Starts the threads. They send nothing until there is a model, and run until the process exits.
