@@ -45,7 +45,7 @@ pub fn encode<T: Serialize>(body: &T) -> String {
 
 /// Decodes a record. One that is too long, damaged or of another version is an error.
 pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    decode_up_to(VERSION, text)
+    decode_up_to(VERSION, text).map(|(_, body)| body)
 }
 
 /// Like [`encode`], but if `has_witnesses` is set, [`decode`] and the first release refuse the text.
@@ -54,18 +54,31 @@ pub(crate) fn encode_with_witnesses<T: Serialize>(body: &T, has_witnesses: bool)
     serde_json::to_string(&Versioned { version, body }).unwrap_or_default()
 }
 
-/// Decodes what [`encode_with_witnesses`] returns.
-pub(crate) fn decode_with_witnesses<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    decode_up_to(VERSION_WITH_WITNESSES, text)
+/// Decodes what [`encode_with_witnesses`] returns. The version must agree with `has_witnesses`, or a record
+/// whose witness set has been lost would read as one that relies on no peers.
+pub(crate) fn decode_with_witnesses<T: DeserializeOwned>(
+    text: &str,
+    has_witnesses: impl Fn(&T) -> bool,
+) -> Result<T, Error> {
+    let (version, body) = decode_up_to(VERSION_WITH_WITNESSES, text)?;
+    if has_witnesses(&body) != (version == VERSION_WITH_WITNESSES) {
+        return Err(Error::Damaged(
+            "it must have version 2 if it names witnesses, and version 1 if not".into(),
+        ));
+    }
+    Ok(body)
 }
 
-fn decode_up_to<T: DeserializeOwned>(newest: u32, text: &str) -> Result<T, Error> {
+/// Returns the version and the body.
+fn decode_up_to<T: DeserializeOwned>(newest: u32, text: &str) -> Result<(u32, T), Error> {
     if text.len() > MAX_BYTES {
         return Err(Error::TooLong(text.len()));
     }
     let damaged = |error: serde_json::Error| Error::Damaged(error.to_string());
     match serde_json::from_str::<Version>(text).map_err(damaged)?.version {
-        version if (VERSION..=newest).contains(&version) => serde_json::from_str(text).map_err(damaged),
+        version if (VERSION..=newest).contains(&version) => {
+            Ok((version, serde_json::from_str(text).map_err(damaged)?))
+        }
         other => Err(Error::Version(other)),
     }
 }

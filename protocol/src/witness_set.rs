@@ -5,10 +5,19 @@ use crate::record;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
+use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// The most peers that one node relies on.
 pub const MAX_PEERS: usize = 5;
+
+/// An agent that has resumed with peers adds this to the bound in its slot, until it has written its Lease.
+/// An observer takes it off again only if the Lease names peers. It is 25 days, and no real bound is as long.
+///
+/// That agent cannot know that the Lease still names its peers. An agent of the first release may have run
+/// in between, which leaves the lock file as it is and puts `Unarmed` on the Lease, with no peers. That Lease and
+/// a newer `Armed` in the slot would otherwise prove a node dead that lives through its peers.
+pub(crate) const BOUND_PADDING: Duration = Duration::from_millis(1 << 31);
 
 /// One boot of a node whose agent hears the heartbeats of other nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -57,9 +66,18 @@ impl WitnessSet {
         self.peers.len() + 1 - self.majority()
     }
 
-    fn is_valid(&self) -> bool {
+    /// The bound that a node with this set on its Lease keeps to, if its promise says `bound`.
+    pub(crate) fn without_padding(&self, bound: Duration) -> Duration {
+        bound.checked_sub(BOUND_PADDING).filter(|_| !self.peers.is_empty()).unwrap_or(bound)
+    }
+
+    /// Refuses a decoded set that no agent makes.
+    pub(crate) fn check(&self) -> Result<(), record::Error> {
         let copies = |peer| self.peers.iter().filter(|other| other.shares_machine_with(peer)).count();
-        self.peers.len() <= MAX_PEERS && self.peers.iter().all(|peer| copies(peer) == 1)
+        if self.peers.len() > MAX_PEERS || self.peers.iter().any(|peer| copies(peer) > 1) {
+            return Err(record::Error::Damaged("it names too many peers, or one of them twice".into()));
+        }
+        Ok(())
     }
 }
 
@@ -85,10 +103,8 @@ impl LeaseRecord {
     }
 
     pub fn decode(text: &str) -> Result<Self, record::Error> {
-        let decoded: Self = record::decode_with_witnesses(text)?;
-        if !decoded.witnesses.is_valid() {
-            return Err(record::Error::Damaged("it names too many peers, or one of them twice".into()));
-        }
+        let decoded: Self = record::decode_with_witnesses(text, |read: &Self| !read.witnesses.is_default())?;
+        decoded.witnesses.check()?;
         Ok(decoded)
     }
 }

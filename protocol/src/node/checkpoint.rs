@@ -4,6 +4,7 @@ use super::witness_sets::WitnessSets;
 use crate::record;
 use crate::terms::Terms;
 use crate::time::Time;
+use crate::witness_set::WitnessSet;
 use alloc::string::String;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +40,9 @@ impl Checkpoint {
     }
 
     pub fn decode(text: &str) -> Result<Self, record::Error> {
-        record::decode_with_witnesses(text)
+        let decoded: Self = record::decode_with_witnesses(text, |read: &Self| !read.witnesses.is_default())?;
+        decoded.witnesses.possible().try_for_each(WitnessSet::check)?;
+        Ok(decoded)
     }
 }
 

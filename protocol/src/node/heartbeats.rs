@@ -9,6 +9,7 @@ use super::witness_sets::WitnessSets;
 use crate::promise::{Seat, State, Witness};
 use crate::terms::Intervals;
 use crate::time::Time;
+use crate::witness_set::BOUND_PADDING;
 use core::time::Duration;
 
 /// The most time between Lease rounds while the device or the peers are on time.
@@ -250,6 +251,14 @@ impl Heartbeats {
         let history = self.history_mut(witness);
         (history.last, history.in_flight) = (Some(round), true);
         round.stamp
+    }
+
+    /// The bound to write to the slot, for a node that promises `state` and `bound`. See [`BOUND_PADDING`].
+    pub fn bound_for_slot(&self, state: State, bound: Duration) -> Duration {
+        let is_lease_unknown = self.clean_stamp(Witness::Lease).is_none();
+        let counts_peers = self.sets.possible().all(|set| !set.peers.is_empty());
+        let needs_padding = state == State::Armed && is_lease_unknown && counts_peers;
+        if needs_padding { bound + BOUND_PADDING } else { bound }
     }
 
     /// Ends the round in flight. Returns that round if it succeeded and was for the current seat.

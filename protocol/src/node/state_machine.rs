@@ -332,7 +332,9 @@ impl Node {
         let promise =
             Promise { node: self.name.clone(), boot: self.boot, seat: heartbeats.seat, stamp, state, bound };
         Ok(match witness {
-            Witness::Device => Action::DeviceRound(promise),
+            Witness::Device => {
+                Action::DeviceRound(Promise { bound: heartbeats.bound_for_slot(state, bound), ..promise })
+            }
             Witness::Lease => Action::LeaseRound(LeasePromise { promise, device_stamp }),
         })
     }

@@ -242,8 +242,9 @@ impl FailureDetector {
         if newest.state == State::Unarmed {
             return Err(NoProofReason::Unarmed);
         }
+        let newest = Promise { bound: self.witnesses.without_padding(newest.bound), ..newest.clone() };
         let due = silent_since + required_silence(newest.bound);
-        Ok(PendingProof { promise: newest.clone(), silent_since, due, needs_slot })
+        Ok(PendingProof { promise: newest, silent_since, due, needs_slot })
     }
 
     /// Proves the boot dead if direct reads of the Lease and then the slot, begun after the proof was
