@@ -88,3 +88,82 @@ impl Listener {
         Answer { question, peer_node: self.node.clone(), silence_ms }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use core::time::Duration;
+
+    const BOOT: BootId = BootId::max();
+
+    fn at(second: u64) -> Time {
+        Time::default() + Duration::from_secs(second)
+    }
+
+    fn started_at(second: u64) -> Listener {
+        Listener::new("peer".into(), BootId::nil(), at(second))
+    }
+
+    fn hear(listener: &mut Listener, boot: BootId, stamp: u64, second: u64) -> Option<Ack> {
+        listener.hear(Heartbeat { boot, stamp: Time(stamp) }, at(second))
+    }
+
+    /// The silence in seconds that the listener reports to an observer that has seen this stamp on the Lease.
+    fn silence(listener: &Listener, boot: BootId, lease_stamp: u64, second: u64) -> u64 {
+        let question =
+            Question { boot, lease_stamp: Time(lease_stamp), observer_boot: BootId::nil(), asked_at: at(0) };
+        listener.answer(question, at(second)).silence_ms / 1000
+    }
+
+    #[test]
+    fn a_repeated_or_older_heartbeat_gets_no_ack_and_does_not_end_the_silence() {
+        let mut listener = started_at(100);
+        assert!(hear(&mut listener, BOOT, 7, 110).is_some());
+        assert_eq!([7, 6].map(|stamp| hear(&mut listener, BOOT, stamp, 120)), [None, None]);
+        assert_eq!(silence(&listener, BOOT, 1, 130), 20);
+        assert!(hear(&mut listener, BOOT, 8, 125).is_some());
+        assert_eq!(silence(&listener, BOOT, 1, 130), 5);
+    }
+
+    #[test]
+    fn a_heartbeat_that_is_no_newer_than_the_lease_is_no_news() {
+        let mut listener = started_at(100);
+        hear(&mut listener, BOOT, 7, 120);
+        assert_eq!([6, 7].map(|lease_stamp| silence(&listener, BOOT, lease_stamp, 130)), [10, 30]);
+    }
+
+    #[test]
+    fn the_silence_of_a_boot_that_was_never_heard_starts_with_the_listener() {
+        let mut listener = started_at(100);
+        hear(&mut listener, BootId::from_u128(1), 7, 120);
+        assert_eq!(silence(&listener, BOOT, 1, 130), 30);
+    }
+
+    #[test]
+    fn a_full_listener_forgets_the_longest_silence_and_never_claims_more_than_it() {
+        let mut listener = started_at(100);
+        hear(&mut listener, BOOT, 7, 110);
+        let others = (1..).map(BootId::from_u128);
+        others.take(MAX_BOOTS - 1).for_each(|boot| assert!(hear(&mut listener, boot, 7, 120).is_some()));
+        hear(&mut listener, BootId::from_u128(1), 8, 121);
+        assert_eq!(listener.heard_at(BOOT), Some(at(110)));
+
+        assert!(hear(&mut listener, BootId::nil(), 7, 125).is_some());
+        assert_eq!((listener.heard.len(), listener.heard_at(BOOT)), (MAX_BOOTS, None));
+        assert_eq!(silence(&listener, BOOT, 1, 130), 20);
+    }
+
+    #[test]
+    fn an_order_is_passed_on_only_to_its_boot_and_only_until_it_expires() {
+        let (mut listener, other) = (started_at(100), BootId::from_u128(1));
+        hear(&mut listener, BOOT, 1, 101);
+        hear(&mut listener, other, 1, 101);
+        listener.tell(BOOT, at(110), Some(Time(5)));
+        let mut told = |boot, second| {
+            hear(&mut listener, boot, second, second).map(|ack| (ack.is_ordered, ack.slot_stamp)).unwrap()
+        };
+        assert_eq!(told(other, 109), (false, None));
+        assert_eq!(told(BOOT, 109), (true, Some(Time(5))));
+        assert_eq!(told(BOOT, 110), (false, Some(Time(5))));
+    }
+}

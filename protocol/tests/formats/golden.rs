@@ -66,7 +66,7 @@ pub fn sectors() -> [Record; 4] {
     ]
 }
 
-fn promise() -> Promise {
+pub fn promise() -> Promise {
     let (stamp, bound) = (Time(0x0102_0304_0506_0708), Duration::from_secs(32));
     Promise { node: "worker-1".into(), boot: BOOT, seat: SEAT, stamp, state: State::Armed, bound }
 }
@@ -136,7 +136,7 @@ fn a_promise_on_the_lease_is_as_documented() {
     assert_eq!(record::decode(RECORDS[0]), Ok(lease));
 }
 
-fn terms() -> Terms {
+pub fn terms() -> Terms {
     let [device, late, lease_alone, long, timeout] = [1, 2, 5, 7, 30].map(Duration::from_secs);
     let settings = Settings {
         timeout,

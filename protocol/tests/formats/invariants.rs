@@ -5,7 +5,7 @@ use sbd_protocol::device::{self, Header, RECORD_BYTES, Record};
 use sbd_protocol::node::{Action, Call, Checkpoint, Node, Reply, Shutdown, Witness};
 use sbd_protocol::observer::{DirectRead, FailureDetector, required_silence};
 use sbd_protocol::remediation::Strikes;
-use sbd_protocol::{DeviceId, LeasePromise, Promise, State, Terms, Time, record};
+use sbd_protocol::{DeviceId, LeasePromise, LeaseRecord, Promise, State, Terms, Time, record};
 
 /// Returns `bytes` as a sector with our magic and a correct checksum, so that its body is decoded.
 pub fn with_valid_checksum(bytes: &[u8]) -> Record {
@@ -54,7 +54,9 @@ pub fn check_json(text: &str) -> bool {
         check_resume(terms);
     });
     if let Ok(checkpoint) = record::decode::<Checkpoint>(text) {
-        assert_eq!(record::decode(&record::encode(&checkpoint)).as_ref(), Ok(&checkpoint));
+        // Default witness sets are left out when they are encoded, so the texts are compared, and not the values.
+        let encoded = record::encode(&checkpoint);
+        assert_eq!(record::decode::<Checkpoint>(&encoded).map(|again| record::encode(&again)), Ok(encoded));
         assert_eq!(terms.as_ref(), Some(&checkpoint.terms));
         check_shutdown(checkpoint);
     }
@@ -62,6 +64,32 @@ pub fn check_json(text: &str) -> bool {
         assert_eq!(record::decode(&record::encode(strikes)).as_ref(), Ok(strikes));
     });
     promise.is_some() || terms.is_some() || strikes.is_some()
+}
+
+/// Like [`check_json`], for the two records that may name witnesses. It also checks that the first release's decoder
+/// accepts exactly those that name none, and that silence on the Lease and the slot alone gets past no peers.
+pub fn check_witnesses(text: &str) -> bool {
+    let lease = LeaseRecord::decode(text).ok().inspect(|lease| {
+        assert_eq!(LeaseRecord::decode(&lease.encode()).as_ref(), Ok(lease));
+        assert_eq!(record::decode::<LeasePromise>(text).is_ok(), lease.witnesses.is_default());
+        let (promise, mut detector) = (&lease.promise.promise, FailureDetector::default());
+        detector.saw_lease_naming(Some(lease.promise.clone()), &lease.witnesses, Time(0));
+        let begun = Time(1) + required_silence(promise.bound);
+        let slot = DirectRead { begun, ended: begun, value: Ok(promise.clone()) };
+        detector.saw_slot(slot.value.clone(), Time(0));
+        detector.ask_peers(promise.boot, |_| None, begun);
+        let _ = (detector.next_question(), detector.peer_finding());
+        let proof = detector
+            .prove(DirectRead { begun, ended: begun, value: Some(lease.promise.clone()) }, Some(slot));
+        assert!(proof.is_err() || lease.witnesses.peers.is_empty() || promise.state == State::Dying);
+    });
+    let checkpoint = Checkpoint::decode(text).ok().inspect(|checkpoint| {
+        let encoded = checkpoint.encode();
+        assert_eq!(Checkpoint::decode(&encoded).map(|again| again.encode()).as_ref(), Ok(&encoded));
+        assert_eq!(record::decode::<Terms>(text).is_ok(), !encoded.contains(r#","witnesses":{"#));
+        check_shutdown(checkpoint.clone());
+    });
+    lease.is_some() || checkpoint.is_some()
 }
 
 /// Checks that any promise proves a death only if it is binding, and only after its bound has passed.
@@ -102,6 +130,7 @@ fn check_shutdown(checkpoint: Checkpoint) {
     node.set_shutdown(Some(Shutdown::StayArmed(Duration::from_secs(285))));
     node.stop();
     for now in (1..12).map(Time) {
+        node.begin_peer_round(now);
         match node.poll(now) {
             Action::Call(call) => node.finish(&call, Reply::Done, now),
             Action::LeaseRound(_) => node.round_ended(Witness::Lease, Ok(None), now),
