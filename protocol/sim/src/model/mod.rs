@@ -1,9 +1,11 @@
 //! A model checker: exhaustive searches that run the real rules, within the limits of a [`Scope`].
 //!
-//! There are two models. `node` has the rules of the node and the observer, and `operator` has the operator's.
+//! There are three models. `node` has the rules of the node and the observer, `peers` has those for a node with
+//! peers, and `operator` has the operator's.
 
 mod node;
 mod operator;
+mod peers;
 mod search;
 
 pub use search::Counterexample;
@@ -20,7 +22,7 @@ pub struct Coverage {
     pub targets: usize,
 }
 
-/// One exhaustive search of either model.
+/// One exhaustive search of any model.
 pub struct Scope {
     pub name: &'static str,
     search: Box<dyn Fn() -> Result<Coverage, Counterexample>>,
@@ -32,7 +34,9 @@ impl Scope {
             node::SCOPES.map(|scope| Self { name: scope.name, search: Box::new(move || scope.search()) });
         let operator =
             operator::SCOPES.map(|scope| Self { name: scope.name, search: Box::new(move || scope.search()) });
-        node.into_iter().chain(operator).collect()
+        let peers =
+            peers::SCOPES.map(|scope| Self { name: scope.name, search: Box::new(move || scope.search()) });
+        node.into_iter().chain(peers).chain(operator).collect()
     }
 
     /// Visits every state of the scope, and stops at the first violation.

@@ -1,4 +1,4 @@
-//! The breadth-first search that both models share, and the trace that it gives for a violation.
+//! The breadth-first search that the models share, and the trace that it gives for a violation.
 
 use crate::violation::Rule;
 use std::collections::{HashSet, VecDeque};

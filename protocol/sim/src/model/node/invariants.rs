@@ -62,7 +62,9 @@ fn observer_proves(((lease, lease_since), (slot, slot_since), tick): &Witnesses)
                     // The search makes its own mail, and has no remediations.
                     Action::WriteMail { .. } | Action::ReadNode(_) | Action::OpenRemediation(..) => {}
                     Action::RecordEvidence(..) | Action::PublishFindings(_) | Action::SetHeardMetric(..) => {}
-                    Action::AskPeers { .. } | Action::UpdateListener => {}
+                    Action::AskPeers { .. } | Action::UpdateListener => {
+                        unreachable!("the node of this model has no peers")
+                    }
                 }
             }
         }
