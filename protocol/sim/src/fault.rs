@@ -88,6 +88,8 @@ pub enum Fault {
     KillAgentLate {
         restart_after: Duration,
     },
+    /// Sets whether every write to the agent's lock file fails, and changes nothing.
+    FailLockFile(bool),
     /// Pauses every task of the agent for this long.
     StallAgent(Duration),
     /// Stops the agent cleanly, as an upgrade does.

@@ -70,6 +70,7 @@ pub fn inject(world: &Rc<World>, node: usize, fault: Fault) {
                 }
             });
         }),
+        Fault::FailLockFile(fails) => machine.borrow_mut().is_lock_file_failing = fails,
         Fault::StallAgent(duration) => with_agent(world, node, |agent| agent.stall(now + duration)),
         Fault::StopAgent { replaced_after } => with_agent(world, node, |agent| agent.stop(replaced_after)),
         Fault::HandOver { replaced_after } => {

@@ -24,7 +24,8 @@ pub fn send(world: &Rc<World>, from: usize, to: usize, message: Message) {
     };
     if let Some(delay) = repeated_after {
         world.count("datagrams repeated");
-        let message = message.clone();
+        // A recording may be sent to any node.
+        let (message, to) = (message.clone(), random.pick(&[to, to, random.below(world.setup.nodes)]));
         world.after(delay, move |world| arrive(world, from, to, message));
     }
     world.after(delay, move |world| arrive(world, from, to, message));

@@ -17,6 +17,8 @@ pub enum Health {
     Overloaded,
     /// Every call has the outcome [`Outcome::Hangs`].
     Hung,
+    /// Every call has the outcome [`Outcome::ReplyLost`].
+    LosesReplies,
     /// Each call has a random [`Outcome`], other than hanging.
     Flaky,
 }
@@ -79,6 +81,7 @@ impl Link {
             Health::Up => Succeeds,
             Health::Refusing | Health::Overloaded => RequestLost,
             Health::Hung => Hangs,
+            Health::LosesReplies => ReplyLost,
             Health::Flaky => random.pick(&[Succeeds, Succeeds, RequestLost, ReplyLost, LandsLate]),
         }
     }

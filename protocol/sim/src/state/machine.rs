@@ -27,6 +27,7 @@ pub struct Machine {
     pub watchdog_fires_sooner: Rc<Notify>,
     /// What the agent's lock file holds. It passes through the encoder and decoder when an agent starts.
     pub lock_file: Option<Checkpoint>,
+    pub is_lock_file_failing: bool,
     /// Whether the next agent to start is of the first release.
     pub uses_first_release: bool,
     pub shutdown: ShutdownState,
@@ -64,6 +65,7 @@ impl Machine {
             watchdog: Watchdog::new(setup.watchdog, Clock::TRUE),
             watchdog_fires_sooner: Rc::default(),
             lock_file: None,
+            is_lock_file_failing: false,
             uses_first_release: false,
             shutdown: ShutdownState::default(),
             processes: Vec::new(),

@@ -12,6 +12,7 @@ mod manual_confirmation;
 mod needless_reset;
 mod new_settings;
 mod observer;
+mod peers;
 mod planned_work;
 mod power_fencing;
 mod remediation_lifecycle;

@@ -9,7 +9,8 @@ use sbd_protocol::{Terms, Time};
 impl Agent {
     /// Replaces the lock file's contents. That fails at random, which excuses no reset.
     pub(super) fn store_checkpoint(&self, checkpoint: Checkpoint) {
-        if !self.process.random.chance(self.process.fault_rates.get().failed_call) {
+        let is_failing = self.process.machines[self.node].borrow().is_lock_file_failing;
+        if !is_failing && !self.process.random.chance(self.process.fault_rates.get().failed_call) {
             self.process.machines[self.node].borrow_mut().lock_file = Some(checkpoint);
             self.state.is_checkpoint_behind.set(false);
         }
@@ -37,6 +38,9 @@ impl Agent {
                 self.apply_call(protocol, call);
                 self.apply_call(protocol, &Call::Close);
             }
+            Reply::Failed
+        } else if matches!(call, Call::WriteTerms(_)) && world.machines[node].borrow().is_lock_file_failing {
+            world.machines[node].borrow_mut().history.impair_until(world.now());
             Reply::Failed
         } else if self.cannot_find_watchdog(call) {
             world.machines[node].borrow_mut().history.impair_until(Time::NEVER);

@@ -1,5 +1,7 @@
 //! The mutants, which are deliberate bugs in the protocol, and the checks that must catch each.
 
+mod peers;
+
 use Check::{Search, Simulator, Test};
 use sbd_sim::Rule::{self, A1, A2, L1, Progress, S1, S2, StaysArmed};
 
@@ -18,6 +20,7 @@ pub enum Check {
     Test(&'static str),
 }
 
+#[derive(Clone, Copy)]
 pub struct Mutant {
     pub name: &'static str,
     pub edits: &'static [Edit],
@@ -26,6 +29,11 @@ pub struct Mutant {
 
 const fn mutant(name: &'static str, edits: &'static [Edit], caught_by: &'static [Check]) -> Mutant {
     Mutant { name, edits, caught_by }
+}
+
+/// Returns every mutant. Their edits are applied in this order.
+pub fn all() -> Vec<Mutant> {
+    [MUTANTS, peers::MUTANTS].concat()
 }
 
 const FEED: &str = "node/feed.rs";
@@ -65,7 +73,7 @@ const TRUE_PROOF: Check = Search(Progress, "a true proof and a slow boot id");
 const FALSE_PROOF: Check = Search(Progress, "a false proof");
 
 #[rustfmt::skip]
-pub const MUTANTS: &[Mutant] = &[
+const MUTANTS: &[Mutant] = &[
     mutant("a bound that is one second too short",
         &[(DETECTOR, "required_silence(newest.bound)", "required_silence(newest.bound - Duration::from_secs(1))")],
         &[FEEDING, Simulator(S1)]),

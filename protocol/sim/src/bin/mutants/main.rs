@@ -7,13 +7,13 @@
 mod list;
 mod mutated_build;
 
-use list::{Check, MUTANTS};
+use list::Check;
 use mutated_build::{Invocation, MutatedBuild, Result};
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 /// How many seeds the simulator gets to catch a mutant.
-const SEEDS: u64 = 5000;
+const SEEDS: u64 = 10_000;
 
 /// A check's failure on a mutant.
 struct Caught {
@@ -26,7 +26,7 @@ struct Caught {
 fn main() -> ExitCode {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let is_chosen = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
-    let count = MUTANTS.iter().filter(|mutant| is_chosen(mutant.name)).count();
+    let count = list::all().iter().filter(|mutant| is_chosen(mutant.name)).count();
     if count == 0 {
         eprintln!("no mutant has any of {words:?} in its name");
         return ExitCode::FAILURE;
@@ -44,9 +44,10 @@ fn main() -> ExitCode {
 
 /// Runs each chosen mutant against each check that is listed for it. Returns how many checks missed their mutant.
 fn run_mutants(is_chosen: impl Fn(&str) -> bool) -> Result<usize> {
-    let build = MutatedBuild::new(MUTANTS)?;
+    let mutants = list::all();
+    let build = MutatedBuild::new(&mutants)?;
     let (mut misses, mut controls) = (0, BTreeSet::new());
-    for (number, mutant) in MUTANTS.iter().enumerate().filter(|(_, mutant)| is_chosen(mutant.name)) {
+    for (number, mutant) in mutants.iter().enumerate().filter(|(_, mutant)| is_chosen(mutant.name)) {
         for check in mutant.caught_by {
             if let Some(caught) = run_check(&build, number, check)? {
                 println!("{:<55} {}", mutant.name, caught.description);
