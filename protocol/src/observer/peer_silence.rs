@@ -93,7 +93,12 @@ impl PeerSilence {
             silences().filter(covers).count() >= self.needed
         };
         let starts = silences().map(|silence| silence.from.max(others.silent_since));
-        starts.chain([others.silent_since]).filter(is_confirmed).min()
+        // A peer that has ended stays silent for ever. A start that rests on that counts only once its time has
+        // passed, or the questions would stop while the other peers could still confirm an earlier one.
+        let has_passed = |&start: &Time| {
+            start + others.required < self.asked_at || silences().all(|silence| silence.until != Time::NEVER)
+        };
+        starts.chain([others.silent_since]).filter(has_passed).filter(is_confirmed).min()
     }
 
     /// The time after which the next question should be sent.
