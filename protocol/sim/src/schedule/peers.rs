@@ -132,7 +132,12 @@ fn change_is_interrupted(world: &Rc<World>, node: usize) {
     reconfigure_peers(world, node);
     let flaky_from = random.up_to(world.setup.timeout * 2 / 3);
     let lost_at = flaky_from + random.up_to(secs(6));
-    inject_after(world, flaky_from, node, Fault::Api(random.pick(&[Health::Flaky, Health::Flaky, Health::LosesReplies])));
+    inject_after(
+        world,
+        flaky_from,
+        node,
+        Fault::Api(random.pick(&[Health::Flaky, Health::Flaky, Health::LosesReplies])),
+    );
     inject_after(world, lost_at, node, Fault::Api(Health::Refusing));
     inject_after(world, lost_at + long_duration(world), node, Fault::Api(Health::Up));
     let aftermath: [Scenario; 3] = [lose_storage, break_routes, kill_agent];

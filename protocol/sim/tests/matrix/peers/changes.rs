@@ -85,7 +85,8 @@ fn an_api_outage_at_any_step_of_a_change_resets_no_node() {
     let (off, on) = (&[][..], &[0, 1, 2][..]);
     for (from, to) in [(off, on), (on, off)] {
         for (steps, lands) in [(1, false), (1, true), (2, false), (2, true)] {
-            let storage = |peers: &[usize]| if peers.is_empty() { Storage::External } else { Storage::Hyperconverged };
+            let storage =
+                |peers: &[usize]| if peers.is_empty() { Storage::External } else { Storage::Hyperconverged };
             let cluster = cluster_with_peers(3, from, storage(from));
             cluster.inject(0, Fault::ConfigurePeers(offer(to, storage(to))));
             (0..steps).for_each(|_| wait_for_change_to_begin(&cluster, 1));

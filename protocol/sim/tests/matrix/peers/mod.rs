@@ -52,7 +52,8 @@ fn cluster_with_peers(nodes: usize, peers: &[usize], storage: Storage) -> Cluste
 /// Runs until every node's Lease names these witnesses, and then until each node knows that.
 #[track_caller]
 fn wait_for_witnesses(cluster: &Cluster, peers: &[usize], drops_device: bool) {
-    cluster.expect_within(30, |cluster| cluster.nodes().all(|node| names(cluster, node, peers, drops_device)));
+    cluster
+        .expect_within(30, |cluster| cluster.nodes().all(|node| names(cluster, node, peers, drops_device)));
     cluster.run_for(4);
 }
 

@@ -19,9 +19,6 @@ fn a_node_that_only_its_peers_reach_is_released_only_after_it_has_obeyed_an_orde
 /// runs before the withdrawal.
 fn give_and_withdraw_order(cluster: &Cluster, while_ordered: impl FnOnce()) {
     (1..4).for_each(|node| cluster.inject(node, Fault::Api(Health::Hung)));
-    // Each watch delivers one more change before it hangs, and this is that change.
-    cluster.inject(3, Fault::Exclude(false));
-    cluster.run_for(1);
     cluster.inject(3, Fault::RequestRemediation);
     cluster.expect_within(5, |cluster| cluster.objects(3).order().is_some());
     cluster.run_for(3);
@@ -44,8 +41,6 @@ fn a_peer_that_has_lost_the_api_stops_passing_an_order_on() {
     set_routes(&cluster, 0, &[3], RouteHealth::Blocked);
     give_and_withdraw_order(&cluster, || {
         cluster.inject(0, Fault::Api(Health::Hung));
-        cluster.inject(3, Fault::Exclude(false));
-        cluster.run(millis(100)).unwrap();
     });
     cluster.run_for(6);
     set_routes(&cluster, 0, &[3], RouteHealth::Up);

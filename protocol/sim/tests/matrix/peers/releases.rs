@@ -34,7 +34,8 @@ fn a_dead_node_with_peers_is_released_within_three_seconds_more_than_t() {
 
 #[test]
 fn a_hyperconverged_node_is_released_as_soon_if_the_storage_hangs_at_its_death() {
-    let time = slowest_release(1, || cluster_with_peers(3, &[0, 1, 2], Storage::Hyperconverged), hang_storage);
+    let time =
+        slowest_release(1, || cluster_with_peers(3, &[0, 1, 2], Storage::Hyperconverged), hang_storage);
     assert!(time < millis(13_000), "{time:?}");
 }
 

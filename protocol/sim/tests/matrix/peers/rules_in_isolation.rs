@@ -28,9 +28,16 @@ fn listener(number: u16, heard_at: Time) -> Listener {
 
 /// Returns a detector that has seen a Lease with three peers and a bound of 12 s since time 1.
 fn detector() -> FailureDetector {
-    let promise =
-        Promise { node: "node".into(), boot: BOOT, seat: SEAT, stamp: at(1), state: State::Armed, bound: secs(12) };
-    let (mut detector, witnesses) = (FailureDetector::default(), WitnessSet::new((0..3).map(peer).collect(), false));
+    let promise = Promise {
+        node: "node".into(),
+        boot: BOOT,
+        seat: SEAT,
+        stamp: at(1),
+        state: State::Armed,
+        bound: secs(12),
+    };
+    let (mut detector, witnesses) =
+        (FailureDetector::default(), WitnessSet::new((0..3).map(peer).collect(), false));
     detector.saw_lease_naming(Some(LeasePromise { promise, device_stamp: None }), &witnesses, at(1));
     detector
 }
@@ -78,6 +85,20 @@ fn a_peer_whose_clock_is_fast_does_not_seem_silent_from_too_early() {
     assert_eq!([is_confirmed(80), is_confirmed(95)], [true, false]);
 }
 
+#[test]
+fn a_peer_that_has_just_ended_does_not_delay_a_proof_that_the_others_can_give() {
+    let mut detector = detector();
+    detector.ask_peers(OBSERVER_BOOT, |ended| (*ended == peer(2)).then_some(at(30)), at(30));
+    for now in [at(30), at(33)] {
+        assert!(detector.next_question().is_some_and(|due| due < at(33)));
+        for number in [0, 1] {
+            let answer = ask(&mut detector, listener(number, at(20)), now, now);
+            detector.saw_answer(&answer, now);
+        }
+    }
+    assert!(detector.pending_proof().unwrap().due < at(33));
+}
+
 /// Sends a heartbeat to the peers, and passes back their acknowledgements at `acknowledged_at`.
 fn peer_round(node: &mut Node, sent_at: Time, acknowledged_at: Time, is_ordered: bool) {
     let heartbeat = Message::Heartbeat(node.begin_peer_round(sent_at).unwrap().heartbeat);
@@ -93,7 +114,8 @@ fn peer_round(node: &mut Node, sent_at: Time, acknowledged_at: Time, is_ordered:
 /// Returns an armed node whose Lease names three peers at time 5.
 fn node_with_peers() -> Node {
     let settings = Setup::default().settings(secs(30));
-    let terms = Terms { boot: BOOT, seat: SEAT, timeouts: Timeouts::ideal(&settings), settings: settings.clone() };
+    let terms =
+        Terms { boot: BOOT, seat: SEAT, timeouts: Timeouts::ideal(&settings), settings: settings.clone() };
     let mut node = Node::new("node".into(), BOOT, Some(terms), at(1));
     node.set_desired_state(DesiredState::Join { seat: SEAT, settings, arm: true });
     node.offer_peers(PeerOffer::new((0..3).map(peer), false), at(1));
