@@ -9,10 +9,10 @@
 
 use super::undisturbed::{agent_undisturbed_since, operator_undisturbed_since};
 use super::undisturbed::{prover_undisturbed_since, reads_witnesses_since};
-use crate::secs;
 use crate::state::clock::Clock;
 use crate::violation::Rule;
 use crate::world::World;
+use crate::{millis, secs};
 use sbd_protocol::node::DesiredState;
 use sbd_protocol::remediation::{Step, WriteTarget};
 use sbd_protocol::{State, Time};
@@ -87,7 +87,10 @@ fn deadline(world: &World, node: usize) -> Option<Time> {
         .max(machine.history.heard_by_peer_at)
         .max(slot.changed_at);
     let per_mille = if witnesses.peers.is_empty() { 1010 } else { 1021 };
-    let wait = (newest.bound * per_mille / 1000).max(world.setup.kubelet_lease * 3 / 10) + secs(3);
+    // An agent that has resumed with peers pads the bound in its slot, and a Lease with peers undoes that.
+    let unpadded = newest.bound.checked_sub(millis(1 << 31)).filter(|_| !witnesses.peers.is_empty());
+    let wait = (unpadded.unwrap_or(newest.bound) * per_mille / 1000).max(world.setup.kubelet_lease * 3 / 10)
+        + secs(3);
     let wait = if world.setup.has_drift { Clock::SLOWEST.true_duration(wait) } else { wait };
     (newest.state != State::Unarmed && start <= world.now()).then_some(start + wait)
 }

@@ -6,8 +6,7 @@ use crate::inject::inject;
 use crate::state::shutdown::{ShutdownEnd, ShutdownPlan};
 use crate::world::World;
 use crate::{millis, secs};
-use sbd_protocol::node::{Checkpoint, Shutdown};
-use sbd_protocol::{Terms, record};
+use sbd_protocol::node::Shutdown;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -39,23 +38,9 @@ pub fn change_release(world: &Rc<World>, node: usize) {
     for (delay, is_first) in [(Duration::ZERO, true), (world.random.up_to(world.setup.timeout * 2), false)] {
         let gap = world.random.up_to(millis(100));
         let ends = [Fault::HandOver { replaced_after: gap }, Fault::KillAgent { restart_after: gap }];
-        let end = world.random.pick(&ends);
-        world.after(delay, move |world| replace_agent(world, node, is_first, end));
+        inject_after(world, delay, node, Fault::UseFirstRelease(is_first));
+        inject_after(world, delay, node, world.random.pick(&ends));
     }
-}
-
-/// The protocol assumes that no later agent resumes terms with peers once the first release has run beside them.
-/// So an upgrade waits until that release has replaced those terms, or the boot has ended.
-fn replace_agent(world: &Rc<World>, node: usize, is_first: bool, end: Fault) {
-    let machine = world.machines[node].borrow();
-    let is_refused = |stored: &Checkpoint| record::decode::<Terms>(&stored.encode()).is_err();
-    let must_wait = machine.uses_first_release && machine.lock_file.as_ref().is_some_and(is_refused);
-    drop(machine);
-    if must_wait && !is_first {
-        return world.after(secs(1), move |world| replace_agent(world, node, is_first, end));
-    }
-    inject(world, node, Fault::UseFirstRelease(is_first));
-    inject(world, node, end);
 }
 
 fn change_timeout(world: &Rc<World>, node: usize) {

@@ -33,6 +33,18 @@ fn the_first_release_does_not_resume_terms_with_peers() {
 }
 
 #[test]
+fn a_node_that_resumes_its_peers_after_the_first_release_has_written_its_lease_is_not_proven_dead() {
+    let cluster = cluster_with_peers(3, &[0, 1, 2], Storage::External);
+    replace_agent(&cluster, 1, true, KILL);
+    cluster.expect_within(1, |cluster| names(cluster, 1, &[], false));
+    cluster.inject(1, Fault::Api(Health::Hung));
+    replace_agent(&cluster, 1, false, KILL);
+    cluster.run_for(5);
+    cluster.inject(1, Fault::Storage(Health::Refusing));
+    expect_no_reset_or_proof_for(&cluster, 120);
+}
+
+#[test]
 fn a_rollback_with_peers_resets_nobody_and_leaves_deaths_provable() {
     for storage in EVERY_STORAGE {
         // An agent that is killed leaves terms, which the first release can resume only once the peers are off.

@@ -1,7 +1,7 @@
 //! The mutants of the rules for peers, W1 to W6. The name of each begins with "peers".
 
 use super::Check::{Simulator, Test};
-use super::{HEARTBEATS, Mutant, NODE, OBSERVER, mutant};
+use super::{Edit, HEARTBEATS, Mutant, NODE, OBSERVER, mutant};
 use sbd_sim::Rule::{A1, L1, Progress, S1};
 
 const SET: &str = "witness_set.rs";
@@ -13,6 +13,10 @@ const ROUNDS: &str = "node/peer_rounds.rs";
 const LISTENER: &str = "peer/listener.rs";
 const SILENCE: &str = "observer/peer_silence.rs";
 const TASKS: &str = "observer/peer_tasks.rs";
+
+/// Makes the decoders accept witnesses in a record of version 1.
+const ANY_VERSION: Edit =
+    ("record.rs", "has_witnesses(&body) != (version == VERSION_WITH_WITNESSES)", "false");
 
 #[rustfmt::skip]
 pub const MUTANTS: &[Mutant] = &[
@@ -81,10 +85,10 @@ pub const MUTANTS: &[Mutant] = &[
         &[(HEARTBEATS, "if «!self.sets.all_keep_device()» => false", "false")],
         &[Simulator(S1), Test("does_not_disarm_without_its_lease")]),
     mutant("peers: a promise that the first release reads",
-        &[(SET, "encode_with_witnesses(self, «!self.witnesses.is_default()»)", "false")],
+        &[(SET, "encode_with_witnesses(self, «!self.witnesses.is_default()»)", "false"), ANY_VERSION],
         &[Test("an_observer_of_the_first_release")]),
     mutant("peers: a lock file that the first release reads",
-        &[(CHECKPOINT, "encode_with_witnesses(self, «!self.witnesses.is_default()»)", "false")],
+        &[(CHECKPOINT, "encode_with_witnesses(self, «!self.witnesses.is_default()»)", "false"), ANY_VERSION],
         &[Test("the_first_release_does_not_resume")]),
     mutant("peers: an acknowledgement with an order counted",
         &[(ROUNDS, "if «ack.is_ordered» {", "ack.is_ordered && now <= ack.heartbeat.stamp + self.lease_round_limit() / 2")],
