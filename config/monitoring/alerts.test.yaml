@@ -134,7 +134,7 @@ tests:
         exp_alerts:
           - exp_labels: {node: n1, witness: device, severity: warning}
             exp_annotations:
-              summary: "The device heartbeat of n1 is failing. The node resets if it can reach neither the SBD device nor the API."
+              summary: "The device heartbeat of n1 is failing, and it has at most one witness left. The node resets if it reaches none."
               runbook: docs/monitoring.md#sbdnodeononewitness
               runbook_url: docs/monitoring.md#sbdnodeononewitness
 

@@ -120,17 +120,88 @@ groups:
           runbook: docs/monitoring.md#sbdconfigcoversnothing
           runbook_url: docs/monitoring.md#sbdconfigcoversnothing
 
-      # The threshold is 30 s, because a healthy node renews its Lease only every 20 s.
+      # The threshold is 30 s, because a healthy node renews its Lease only every 20 s. The last clause counts the
+      # witnesses that the node relies on and reaches. An agent of the first release exports no such count.
       - alert: SBDNodeOnOneWitness
         expr: >-
-          max by (node, witness) (sbd_witness_age_seconds) > 30
+          max by (node, witness) (sbd_witness_age_seconds{witness!="peers"}) > 30
+          and on (node) sbd_agent_armed == 1
+          unless on (node) (
+            sum by (node) (
+              max by (node, witness) (sbd_witness_in_use)
+              unless on (node, witness) sbd_witness_age_seconds{witness!="peers"} > 30
+            ) - max by (node) (sbd_peer_heartbeats_late) > 1
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.witness }} heartbeat of {{ $labels.node }} is failing, and it has at most one witness left. The node resets if it reaches none."
+          runbook: docs/monitoring.md#sbdnodeononewitness
+          runbook_url: docs/monitoring.md#sbdnodeononewitness
+
+      - alert: SBDWitnessFailing
+        expr: >-
+          max by (node, witness) (sbd_witness_age_seconds{witness!="peers"}) > 30
+          and on (node) sbd_agent_armed == 1
+          and on (node) (
+            sum by (node) (
+              max by (node, witness) (sbd_witness_in_use)
+              unless on (node, witness) sbd_witness_age_seconds{witness!="peers"} > 30
+            ) - max by (node) (sbd_peer_heartbeats_late) > 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.witness }} heartbeat of {{ $labels.node }} is failing. The node still reaches its peers and one more witness."
+          runbook: docs/monitoring.md#sbdwitnessfailing
+          runbook_url: docs/monitoring.md#sbdwitnessfailing
+
+      # The average also finds peers that are late again and again.
+      - alert: SBDPeersLate
+        expr: >-
+          max by (node) (avg_over_time(sbd_peer_heartbeats_late[5m])) > 0.2
           and on (node) sbd_agent_armed == 1
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.witness }} heartbeat of {{ $labels.node }} is failing. The node resets if it can reach neither the SBD device nor the API."
-          runbook: docs/monitoring.md#sbdnodeononewitness
-          runbook_url: docs/monitoring.md#sbdnodeononewitness
+          summary: "Most peers of {{ $labels.node }} do not answer its heartbeats in time, so it depends on its other witnesses."
+          runbook: docs/monitoring.md#sbdpeerslate
+          runbook_url: docs/monitoring.md#sbdpeerslate
+
+      # Looking back keeps a change of leader from restarting the delay.
+      - alert: SBDNodeWithoutPeers
+        expr: >-
+          max by (config, node) (max_over_time(sbd_node_protected[2m]) and on (config) max_over_time(sbd_config_peers[2m]))
+          and on (node) max by (node) (sbd_witness_in_use{witness="peers"}) == 0
+          and on (node) sbd_agent_armed == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has no peers, although the SBDConfig {{ $labels.config }} has peerWitness. Run: sbdctl preflight"
+          runbook: docs/monitoring.md#sbdnodewithoutpeers
+          runbook_url: docs/monitoring.md#sbdnodewithoutpeers
+
+      # One alert for each peer, so that a blocked port does not raise one for each pair of nodes.
+      - alert: SBDPeerUnreachable
+        expr: >-
+          count by (peer) (max by (node, peer) (sbd_peer_unanswered))
+          unless on (peer) label_replace(sbd_node_unprotected{reason=~"Dead|Resetting|NoAgent"}, "peer", "$1", "node", "(.+)")
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The peer on {{ $labels.peer }} does not answer {{ $value }} of the nodes. A firewall may block UDP to the agents' port. Run: sbdctl preflight"
+          runbook: docs/monitoring.md#sbdpeerunreachable
+          runbook_url: docs/monitoring.md#sbdpeerunreachable
+
+      # One agent with another key sends a datagram every second by default.
+      - alert: SBDUnauthenticDatagrams
+        expr: max by (node) (rate(sbd_peer_datagrams_dropped_total{reason="unauthentic"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.node }} keeps getting datagrams that were not made with its keys."
+          runbook: docs/monitoring.md#sbdunauthenticdatagrams
+          runbook_url: docs/monitoring.md#sbdunauthenticdatagrams
 
       - alert: SBDNodeFenced
         expr: max by (node) (sbd_node_unprotected{reason="Dead"}) > 0
