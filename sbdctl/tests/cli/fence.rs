@@ -3,12 +3,14 @@
 use crate::session::Session;
 use crate::support::sbdctl;
 use crate::test_cluster::{BOOT, TIMEOUT, TestCluster};
+use crate::webhooks;
 use anyhow::Result;
 use sbd_api::lease::Annotation;
 use sbd_api::names;
 use sbd_e2e::wait_for;
 use sbd_protocol::{DeviceId, LeasePromise, Promise, Seat, State, Time};
 use serde_json::{Value, json};
+use std::net::TcpListener;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
@@ -76,6 +78,45 @@ fn after_ctrl_c_or_a_timeout_a_person_is_asked_whether_to_withdraw() -> Result<(
     session.wait_for("It gave no order to reset a")?;
     assert_eq!(session.finish()?.code(), Some(1));
     assert!(cluster.admin().remediations()?.is_empty() && !cluster.is_ordered("a")?);
+    Ok(())
+}
+
+/// Presses Ctrl-C while the API server holds the new request for a webhook, and then makes that webhook fail.
+fn interrupt_while_creating(cluster: &TestCluster, failure_policy: &str) -> Result<Session> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    listener.set_nonblocking(true)?;
+    let webhook = json!({
+        "clientConfig": {"url": format!("https://{}", listener.local_addr()?)},
+        "rules": [webhooks::rule("*", "storagebasedremediations", "CREATE")],
+        "failurePolicy": failure_policy, "timeoutSeconds": 30,
+    });
+    webhooks::install(cluster, "ValidatingWebhookConfiguration", 0, webhook)?;
+    let session = Session::start(cluster, &["fence", "a", "--yes", "--request-timeout=1m"])?;
+    let _call = wait_for("the webhook to be called", TIMEOUT, || Ok(listener.accept().ok()))?;
+    session.interrupt();
+    Ok(session)
+}
+
+#[test]
+fn ctrl_c_during_the_creation_does_not_hide_a_request_that_is_stored() -> Result<()> {
+    let cluster = held_cluster()?;
+    let mut session = interrupt_while_creating(&cluster, "Ignore")?;
+    session.wait_for("a MAY STILL BE RESET")?;
+    assert_eq!(cluster.admin().remediations()?.len(), 1);
+    session.answer(QUESTION, "y")?;
+    session.wait_for("It gave no order to reset a")?;
+    assert_eq!(session.finish()?.signal(), Some(libc::SIGINT));
+    assert!(cluster.admin().remediations()?.is_empty() && !cluster.is_ordered("a")?);
+    Ok(())
+}
+
+#[test]
+fn ctrl_c_during_a_creation_that_fails_prints_the_error_and_ends_by_the_signal() -> Result<()> {
+    let cluster = held_cluster()?;
+    let mut session = interrupt_while_creating(&cluster, "Fail")?;
+    session.wait_for("the request may have been stored all the same, so check `sbdctl explain a`")?;
+    assert_eq!(session.finish()?.signal(), Some(libc::SIGINT));
+    assert!(cluster.admin().remediations()?.is_empty());
     Ok(())
 }
 

@@ -24,16 +24,18 @@ const WRITES: [(&str, &str, &str); 7] = [
     ("pod", "the deletion of pods", "delete pod db -n default --as=OPERATOR"),
 ];
 
-fn rule(group: &str, resource: &str, operation: &str) -> Value {
+pub fn rule(group: &str, resource: &str, operation: &str) -> Value {
     json!({"apiGroups": [group], "apiVersions": ["*"], "resources": [resource], "operations": [operation]})
 }
 
 /// Installs the webhook, and waits until the API server calls a second one in the same configuration.
-fn install(cluster: &TestCluster, kind: &str, number: usize, webhook: Value) -> Result<()> {
+pub fn install(cluster: &TestCluster, kind: &str, number: usize, webhook: Value) -> Result<()> {
     let complete = |name: String, mut webhook: Value| {
         webhook["name"] = name.into();
         (webhook["admissionReviewVersions"], webhook["sideEffects"]) = (json!(["v1"]), "None".into());
-        webhook["clientConfig"] = json!({"service": {"name": "absent", "namespace": "default"}});
+        if webhook["clientConfig"].is_null() {
+            webhook["clientConfig"] = json!({"service": {"name": "absent", "namespace": "default"}});
+        }
         webhook
     };
     let canary = format!("canary-{number}.lab.invalid");
