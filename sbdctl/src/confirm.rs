@@ -1,10 +1,11 @@
 //! `sbdctl confirm`: a person declares a node powered off, and that takes the place of a proof.
 
 use crate::cluster::Cluster;
-use crate::fleet::Member;
+use crate::fleet::{Fleet, Member};
 use crate::output::{self, Output};
 use crate::parse;
 use crate::remediations::{self, is_rejected};
+use crate::unproven::Unproven;
 use anyhow::{Context, Result, bail, ensure};
 use kube::ResourceExt;
 use kube::api::DeleteParams;
@@ -33,6 +34,7 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     let Options { node, yes, timeout } = options;
     let member = Member::read(cluster, &node).await?;
     let boot = member.boot().with_context(|| format!("cannot confirm {node}: its Node has no boot ID"))?;
+    ensure_peers_do_not_hear(cluster, &member).await?;
     // The operator vetoes a confirmation if it finds that the kubelet is still running.
     let can_be_confirmed = |remediation: &Remediation| {
         let Some(status) = &remediation.status else { return false };
@@ -80,6 +82,20 @@ pub async fn run(cluster: &Cluster, output: &Output, options: Options) -> Result
     bail!(
         "{node} is not off: its kubelet still runs. Your confirmation is withdrawn. Power the node off, then confirm again"
     )
+}
+
+/// A node that lives through its peers looks dead to Kubernetes, so the check of its kubelet would not notice it.
+async fn ensure_peers_do_not_hear(cluster: &Cluster, member: &Member) -> Result<()> {
+    if member.witnesses().is_some_and(|set| !set.peers.is_empty())
+        && let Some(Unproven { observer, heard_by_peers: true, .. }) =
+            Unproven::of(&Fleet::read(cluster).await?, member)
+    {
+        bail!(
+            "{node} is not off: the observer {observer} reports that its peers hear it, so nothing was done. To reset it, run `sbdctl fence {node}`. If you have only just turned it off, wait for the proof",
+            node = member.name
+        );
+    }
+    Ok(())
 }
 
 /// Sets `spec.confirmPoweredOff` to `boot`, or removes it.

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use sbd_api::lease::{Annotation, Drill, DrillResult, FromSlot, MAX_DRILLED};
-use sbd_api::{SBDConfig, format_duration};
+use sbd_api::{SBDConfig, format_duration, protection};
 use serde::Serialize;
 use serde_json::json;
 use std::time::Duration;
@@ -103,8 +103,8 @@ async fn test_config(cluster: &Cluster, config: &SBDConfig, members: &[&Member])
 
 /// Whether the node is a live observer that can read the SBD device.
 fn can_send(member: &Member) -> bool {
-    // An observer reports its findings about other nodes only while it can read the device.
-    let reads_device = member.report().is_some_and(|report| report.findings.is_some());
+    let reads_device =
+        member.report().is_some() && protection::reads_device(&member.lease, &member.peers.witnesses);
     member.is_observer() && reads_device && !member.is_fenced()
 }
 

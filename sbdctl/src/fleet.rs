@@ -9,11 +9,12 @@ use kube::ResourceExt;
 use sbd_api::config::SBDConfigStatus;
 use sbd_api::lease::{AgentInfo, Annotation, NodeLease, Report, Silences};
 use sbd_api::node::NodeView;
+use sbd_api::peers::{NodePeers, PeerReport};
 use sbd_api::protection::{self, Cause, UnprotectedReason};
-use sbd_api::{SBDConfig, conditions, names};
+use sbd_api::{AgentReason, SBDConfig, conditions, names};
 use sbd_protocol::node::LEASE_INTERVAL;
 use sbd_protocol::remediation::PowerControl;
-use sbd_protocol::{BootId, Promise, State};
+use sbd_protocol::{BootId, Promise, State, WitnessSet};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ pub struct Member {
     pub agent: AgentInfo,
     /// The nodes that this agent finds silent, if it is an observer.
     pub silences: Silences,
+    /// What the Lease says about peers. An earlier boot may have written it.
+    pub peers: NodePeers,
 }
 
 impl Fleet {
@@ -84,6 +87,17 @@ impl Fleet {
         self.members.iter().filter(|member| member.config_name().is_some())
     }
 
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    /// The observers of this node's config that have sent a heartbeat lately. The node may be one of them.
+    pub fn live_observers_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Member> {
+        let observers =
+            self.members.iter().filter(|other| other.is_observer() && other.has_recent_heartbeat());
+        observers.filter(|observer| observer.config_name() == member.config_name())
+    }
+
     /// Returns whether the node is armed, and why it is not protected (`None` if it is).
     ///
     /// The operator's list in the config's status comes first. A node that is not listed there is assessed
@@ -92,17 +106,24 @@ impl Fleet {
         let (config, status) = (self.config_of(member), self.status_of(member));
         let lists_every_problem =
             status.is_some_and(|status| status.ready_nodes + status.unprotected.len() >= status.total_nodes);
-        let peers = self.members.iter().filter(|peer| protection::is_working_observer(config, &peer.lease));
-        let peers =
-            peers.filter(|peer| peer.config_name() == member.config_name() && peer.has_recent_heartbeat());
-        let observers: Vec<_> = peers.map(|peer| &peer.lease).collect();
+        let is_working = |observer: &&Member| protection::is_working_observer(config, &observer.lease);
+        let observers: Vec<_> = self.live_observers_of(member).filter(is_working).collect();
+        let leases: Vec<_> = observers.iter().map(|observer| &observer.lease).collect();
+        let observers: Vec<_> = observers.iter().map(|observer| (&*observer.name, &observer.peers)).collect();
         // Only the operator knows whether a node's power can be cut. If its list is complete, a node that is
         // missing from the list has no such problem.
         let unknown = Cause::Unknown
             .because("its SBDConfig has no status yet, or lists too many other nodes: fix those first");
         let power = if lists_every_problem { Ok(PowerControl::Automatic) } else { Err(unknown) };
-        let (is_armed, assessed) =
-            protection::assess(&member.node, config, Some(&member.lease), &observers, power);
+        let (is_armed, assessed) = protection::assess_with_witnesses(
+            &member.node,
+            config,
+            Some(&member.lease),
+            &member.peers.witnesses,
+            &leases,
+            power,
+        );
+        let assessed = assessed.or_else(|| member.peers.why_unprovable(&member.name, &observers));
         if member.config_name().is_none() {
             return (is_armed, Some(Cause::NotSelected.because("no SBDConfig selects it")));
         }
@@ -128,11 +149,21 @@ impl Member {
         let renewed_at = lease.and_then(renewed_at);
         let agent = lease.and_then(AgentInfo::read).unwrap_or_default();
         let silences = lease.and_then(Silences::read).unwrap_or_default();
+        let peers = lease.map(NodePeers::read).unwrap_or_default();
         // A heartbeat that seems to be in the future gets an age of zero.
         let lease_age =
             renewed_at.map(|time| Timestamp::now().duration_since(time).try_into().unwrap_or_default());
         let lease = lease.map(NodeLease::from).unwrap_or_default();
-        Self { name: node.name_any(), node: node.into(), lease, lease_age, renewed_at, agent, silences }
+        Self {
+            name: node.name_any(),
+            node: node.into(),
+            lease,
+            lease_age,
+            renewed_at,
+            agent,
+            silences,
+            peers,
+        }
     }
 
     pub async fn read(cluster: &Cluster, name: &str) -> Result<Self> {
@@ -163,6 +194,22 @@ impl Member {
     /// The status that the agent reports on its Lease, if it is from the current boot.
     pub fn report(&self) -> Option<&Report> {
         self.promise().and(self.lease.report.as_ref())
+    }
+
+    /// The witnesses that the node relies on beside its Lease, if it is armed.
+    pub fn witnesses(&self) -> Option<&WitnessSet> {
+        self.can_be_fenced().then_some(&self.peers.witnesses)
+    }
+
+    /// What the agent of the current boot reports about peers. An agent of the first release reports nothing.
+    pub fn peer_report(&self) -> Option<&PeerReport> {
+        self.report().and(self.peers.report.as_ref())
+    }
+
+    /// Whether an agent runs in the current boot, and reaches the API.
+    pub fn has_live_agent(&self) -> bool {
+        let is_running = self.report().is_some_and(|report| !report.has_reason(AgentReason::Stopped));
+        is_running && self.has_recent_heartbeat() && !self.is_fenced()
     }
 
     /// The name of the node's watchdog driver, if its agent reports a watchdog.

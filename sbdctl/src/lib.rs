@@ -20,6 +20,7 @@ mod node_health_check;
 mod output;
 pub mod pacemaker;
 mod parse;
+mod peer_port;
 mod preflight;
 mod remediations;
 mod signals;
@@ -27,6 +28,7 @@ mod silence;
 mod status;
 mod teardown;
 mod timeline;
+mod unproven;
 mod watch;
 
 use anyhow::Result;

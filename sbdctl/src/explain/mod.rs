@@ -87,7 +87,11 @@ pub async fn run(cluster: &Cluster, output: &Output, Options { node, all, watch 
     };
     output.print(&result, &output::join_lines(format_text(&result, &history)))?;
     result.warnings.iter().for_each(|warning| output::warn(warning));
-    if watch { watch::follow(cluster, output, snapshot, Some(&node)).await } else { Ok(true) }
+    if watch {
+        watch::follow(cluster, output, snapshot, Some(&node), watch::Shown::Explanation).await
+    } else {
+        Ok(true)
+    }
 }
 
 impl<T: Copy> Entry<T> {
@@ -149,11 +153,13 @@ impl<'a> History<'a> {
 fn format_text(result: &Explanation, history: &History) -> Vec<String> {
     let node = result.node;
     let mut lines = vec![format!("{node} is {}", result.standing)];
-    // The standing has the silence.
+    let is_in_standing = |kind| matches!(kind, NoteKind::Silent | NoteKind::OnlyPeers);
     let notes =
-        result.status.iter().flat_map(|status| &status.notes).filter(|note| note.kind != NoteKind::Silent);
+        result.status.iter().flat_map(|status| &status.notes).filter(|note| !is_in_standing(note.kind));
     lines.extend(notes.map(|note| format!("Also: {}", note.message)));
     lines.push(format!("Next: {}", result.next_step));
+    let witnesses = result.status.and_then(|status| status.witnesses.describe());
+    lines.extend(witnesses.map(|witnesses| format!("Witnesses: {witnesses}")));
     lines.extend(history.lines(true));
     let past = history.lines(false);
     if !past.is_empty() {

@@ -4,6 +4,7 @@ use crate::fleet::Member;
 use crate::remediations::{self, Progress};
 use crate::status::{NodeStatus, NoteKind};
 use crate::timeline::Timeline;
+use crate::unproven::Unproven;
 use sbd_api::incident::{IncidentStatus, WorkloadState};
 use sbd_api::lease::DeviceState;
 use sbd_api::protection::{self, Cause};
@@ -25,7 +26,13 @@ impl Present<'_> {
     pub fn standing(&self) -> String {
         let Self { member, status } = self;
         let silence = status.note(NoteKind::Silent);
-        if let Some(problem) = &status.message {
+        if status.note(NoteKind::OnlyPeers).is_some() {
+            let problem = status.message.as_ref().map(|problem| format!(". It is not protected: {problem}"));
+            format!(
+                "running: it is cut off from the API, but its peers still hear it{}",
+                problem.unwrap_or_default()
+            )
+        } else if let Some(problem) = &status.message {
             let unprotected = format!("not protected: {problem}");
             silence.map_or(unprotected.clone(), |silence| format!("{silence}. It is {unprotected}"))
         } else if protection::is_shutting_down(&member.node, &member.lease) {
@@ -35,16 +42,21 @@ impl Present<'_> {
             format!("protected, but {silence}")
         } else if let Some(problem) = &status.device_problem {
             let is_lost = status.device != Some(DeviceState::Ok);
-            let effect = if is_lost { "its heartbeats reach only the API: " } else { "" };
+            let effect = match (is_lost, status.witnesses.peers.is_empty()) {
+                (true, true) => "its heartbeats reach only the API: ",
+                (true, false) => "its heartbeats do not reach the SBD device: ",
+                (false, _) => "",
+            };
             format!("protected, but {effect}{problem}")
         } else {
             "protected".into()
         }
     }
 
-    /// Whether the node may be down: it is dead, silent or not Ready.
+    /// Whether the node may be down or cut off: it is dead, silent or not Ready.
     pub fn may_be_down(&self) -> bool {
-        self.status.is(Cause::Dead) || self.status.silent_seconds.is_some() || !self.member.node.is_ready()
+        let is_silent = self.status.silent_seconds.is_some() || self.status.unproven.is_some();
+        self.status.is(Cause::Dead) || is_silent || !self.member.node.is_ready()
     }
 
     /// Whether the remediation describes the node as it is now, and not something that is over.
@@ -92,6 +104,7 @@ impl Present<'_> {
         let wait = record.and_then(|record| record.waits.last()).filter(|wait| wait.until.is_none());
         let step = match current.iter().max_by_key(rank) {
             Some(remediation) => self.next_step_of(remediation),
+            None if let Some(unproven) = &self.status.unproven => self.next_step_if_unproven(unproven),
             None if let Some(wait) = wait.filter(|wait| wait.reason == "NoRemediation") => {
                 wait.message.clone()
             }
@@ -129,6 +142,10 @@ impl Present<'_> {
             );
         }
         match phase {
+            // The operator's message may advise a confirmation, which would be false for a node that runs.
+            Phase::Pending | Phase::Failed if let Some(unproven) = &self.status.unproven => {
+                self.next_step_if_unproven(unproven)
+            }
             Phase::Succeeded if remediation.boot() == self.member.boot() => self.next_step_if_released(),
             Phase::Succeeded if self.status.capped => {
                 format!("find out why {node} keeps failing, and then run `sbdctl clear {node}`")
@@ -140,6 +157,20 @@ impl Present<'_> {
             | Phase::Succeeded
             | Phase::Failed => message,
         }
+    }
+
+    fn next_step_if_unproven(&self, unproven: &Unproven) -> String {
+        let node = &self.member.name;
+        if unproven.heard_by_peers {
+            return format!(
+                "repair the path from {node} to the API. Until then it keeps its workloads. To move them, run `sbdctl fence {node}`: its peers pass the order on"
+            );
+        }
+        format!(
+            "check the agents on {}, and that {} reaches their UDP port. The proof follows once they answer. Until then {node} may still be running. If you know that the machine is off, run `sbdctl confirm {node}`",
+            unproven.unanswered.join(", "),
+            unproven.observer
+        )
     }
 
     fn next_step_if_down(&self) -> String {
@@ -184,8 +215,14 @@ impl Present<'_> {
             "fix that cause, unless it passes by itself. `sbdctl preflight` then checks the node".into()
         } else if status.device_problem.is_some() && status.device == Some(DeviceState::Ok) {
             "fix that problem of the SBD device, which could delay a failover".into()
+        } else if status.device_problem.is_some() && !status.witnesses.peers.is_empty() {
+            format!(
+                "repair its path to the storage. Until then, {node} resets if it loses both the API and its peers"
+            )
         } else if status.device_problem.is_some() {
             format!("repair its path to the storage. Until then, {node} resets if it loses the API too")
+        } else if status.note(NoteKind::NoPeers).or(status.note(NoteKind::PeerProblem)).is_some() {
+            "fix that problem with its peers, unless it passes by itself. `sbdctl preflight` then checks the port".into()
         } else if status.capped || status.degraded {
             format!("when {node} is fit for service, run `sbdctl clear {node}`")
         } else if status.cordoned && self.member.node.is_our_cordon {

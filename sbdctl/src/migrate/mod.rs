@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_parser = storage_class, value_name = "NAME")]
     storage_class: Option<String>,
 
-    /// Make those configs diskless instead. A long outage of the API then resets every node
+    /// Make those configs diskless instead. Unless you add peerWitness, a long outage of the API then resets every node
     #[arg(long, conflicts_with = "storage_class")]
     diskless: bool,
 

@@ -5,17 +5,19 @@
 
 use super::evidence;
 use crate::agent_objects::AgentObjects;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, poll};
 use crate::drill::{self, Answer};
 use crate::fleet::{self, Fleet, Member};
 use crate::output;
+use crate::peer_port::PeerPort;
 use anyhow::{Result, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use sbd_api::lease::{DeviceState, Report};
 use sbd_api::protection::{Cause, UnprotectedReason};
-use sbd_api::{AgentReason, conditions};
+use sbd_api::{AgentReason, conditions, format_duration};
 use serde::Serialize;
+use std::time::Duration;
 
 pub struct Results {
     pub nodes: Vec<NodeResult>,
@@ -24,28 +26,36 @@ pub struct Results {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeResult {
     pub node: String,
     pub passed: bool,
     pub watchdog: Option<String>,
+    /// `Open`, `Blocked` or `Unknown`, if the node's config has peers.
+    pub peer_port: Option<&'static str>,
     /// The first thing to fix, if the node failed.
     pub remedy: Option<String>,
     pub warning: Option<String>,
 }
 
-pub async fn check_nodes(cluster: &Cluster, fleet: &Fleet) -> Result<Results> {
+/// `timeout` limits the wait for the peers' answers.
+pub async fn check_nodes(cluster: &Cluster, fleet: Fleet, timeout: Duration) -> Result<Results> {
     if let Some(config) = fleet.configs.first().filter(|_| fleet.selected().next().is_none()) {
         bail!("the SBDConfig {} has no nodes: {}", config.name_any(), fleet::readiness(config).1);
     }
+    let fleet = &wait_for_peers(cluster, fleet, timeout).await?;
     let (answers, objects) = (drill::test_all(cluster, fleet).await?, &AgentObjects::read(cluster).await?);
     let result = |member| {
         let check = Check { fleet, member, objects };
         let answer = answers.iter().find(|answer| answer.node == member.name);
         let remedy = super::rbd::problem(fleet, member).or_else(|| check.first_problem(answer));
+        let port = PeerPort::of(fleet, member);
+        let remedy = remedy.or_else(|| port_problem(port.as_ref()?));
         NodeResult {
             node: member.name.clone(),
             passed: remedy.is_none(),
             watchdog: member.watchdog_name(),
+            peer_port: port.as_ref().map(PeerPort::verdict),
             warning: check.warning(),
             remedy,
         }
@@ -54,6 +64,35 @@ pub async fn check_nodes(cluster: &Cluster, fleet: &Fleet) -> Result<Results> {
     let failed = fleet.selected().zip(&nodes).filter(|(_, result)| !result.passed).map(|(member, _)| member);
     let evidence = evidence::collect(cluster, fleet, objects, &failed.collect::<Vec<_>>()).await?;
     Ok(Results { nodes, evidence })
+}
+
+/// Reads the cluster again until each node's peers have answered or are known not to, or the time is up.
+async fn wait_for_peers(cluster: &Cluster, mut fleet: Fleet, timeout: Duration) -> Result<Fleet> {
+    let is_pending = |fleet: &Fleet| {
+        fleet
+            .selected()
+            .any(|member| PeerPort::of(fleet, member).is_some_and(|port| port.may_pass_by_itself()))
+    };
+    if is_pending(&fleet) {
+        output::stderr(&format!("Waiting up to {} for the peers to answer", format_duration(timeout)));
+        let wait = poll(timeout, async || {
+            fleet = Fleet::read(cluster).await?;
+            Ok((!is_pending(&fleet)).then_some(()))
+        });
+        wait.await?;
+    }
+    Ok(fleet)
+}
+
+/// A node passes only if its port is known to be open.
+fn port_problem(port: &PeerPort) -> Option<String> {
+    match port {
+        PeerPort::Open => None,
+        PeerPort::Blocked(problem) => Some(problem.clone()),
+        PeerPort::Unusable(cause) | PeerPort::NoKey(cause) | PeerPort::Pending(cause) => {
+            Some(format!("it is not known whether the peers' UDP port is open: {cause}"))
+        }
+    }
 }
 
 /// Whether the condition SharedStorageReady is about the claim, which all nodes share, and not about one node.
@@ -79,6 +118,9 @@ impl Check<'_> {
         if let Some(problem) = self.power_problem().or_else(|| self.arming_problem(report)) {
             return Some(problem);
         }
+        // The node's own message about the port is better, because it has the port's number.
+        let is_blocked = matches!(PeerPort::of(self.fleet, self.member), Some(PeerPort::Blocked(_)));
+        let why = why.filter(|why| !(is_blocked && why.is(Cause::PeersUnreachable)));
         // Someone chose detect-only mode or maintenance, so those are not faults.
         if let Some(why) = why
             && !matches!(

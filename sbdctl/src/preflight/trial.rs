@@ -13,11 +13,11 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams};
 use sbd_api::config::{DetectOnlyMode, SBDConfigSpec, VolumeMode};
 use sbd_api::lease::DeviceState;
-use sbd_api::{AgentReason, SBDConfig};
+use sbd_api::{AgentReason, SBDConfig, protection};
 use std::time::{Duration, Instant};
 
 /// The name of the temporary SBDConfig.
-const TRIAL: &str = "sbdctl-preflight";
+pub const TRIAL: &str = "sbdctl-preflight";
 
 /// How long a trial waits for the storage and the observers, after every agent has reported.
 const SETTLE_TIME: Duration = Duration::from_secs(20);
@@ -28,13 +28,20 @@ pub async fn describe_classes(cluster: &Cluster) -> Result<String> {
     Ok(format!("this cluster has {}", if names.is_empty() { "none".into() } else { names.join(", ") }))
 }
 
-pub async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> Result<SBDConfig> {
-    if cluster.get(cluster.global_api::<StorageClass>(), class).await?.is_none() {
-        bail!("there is no storage class {class}: {}", describe_classes(cluster).await?);
+/// Returns `None` if the user has asked for no trial.
+pub async fn trial_config(cluster: &Cluster, options: &Options) -> Result<Option<SBDConfig>> {
+    if let Some(class) = &options.storage_class {
+        if cluster.get(cluster.global_api::<StorageClass>(), class).await?.is_none() {
+            bail!("there is no storage class {class}: {}", describe_classes(cluster).await?);
+        }
+    } else if !options.diskless {
+        return Ok(None);
     }
     let defaults = SBDConfigSpec::default();
     let spec = SBDConfigSpec {
-        shared_storage_class: Some(class.into()),
+        shared_storage_class: options.storage_class.clone(),
+        diskless: options.diskless,
+        peer_witness: options.peers || options.diskless,
         shared_storage_volume_mode: if options.block { VolumeMode::Block } else { VolumeMode::Filesystem },
         sbd_watchdog_path: options.watchdog.clone().unwrap_or(defaults.sbd_watchdog_path.clone()),
         // An empty selector selects every node, and no selector selects the workers.
@@ -42,7 +49,7 @@ pub async fn trial_config(cluster: &Cluster, class: &str, options: &Options) -> 
         detect_only_mode: DetectOnlyMode::Enabled,
         ..defaults
     };
-    Ok(SBDConfig::new(TRIAL, spec))
+    Ok(Some(SBDConfig::new(TRIAL, spec)))
 }
 
 /// Creates the trial, checks the nodes, and deletes the trial again, even after an error or Ctrl-C, unless the
@@ -65,13 +72,21 @@ pub async fn run_trial(
     let nodes: Vec<_> = fleet.members.iter().filter(would_join).map(|member| &member.name).collect();
     ensure!(
         !nodes.is_empty(),
-        "every worker already has an SBDConfig: leave out --storage-class to check those nodes, or pass --all-nodes"
+        "every worker already has an SBDConfig: leave out --storage-class and --diskless to check those nodes, or pass --all-nodes"
     );
     let stop_signal = sbd_service::termination()?;
-    cluster.create(&PostParams::default(), &trial).await?;
+    let created = cluster.create(&PostParams::default(), &trial).await?;
     output::stderr(&format!("Trying {} nodes with the detect-only SBDConfig {TRIAL}", nodes.len()));
+    let check = async {
+        // The API server drops a field that its CRD does not have.
+        ensure!(
+            created.spec.peer_witness == trial.spec.peer_witness,
+            "the cluster's CRD has no peerWitness, so peers cannot be tried: upgrade the CRDs and the operator"
+        );
+        check_nodes(cluster, wait_for_trial(cluster, &nodes, timeout).await?, timeout).await
+    };
     let results = tokio::select! {
-        results = async { check_nodes(cluster, &wait_for_trial(cluster, &nodes, timeout).await?).await } => results,
+        results = check => results,
         () = stop_signal => Err(anyhow::anyhow!("interrupted")),
     };
     if keep {
@@ -98,8 +113,7 @@ async fn wait_for_trial(cluster: &Cluster, nodes: &[&String], timeout: Duration)
     let mut reported_at = None;
     let wait = poll(timeout, async || {
         let fleet = Fleet::read(cluster).await?;
-        let status = fleet.config(TRIAL).and_then(|trial| trial.status.as_ref());
-        let device = status.and_then(|status| status.device_uuid.as_ref()?.parse().ok());
+        let device = fleet.config(TRIAL).and_then(protection::device_of);
         let members = || fleet.members.iter().filter(|member| nodes.contains(&&member.name));
         let uses_device = |member: &Member| member.promise().map(|promise| promise.seat.device) == device;
         if device.is_none() || !members().all(uses_device) {
@@ -117,10 +131,12 @@ async fn wait_for_trial(cluster: &Cluster, nodes: &[&String], timeout: Duration)
     Fleet::read(cluster).await
 }
 
-/// Whether the node's agent can take part in a drill, which sends it a test message through the device.
+/// Whether the node's agent can take part in a drill, which sends it a test message through the device. A
+/// diskless node has no drill, and only needs its agent.
 fn is_ready_for_drill(member: &Member) -> bool {
     let Some(report) = member.report() else { return false };
-    let is_up = report.device == DeviceState::Ok && report.has_reason(AgentReason::DetectOnly);
-    // An observer reports findings only once it can read the device.
+    let is_up = matches!(report.device, DeviceState::Ok | DeviceState::Unused)
+        && report.has_reason(AgentReason::DetectOnly);
+    // An observer reports findings only once it has begun to read the heartbeats.
     is_up && (report.findings.is_some() || !member.is_observer())
 }

@@ -1,9 +1,12 @@
 //! Works out the present state of each node, which `status`, `explain` and `--watch` show.
 
+use super::witnesses::Witnesses;
 use crate::agent_objects::AgentObjects;
 use crate::cluster::Cluster;
 use crate::fleet::{Fleet, Member};
+use crate::peer_port::PeerPort;
 use crate::silence::Silence;
+use crate::unproven::Unproven;
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -48,6 +51,10 @@ pub struct NodeStatus {
     /// Whether the node has had as many orders as `brakes.maxOrdersPerHour` allows.
     pub capped: bool,
     pub recent_orders: u32,
+    pub witnesses: Witnesses,
+    /// The nodes of the peers that do not acknowledge this node's heartbeats.
+    pub unanswered_peers: Vec<String>,
+    pub unproven: Option<Unproven>,
     pub notes: Vec<Note>,
 }
 
@@ -63,6 +70,10 @@ sbd_api::string_enum! {
     #[derive(Serialize)]
     pub enum NoteKind {
         Silent = "Silent",
+        OnlyPeers = "OnlyPeers",
+        Unproven = "Unproven",
+        NoPeers = "NoPeers",
+        PeerProblem = "PeerProblem",
         NotReady = "NotReady",
         Cordoned = "Cordoned",
         Capped = "Capped",
@@ -112,7 +123,15 @@ impl NodeStatus {
         let armed_reason = if is_shutting_down { AgentReason::ShuttingDown } else { AgentReason::Armed };
         let protected_reason = if is_armed { armed_reason.as_str() } else { "Wired" };
         let is_dead = member.is_fenced() || why.as_ref().is_some_and(|why| why.is(Cause::Dead));
-        let silence = Silence::of(fleet, member, kubelet, now).filter(|_| !is_dead);
+        let unproven = Unproven::of(fleet, member).filter(|_| !is_dead);
+        let is_heard_by_peers = unproven.as_ref().is_some_and(|unproven| unproven.heard_by_peers);
+        let silence = Silence::of(fleet, member, kubelet, now).filter(|_| !is_dead && !is_heard_by_peers);
+        let witnesses = if is_dead { Witnesses::default() } else { Witnesses::of(member) };
+        let peer_note = match &unproven {
+            Some(unproven) => Some(unproven_note(unproven)),
+            None => peer_problem_note(fleet, member, &witnesses).filter(|_| !is_dead),
+        };
+        let peer_report = member.peer_report().filter(|_| is_alive);
         let max_orders = fleet.config_of(member).and_then(|config| config.spec.effective().ok());
         let cap =
             max_orders.map(|config| config.brakes).filter(|brakes| brakes.is_capped(member.lease.strikes));
@@ -138,7 +157,10 @@ impl NodeStatus {
             cordoned: member.node.is_cordoned,
             capped: cap.is_some(),
             recent_orders: member.lease.strikes.count,
-            notes: notes(member, why.as_ref(), silence, cap.map(|brakes| brakes.max_orders)),
+            witnesses,
+            unanswered_peers: peer_report.map(|report| report.unanswered.clone()).unwrap_or_default(),
+            unproven,
+            notes: notes(member, why.as_ref(), silence, peer_note, cap.map(|brakes| brakes.max_orders)),
             reason: why.as_ref().map_or(protected_reason, |why| &why.code).into(),
             message: why.map(|why| why.message),
         }
@@ -157,11 +179,32 @@ fn is_degraded(member: &Member) -> bool {
     member.node.labels.contains_key(names::DEGRADED)
 }
 
+fn unproven_note(unproven: &Unproven) -> Note {
+    let kind = if unproven.heard_by_peers { NoteKind::OnlyPeers } else { NoteKind::Unproven };
+    Note { kind, message: unproven.message.clone() }
+}
+
+/// What is wrong between a running node and the peers, if its config has any.
+fn peer_problem_note(fleet: &Fleet, member: &Member, witnesses: &Witnesses) -> Option<Note> {
+    let port = PeerPort::of(fleet, member).filter(|_| member.has_live_agent())?;
+    if witnesses.lease && witnesses.peers.is_empty() {
+        let cause = port.problem().unwrap_or("they answer, so that should change within 20s");
+        return Some(Note { kind: NoteKind::NoPeers, message: format!("it relies on no peers: {cause}") });
+    }
+    match port {
+        PeerPort::Blocked(message) | PeerPort::Unusable(message) | PeerPort::NoKey(message) => {
+            Some(Note { kind: NoteKind::PeerProblem, message })
+        }
+        PeerPort::Open | PeerPort::Pending(_) => None,
+    }
+}
+
 /// `cap` is the limit of orders, if the node has reached it.
 fn notes(
     member: &Member,
     why: Option<&UnprotectedReason>,
     silence: Option<Silence>,
+    peer_note: Option<Note>,
     cap: Option<u32>,
 ) -> Vec<Note> {
     let (name, node, orders) = (&member.name, &member.node, member.lease.strikes.count);
@@ -192,5 +235,9 @@ fn notes(
             is_degraded(member).then(|| format!("degraded, until you run `sbdctl clear {name}`")),
         ),
     ];
-    notes.into_iter().filter_map(|(kind, message)| Some(Note { kind, message: message? })).collect()
+    notes
+        .into_iter()
+        .filter_map(|(kind, message)| Some(Note { kind, message: message? }))
+        .chain(peer_note)
+        .collect()
 }

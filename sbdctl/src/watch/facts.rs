@@ -87,12 +87,15 @@ impl Facts {
                 None,
             );
         }
+        if let Some(witnesses) = node.witnesses.describe() {
+            add(format!("witnesses {witnesses}"), Some(format!("it relies on {witnesses}")), None);
+        }
         // A silence that ends in a proof has not ended.
         if node.is(Cause::Dead) {
-            add(NoteKind::Silent.as_str().into(), None, Some(describe_end(NoteKind::Silent)));
+            add(NoteKind::Silent.as_str().into(), None, describe_end(NoteKind::Silent));
         }
         for note in &node.notes {
-            add(note.kind.as_str().into(), Some(note.message.clone()), Some(describe_end(note.kind)));
+            add(note.kind.as_str().into(), Some(note.message.clone()), describe_end(note.kind));
         }
     }
 
@@ -133,12 +136,15 @@ impl Fact {
     }
 }
 
-fn describe_end(kind: NoteKind) -> &'static str {
+fn describe_end(kind: NoteKind) -> Option<&'static str> {
     match kind {
-        NoteKind::Silent => "no longer silent",
-        NoteKind::NotReady => "its Node is Ready",
-        NoteKind::Cordoned => "uncordoned",
-        NoteKind::Capped => "no longer capped",
-        NoteKind::Degraded => "no longer degraded",
+        NoteKind::Silent => Some("no longer silent"),
+        NoteKind::NotReady => Some("its Node is Ready"),
+        NoteKind::Cordoned => Some("uncordoned"),
+        NoteKind::Capped => Some("no longer capped"),
+        NoteKind::Degraded => Some("no longer degraded"),
+        NoteKind::OnlyPeers => Some("no longer known to be running through its peers alone"),
+        // These also end when the node dies or disarms, so their end is not always a repair.
+        NoteKind::Unproven | NoteKind::NoPeers | NoteKind::PeerProblem => None,
     }
 }

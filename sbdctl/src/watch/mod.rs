@@ -51,16 +51,29 @@ struct Change {
     event: String,
 }
 
+/// What the command has printed before it begins to watch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shown {
+    Status,
+    Explanation,
+}
+
 /// Prints what changes after `first`, for one node or for all. It returns only if nobody reads the output.
-pub async fn follow(cluster: &Cluster, output: &Output, first: Snapshot, node: Option<&str>) -> Result<bool> {
+pub async fn follow(
+    cluster: &Cluster,
+    output: &Output,
+    first: Snapshot,
+    node: Option<&str>,
+    shown: Shown,
+) -> Result<bool> {
     // `explain` has said this already.
-    if let Some(missing) = first.records.missing.as_ref().filter(|_| node.is_none()) {
+    if let Some(missing) = first.records.missing.as_ref().filter(|_| shown == Shown::Status) {
         output::warn(missing);
     }
     output::stderr("Watching for changes. Ctrl-C stops watching.");
     let (mut known, mut is_failing) = (Facts::of(&first, node), false);
     // `status` has not shown the remediations that are under way.
-    let mut changes = if node.is_none() { known.in_progress() } else { Vec::new() };
+    let mut changes = if shown == Shown::Status { known.in_progress() } else { Vec::new() };
     let mut pause = MIN_PAUSE;
     loop {
         for change in changes.drain(..) {

@@ -17,6 +17,7 @@ mod migrate;
 mod monitoring;
 mod node_health_check;
 mod pacemaker;
+mod peers;
 mod preflight;
 mod session;
 mod status;

@@ -29,7 +29,7 @@ fn column(cluster: &TestCluster, field: &str) -> Vec<String> {
 }
 
 /// A cluster with no SBDConfig, and a storage class `broken` that has no provisioner.
-fn start_for_trial(binding_mode: &str) -> Result<TestCluster> {
+pub fn start_for_trial(binding_mode: &str) -> Result<TestCluster> {
     let cluster = start(&["a", "b"])?;
     cluster.admin().run(&["delete", "sbdconfig/default", "-n", NAMESPACE])?;
     // The stand-in agents' promises are then of the boot before.

@@ -11,7 +11,7 @@ use sbd_protocol::State;
 use sbd_protocol::remediation::Strikes;
 use serde_json::{Value, json};
 
-fn status_of(cluster: &TestCluster, node: &str) -> Value {
+pub fn status_of(cluster: &TestCluster, node: &str) -> Value {
     let mut status = cluster.sbdctl(&["status", "-o", "json"]).ok().documents().remove(0);
     status["nodes"].as_array_mut().unwrap().iter_mut().find(|entry| entry["name"] == node).unwrap().take()
 }

@@ -7,7 +7,7 @@ use sbd_api::lease::{Annotation, Assignment, Order, Report};
 use sbd_api::{names, protection};
 use sbd_e2e::product::{API_VERSION, NAMESPACE};
 use sbd_e2e::{ControlPlane, Kubectl, paths, wait_for};
-use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time};
+use sbd_protocol::{BootId, DeviceId, LeasePromise, LeaseRecord, Promise, Seat, State, Time, WitnessSet};
 use serde_json::{Value, json};
 use std::fs::File;
 use std::process::{Child, Command};
@@ -112,7 +112,18 @@ impl TestCluster {
     }
 
     /// Writes a heartbeat with this report on the node's Lease, as its agent would.
-    pub fn heartbeat(&self, node: &str, state: State, mut report: Value) -> Result<()> {
+    pub fn heartbeat(&self, node: &str, state: State, report: Value) -> Result<()> {
+        self.heartbeat_with(node, state, WitnessSet::default(), report)
+    }
+
+    /// The same, with a promise that names these witnesses.
+    pub fn heartbeat_with(
+        &self,
+        node: &str,
+        state: State,
+        witnesses: WitnessSet,
+        mut report: Value,
+    ) -> Result<()> {
         let boot = self.admin().wait_until(&format!("node/{node}"), |node| {
             node["metadata"]["labels"][names::CONFIG].is_string()
         })?["status"]["nodeInfo"]["bootID"]
@@ -127,11 +138,15 @@ impl TestCluster {
         let stamp = Time(Timestamp::now().as_nanosecond().try_into()?);
         let promise = Promise { node: node.into(), boot, seat, stamp, state, bound };
         report["version"] = 1.into();
-        let annotations = json!({
-            LeasePromise::KEY: LeasePromise { promise, device_stamp: None }.encode(), Report::KEY: report.to_string(),
-        });
+        let record = LeaseRecord::new(LeasePromise { promise, device_stamp: None }, witnesses);
+        let annotations = json!({LeasePromise::KEY: record.encode(), Report::KEY: report.to_string()});
         let patch = json!({"metadata": {"annotations": annotations}, "spec": {"renewTime": ago(0)}});
         self.admin().merge(&format!("lease/{node}"), patch)
+    }
+
+    /// Makes the node's last heartbeat on its Lease look this many seconds old.
+    pub fn age_lease(&self, node: &str, age: i64) -> Result<()> {
+        self.admin().merge(&format!("lease/{node}"), json!({"spec": {"renewTime": ago(age)}}))
     }
 
     /// Writes the Lease of the node's kubelet, as if it had been renewed this many seconds ago.
@@ -145,7 +160,7 @@ impl TestCluster {
     /// Makes the node's agent and kubelet look as if they had stopped this many seconds ago.
     pub fn fall_silent(&self, node: &str, age: i64) -> Result<()> {
         self.renew_kubelet(node, age)?;
-        self.admin().merge(&format!("lease/{node}"), json!({"spec": {"renewTime": ago(age)}}))
+        self.age_lease(node, age)
     }
 
     /// Applies a merge patch to the status of `kind/name`.

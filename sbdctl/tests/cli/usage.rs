@@ -20,6 +20,9 @@ fn bad_usage_exits_with_two_and_a_hint() {
         (&["maintenance", "n1", "--for", "1d"][..], "such as 500ms, 1m30s or 24h"),
         (&["maintenance", "n1"], "--for"),
         (&["fence", "../secrets"], "lower-case letters"),
+        (&["preflight", "--peers"], "--diskless"),
+        (&["preflight", "--diskless", "--storage-class=a"], "cannot be used with"),
+        (&["preflight", "--diskless", "--block"], "cannot be used with"),
         (&["status", "-o", "xml"], "json, yaml"),
     ] {
         assert_eq!(sbdctl(arguments, "").says(hint).code, Some(2));
