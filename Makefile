@@ -53,7 +53,7 @@ lint: check-tools ## Check formatting, and run the linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	cargo clippy --workspace --test scenarios --test guests --test machines --test database --test upgrade -- -D warnings
-	cargo clippy --workspace --features sbd-fuzz/targets --bin sector --bin record -- -D warnings
+	cargo clippy --workspace --features sbd-fuzz/targets --bin sector --bin record --bin datagram -- -D warnings
 	$(TOOLS)/shellcheck e2e/*.sh e2e/guests/src/*/*.sh $(shell find e2e/guests/machine e2e/guests/database -name '*.sh') \
 		power/tests/*.sh protocol/fuzz/run.sh .ci/run
 	PATH="$(CURDIR)/$(TOOLS):$$PATH" actionlint

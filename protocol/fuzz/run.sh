@@ -10,9 +10,11 @@ for flag in level=4 inline-8bit-counters pc-table trace-compares; do
     RUSTFLAGS="$RUSTFLAGS -Cllvm-args=-sanitizer-coverage-$flag"
 done
 
-mkdir -p corpus/sector corpus/record
+mkdir -p corpus/sector corpus/record corpus/datagram
 cp seeds/record/* corpus/record
-for target in sector record; do
+cp seeds/datagram/* corpus/datagram
+cat seeds/datagram/* >corpus/datagram/all
+for target in sector record datagram; do
     cargo run --profile fuzz --features libfuzzer --target "$host" --bin "$target" -- \
-        "corpus/$target" -max_total_time="${1:-30}" -max_len=1024 -len_control=0
+        "corpus/$target" -max_total_time="${1:-30}" -max_len=2048 -len_control=0
 done

@@ -13,7 +13,7 @@ fn damaged_records_are_refused_or_survive_a_round_trip() {
     let seeds = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../protocol/fuzz/seeds/record")).unwrap();
     let mut samples: Vec<_> = seeds.map(|entry| fs::read(entry.unwrap().path()).unwrap()).collect();
     samples.sort();
-    let mut accepted = [0; 6];
+    let mut accepted = [0; 8];
     seeded::for_each_seed(|random| {
         let sample = &samples[random.usize(..samples.len())];
         let bytes = seeded::mangle(random, sample, b"0199-.e\"{}[],:\\", true);

@@ -10,5 +10,6 @@ mod lease_invariants;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     invariants::check_json(text);
+    invariants::check_witnesses(text);
     lease_invariants::text(text);
 });
