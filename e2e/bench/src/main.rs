@@ -5,6 +5,7 @@
 
 mod failover;
 mod live_fencing;
+mod live_release;
 mod measurement;
 mod peer_failover;
 mod resource_usage;
@@ -80,6 +81,8 @@ enum Part {
     PeerFailover,
     /// The time to fence a live QEMU guest, compared with ClusterLabs sbd
     Live,
+    /// The time from a request to fence a live node until its release, on three real nodes
+    LiveRelease,
     /// Idle cost and one failover, with 10 simulated nodes
     Small,
     /// Idle cost and one failover, with 100 simulated nodes
@@ -144,6 +147,7 @@ fn measure(parts: &[Part], arguments: &Arguments) -> Result<Vec<Measurement>> {
         Part::Failover => failover::measure(runs),
         Part::PeerFailover => peer_failover::measure(runs),
         Part::Live => live_fencing::measure(runs),
+        Part::LiveRelease => live_release::measure(runs),
         // The remaining parts run agents as plain processes, so they belong in the sandbox.
         _ if arguments.inside.is_empty() => measure_in_sandbox(parts),
         Part::Small => scale::measure(Layout::real(10), in_cluster),

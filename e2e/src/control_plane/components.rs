@@ -28,8 +28,8 @@ pub(crate) struct Settings {
     pub etcd_peer_port: u16,
     /// The process group that the components join, if any.
     pub process_group: Option<u32>,
-    /// Whether Kubernetes marks a node NotReady when its kubelet stops reporting.
-    pub monitors_nodes: bool,
+    /// The controller manager's flag `--controllers`.
+    pub controllers: &'static str,
 }
 
 /// The running processes of a control plane. They are killed when this value is dropped.
@@ -107,7 +107,7 @@ impl Components {
     }
 
     fn start_controllers(&mut self) -> Result<()> {
-        let controllers = if self.settings.monitors_nodes { "*" } else { "*,-node-lifecycle-controller" };
+        let controllers = self.settings.controllers;
         let flags = format!(
             "--kubeconfig=manager.conf --secure-port=0 --leader-elect=false --controllers={controllers}
              --use-service-account-credentials --service-account-private-key-file=sa.key

@@ -29,28 +29,33 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts with all the controllers, so that a Node with no kubelet becomes NotReady.
     pub fn start() -> Result<Self> {
-        Self::start_with_retries(true)
+        Self::start_with_retries("*")
     }
 
     /// Starts without the node lifecycle controller, so that a Node with no kubelet keeps the conditions that
     /// a test gives it.
     pub fn without_node_monitor() -> Result<Self> {
-        Self::start_with_retries(false)
+        Self::start_with_retries("*,-node-lifecycle-controller")
     }
 
-    fn start_with_retries(monitors_nodes: bool) -> Result<Self> {
+    /// Starts without the controllers of ReplicaSets and StatefulSets, so that the caller creates their pods.
+    pub fn without_workload_controllers() -> Result<Self> {
+        Self::start_with_retries("*,-replicaset-controller,-statefulset-controller")
+    }
+
+    fn start_with_retries(controllers: &'static str) -> Result<Self> {
         // Another process can take a free port before a component binds it, so try up to three times.
         let lost_a_port = |error: &anyhow::Error| error.to_string().contains("already in use");
         for _ in 0..2 {
-            match Self::start_on_free_ports(monitors_nodes) {
+            match Self::start_on_free_ports(controllers) {
                 Err(error) if lost_a_port(&error) => {}
                 result => return result,
             }
         }
-        Self::start_on_free_ports(monitors_nodes)
+        Self::start_on_free_ports(controllers)
     }
 
-    fn start_on_free_ports(monitors_nodes: bool) -> Result<Self> {
+    fn start_on_free_ports(controllers: &'static str) -> Result<Self> {
         let temporary = tempfile::Builder::new().prefix("sbd-control-plane-").tempdir()?;
         std::fs::set_permissions(&temporary, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
         let cleanup = CleanupProcess::start(temporary.path())?;
@@ -65,7 +70,7 @@ impl ControlPlane {
             etcd_port,
             etcd_peer_port,
             process_group: Some(cleanup.0.id()),
-            monitors_nodes,
+            controllers,
         };
         Ok(Self {
             components: Components::start(settings, &credentials)?,

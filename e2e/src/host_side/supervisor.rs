@@ -73,7 +73,7 @@ impl Supervisor {
             etcd_port: 2379,
             etcd_peer_port: 2380,
             process_group: None,
-            monitors_nodes: true,
+            controllers: "*",
         };
         let control_plane = Mutex::new(Components::start(settings, &credentials)?);
         let shared = Arc::new(SharedState::new(dir.clone(), cgroup));

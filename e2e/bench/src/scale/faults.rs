@@ -4,22 +4,22 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use sbd_e2e::unix_time;
 
 use super::labelled_by_size;
+use crate::STAGGER;
 use crate::measurement::Measurement;
 use crate::resource_usage::{self, Usage};
-use crate::simulated_cluster::{Machine, PODS_PER_NODE, SimulatedCluster};
-use crate::{BOUND, STAGGER};
+use crate::simulated_cluster::{Machine, SimulatedCluster};
 
 const OUTAGE: Duration = Duration::from_secs(40);
 
 /// Measures the CPU that etcd and Kubernetes' own processes use from the moment that it is started.
-struct ControlPlaneCpu(Vec<(u32, Usage)>);
+pub(super) struct ControlPlaneCpu(Vec<(u32, Usage)>);
 
 impl ControlPlaneCpu {
-    fn start() -> Result<Self> {
+    pub fn start() -> Result<Self> {
         let pids = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"]
             .map(|program| resource_usage::find_id("/proc", program));
         let mut usages = Vec::new();
@@ -30,7 +30,7 @@ impl ControlPlaneCpu {
         Ok(Self(usages))
     }
 
-    fn millicores(&self) -> Result<f64> {
+    pub fn millicores(&self) -> Result<f64> {
         self.0.iter().map(|(pid, before)| Ok(Usage::of(*pid)?.millicores_since(before))).sum()
     }
 }
@@ -55,39 +55,6 @@ pub fn seconds_to_release(cluster: &SimulatedCluster, runs: usize) -> Result<Vec
         Some(releases.iter().find(|release| release.node == *name)?.released - cut_at)
     };
     Ok(cuts.iter().filter_map(seconds_to_release).collect())
-}
-
-/// Cuts the power of a tenth of the nodes at once, and measures the time and the CPU that their release
-/// takes.
-pub fn one_node_in_ten_dies(cluster: &SimulatedCluster, runs: usize) -> Result<Vec<Measurement>> {
-    ensure!(!cluster.layout.is_bare, "a bare cluster has too few pods to release: leave out --bare");
-    let (count, mut samples) = (cluster.machines.len() / 10, Vec::new());
-    for run in 0..runs {
-        let (_, others) = cluster.observers_and_others()?;
-        let victims: Vec<_> = others.into_iter().skip(run * count).take(count).collect();
-        let cut_at = unix_time();
-        victims.iter().try_for_each(|victim| victim.power_off())?;
-        // The releases begin at about the bound, so the CPU is measured only from then.
-        sleep(BOUND);
-        let (cpu, operator) = (ControlPlaneCpu::start()?, Usage::of(cluster.operator.0.id())?);
-        let releases = cluster.wait_for_release(&victims)?;
-        let kubernetes_cpu = cpu.millicores()?;
-        let operator_cpu = Usage::of(cluster.operator.0.id())?.millicores_since(&operator);
-        let proven = releases.iter().map(|release| release.proven).reduce(f64::max).context("no release")?;
-        let released = releases.iter().map(|release| release.released).fold(proven, f64::max);
-        samples.push([proven - cut_at, released - cut_at, kubernetes_cpu, operator_cpu]);
-        cluster.return_to_service(&victims)?;
-    }
-    let column = |what: &str, unit, index: usize| {
-        labelled_by_size(cluster, what, unit, samples.iter().map(|sample| sample[index]))
-    };
-    Ok(vec![
-        column(&format!("{count} die, to the last proof"), "s", 0),
-        column(&format!("{count} die, to the last of {} pods released", count * PODS_PER_NODE), "s", 1)
-            .at_most(60.0),
-        column("Kubernetes' CPU in that release", "m", 2),
-        column("operator's CPU in that release", "m", 3),
-    ])
 }
 
 /// Takes the storage from every node, and measures the load that the agents then put on the API server.

@@ -1,5 +1,6 @@
 //! Measures a simulated cluster of a given size, both idle and during faults.
 
+mod disaster;
 mod faults;
 mod idle;
 pub mod peers;
@@ -13,7 +14,8 @@ use crate::measurement::Measurement;
 use crate::resource_usage::Usage;
 use crate::simulated_cluster::{Layout, SimulatedCluster};
 
-pub use faults::{one_node_in_ten_dies, storage_is_lost};
+pub use disaster::one_node_in_ten_dies;
+pub use faults::storage_is_lost;
 
 pub fn idle_then_one_node_dies(
     cluster: &SimulatedCluster,

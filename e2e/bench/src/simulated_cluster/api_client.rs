@@ -57,6 +57,22 @@ impl ApiClient {
         self.send("PATCH", path, patch.to_string())
     }
 
+    /// Watches the metadata of the objects at `path`, from now on. The watch ends when the result is dropped.
+    pub fn watch_metadata(&self, path: &str) -> Result<impl Iterator<Item = Value> + Send + use<>> {
+        // No object has this name, so the list gives only the version to begin at.
+        let list = self.get(&format!("{path}?fieldSelector=metadata.name=-"))?;
+        let version = list["metadata"]["resourceVersion"].as_str().context("the list has no version")?;
+        let request = self
+            .http
+            .get(format!("{}{path}?watch=true&resourceVersion={version}", self.server))
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
+        let answer = request.config().timeout_global(Some(super::WAIT_LIMIT)).build().call()?;
+        ensure!(answer.status().is_success(), "cannot watch {path}: {}", answer.status());
+        let reader = std::io::BufReader::new(answer.into_body().into_reader());
+        Ok(serde_json::Deserializer::from_reader(reader).into_iter().map_while(Result::ok))
+    }
+
     fn send(&self, method: &str, path: &str, body: String) -> Result<String> {
         let request = Request::builder()
             .method(method)

@@ -15,16 +15,15 @@ use sbd_e2e::{ResetDevices, append_to, paths};
 use serde_json::{Value, json};
 
 use super::stand_in::StandIn;
-use super::{ApiClient, Layout, SimulatedCluster};
+use super::{ApiClient, Layout, PODS_PER_NODE, SimulatedCluster};
 
-pub const PODS_PER_NODE: usize = 30;
 /// Each agent listens on this port plus its node's number.
 const FIRST_PORT: usize = 20_000;
 const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 pub struct Machine {
     pub name: String,
-    number: usize,
+    pub(super) number: usize,
     /// This is `None` if the node runs the real agent.
     pub(super) stand_in: Option<StandIn>,
     state: Arc<Mutex<State>>,
@@ -78,23 +77,6 @@ impl Machine {
         let image = |index| json!({"names": [format!("lab.invalid/image-{index}@sha256:{index:064}")], "sizeBytes": 100_000_000});
         let images: Vec<_> = (0..PODS_PER_NODE).map(image).collect();
         json!({"nodeInfo": {"bootID": boot_id}, "allocatable": capacity, "capacity": capacity, "conditions": [ready_condition()], "images": images})
-    }
-
-    /// Creates pods that are bound to this node. Nothing runs them.
-    pub fn create_pods(&self, api: &ApiClient) -> Result<()> {
-        let spec =
-            json!({"nodeName": self.name, "containers": [{"name": "work", "image": sbd_e2e::BUSYBOX_IMAGE}]});
-        let pod = json!({"metadata": {"generateName": format!("{}-", self.name)}, "spec": spec});
-        (0..PODS_PER_NODE).try_for_each(|_| api.create("/api/v1/namespaces/default/pods", &pod).map(drop))
-    }
-
-    /// Counts the pods that are bound to this node.
-    pub fn count_pods(&self, api: &ApiClient) -> Result<usize> {
-        let list = api.get(&format!(
-            "/api/v1/namespaces/default/pods?resourceVersion=0&fieldSelector=spec.nodeName={}",
-            self.name
-        ))?;
-        Ok(list["items"].as_array().context("no list")?.len())
     }
 
     /// Posts a new boot id, and starts the agent with a new watchdog and a token for this node.

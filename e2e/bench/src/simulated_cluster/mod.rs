@@ -11,6 +11,7 @@ mod request_count;
 mod schedule;
 mod stand_in;
 mod stand_in_threads;
+mod workloads;
 
 use std::fs;
 use std::path::PathBuf;
@@ -21,11 +22,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 pub use api_client::{ApiClient, for_each_in_parallel};
 pub use layout::Layout;
-pub use machine::{Machine, PODS_PER_NODE};
+pub use machine::Machine;
 use parking_lot::RwLock;
 use sbd_e2e::product::{self, API_VERSION, NAMESPACE};
 use sbd_e2e::{ControlPlane, Process, append_to, condition, parse_unix_time, paths, wait_for};
 use serde_json::Value;
+pub use workloads::{PODS, PODS_PER_NODE, Workloads};
 
 pub const WAIT_LIMIT: Duration = Duration::from_secs(600);
 
@@ -49,6 +51,7 @@ pub struct SimulatedCluster {
     pub api: ApiClient,
     pub operator: Process,
     pub control_plane: ControlPlane,
+    workloads: Workloads,
     device_uuid: String,
     logs: PathBuf,
     model: Arc<RwLock<Option<Arc<stand_in::Model>>>>,
@@ -68,7 +71,7 @@ impl SimulatedCluster {
         let logs = logs_dir().join(name);
         fs::remove_dir_all(&logs).ok();
         fs::create_dir_all(&logs)?;
-        let mut control_plane = ControlPlane::start()?;
+        let mut control_plane = ControlPlane::without_workload_controllers()?;
         let mut command =
             product::prepare_local_operator(&control_plane, &paths::shipped_binary("sbd-operator"))?;
         control_plane.kubectl().apply(&request_count::flow_schema().to_string())?;
@@ -85,7 +88,8 @@ impl SimulatedCluster {
         kubelets::start(&api, &machines, layout);
         for_each_in_parallel(&machines, |machine| machine.register(&api))?;
         let with_pods: Vec<_> = (0..layout.nodes).filter(|&number| layout.is_complete(number)).collect();
-        for_each_in_parallel(&with_pods, |&number| machines[number].create_pods(&api))?;
+        let workloads = Workloads::create(&api)?;
+        for_each_in_parallel(&with_pods, |&number| workloads.create_pods(&api, &machines[number]))?;
         eprintln!("  The Nodes and their pods exist, and the operator starts");
 
         let (log, begun) = (logs.join("operator.log"), Instant::now());
@@ -98,6 +102,7 @@ impl SimulatedCluster {
             api,
             operator,
             control_plane,
+            workloads,
             device_uuid,
             logs,
             model,
@@ -174,7 +179,11 @@ impl SimulatedCluster {
                 .iter()
                 .find(|victim| status["nodeName"] == *victim.name)
                 .with_context(|| format!("a live node was released: {status}"))?;
-            ensure!(victim.count_pods(&self.api)? == 0, "{} was released with pods left", victim.name);
+            ensure!(
+                workloads::pods_of(&self.api, victim)?.is_empty(),
+                "{} was released with pods left",
+                victim.name
+            );
             let (proven, released) =
                 (parse_unix_time(&status["evidence"]["provenAt"])?, parse_unix_time(&status["releasedAt"])?);
             Ok(ReleasedNode { node: victim.name.clone(), proven, released })
@@ -191,7 +200,7 @@ impl SimulatedCluster {
                 let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
                 Ok(taints.all(|taint| taint["effect"] != "NoExecute").then_some(()))
             })?;
-            victim.create_pods(&self.api)
+            self.workloads.create_pods(&self.api, victim)
         })?;
         self.wait_until_protected()
     }

@@ -1,4 +1,6 @@
-//! Counts the agents' API requests, with the API server's flow control metrics.
+//! Counts API requests, with the API server's own metrics.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use sbd_e2e::product::NAMESPACE;
@@ -11,6 +13,25 @@ impl SimulatedCluster {
         // The prefix has no closing quote, so it matches both the product's FlowSchema and the one below.
         let prefix = r#"apiserver_flowcontrol_dispatched_requests_total{flow_schema="sbd-agent"#;
         sbd_e2e::sum_metric(&self.api.get_text("/metrics")?, prefix)
+    }
+
+    /// Counts the requests of all clients so far, by verb and resource.
+    pub fn request_counts(&self) -> Result<BTreeMap<String, f64>> {
+        let mut counts = BTreeMap::new();
+        for line in self.api.get_text("/metrics")?.lines() {
+            let Some((labels, count)) =
+                line.strip_prefix("apiserver_request_total{").and_then(|rest| rest.split_once("} "))
+            else {
+                continue;
+            };
+            let label = |name: &str| {
+                let value = labels.split(',').find_map(|label| label.strip_prefix(name)?.strip_prefix('='));
+                value.unwrap_or_default().trim_matches('"')
+            };
+            let kind = format!("{} {}/{}", label("verb"), label("resource"), label("subresource"));
+            *counts.entry(kind.trim_end_matches('/').to_owned()).or_default() += count.parse::<f64>()?;
+        }
+        Ok(counts)
     }
 }
 
