@@ -50,6 +50,7 @@ annotation_keys! {
     Drained => ours!("drained"),
     Capabilities => ours!("report"),
     AgentInfo => ours!("report"),
+    ResetNotice => ours!("report"),
     Silences => ours!("report"),
     LastBootReport => ours!("report"),
     PeerReportField => ours!("report"),
@@ -131,6 +132,23 @@ pub struct Drained {
 pub struct Capabilities {
     /// The agent can start beside another one on its node, and take the running watchdog over from it.
     pub can_hand_over: bool,
+}
+
+/// An agent's announcement that it is resetting its node, which lets a release begin sooner. It writes this field
+/// into its [`Report`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ResetNotice {
+    /// The agent writes to `sysrq-trigger` next. If it still runs after that, it removes this field.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_resetting: bool,
+}
+
+impl ResetNotice {
+    pub fn is_on(lease: &Lease) -> bool {
+        Self::read(lease).is_some_and(|notice| notice.is_resetting)
+    }
 }
 
 /// What an agent tells `sbdctl` about itself. It writes these fields into its [`Report`]. An agent of the first

@@ -21,6 +21,12 @@ use tokio::sync::Semaphore;
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
+/// A pod that is being deleted needs no mark, and a mark costs as much as a deletion. So a release gets this long
+/// to delete the pods first.
+const RELEASE_WAIT: Duration = Duration::from_secs(1);
+/// The same in a mass release. Kubernetes' node controller would have marked the pods after about this long.
+const MASS_RELEASE_WAIT: Duration = Duration::from_secs(20);
+
 /// The most nodes at once, and the most writes at once for each. With few, the deletions of a mass failure go
 /// ahead, and leave fewer pods to mark.
 const NODES_AT_ONCE: usize = 4;
@@ -45,13 +51,20 @@ pub async fn run(ctx: &Context<'_>, queue: &Queue) {
     // Slow writes lengthen the timeouts of their connection, and must not lengthen those of the release.
     let connection = ctx.api.with_own_pool();
     let (finished, permits) = (RefCell::new(BTreeMap::new()), Semaphore::new(NODES_AT_ONCE));
+    let down_since = RefCell::new(BTreeMap::new());
     let reconcile = async |node: &str| {
         let Some(occasion) = occasion(ctx, node) else {
             finished.borrow_mut().remove(node);
+            down_since.borrow_mut().remove(node);
             return Time::NEVER;
         };
         if finished.borrow().get(node) == Some(&occasion) {
             return Time::NEVER;
+        }
+        let since = *down_since.borrow_mut().entry(node.to_owned()).or_insert_with(clock::now);
+        let wait = if ctx.cache.borrow().is_mass_release() { MASS_RELEASE_WAIT } else { RELEASE_WAIT };
+        if !occasion.is_tainted && clock::now() < since + wait {
+            return (since + wait).min(clock::now() + RELEASE_WAIT);
         }
         let _permit = permits.acquire().await;
         let work = mark_pods(&connection, node, occasion.boot);
@@ -79,6 +92,9 @@ async fn mark_pods(api: &Connection, node: &str, boot: BootId) -> ApiResult {
     let listed = api.call(api.all::<Lenient<Pod>>().list(&on_the_node)).await?;
     let mut pods: Vec<_> =
         listed.into_iter().filter_map(|entry| entry.object.ok()).filter(receives_traffic).collect();
+    if pods.is_empty() {
+        return Ok(());
+    }
     // The release is about to delete the others.
     pods.sort_by_key(|pod| !is_spared(pod));
     let current = api.get(api.all::<Node>(), node).await?;

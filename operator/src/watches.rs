@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::rbac::v1::Role;
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::agent_pods::{self, AgentPod};
-use sbd_api::lease::{Annotation, Capabilities, Drained, LastBootReport, NodeLease, Silences};
+use sbd_api::lease::{Annotation, Capabilities, Drained, LastBootReport, NodeLease, ResetNotice, Silences};
 use sbd_api::node::NodeView;
 use sbd_api::peers::{KEY_SECRET, NodePeers};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
@@ -202,6 +202,7 @@ fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Op
         || new.report != old.report
         || Drained::read(&lease) != view.drained;
     view.drained = Drained::read(&lease);
+    view.is_resetting = state(&new) == Some(sbd_protocol::State::Dying) && ResetNotice::is_on(&lease);
     view.update(new, lease.labels().get(names::CONFIG).cloned(), clock::now());
     if let Some(wake) = set_peers(&mut view.peers, &name, NodePeers::read(&lease)) {
         return wake;

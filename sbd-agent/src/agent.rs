@@ -7,7 +7,7 @@ use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::peers::Peers;
 use crate::watchdog_loop::Input;
-use sbd_api::lease::{Finding, Silences};
+use sbd_api::lease::{Finding, ResetNotice, Silences};
 use sbd_protocol::BootId;
 use sbd_service::Connection;
 use std::cell::{Cell, RefCell};
@@ -27,6 +27,8 @@ pub struct Agent {
     pub lease_version: RefCell<Option<String>>,
     /// Whether the last successful heartbeat to the Lease promised `Armed`.
     pub is_armed: Cell<bool>,
+    /// What the next heartbeat to the Lease says about a reset.
+    pub reset_notice: Cell<ResetNotice>,
     /// What the observer has found wrong with other nodes, such as a death or a stale slot, by slot.
     /// This is `None` unless this agent is an observer that can read the device.
     pub findings: RefCell<Option<BTreeMap<u16, Finding>>>,

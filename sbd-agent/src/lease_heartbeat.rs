@@ -4,12 +4,15 @@
 
 use crate::agent::Agent;
 use crate::crash_loop::CrashNote;
+use crate::reset_notice;
 use crate::watchdog_loop::{Input, LeaseHeartbeat};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::Api;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use sbd_api::lease::{AgentInfo, Annotation, Capabilities, LastBootReport, NodeLease, Report, Silences};
+use sbd_api::lease::{
+    AgentInfo, Annotation, Capabilities, LastBootReport, NodeLease, Report, ResetNotice, Silences,
+};
 use sbd_api::peers::PeerReport;
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
 use sbd_protocol::{LeasePromise, LeaseRecord, State, record};
@@ -33,15 +36,22 @@ pub async fn run(agent: &Agent, mut inbox: UnboundedReceiver<LeaseHeartbeat>) {
     let (mut latency, mut was_failing) = (Duration::ZERO, false);
     while let Some(heartbeat) = inbox.recv().await {
         agent.peers.set_answers(heartbeat.answered_peers, heartbeat.unanswered_peers);
-        let LeaseHeartbeat { record, report, has_crashed, arming_problem, limit, .. } = heartbeat;
+        let LeaseHeartbeat { record, report, has_crashed, arming_problem, is_resetting, limit, .. } =
+            heartbeat;
         let note = CrashNote { has_agent_crashed: has_crashed };
         let mut info = AgentInfo::default();
         (info.version, info.arming_problem) = (Some(env!("CARGO_PKG_VERSION").into()), arming_problem);
         // The wait before a second request grows by the last heartbeat's latency, because while every write
         // is slow, a second request would only add to the load.
         let (begun, hedge) = (clock::now(), Hedge { after: retry_deadline + latency, retry_deadline, limit });
-        let result =
-            agent.api.call_hedged(hedge, || write(agent, &record, report.clone(), note, &info)).await;
+        let send = async || {
+            agent.api.call_hedged(hedge, || write(agent, &record, report.clone(), note, &info)).await
+        };
+        if is_resetting {
+            reset_notice::announce(agent, send).await;
+            continue;
+        }
+        let result = send().await;
         latency = if result.is_ok() { clock::now().since(begun).min(limit / 2) } else { Duration::ZERO };
         // Only the first failure and the recovery are logged.
         match (&result, was_failing) {
@@ -128,6 +138,8 @@ struct FullReport<'a> {
     #[serde(flatten)]
     note: CrashNote,
     #[serde(flatten)]
+    reset: ResetNotice,
+    #[serde(flatten)]
     info: &'a AgentInfo,
     #[serde(flatten)]
     last_boot: LastBootReport,
@@ -147,8 +159,8 @@ fn heartbeat_patch(
     let mut capabilities = Capabilities::default();
     capabilities.can_hand_over = true;
     let (last_boot, silences) = (agent.boot_history.report(), agent.silences.borrow().clone());
-    let mut full =
-        FullReport { report, capabilities, note, info, last_boot, silences, peers: agent.peers.report() };
+    let (reset, peers) = (agent.reset_notice.get(), agent.peers.report());
+    let mut full = FullReport { report, capabilities, note, reset, info, last_boot, silences, peers };
     let mut report = record::encode(&full);
     // A report that is too long would count as missing, and these two lists are only for information.
     if report.len() > record::MAX_BYTES {

@@ -28,6 +28,7 @@ mod options;
 mod peers;
 mod probes;
 mod record_file;
+mod reset_notice;
 mod shutdown;
 mod standalone;
 mod supervisor;
@@ -118,6 +119,7 @@ async fn work(mut options: Options, role: Role) -> anyhow::Result<()> {
         peers,
         lease_version: None.into(),
         is_armed: false.into(),
+        reset_notice: Default::default(),
         findings: None.into(),
         silences: None.into(),
         standbys: Vec::new().into(),

@@ -12,6 +12,7 @@ mod permissions;
 mod planned_work;
 mod power_jobs;
 mod refused_writes;
+mod release_order;
 mod remediations;
 mod requests;
 mod slow_boot_id;

@@ -97,6 +97,8 @@ pub struct LeaseView {
     pub power_record: Option<PowerRecord>,
     /// Whether the agent that wrote the report can take a running watchdog over from another.
     pub can_hand_over: bool,
+    /// Whether the agent announces that it is resetting its node.
+    pub is_resetting: bool,
     /// The record that tells the agent that its node is drained.
     pub drained: Option<Drained>,
     /// The nodes that this one, as an observer, no longer hears.

@@ -2,11 +2,12 @@
 //! another word for a remediation: a StorageBasedRemediation asks the operator to act on a node.
 
 use super::cache::{Cluster, is_deleting};
-use super::progress::progress;
+use super::progress::{progress, stage_reason};
 use kube::ResourceExt;
 use sbd_api::remediation::Phase;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 use sbd_protocol::BootId;
+use sbd_protocol::remediation::Stage;
 
 /// Each step of a failover reads all of its node's open remediations, so their number is limited.
 pub const MAX_OPEN_PER_NODE: usize = 10;
@@ -36,7 +37,17 @@ pub fn asked_boot(remediation: &Remediation) -> Option<BootId> {
     Some(text.parse().unwrap_or_default())
 }
 
+/// With this many nodes being released at once, their deletions have to wait for the API server.
+const MASS_RELEASE: usize = 5;
+
 impl Cluster {
+    /// Whether so many nodes are being released that requests which free no workload should wait.
+    pub fn is_mass_release(&self) -> bool {
+        let reasons =
+            self.remediations.values().filter_map(|request| request.status.as_ref()?.reason.as_deref());
+        reasons.filter(|reason| *reason == stage_reason(Stage::Releasing)).count() >= MASS_RELEASE
+    }
+
     /// Whether the operator or a health check created the remediation, because the node is unhealthy.
     pub fn is_automatic(&self, remediation: &Remediation) -> bool {
         let trigger = remediation.labels().get(names::TRIGGER).map(String::as_str);

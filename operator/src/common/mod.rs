@@ -18,7 +18,7 @@ pub use own_pod::{OwnPod, PodDefaults};
 pub use pass_pacing::PassPacing;
 pub use queue::Queue;
 pub use wakeups::Wakeups;
-pub use workloads::{TAINT_VALUE, list_releasable, list_workloads, qualified_name};
+pub use workloads::{TAINT_VALUE, list_releasable, list_workloads};
 pub use workloads::{belongs_to_its_node, is_spared, tolerates_a_release};
 
 use sbd_protocol::remediation::Timers;

@@ -4,7 +4,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use sbd_protocol::Time;
 use sbd_service::clock;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::Notify;
 
@@ -14,6 +14,8 @@ const CONCURRENCY: usize = 32;
 pub struct Queue {
     due: RefCell<BTreeMap<String, Time>>,
     wakeup: Notify,
+    /// How many reconciles have stepped aside.
+    aside: Cell<usize>,
 }
 
 impl Queue {
@@ -30,12 +32,21 @@ impl Queue {
         }
     }
 
+    /// Runs a part of a reconcile that has a limit of its own, and lets another node be reconciled meanwhile.
+    pub async fn step_aside<T>(&self, work: impl Future<Output = T>) -> T {
+        self.aside.update(|count| count + 1);
+        self.wakeup.notify_one();
+        let result = work.await;
+        self.aside.update(|count| count - 1);
+        result
+    }
+
     /// Reconciles queued nodes until the process exits. `reconcile` returns when its node is next due.
     pub async fn run(&self, reconcile: impl AsyncFn(&str) -> Time) {
         let (mut busy, mut running) = (BTreeSet::new(), FuturesUnordered::new());
         loop {
             let now = clock::now();
-            let room = CONCURRENCY - busy.len();
+            let room = (CONCURRENCY + self.aside.get()).saturating_sub(busy.len());
             let is_ready = |node: &String, due: &mut Time| *due <= now && !busy.contains(node);
             let ready: Vec<_> = self.due.borrow_mut().extract_if(.., is_ready).take(room).collect();
             // Without room no timer is needed, and to search a long queue at each step would take quadratic time.

@@ -28,7 +28,7 @@ pub async fn list_workloads(api: &ApiClient, node: &str, params: ListParams) -> 
     Ok(names)
 }
 
-pub fn qualified_name(pod: &Pod) -> String {
+fn qualified_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 

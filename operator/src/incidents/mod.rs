@@ -40,6 +40,7 @@ use std::time::Duration;
 
 /// The pause between two passes of each loop.
 const PAUSE: Duration = Duration::from_millis(500);
+const PAUSES_IN_MASS_RELEASE: usize = 20;
 
 /// The most requests of each kind in one pass. The others wait for a later pass.
 const MAX_PER_PASS: usize = 8;
@@ -70,7 +71,7 @@ pub async fn run(ctx: &Context<'_>) {
         let mut store = store::Store::default();
         loop {
             store.sync(ctx).await;
-            tokio::time::sleep(PAUSE).await;
+            pause_requests(ctx).await;
         }
     };
     let read_pods = async {
@@ -81,10 +82,20 @@ pub async fn run(ctx: &Context<'_>) {
                 requests::read_field_managers(ctx).await;
                 searches.run_due(ctx).await;
             }
-            tokio::time::sleep(PAUSE).await;
+            pause_requests(ctx).await;
         }
     };
     tokio::join!(follow_cache, write_records, read_pods);
+}
+
+/// Pauses between two passes of requests. A mass release needs the API server more, so the pause is longer then.
+async fn pause_requests(ctx: &Context<'_>) {
+    for _ in 0..PAUSES_IN_MASS_RELEASE {
+        tokio::time::sleep(PAUSE).await;
+        if !ctx.cache.borrow().is_mass_release() {
+            return;
+        }
+    }
 }
 
 /// One reading of both clocks. Timers use the monotonic one, and records the wall clock.

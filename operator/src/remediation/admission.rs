@@ -91,6 +91,6 @@ impl AdmissionApi for Calls<'_> {
     }
 
     async fn write(&self, step: Step) -> ApiResult {
-        steps::take(self.ctx, self.snapshot, &step).await
+        steps::take(self.ctx, self.snapshot, &step).await.map(drop)
     }
 }

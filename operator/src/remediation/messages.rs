@@ -89,7 +89,8 @@ impl MessageInputs<'_> {
         });
         let is_power_problem = member.is_some_and(|member| member.unprotected == member.power_problem);
         let kubelet_wait = snapshot.kubelet_wait(ctx).as_secs();
-        let waiting = format!("waiting {kubelet_wait}s to confirm that its kubelet has stopped");
+        let up_to = if snapshot.is_resetting { "up to " } else { "" };
+        let waiting = format!("waiting {up_to}{kubelet_wait}s to confirm that its kubelet has stopped");
         let confirm = self.way_out();
         let is_believed =
             facts.is_proven() && !progress.is_outlived || facts.is_confirmed() || facts.is_powered_off();

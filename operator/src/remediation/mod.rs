@@ -4,12 +4,14 @@
 mod admission;
 mod brake_messages;
 mod context;
+mod deletion_queue;
 mod history;
 pub mod messages;
 pub mod non_fencing_status;
 mod not_ready;
 mod pods;
 mod refusals;
+mod release_order;
 mod request_guard;
 mod snapshot;
 mod status;
@@ -24,8 +26,8 @@ use crate::cluster::Cluster;
 use crate::common::{ApiResult, Queue, Task};
 use sbd_protocol::Time;
 use sbd_protocol::remediation::{Brake, Progress, Stage, Step, WriteTarget};
-use sbd_service::clock;
-use snapshot::Snapshot;
+use sbd_service::{ApiError, clock};
+use snapshot::{Snapshot, Written};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -42,13 +44,16 @@ const MAX_STEPS: usize = 32;
 /// Reconciles queued nodes until the process exits.
 pub async fn run(ctx: &Context<'_>, queue: &Queue) {
     let work = async |node: &str| {
-        ctx.api.reconcile(Task::Remediation, node, reconcile(ctx, node)).await.unwrap_or(clock::now() + POLL)
+        ctx.api
+            .reconcile(Task::Remediation, node, reconcile(ctx, queue, node))
+            .await
+            .unwrap_or(clock::now() + POLL)
     };
     queue.run(work).await;
 }
 
 /// Takes steps for one node until the plan says to wait. Returns when to reconcile it again.
-async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
+async fn reconcile(ctx: &Context<'_>, queue: &Queue, name: &str) -> ApiResult<Time> {
     let has_all_inputs = |cluster: &Cluster| {
         cluster.is_synced && !cluster.nodes.get(name).is_some_and(|node| cluster.awaits_templates(node))
     };
@@ -81,43 +86,64 @@ async fn reconcile(ctx: &Context<'_>, name: &str) -> ApiResult<Time> {
         }
         // An admission is the step that lets a remediation past the brakes.
         let result = if step.is_admission(&snapshot.facts) {
-            admission::admit(ctx, &snapshot).await
+            admission::admit(ctx, &snapshot).await.map(|()| None)
         } else {
-            take_and_note_refusal(ctx, &snapshot, &step).await
+            take_and_note_refusal(ctx, queue, &snapshot, &step).await
         };
-        // After a conflict, or if the object is gone, the next step is planned on the fresh read below.
-        if let Some(error) = result.err().filter(|error| !error.is_conflict() && !error.is_not_found()) {
-            return Err(error);
-        }
+        let written = match result {
+            // After a conflict, or if the object is gone, the next step is planned on the fresh read below.
+            Err(error) if error.is_conflict() || error.is_not_found() => None,
+            result => result?,
+        };
         let wants_pods = snapshot.is_releasing() || matches!(step, Step::MarkFenced(_));
-        snapshot = Snapshot::fresh(ctx, name, wants_pods).await?;
+        snapshot = match written.and_then(|written| snapshot.after_write(ctx, &step, written)) {
+            Some(updated) => updated,
+            None => ctx.state.releases.queue.run_other_step(Snapshot::fresh(ctx, name, wants_pods)).await?,
+        };
     }
     Ok(clock::now() + POLL)
 }
 
 /// Takes one step. If the API server refuses it, the statuses say so, and the plan goes on without it.
-async fn take_and_note_refusal(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
-    let take = async || steps::take(ctx, snapshot, step).await;
+async fn take_and_note_refusal(
+    ctx: &Context<'_>,
+    queue: &Queue,
+    snapshot: &Snapshot,
+    step: &Step,
+) -> ApiResult<Option<Written>> {
+    let take = async || ctx.state.releases.queue.run_other_step(steps::take(ctx, snapshot, step)).await;
     let Some(target) = step.object() else { return take().await };
     // A failure is what was tried, in words that can follow "cannot", and the error.
-    let failure = match target {
-        WriteTarget::Pods => {
-            ctx.state.releases.delete(ctx.api, snapshot.pods.as_deref().unwrap_or(&[])).await
-        }
-        WriteTarget::Lease => take().await.err().map(|error| ("update the node's Lease".into(), error)),
-        WriteTarget::Node => take().await.err().map(|error| ("update the Node".into(), error)),
+    let result = match target {
+        // The deletions may wait long for their turns, and a node that is reconciled later may have more urgent ones.
+        WriteTarget::Pods => queue.step_aside(delete_pods(ctx, snapshot)).await.map_or(Ok(None), Err),
+        WriteTarget::Lease => take().await.map_err(|error| ("update the node's Lease".into(), error)),
+        WriteTarget::Node => take().await.map_err(|error| ("update the Node".into(), error)),
     };
-    let refusal = match failure {
-        Some((_, error)) if !refusals::is_refusal(&error) => return Err(error),
-        refusal => refusal,
+    let result = match result {
+        Err((_, error)) if !refusals::is_refusal(&error) => return Err(error),
+        result => result,
     };
     if let Some(timers) = ctx.timers.borrow_mut().get_mut(&snapshot.name) {
-        timers.note_write(step, refusal.is_some(), clock::now());
+        timers.note_write(step, result.is_err(), clock::now());
     }
-    let Some((attempt, error)) = refusal else { return Ok(()) };
+    let (attempt, error) = match result {
+        Ok(written) => return Ok(written),
+        Err(refusal) => refusal,
+    };
     ctx.api.note_failure(Task::Remediation, &snapshot.name, &error);
     ctx.state.refusals.borrow_mut().record(&snapshot.name, target, &attempt, &error);
-    refresh_statuses(ctx, snapshot).await
+    refresh_statuses(ctx, snapshot).await.map(|()| None)
+}
+
+/// Deletes the snapshot's pods. A late deletion is safe, but it is needless once the node is back.
+async fn delete_pods(ctx: &Context<'_>, snapshot: &Snapshot) -> Option<(String, ApiError)> {
+    let (node, pods) = snapshot.node.as_ref().zip(snapshot.pods.as_ref())?;
+    let cached_boot = || ctx.cache.borrow().nodes.get(&node.name).and_then(|cached| cached.boot);
+    // Only a change counts, because a cache that is behind must not stop the release.
+    let cached_before = cached_boot();
+    let is_wanted = || ctx.leadership.is_leader() && cached_boot() == cached_before;
+    ctx.state.releases.delete(ctx.api, node, pods, is_wanted).await
 }
 
 /// Updates the node's timers from the snapshot, and forgets what is no longer needed. A standby replica

@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
-use sbd_api::lease::NodeLease;
+use sbd_api::lease::{NodeLease, ResetNotice};
 use sbd_api::node::NodeView;
 use sbd_api::{StorageBasedRemediation as Remediation, names, protection};
 use sbd_protocol::remediation::{AfterFencing, Brake, Exemption, NodeFacts, RemediationFacts};
@@ -34,7 +34,19 @@ pub struct Snapshot {
     pub facts: Facts,
     /// The `leaseDurationSeconds` of the kubelet's Lease, or zero in a snapshot from the cache.
     kubelet_lease_duration: Duration,
+    /// The Lease has the agent's announcement that it is resetting the node.
+    pub is_resetting: bool,
 }
+
+/// An object as the API server returned it after a step's write.
+pub enum Written {
+    Remediation(Box<Remediation>),
+    Node(Box<Node>),
+    Lease(Box<Lease>),
+}
+
+/// How long one fresh read may serve the steps that lead up to a release.
+const MAX_AGE: Duration = Duration::from_secs(2);
 
 impl Snapshot {
     pub fn cached(cluster: &Cluster, name: &str) -> Self {
@@ -48,6 +60,7 @@ impl Snapshot {
             pods: None,
             workloads: cluster.workloads.get(name).cloned(),
             kubelet_lease_duration: Duration::ZERO,
+            is_resetting: cluster.leases.get(name).is_some_and(|view| view.is_resetting),
         }
     }
 
@@ -71,6 +84,7 @@ impl Snapshot {
         } else {
             (None, None, None)
         };
+        let is_resetting = lease.as_ref().is_some_and(ResetNotice::is_on);
         let (node, lease) = (node.map(NodeView::from), lease.as_ref().map(NodeLease::from));
         let workloads = match &node {
             Some(node) => read_workloads(ctx, node, lease.as_ref(), &remediations).await?,
@@ -102,14 +116,51 @@ impl Snapshot {
             workloads,
             facts,
             kubelet_lease_duration,
+            is_resetting,
         };
         let dead_node = snapshot.node.as_ref().filter(|_| snapshot.is_releasing());
-        snapshot.pods = dead_node.zip(pods).map(|(node, pods)| ctx.state.releases.select(node, pods));
-        if let Some((node, pods)) = dead_node.zip(snapshot.pods.as_ref()) {
-            cached.vanishing.borrow_mut().add_pods(node, pods.iter().map(|pod| &pod.0));
-        }
+        snapshot.pods = dead_node.zip(pods).map(|(node, pods)| {
+            let pods = ctx.state.releases.select(node, pods);
+            cached.vanishing.borrow_mut().add_pods(node, pods.iter());
+            pods.into_iter().map(PodToRelease::new).collect()
+        });
         snapshot.facts.pods = snapshot.pods.as_deref().map(pods::least_advanced);
         Ok(snapshot)
+    }
+
+    /// Returns the snapshot after `step`, without another read, if that step only leads up to the release of a node
+    /// with a proof. This halves the requests that come before the first deletion.
+    ///
+    /// It is as good as a fresh read that took longer. The write was a compare-and-swap, so the object differs from
+    /// the one that was read only by that write. The pods are dropped, so that no deletion or taint is planned on it.
+    pub fn after_write(mut self, ctx: &Context, step: &Step, written: Written) -> Option<Self> {
+        let is_early = |stage| matches!(stage, Stage::New | Stage::AwaitingKubelet | Stage::Releasing);
+        let leads_to_release = matches!(step, Step::Cordon | Step::Order(Some(_), _))
+            || matches!(step, Step::Record(_, progress) if is_early(progress.stage));
+        let has_proof = self.facts.cases.iter().any(|case| case.proof.is_some());
+        if !leads_to_release
+            || !has_proof
+            || self.facts.is_fenced()
+            || clock::now() > self.facts.begun + MAX_AGE
+        {
+            return None;
+        }
+        let cached = ctx.cache.borrow();
+        match written {
+            Written::Remediation(new) => {
+                let facts = cluster::remediation_facts(&cached, &new);
+                let index = self.facts.cases.iter().position(|old| old.id == facts.id)?;
+                (*self.facts.cases.get_mut(index)?, *self.remediations.get_mut(index)?) = (facts, *new);
+            }
+            Written::Node(new) => {
+                self.facts.node = Some(cluster::node_facts(&cached, self.node.insert((*new).into())));
+            }
+            Written::Lease(new) => {
+                self.facts.lease = Some(cluster::lease_facts(self.lease.insert((&*new).into())))
+            }
+        }
+        (self.pods, self.facts.pods) = (None, None);
+        Some(self)
     }
 
     /// Asks the protocol what to do next. The brakes count `also_out` as out of service.
@@ -151,7 +202,10 @@ impl Snapshot {
         let from_health_checks = requests.filter(|(remediation, _)| is_from_health_check(remediation));
         extra.health_check_requests = from_health_checks.map(|(_, facts)| facts.id).collect();
         extra.has_workloads = self.workloads.as_ref().map(|workloads| !workloads.is_empty());
+        extra.is_resetting = self.is_resetting;
+        extra.has_only_replaceable_pods = self.pods.as_deref().is_some_and(pods::are_all_replaceable);
         if let Some(node) = &self.node {
+            extra.is_taint_urgent = ctx.state.releases.is_taint_urgent(node);
             extra.is_shutting_down = self.lease.iter().any(|lease| protection::is_shutting_down(node, lease));
             extra.is_status_unknown = node.has_condition("Ready", "Unknown");
             extra.is_kubelet_shutting_down = node.is_shutting_down;

@@ -20,20 +20,22 @@ use sbd_protocol::remediation::{Progress, RemediationFacts, RemediationId, Stage
 const MAX_REMAINING: usize = 20;
 const MAX_ENTRY_CHARS: usize = 500;
 
-/// Writes the status by compare-and-swap if it has changed, and then emits its Event and its metrics.
+/// Writes the status by compare-and-swap if it has changed, and then emits its Event and its metrics. Returns the
+/// remediation if it was written.
 pub async fn write(
     ctx: &Context<'_>,
     snapshot: &Snapshot,
     id: RemediationId,
     progress: Progress,
-) -> ApiResult {
-    let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
+) -> ApiResult<Option<Remediation>> {
+    let Some(remediation) = snapshot.remediation(id) else { return Ok(None) };
     let (old, new) =
         (remediation.status.clone().unwrap_or_default(), render(ctx, snapshot, remediation, progress));
     if new == old {
-        return Ok(());
+        return Ok(None);
     }
-    ctx.api.replace_status(&Remediation { status: Some(new.clone()), ..remediation.clone() }).await?;
+    let written =
+        ctx.api.replace_status(&Remediation { status: Some(new.clone()), ..remediation.clone() }).await?;
     // `New` only records the target, and the next write follows at once, so it gets no Event.
     if (&new.reason, new.phase) != (&old.reason, old.phase) && progress.stage != Stage::New {
         let is_stranded = progress.stage == Stage::NotArmed && !new.remaining.is_empty();
@@ -43,7 +45,7 @@ pub async fn write(
         ctx.events.emit(remediation.object_ref(&()), type_, reason, message);
     }
     record_metrics(ctx.metrics, &old, &new);
-    Ok(())
+    Ok(Some(written))
 }
 
 /// Builds the status that shows `progress`. It keeps the fields that observers and the power controller

@@ -1,7 +1,7 @@
 //! Makes the API write that one [`Step`] stands for. The steps that delete pods are in `pods.rs`.
 
 use super::context::Context;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, Written};
 use super::{not_ready, pods, status};
 use crate::common::{ApiClient, ApiResult, EventType, delete_if, node_reference};
 use crate::reasons::Reason;
@@ -15,28 +15,30 @@ use sbd_protocol::remediation::{Step, Strikes};
 use serde_json::{Value, json};
 
 /// Takes one step. Each write to an existing object is a compare-and-swap, so it takes effect only on the
-/// boot that was read.
-pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
+/// boot that was read. Returns the object, if one was updated.
+pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult<Option<Written>> {
     let (api, name) = (ctx.api, &snapshot.name);
     match *step {
-        Step::Record(id, progress) => status::write(ctx, snapshot, id, progress).await,
+        Step::Record(id, progress) => {
+            Ok(status::write(ctx, snapshot, id, progress).await?.map(|new| Written::Remediation(new.into())))
+        }
         Step::Withdraw(id) => {
-            let Some(remediation) = snapshot.remediation(id) else { return Ok(()) };
-            delete_remediation(api, remediation).await
+            let Some(remediation) = snapshot.remediation(id) else { return Ok(None) };
+            delete_remediation(api, remediation).await.map(|()| None)
         }
         // The argument `false` is `is_proven`: the node is only unhealthy, and no observer has a proof.
         Step::Open(boot) => {
-            api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(drop)
+            api.create(api.ours(), &Remediation::automatic(name, boot, false)).await.map(|_| None)
         }
         Step::Order(boot, strikes) => {
-            let Some(lease) = &snapshot.lease else { return Ok(()) };
+            let Some(lease) = &snapshot.lease else { return Ok(None) };
             // Strikes count the node's recent orders, for the brakes. A null removes its annotation.
             let annotations = json!({
                 lease::Order::KEY: boot.map(|boot| lease::Order { boot }.encode()),
                 Strikes::KEY: (strikes.count > 0).then(|| strikes.encode()),
             });
             let metadata = json!({ "resourceVersion": lease.resource_version, "annotations": annotations });
-            api.merge(api.ours::<Lease>(), name, json!({ "metadata": metadata })).await?;
+            let written = api.merge(api.ours::<Lease>(), name, json!({ "metadata": metadata })).await?;
             let order = boot.map(tracing::field::display);
             tracing::info!(
                 node = name,
@@ -44,7 +46,7 @@ pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiRes
                 strikes = strikes.count,
                 "updated the order on the node's Lease"
             );
-            Ok(())
+            Ok(Some(Written::Lease(written.into())))
         }
         Step::Cordon
         | Step::Uncordon
@@ -53,7 +55,7 @@ pub async fn take(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiRes
         | Step::Untaint
         | Step::DeleteNode => change_node(ctx, snapshot, step).await,
         // The caller waits, reads again or deletes the pods.
-        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => Ok(()),
+        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => Ok(None),
     }
 }
 
@@ -66,13 +68,16 @@ pub async fn delete_remediation(api: &ApiClient, remediation: &Remediation) -> A
 }
 
 /// Takes a step that writes to the Node, and emits its Event.
-async fn change_node(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult {
-    let (Context { api, events, .. }, Some(node)) = (ctx, &snapshot.node) else { return Ok(()) };
+async fn change_node(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> ApiResult<Option<Written>> {
+    let (Context { api, events, .. }, Some(node)) = (ctx, &snapshot.node) else { return Ok(None) };
     let version =
         if *step == Step::Taint { not_ready::mark(api, node).await } else { node.resource_version.clone() };
-    let patch = async |annotations: Value, spec: Value| {
+    let mut written = None;
+    let mut patch = async |annotations: Value, spec: Value| {
         let metadata = json!({ "resourceVersion": version, "annotations": annotations });
-        api.merge(api.all::<Node>(), &node.name, json!({ "metadata": metadata, "spec": spec })).await
+        let patch = json!({ "metadata": metadata, "spec": spec });
+        written = Some(Written::Node(api.merge(api.all::<Node>(), &node.name, patch).await?.into()));
+        ApiResult::Ok(())
     };
     let mut taints = node.taints.clone();
     let (reason, what_happened) = match *step {
@@ -119,10 +124,10 @@ async fn change_node(ctx: &Context<'_>, snapshot: &Snapshot, step: &Step) -> Api
             api.delete(api.all::<Node>(), &node.name, &unchanged).await?;
             (Reason::Deleted, "was deleted after its workloads were released")
         }
-        Step::Record(..) | Step::Withdraw(_) | Step::Open(_) | Step::Order(..) => return Ok(()),
-        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => return Ok(()),
+        Step::Record(..) | Step::Withdraw(_) | Step::Open(_) | Step::Order(..) => return Ok(None),
+        Step::Wait(_) | Step::Refresh | Step::DeleteGracefully | Step::ForceDelete => return Ok(None),
     };
     let type_ = if reason == Reason::Fenced { EventType::Warning } else { EventType::Normal };
     events.emit(node_reference(node), type_, reason.as_str(), &format!("{} {what_happened}", node.name));
-    Ok(())
+    Ok(written)
 }

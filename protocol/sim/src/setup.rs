@@ -67,6 +67,11 @@ pub struct Setup {
     pub pings_per_timeout: u8,
     /// Whether an agent may reset its node by sysrq, without waiting for the watchdog.
     pub reset_at_once: bool,
+    /// Whether a write to `sysrq-trigger` resets the machine.
+    pub has_sysrq: bool,
+    /// Whether the operator acts as in a mass release, with volumes that wait for each taint, and other pods that
+    /// are replaced as soon as they are terminating.
+    pub is_mass_release: bool,
     pub watchdog: WatchdogKind,
     /// Whether clocks run at different rates.
     pub has_drift: bool,
@@ -108,6 +113,8 @@ impl Default for Setup {
             timeout: secs(30),
             pings_per_timeout: 4,
             reset_at_once: true,
+            has_sysrq: true,
+            is_mass_release: false,
             watchdog: WatchdogKind::Exact,
             has_drift: false,
             reboot_duration: secs(60),

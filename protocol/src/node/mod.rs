@@ -24,5 +24,5 @@ pub use feed::may_ping;
 pub use heartbeats::{LATE_WRITE, LEASE_DEADLINE, LEASE_INTERVAL, LONGEST_WRITE};
 pub use new_terms::Shutdown;
 pub use peer_rounds::PeerRound;
-pub use state_machine::Node;
+pub use state_machine::{Node, RESET_NOTICE};
 pub use witness_choice::PeerOffer;

@@ -22,6 +22,10 @@ use core::time::Duration;
 /// How long a node tries to get `Dying` to its witnesses before it resets.
 const TIME_TO_SEND_DYING: Duration = Duration::from_millis(500);
 
+/// How long an agent may announce on its Lease that it is resetting the node. It has tried sysrq by then, so if it
+/// still runs, it must withdraw the announcement at once.
+pub const RESET_NOTICE: Duration = TIME_TO_SEND_DYING.saturating_add(Duration::from_millis(100));
+
 /// How long a node waits before it arms again after a failure.
 const ARM_RETRY: Duration = Duration::from_secs(10);
 

@@ -76,6 +76,12 @@ impl Node {
         (timeout / 3 * 2).clamp(LEASE_DEADLINE, LONGEST_WRITE)
     }
 
+    /// Whether the node is about to reset itself through sysrq. The driver may announce that with the promise
+    /// `Dying`, for [`RESET_NOTICE`](super::RESET_NOTICE). An agent that is exiting could not withdraw that.
+    pub fn may_announce_reset(&self) -> bool {
+        matches!(self.phase, Phase::Dying { .. }) && self.reset_at_once && !self.intent.is_stopping
+    }
+
     /// When the device counts as late, unless another heartbeat on it gets through by then.
     pub fn device_late_at(&self) -> Time {
         self.heartbeats.as_ref().map_or(Time::default(), Heartbeats::device_late_at)

@@ -107,6 +107,13 @@ pub struct ExtraFacts {
     pub has_no_observer: bool,
     /// The Node's condition `Ready` is Unknown, which is the node controller's word and not the kubelet's.
     pub is_status_unknown: bool,
+    /// The agent's report says that it is resetting the node through sysrq. It must come from the same read of the
+    /// Lease as the promise.
+    pub is_resetting: bool,
+    /// Each of the listed pods that is not gone is replaced under another name as soon as it is terminating.
+    pub has_only_replaceable_pods: bool,
+    /// Volumes wait for the node's taint, while the deletions of other nodes' pods wait for the API server.
+    pub is_taint_urgent: bool,
 }
 
 /// Whether the operator can cut the machine's power.

@@ -9,6 +9,7 @@
 //! being remediated. A read is *fresh* if it comes from the API server itself, and not from a cache.
 
 mod admission;
+mod announced_reset;
 mod brakes;
 mod disputes;
 mod exemptions;

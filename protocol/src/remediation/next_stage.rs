@@ -92,7 +92,7 @@ impl Planner<'_> {
 
     /// Waits for the kubelet to stop, and then releases the workloads or leaves them to someone else.
     fn stage_after_boot_ended(&mut self, current: Stage, node: &NodeFacts) -> Stage {
-        if !self.has_kubelet_stopped() && current != Stage::LeftAlone {
+        if !self.is_kubelet_down() && current != Stage::LeftAlone {
             return Stage::AwaitingKubelet;
         }
         let is_left_alone = current == Stage::LeftAlone || node.aftermath == AfterFencing::Nothing;

@@ -5,6 +5,7 @@ use super::planner::Planner;
 use super::progress::Stage;
 use super::step::{Step, WriteTarget};
 use crate::promise::BootId;
+use crate::time::Time;
 use core::time::Duration;
 
 /// The wait between the last pod's deletion and the taint. Kubernetes' taint eviction controller deletes
@@ -36,7 +37,7 @@ impl Planner<'_> {
         // If the kubelet has outlived a proof, the release goes on only if other evidence is believed.
         let is_believed = facts.has_stage(Stage::Releasing) || facts.has_stage(Stage::Released);
         let is_disputed = facts.is_proof_outlived() && !is_believed;
-        if is_disputed || !self.has_kubelet_stopped() || node.aftermath == AfterFencing::Nothing {
+        if is_disputed || !self.is_kubelet_down() || node.aftermath == AfterFencing::Nothing {
             return None;
         }
         if let Some(step) = self.unless_refused(Step::MarkFenced(boot)).filter(|_| node.fenced.is_none()) {
@@ -49,7 +50,23 @@ impl Planner<'_> {
         }
         // If the pods have not been listed yet, a fresh read lists them.
         let Some(pods) = self.pods() else { return Some(Step::Refresh) };
+        if let Some(deleted_at) = self.taint_goes_first(node, pods) {
+            return self.has_come_or_wait(deleted_at + TAINT_DELAY).then_some(Step::Taint);
+        }
         Step::to_delete(pods).and_then(|step| self.unless_refused(step)).or_else(|| self.taint(node))
+    }
+
+    /// In a mass release, the taint does not wait for the force deletion of pods that have been replaced already.
+    /// They are terminating, so they cannot run, and no replacement has their names. Returns when the last of the
+    /// other pods was found to be gone.
+    fn taint_goes_first(&self, node: &NodeFacts, pods: Pods) -> Option<Time> {
+        let only_replaceable = &self.timers.only_replaceable_pods;
+        let goes_first = self.timers.extra.is_taint_urgent
+            && pods == Pods::Terminating
+            && only_replaceable.value() == Some(&true)
+            && !node.is_tainted
+            && !self.timers.is_refused(WriteTarget::Node);
+        goes_first.then(|| only_replaceable.since())
     }
 
     /// Adds the taint after the last deletion. A pod whose deletion is refused does not hold it up,

@@ -1,5 +1,6 @@
 //! Remembers how long each fact about a node has been true, on one operator replica's own clock.
 
+use super::announced_reset::OrderAndAnswer;
 use super::brakes::Strikes;
 use super::disputes::Dispute;
 use super::exemptions::PlannedWork;
@@ -42,6 +43,9 @@ pub struct Timers {
     heartbeat: Option<(Time, Time)>,
     /// The last list of the pods, and the boot that it was made for.
     pub(super) pods: Seen<(Option<BootId>, Pods)>,
+    /// Whether the last list of the pods had only replaceable ones.
+    pub(super) only_replaceable_pods: Seen<bool>,
+    pub(super) order: OrderAndAnswer,
     remediations: BTreeMap<RemediationId, RemediationTimers>,
     pub(super) extra: ExtraFacts,
     pub(super) refusals: Refusals,
@@ -84,6 +88,7 @@ impl Timers {
         if self.ready.value().is_some_and(|&(before, _)| before != boot) {
             (self.refusals, self.unhealthy_since) = Default::default();
             (self.heartbeat, self.planned_work, self.dispute, self.arming_wait) = Default::default();
+            (self.only_replaceable_pods, self.order) = Default::default();
         }
         self.ready.see((boot, facts.node.as_ref().is_some_and(|node| node.is_ready)), now);
         self.strikes.see(facts.strikes(), now);
@@ -93,7 +98,11 @@ impl Timers {
         }
         self.planned_work.observe(facts, &self.extra, now);
         self.arming_wait.observe(facts, &self.extra, now);
-        facts.pods.into_iter().for_each(|pods| self.pods.see((boot, pods), now));
+        self.order.observe(facts, now);
+        if let Some(pods) = facts.pods {
+            self.pods.see((boot, pods), now);
+            self.only_replaceable_pods.see(self.extra.has_only_replaceable_pods, now);
+        }
         self.observe_conditions(facts, now);
         self.observe_remediations(facts, has_changed && facts.renewal.is_some(), is_reached, now);
         if facts.is_fresh {

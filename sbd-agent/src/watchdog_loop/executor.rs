@@ -117,6 +117,11 @@ impl Executor {
         }
     }
 
+    /// Whether [`Call::Reset`] would write to `sysrq-trigger`.
+    pub fn has_sysrq(&self) -> bool {
+        self.options.sysrq_path.is_some() && !self.uses_plain_file
+    }
+
     /// Keeps a failure for the report, and logs it unless it repeats the last one.
     fn note(&mut self, failure: Failure) {
         if self.failure.as_ref() != Some(&failure) {

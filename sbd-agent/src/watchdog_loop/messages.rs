@@ -72,6 +72,8 @@ pub struct LeaseHeartbeat {
     pub has_crashed: bool,
     /// In detect-only mode, why the watchdog could not be armed.
     pub arming_problem: Option<String>,
+    /// Whether the node resets itself through sysrq right after this heartbeat.
+    pub is_resetting: bool,
     /// How long the heartbeat may take, including retries.
     pub limit: Duration,
 }

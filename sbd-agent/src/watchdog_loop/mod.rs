@@ -169,6 +169,7 @@ impl WatchdogLoop {
             unanswered_peers: self.node.unanswered_peers(timeout, now).map(name).collect(),
             has_crashed: self.reporter.has_crashed(now),
             arming_problem: report::arming_problem(&report, &self.executor),
+            is_resetting: self.node.may_announce_reset() && self.executor.has_sysrq(),
             limit: self.node.lease_round_limit(),
             report,
         };

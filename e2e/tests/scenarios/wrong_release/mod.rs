@@ -1,5 +1,6 @@
 //! Scenarios that try to make the product release a node's pods while the node still runs.
 
+mod announced_reset;
 mod slow_kubelet;
 mod stale_storage;
 
@@ -224,8 +225,8 @@ fn a_node_that_comes_back_while_it_is_being_released_is_left_alone() -> Result<(
     let lab = short_timeout_lab(json!({"brakes": {"backoff": "1s", "maxOrdersPerHour": 9}}))?;
     let victim = node_without_leader(&lab)?;
     let db = Workload::start(&lab, "db", 3, victim)?;
-    // A release begins 2 to 12 s after the reset, so these boots come before it or during it.
-    for delay in [0, 4, 8] {
+    // A release begins about 2 s after an announced reset, so these boots come during it or soon after.
+    for delay in [0, 1, 2] {
         wait_until_armed(&lab, victim, true)?;
         lab.boot_delay(victim, delay)?;
         lab.kubectl().request_remediation(victim, json!({}))?;

@@ -126,6 +126,8 @@ pub fn extra_facts(setup: &Setup, objects: &ApiObjects) -> ExtraFacts {
     extra.is_kubelet_shutting_down = objects.condition == KUBELET_SHUTDOWN;
     extra.shutdown_timeout = setup.shutdown_hold;
     extra.has_fence_agent = objects.has_fence_agent;
+    extra.is_resetting = objects.lease.value.as_ref().is_some_and(|lease| lease.is_resetting);
+    (extra.is_taint_urgent, extra.has_only_replaceable_pods) = (setup.is_mass_release, setup.is_mass_release);
     if matches!(objects.desired_state, DesiredState::Join { arm: true, .. }) {
         extra.arming_wait = setup.arming_wait;
     }

@@ -44,6 +44,7 @@ pub fn run_seeds(seeds: Range<u64>) -> Result<EventCounts, String> {
 pub fn run_seed(seed: u64, is_traced: bool) -> (Cluster, Result<(), Violation>) {
     let mut setup_random = Rng::with_seed(seed);
     let mut setup = Setup { is_traced, ..random_setup(&mut setup_random) };
+    setup.is_mass_release = seed.is_multiple_of(4);
     if seed % 3 == 2 {
         add_peers(&mut setup, &mut setup_random);
     }

@@ -46,6 +46,8 @@ pub struct AgentState {
     pub may_disarm: Cell<bool>,
     /// The bound of the last shutdown for which it was to stay armed.
     pub shutdown_bound: Cell<Option<Duration>>,
+    /// Whether its next write to the Lease announces a reset.
+    pub is_resetting: Cell<bool>,
     /// Whether the last checkpoint has yet to be stored.
     pub is_checkpoint_behind: Cell<bool>,
     /// The stamp of the newest successful heartbeat that the main loop knows of.
@@ -82,6 +84,7 @@ impl AgentState {
             hand_over_asked_at: Cell::default(),
             may_disarm: Cell::default(),
             shutdown_bound: Cell::default(),
+            is_resetting: Cell::default(),
             is_checkpoint_behind: Cell::default(),
             heartbeat_stamp: Cell::default(),
             replaced_after: Cell::default(),

@@ -47,6 +47,8 @@ pub struct Lease {
     /// How many orders the node has had lately.
     pub strikes: Strikes,
     pub findings: Findings,
+    /// Whether the agent announces that it is resetting the node.
+    pub is_resetting: bool,
 }
 
 /// What an observer has found wrong with other nodes, by slot. This is `None` if the agent is no observer, or

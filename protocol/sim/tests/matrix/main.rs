@@ -7,6 +7,7 @@ mod after_release;
 mod agent_crashes;
 mod brakes;
 mod diskless;
+mod early_release;
 mod hand_over;
 mod manual_confirmation;
 mod needless_reset;

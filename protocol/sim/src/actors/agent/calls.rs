@@ -42,6 +42,8 @@ impl Agent {
         } else if matches!(call, Call::WriteTerms(_)) && world.machines[node].borrow().is_lock_file_failing {
             world.machines[node].borrow_mut().history.impair_until(world.now());
             Reply::Failed
+        } else if *call == Call::Reset && !world.setup.has_sysrq {
+            Reply::Failed
         } else if self.cannot_find_watchdog(call) {
             world.machines[node].borrow_mut().history.impair_until(Time::NEVER);
             Reply::Failed

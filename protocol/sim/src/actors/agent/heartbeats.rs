@@ -8,7 +8,8 @@ use crate::state::agent::Input;
 use crate::state::api_objects::Findings;
 use crate::world::World;
 use sbd_protocol::mailbox::Mail;
-use sbd_protocol::node::{RoundFailed, Witness};
+use sbd_protocol::node::{RESET_NOTICE, RoundFailed, Witness};
+use sbd_protocol::remediation::MIN_KUBELET_WAIT;
 use sbd_protocol::{BootId, LeasePromise, LeaseRecord, Promise, Time, record};
 use std::time::Duration;
 
@@ -35,6 +36,21 @@ impl Agent {
         self.send(Input::HeartbeatEnded(Witness::Lease, record.promise.promise.stamp, result));
     }
 
+    /// Announces a reset with the heartbeat that is about to be sent, and withdraws that if the agent runs on.
+    pub(super) fn announce_reset(&self, record: &LeaseRecord) {
+        let (agent, promise) = (self.clone(), record.encode());
+        self.state.is_resetting.set(true);
+        self.process.spawn(async move {
+            let process = &agent.process;
+            process.executor.sleep(RESET_NOTICE).await;
+            agent.state.is_resetting.set(false);
+            let deadline = process.now() + MIN_KUBELET_WAIT;
+            while process.now() < deadline && agent.write_lease(promise.clone(), deadline).await.is_err() {
+                process.executor.sleep(Duration::from_millis(200)).await;
+            }
+        });
+    }
+
     /// Retries the compare-and-swap after a conflict or a hang, until `deadline`. Returns the Lease's order.
     async fn write_lease(&self, promise: String, deadline: Time) -> Result<Option<Mail>, RoundFailed> {
         let (process, node) = (&self.process, self.node);
@@ -43,8 +59,9 @@ impl Agent {
             let findings = self.state.findings.borrow().clone();
             let is_shutting_down =
                 !self.state.is_first_release && process.machines[node].borrow().shutdown.response.is_some();
+            let is_resetting = self.state.is_resetting.get();
             let reply = api::write(process, move |world| {
-                swap_promise(world, node, version, &promise, findings, is_shutting_down)
+                swap_promise(world, node, version, &promise, findings, is_shutting_down, is_resetting)
             })
             .await;
             // The real agent repeats a request that has no answer over another connection.
@@ -73,6 +90,7 @@ fn swap_promise(
     promise: &str,
     findings: Findings,
     is_shutting_down: bool,
+    is_resetting: bool,
 ) -> Option<Option<BootId>> {
     let current = world.objects(node);
     if current.lease.version != version || current.lease.value.is_none() {
@@ -90,6 +108,7 @@ fn swap_promise(
         lease.witnesses = witnesses.unwrap_or_default().into();
         lease.is_refused_by_first_release =
             world.setup.peers.is_some() && record::decode::<LeasePromise>(promise).is_err();
+        lease.is_resetting = is_resetting;
         Some(lease.order)
     })
 }

@@ -45,6 +45,9 @@ impl Agent {
                 Action::LeaseRound(promise) => {
                     stays_armed::on_promise(process, node, &self.state, promise.promise.state);
                     let record = protocol.lease_record(promise);
+                    if protocol.may_announce_reset() && !self.state.is_first_release {
+                        self.announce_reset(&record);
+                    }
                     process.spawn(self.clone().lease_heartbeat(record, protocol.lease_round_limit()))
                 }
                 // The poll itself has made a heartbeat to the peers due.

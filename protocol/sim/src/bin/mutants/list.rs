@@ -49,6 +49,7 @@ const DETECTOR: &str = "observer/failure_detector.rs";
 const MONITOR: &str = "observer/monitor.rs";
 const FRESHNESS: &str = "observer/freshness.rs";
 const WATCHED: &str = "observer/watched_node.rs";
+const ANNOUNCED: &str = "remediation/announced_reset.rs";
 const DISPUTES: &str = "remediation/disputes.rs";
 const EXEMPTIONS: &str = "remediation/exemptions.rs";
 const STRANDED: &str = "remediation/stranded.rs";
@@ -70,6 +71,7 @@ const UNREPORTED_SHUTDOWN: Check = Search(A2, "a shutdown that nobody reports");
 const POWER_CUT: Check = Search(A2, "planned work during a power cut");
 const STRANDED_WORKLOADS: Check = Search(Progress, "stranded workloads");
 const TRUE_PROOF: Check = Search(Progress, "a true proof and a slow boot id");
+const ANNOUNCED_RESET: Check = Search(S2, "an announced reset");
 const FALSE_PROOF: Check = Search(Progress, "a false proof");
 
 #[rustfmt::skip]
@@ -268,6 +270,21 @@ const MUTANTS: &[Mutant] = &[
     mutant("a release that ignores the kubelet's Lease",
         &[(PLANNER, "self.has_come_or_wait(since + self.timers.extra.kubelet_wait.max(MIN_KUBELET_WAIT))", "true")],
         &[Simulator(S2)]),
+    mutant("an early release although the announcement was withdrawn",
+        &[(ANNOUNCED, "timers.extra.is_resetting", "true")],
+        &[ANNOUNCED_RESET, Test("whose_watchdog_and_sysrq_both_fail")]),
+    mutant("no time to withdraw an announcement",
+        &[(ANNOUNCED, "self.has_come_or_wait(answered_at + wait)", "true")],
+        &[ANNOUNCED_RESET]),
+    mutant("an early release although the kubelet has renewed since the order",
+        &[(ANNOUNCED, "timers.renewal.since().max(self.policy.api_since) <= before_order", "true")],
+        &[ANNOUNCED_RESET, Test("boots_again_before_the_proof")]),
+    mutant("a reset announced without sysrq",
+        &[(STATUS, "&& «self.reset_at_once» && !self.intent", "true")],
+        &[Test("resets_only_by_its_watchdog")]),
+    mutant("an early taint before the pods are terminating",
+        &[(RELEASE, "pods == Pods::Terminating", "true")],
+        &[Test("in_a_mass_release")]),
     mutant("a force deletion of pods that are not terminating",
         &[("remediation/step.rs", "Some(«Self::DeleteGracefully»)", "Self::ForceDelete")],
         &[Simulator(S2)]),

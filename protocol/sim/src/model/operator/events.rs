@@ -3,7 +3,7 @@
 use super::moves::Move::{self, *};
 use super::state::{
     Activity, BY_HEALTH_CHECK, BY_OBSERVER, BY_PERSON, INTERVAL, NEW_BOOT, OLD_BOOT, SHUTDOWN_TIMEOUT, State,
-    UNHEALTHY_AFTER,
+    UNHEALTHY_AFTER, WITHDRAWAL_LANDS_AFTER,
 };
 use crate::fault::KUBELET_SHUTDOWN;
 use crate::secs;
@@ -31,6 +31,7 @@ impl State {
             PostBootId => truth.boot == Some(NEW_BOOT) && truth.is_kubelet_running,
             Prove => !is_old_boot && self.now > truth.promised_end,
             HealthCheckAsks => !node.is_ready,
+            Obey => is_old_boot && truth.is_agent_running && self.objects.order().is_some(),
         };
         is_possible && !self.has_happened(event) && !self.shows_new_boot()
     }
@@ -88,6 +89,7 @@ impl State {
                 self.objects.health_check_requests.push(BY_HEALTH_CHECK);
             }
             PersonAsks => drop(self.objects.create_remediation(BY_PERSON, Origin::Request, None)),
+            Obey => self.obey(),
         }
         self.past_events |= 1 << step as u32;
         self.truth.last_event_at = self.now;
@@ -95,6 +97,17 @@ impl State {
         if !matches!(step, StopKubelet | StallAgent | LosePower) {
             self.wake_operator();
         }
+    }
+
+    fn obey(&mut self) {
+        // The operator tells by its clock whether a renewal came before the order, so the answer must take time.
+        self.now = self.now + crate::millis(1);
+        self.send_heartbeat();
+        let lease = self.objects.lease.edit().as_mut().expect("no move deletes the Lease");
+        let promise = &mut lease.promise.as_mut().expect("a heartbeat has just been sent").promise;
+        (promise.state, promise.bound, lease.is_resetting) = (sbd_protocol::State::Dying, secs(1), true);
+        (self.truth.is_agent_running, self.truth.promised_end) = (false, self.now + secs(1));
+        self.truth.withdraws_at = Some(self.now + WITHDRAWAL_LANDS_AFTER);
     }
 
     fn set_ready(&mut self, is_ready: bool) {

@@ -38,4 +38,6 @@ pub enum Move {
     /// Node Health Check asks for a remediation of a node that is not Ready.
     HealthCheckAsks,
     PersonAsks,
+    /// The agent answers its order with `Dying`, and announces its reset. It withdraws that if its boot runs on.
+    Obey,
 }

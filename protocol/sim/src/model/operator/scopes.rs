@@ -38,7 +38,7 @@ const DEFAULTS: Scope = Scope {
 /// The stage of a remediation that an exemption holds back.
 const SPARED: Stage = Stage::Held(Brake::Excluded);
 
-pub const SCOPES: [Scope; 8] = [
+pub const SCOPES: [Scope; 9] = [
     Scope {
         name: "a drained node",
         power: PowerControl::Automatic,
@@ -118,6 +118,14 @@ pub const SCOPES: [Scope; 8] = [
         is_target: |state| {
             state.truth.is_proof_disputed && state.node().fenced.is_some() && !state.truth.is_kubelet_running
         },
+        ..DEFAULTS
+    },
+    Scope {
+        name: "an announced reset",
+        events: &[PersonAsks, Obey, LosePower, Prove, ProveFalsely, Boot, RestartOperator],
+        events_within: secs(12),
+        followed_for: secs(15),
+        is_target: |state| state.node().is_tainted && state.now < state.truth.renewed_at + secs(3),
         ..DEFAULTS
     },
 ];

@@ -31,6 +31,8 @@ pub const BY_PERSON: RemediationId = Uuid::from_u128(6);
 pub const INTERVAL: Duration = secs(10);
 /// The bound that the agent promises, except in a shutdown.
 const BOUND: Duration = secs(12);
+/// The time from an agent's announcement of a reset until its withdrawal is on the Lease, at the latest.
+pub const WITHDRAWAL_LANDS_AFTER: Duration = Duration::from_millis(1400);
 /// How long the operator tolerates NotReady.
 pub const UNHEALTHY_AFTER: Duration = secs(20);
 pub const SHUTDOWN_TIMEOUT: Duration = secs(60);
@@ -71,6 +73,8 @@ pub struct Truth {
     /// Whether an operator has had time to act on two such renewals.
     pub is_proof_disputed: bool,
     pub was_ordered: bool,
+    /// When the old boot, if it still runs, withdraws the announcement of its reset.
+    pub withdraws_at: Option<Time>,
 }
 
 #[derive(Clone)]
@@ -162,7 +166,13 @@ impl State {
         assert!(until > self.now, "the operator waits for a time that has come");
         let interval = INTERVAL.as_nanos() as u64;
         let next_renewal = Time((self.now.0 / interval + 1) * interval);
-        self.now = until.min(next_renewal);
+        self.now = until.min(next_renewal).min(self.truth.withdraws_at.unwrap_or(Time::NEVER));
+        if self.truth.withdraws_at.take_if(|time| *time == self.now).is_some()
+            && self.truth.boot == Some(OLD_BOOT)
+        {
+            self.objects.lease.edit().iter_mut().for_each(|lease| lease.is_resetting = false);
+            self.wake_operator();
+        }
         if self.now == next_renewal {
             self.renew_kubelet_lease();
             self.send_heartbeat();
