@@ -23,8 +23,10 @@ impl SharedKeys {
     /// Replaces the keys with those in the file, and returns their generation. After an error the keys are as
     /// they were. The kubelet keeps a Secret in memory, so this cannot wait for a disk.
     pub fn reload(&self, path: &Path) -> Result<u64, String> {
-        let (generation, keys) = read(path)
-            .map_err(|problem| format!("{}, from the Secret {KEY_SECRET}, {problem}", path.display()))?;
+        let (generation, keys) = read(path).map_err(|problem| {
+            let advice = "if that lasts over 90s, read the operator's log and the kubelet's";
+            format!("{}, from the Secret {KEY_SECRET}, {problem}; {advice}", path.display())
+        })?;
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = keys;
         Ok(generation)
     }

@@ -67,7 +67,7 @@ fn explain(address: SocketAddr, error: &io::Error) -> String {
     let port = address.port();
     match error.kind() {
         ErrorKind::AddrInUse => format!(
-            "another program has UDP port {port} of {}: find it on the node with `ss -ulpn sport = {port}`",
+            "another program has UDP port {port} of {}: stop it (`ss -ulpn` on the node names it), or change the agents' port",
             address.ip()
         ),
         _ => format!("cannot listen on UDP {address}: {error}"),

@@ -1,6 +1,7 @@
 //! Scenarios for `peerWitness`, in which a node also lives while most of its peers hear it. All three of the
 //! lab's nodes are peers.
 
+mod agent;
 mod failover;
 mod network;
 mod outages;
