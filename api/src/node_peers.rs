@@ -16,6 +16,7 @@ string_enum! {
     pub enum PeerProblem {
         /// Its agent is of a release that has no peers.
         OldAgent = "OldAgent",
+        /// Its agent cannot read the current keys.
         NoKey = "NoPeerKey",
         /// Its agent has a key, but cannot listen on its UDP port.
         PortUnavailable = "PeerPortUnavailable",
@@ -85,9 +86,10 @@ impl NodePeers {
             return Some(PeerProblem::OldAgent.because(message));
         };
         if let Some(problem) = &report.problem {
-            let has_key = report.key_generation.is_some();
-            let kind = if has_key { PeerProblem::PortUnavailable } else { PeerProblem::NoKey };
-            return Some(kind.because(format!("{node} cannot use peers: {problem}")));
+            // An agent that has lost only the file with its keys goes on listening.
+            let lacks_port = report.key_generation.is_some() && report.address.is_none();
+            let kind = if lacks_port { PeerProblem::PortUnavailable } else { PeerProblem::NoKey };
+            return Some(kind.because(format!("on {node}, {problem}")));
         }
         let offered = || config.status.iter().flat_map(|status| &status.peers);
         let unanswered: Vec<_> = offered().filter(|peer| self.lacks_answer_from(&peer.node)).collect();
@@ -95,7 +97,7 @@ impl NodePeers {
             let names: Vec<_> = unanswered.iter().map(|peer| &*peer.node).collect();
             let port = first.address.rsplit(':').next().unwrap_or_default();
             return Some(PeerProblem::Unanswered.because(format!(
-                "{node} gets no answer from {} on UDP port {port}: open it between the nodes, in both directions",
+                "{node} gets no answer from {} on UDP port {port}: open it between the nodes in both directions, or check that the agents there run",
                 names.join(", ")
             )));
         }

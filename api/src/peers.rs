@@ -16,6 +16,9 @@ pub const KEY_SECRET: &str = "sbd-peer-keys";
 /// The entry of that Secret, and so the name of the file in an agent's pod. It holds one record.
 pub const KEY_FILE: &str = "keys.json";
 
+/// The most keys in a [`KeyRing`]. Every forged datagram is checked against every key.
+pub const MAX_KEYS: usize = 8;
+
 /// The most nodes that an observer lists in [`PeerReport::unproven`].
 pub const MAX_UNPROVEN: usize = 16;
 

@@ -83,6 +83,8 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
                 assignment_controller.reconcile(&assignment, &health).await;
                 config_controller.reconcile(&config, &health).await;
                 remediation::prune_history(api, cache).await;
+            } else {
+                cache.borrow_mut().key_secret.trust_stored();
             }
             pacing.pause(nodes).await;
         }

@@ -92,6 +92,7 @@ fn bad_manifests_are_refused_by_the_name_of_the_field() -> Result<()> {
             "63",
         ),
         (config(json!({"diskless": true})), "diskless", "no storage"),
+        (config(json!({"hyperconverged": true})), "hyperconverged", "set peerWitness"),
         (config(json!({"armedLabel": "not a key"})), "armedLabel", "should match"),
         (
             expression(json!({"key": "a", "operator": "In"})),

@@ -45,11 +45,13 @@ enum Fitness {
     Unfit,
 }
 
-/// Whether a node is not known to fail as a peer. Once the nodes have peers, one that is to become a peer must
-/// have some itself, which shows that its port is open.
+/// Whether a node is not known to fail as a peer. Once there are peers, a node that is to become one must get
+/// their answers, which shows that its port is open.
 fn works_as_peer(cluster: &Cluster, group: &Group, node: &str, now: Time) -> bool {
-    let has_shown_it =
-        |peers: &NodePeers| peers.address().is_some() && peers.relies_on_peers() == group.has_peers;
+    let has_shown_it = |peers: &NodePeers| {
+        let misses_none = peers.report.as_ref().is_some_and(|report| report.unanswered.is_empty());
+        peers.address().is_some() && (peers.relies_on_peers() || misses_none && !group.has_peers)
+    };
     !group.failing_peers.has_failed(node, now)
         && (cluster.is_observer(node) || cluster.peers_of(node).is_some_and(has_shown_it))
 }
@@ -125,4 +127,67 @@ pub fn formatter<'a>(cluster: &Cluster, config: &str, group: &'a Group, now: Tim
     let is_formatter = |node| cluster.assignment(node).is_some_and(|assignment| assignment.format.is_some());
     // An agent that already has the role keeps it.
     blank().map(|report| report.node).min_by_key(|&node| !is_formatter(node)).filter(|_| !is_still_in_use)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::FleetHealth;
+    use crate::cluster::fixture::at;
+    use sbd_protocol::State;
+
+    const NODES: [&str; 5] = ["a", "b", "c", "d", "e"];
+
+    /// Assesses the cluster at `second`, assigns the observers, and returns their names.
+    fn choose(cluster: &mut Cluster, health: &mut FleetHealth, second: u64) -> String {
+        *health = FleetHealth::assess(cluster, health, at(0), at(second));
+        let mut chosen = observers(cluster, "default", &health.groups["default"], at(second));
+        for (node, view) in &mut cluster.leases {
+            view.lease.assignment.as_mut().unwrap().observer = chosen.contains(&node);
+        }
+        chosen.sort();
+        chosen.into_iter().cloned().collect()
+    }
+
+    fn choose_after_heartbeats(cluster: &mut Cluster, health: &mut FleetHealth, second: u64) -> String {
+        NODES.iter().for_each(|node| cluster.armed_heartbeat(node, at(second)));
+        choose(cluster, health, second)
+    }
+
+    #[test]
+    fn an_observer_that_most_nodes_cannot_reach_is_replaced_and_its_zone_does_not_bring_it_back() {
+        let (mut cluster, mut health) = (Cluster::with_peers(&NODES), FleetHealth::default());
+        cluster.nodes.get_mut("a").unwrap().labels.insert("topology.kubernetes.io/zone".into(), "own".into());
+        NODES[1..].iter().for_each(|node| cluster.peer_report(node).unanswered = vec!["a".into()]);
+        assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, 1), "abc");
+        assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, 120), "abc");
+        assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, 121), "bcd");
+        NODES.iter().for_each(|node| cluster.peer_report(node).unanswered.clear());
+        assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, 3000), "bcd");
+        assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, 3601), "abc");
+    }
+
+    #[test]
+    fn a_port_that_is_blocked_for_all_replaces_no_observer() {
+        let (mut cluster, mut health) = (Cluster::with_peers(&NODES), FleetHealth::default());
+        for node in NODES {
+            cluster.peer_report(node).unanswered = ["a", "b", "c"].map(Into::into).into();
+            cluster.leases.get_mut(node).unwrap().peers.witnesses.peers.clear();
+        }
+        for second in [1, 200, 400, 4000] {
+            assert_eq!(choose_after_heartbeats(&mut cluster, &mut health, second), "abc");
+        }
+    }
+
+    #[test]
+    fn in_a_storage_outage_only_a_silent_observer_is_replaced_by_a_node_that_has_dropped_the_device() {
+        let (mut cluster, mut health) = (Cluster::with_peers(&NODES), FleetHealth::default());
+        cluster.leases.values_mut().for_each(|view| view.peers.witnesses.drops_device = true);
+        NODES.iter().for_each(|node| cluster.heartbeat(node, State::Armed, DeviceState::Failing, at(5)));
+        assert_eq!(choose(&mut cluster, &mut health, 20), "abc");
+        NODES[1..]
+            .iter()
+            .for_each(|node| cluster.heartbeat(node, State::Armed, DeviceState::Failing, at(60)));
+        assert_eq!(choose(&mut cluster, &mut health, 60), "bcd");
+    }
 }

@@ -5,7 +5,8 @@ use super::fleet_health::FleetHealth;
 use sbd_api::SBDConfig;
 use sbd_api::lease::{Assignment, DeviceState, NodeLease, Report};
 use sbd_api::node::NodeView;
-use sbd_protocol::{BootId, DeviceId, LeasePromise, Promise, Seat, State, Time};
+use sbd_api::peers::PeerReport;
+use sbd_protocol::{BootId, DeviceId, LeasePromise, Peer, Promise, Seat, State, Time};
 use sbd_service::ObjectKey;
 use serde_json::json;
 use std::time::Duration;
@@ -36,6 +37,33 @@ impl Cluster {
             cluster.nodes.insert(node.name.clone(), node);
         }
         cluster
+    }
+
+    /// A cluster with `peerWitness`, whose nodes are armed and rely on the first three, which are the observers.
+    pub fn with_peers(nodes: &[&str]) -> Self {
+        let mut cluster = Self::of(nodes.iter().copied());
+        cluster.configs.values_mut().flatten().for_each(|view| view.config.spec.peer_witness = true);
+        let address = ([192, 0, 2, 1], 8082).into();
+        let peer = |node: &&str| Peer { node: (*node).into(), boot: BOOT, address };
+        for (slot, node) in (0..).zip(nodes) {
+            let config = Some("default".into());
+            let assignment = Assignment { config, slot, observer: slot < 3, ..Assignment::default() };
+            cluster.edit_lease(node, at(0), |lease| lease.assignment = Some(assignment));
+            cluster.armed_heartbeat(node, at(0));
+            let peers = &mut cluster.leases.get_mut(*node).unwrap().peers;
+            peers.witnesses.peers = nodes.iter().take(3).map(peer).collect();
+            let report = peers.report.insert(PeerReport::default());
+            (report.address, report.key_generation) = (Some(address), Some(1));
+        }
+        cluster
+    }
+
+    pub fn peer_report(&mut self, node: &str) -> &mut PeerReport {
+        self.leases.get_mut(node).unwrap().peers.report.as_mut().unwrap()
+    }
+
+    pub fn armed_heartbeat(&mut self, node: &str, now: Time) {
+        self.heartbeat(node, State::Armed, DeviceState::Ok, now);
     }
 
     pub fn edit_lease(&mut self, node: &str, now: Time, edit: impl FnOnce(&mut NodeLease)) {

@@ -3,8 +3,8 @@
 
 use super::cache::Cluster;
 use super::facts::cached_facts;
-use super::peers::FailingPeers;
 use sbd_api::agent_pods::AgentPod;
+use super::peers::{FailingPeers, why_unprovable};
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::peers::NodePeers;
@@ -72,6 +72,9 @@ pub struct Member {
     pub device: Option<(DeviceState, Time)>,
     /// Whether its agent's last heartbeat on the Lease is recent.
     pub is_heard: bool,
+    /// Whether this replica saw that heartbeat arrive. Otherwise the agent only has the benefit of the doubt,
+    /// because the replica has just started, or has just got the API back.
+    pub is_surely_heard: bool,
     pub is_armed: bool,
     /// `None` if the node is protected.
     pub unprotected: Option<UnprotectedReason>,
@@ -198,6 +201,7 @@ impl Group {
         // The time for which this replica could not reach the API is not held against the agent.
         let is_recent = now < view.heartbeat.since().max(api_since) + HEARTBEAT_OVERDUE;
         member.is_heard = is_recent;
+        member.is_surely_heard = view.has_seen_heartbeat && now < view.heartbeat.since() + HEARTBEAT_OVERDUE;
         self.has_peers |= view.peers.relies_on_peers();
         if is_recent && config.and_then(protection::device_of) == Some(promise.seat.device) {
             member.device = Some((report.device, view.device.since()));
@@ -241,7 +245,7 @@ impl Group {
             let (lease, peers) = (view.map(|view| &view.lease), view.map_or(&no_peers, |view| &view.peers));
             let (is_armed, reason) =
                 protection::assess_with_witnesses(node, config, lease, &peers.witnesses, &observers, power);
-            let reason = reason.or_else(|| peers.why_unprovable(name, &observers_peers));
+            let reason = reason.or_else(|| why_unprovable(node, peers, &observers_peers));
             let is_agent_missing = reason.as_ref().is_some_and(|reason| reason.is(Cause::NoAgent));
             member.is_armed = is_armed;
             member.unprotected = if is_agent_missing {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use sbd_api::names;
-use sbd_api::peers::{KEY_FILE, KeyRing};
+use sbd_api::peers::{KEY_FILE, KeyRing, MAX_KEYS};
 use sbd_protocol::peer::MIN_KEY_BYTES;
 use sbd_protocol::record;
 
@@ -28,7 +28,8 @@ impl From<&Secret> for StoredKeys {
 fn read_key_ring(secret: &Secret) -> Option<KeyRing> {
     let text = str::from_utf8(&secret.data.as_ref()?.get(KEY_FILE)?.0).ok()?;
     let ring: KeyRing = record::decode(text).ok()?;
-    (!ring.keys.is_empty() && ring.keys.iter().all(|key| key.len() >= MIN_KEY_BYTES)).then_some(ring)
+    ((1..=MAX_KEYS).contains(&ring.keys.len()) && ring.keys.iter().all(|key| key.len() >= MIN_KEY_BYTES))
+        .then_some(ring)
 }
 
 #[derive(Default)]
@@ -46,6 +47,16 @@ impl KeySecret {
         let ring = self.stored.as_ref().and_then(|stored| stored.ring.as_ref());
         if ring.map(|ring| ring.generation) > self.newest.as_ref().map(|newest| newest.generation) {
             self.newest = ring.cloned();
+        }
+    }
+
+    /// Takes any valid keys in the Secret for the newest. A replica that does not look after the Secret must do
+    /// this, or it would later replace keys that another replica has made with older ones.
+    pub fn trust_stored(&mut self) {
+        if let Some(ring) = self.stored.as_ref().and_then(|stored| stored.ring.as_ref())
+            && self.newest.as_ref() != Some(ring)
+        {
+            self.newest = Some(ring.clone());
         }
     }
 }

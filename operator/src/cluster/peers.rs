@@ -3,7 +3,9 @@
 use super::cache::Cluster;
 use super::fleet_health::{Group, Member};
 use k8s_openapi::api::core::v1::Pod;
+use sbd_api::node::NodeView;
 use sbd_api::peers::{NodePeers, Unproven};
+use sbd_api::protection::{Cause, UnprotectedReason};
 use sbd_api::{AgentReason, protection};
 use sbd_protocol::{BootId, Promise, Time};
 use std::collections::{BTreeMap, BTreeSet};
@@ -93,12 +95,34 @@ impl FailingPeers {
 }
 
 impl Group {
-    /// Why its peers keep this boot from being proven dead, if a working observer says that they do. An observer
-    /// that is told that the peers hear the node knows more than one that gets no answer.
+    /// Why its peers keep this boot from being proven dead, if a working observer says that they do.
     pub fn unproven<'a>(&self, cluster: &'a Cluster, node: &str, boot: BootId) -> Option<&'a Unproven> {
-        let reports =
-            self.working_observers.iter().filter_map(|name| cluster.peers_of(name)?.report.as_ref());
-        let findings = reports.filter_map(|report| report.unproven.get(node));
-        findings.filter(|unproven| unproven.boot == boot).min_by_key(|unproven| unproven.unanswered.len())
+        unproven(self.working_observers.iter().filter_map(|name| cluster.peers_of(name)), node, boot)
     }
+}
+
+/// Returns `PeersUnreachable` if the observers cannot ask enough of the node's peers, or have tried and failed.
+pub(super) fn why_unprovable(
+    node: &NodeView,
+    peers: &NodePeers,
+    observers: &[(&str, &NodePeers)],
+) -> Option<UnprotectedReason> {
+    let boot = node.boot.filter(|_| peers.relies_on_peers())?;
+    match unproven(observers.iter().map(|(_, observer)| *observer), &node.name, boot) {
+        Some(unproven) if !unproven.is_heard() => Some(Cause::PeersUnreachable.because(format!(
+            "it is silent, and the observers get no answer from its peers on {}",
+            unproven.unanswered.join(", ")
+        ))),
+        Some(_) | None => peers.why_unprovable(&node.name, observers),
+    }
+}
+
+/// What the observer that gets the most answers says about this boot.
+fn unproven<'a>(
+    observers: impl Iterator<Item = &'a NodePeers>,
+    node: &str,
+    boot: BootId,
+) -> Option<&'a Unproven> {
+    let findings = observers.filter_map(|observer| observer.report.as_ref()?.unproven.get(node));
+    findings.filter(|unproven| unproven.boot == boot).min_by_key(|unproven| unproven.unanswered.len())
 }

@@ -18,7 +18,10 @@ use serde_json::json;
 /// Takes the next step on the Secret, and returns the PeerKeyReady condition. It does nothing unless a config has
 /// `peerWitness`.
 pub async fn reconcile(ctx: &Context<'_>, health: &FleetHealth) -> Option<ConditionUpdate> {
-    ctx.cache.borrow().valid_configs().find(|view| view.config.spec.peer_witness)?;
+    if !ctx.cache.borrow().valid_configs().any(|view| view.config.spec.peer_witness) {
+        ctx.cache.borrow_mut().key_secret.trust_stored();
+        return None;
+    }
     let failed = |problem: &dyn std::fmt::Display| {
         let message = format!("the operator cannot write the Secret {KEY_SECRET}: {problem}");
         Some(Reason::KeyWriteFailed.condition(false, message))
@@ -96,6 +99,7 @@ fn report_repair(ctx: &Context<'_>, change: &Change) {
 fn condition(cluster: &Cluster, health: &FleetHealth) -> ConditionUpdate {
     let ring = cluster.key_secret.newest.as_ref();
     let generation = ring.map_or(0, |ring| ring.generation);
+    let is_requested = cluster.key_secret.stored.as_ref().is_some_and(|stored| stored.is_rotation_requested);
     let if_off = "If a node is off and cannot be proven dead, run `sbdctl confirm NODE`";
     match key_rotation::next_step(cluster, health) {
         Step::Done => Reason::KeyInUse
@@ -103,7 +107,8 @@ fn condition(cluster: &Cluster, health: &FleetHealth) -> ConditionUpdate {
         Step::Write(_) => Reason::KeyRotating.condition(false, format!("writing the Secret {KEY_SECRET}")),
         Step::AwaitAgents(nodes) => {
             let next = match ring.filter(|ring| ring.keys.len() > 1) {
-                None => "a new key is added",
+                None if is_requested => "a new key is added",
+                None => "the change of keys is complete",
                 Some(ring) if key_rotation::sends_with_newest(ring) => "the old key is removed",
                 Some(_) => "the agents send with the new key",
             };

@@ -56,13 +56,10 @@ fn nodes_with_peers<'a>(cluster: &Cluster, group: &'a Group) -> Vec<&'a String> 
 /// A replica that has just started, or has just got the API back, takes every agent for a live one. That may delay
 /// an offer. To withdraw one, it must have seen the old agent's heartbeat arrive, on a node that is Ready.
 fn obstacle(cluster: &Cluster, group: &Group, is_offered: bool) -> Option<ConditionUpdate> {
-    let is_certain = |node: &str| {
-        cluster.leases.get(node).is_some_and(|view| view.has_seen_heartbeat)
-            && cluster.nodes.get(node).is_some_and(|node| node.is_ready())
-    };
+    let is_ready = |node: &str| cluster.nodes.get(node).is_some_and(|node| node.is_ready());
     let old = group.members.iter().filter(|(node, member)| {
         cluster.peers_if_heard(node, member).is_some_and(|(_, peers)| peers.report.is_none())
-            && (!is_offered || is_certain(node))
+            && (!is_offered || member.is_surely_heard && is_ready(node))
     });
     let old: Vec<_> = old.map(|(node, _)| node).collect();
     if !old.is_empty() {
@@ -79,22 +76,26 @@ fn obstacle(cluster: &Cluster, group: &Group, is_offered: bool) -> Option<Condit
     }
 }
 
-/// The observers that have an address and are not down. One that is silent stays, since it may have lost only the
-/// API, and so does one whose agent is being replaced. A node itself leaves out the peers that do not answer it.
+/// The observers that have an address and are not down. One that is silent stays while any node hears from it,
+/// since it may have lost only the API. So does one whose agent is being replaced. That does no harm, because each
+/// node leaves out the peers that do not answer it.
 fn offer(cluster: &Cluster, group: &Group, before: &[PeerStatus]) -> Vec<PeerStatus> {
     let observers = group.members.iter().filter(|(node, _)| cluster.is_observer(node));
     let peers = observers.filter_map(|(node, member)| {
         let (promise, peers) = cluster.peers_unless_down(node, member)?;
-        let known = || {
-            before
-                .iter()
-                .filter_map(PeerStatus::parse)
-                .find(|peer| peer.node == *node && peer.boot == promise.boot)
-        };
-        let address = peers.address().or_else(|| Some(known()?.address))?;
+        let mut before = before.iter().filter_map(PeerStatus::parse);
+        let known = before.find(|peer| peer.node == *node && peer.boot == promise.boot);
+        let may_be_up = member.is_heard || known.is_some() && !answers_nobody(cluster, group, node);
+        let address = peers.address().or(known.map(|peer| peer.address)).filter(|_| may_be_up)?;
         Some(Peer { node: node.clone(), boot: promise.boot, address }.into())
     });
     peers.take(MAX_PEERS).collect()
+}
+
+/// Whether some nodes are heard, and all of them report that this peer does not answer.
+fn answers_nobody(cluster: &Cluster, group: &Group, peer: &str) -> bool {
+    let heard = group.members.iter().filter_map(|(node, member)| cluster.peers_if_heard(node, member));
+    heard.map(|(_, peers)| peers.lacks_answer_from(peer)).reduce(|all, this| all && this).unwrap_or(false)
 }
 
 /// The problem of each live node that has one. Causes come before their effects: a peer that has no key, for
@@ -148,5 +149,55 @@ fn peers_ready(
     } else {
         Reason::PeersInUse
             .condition(true, format!("{users} of {} nodes rely on the peers {peers}", status.total_nodes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::FleetHealth;
+    use crate::cluster::fixture::at;
+    use sbd_protocol::Time;
+
+    /// Updates the status at `second`, and returns the nodes that it offers.
+    fn offered(status: &mut Status, cluster: &Cluster, api_since: Time, second: u64) -> String {
+        let health = FleetHealth::assess(cluster, &FleetHealth::default(), api_since, at(second));
+        update(status, cluster, &cluster.config("default").unwrap().config, &health.groups["default"]);
+        status.peers.iter().map(|peer| &*peer.node).collect()
+    }
+
+    #[test]
+    fn the_peers_stay_while_no_heartbeat_reaches_the_api() {
+        let (cluster, mut status) = (Cluster::with_peers(&["a", "b", "c"]), Status::default());
+        assert_eq!(offered(&mut status, &cluster, at(0), 1), "abc");
+        // The operator has lost the API, has just got it back, or is the only one that reaches it.
+        for api_since in [Time::NEVER, at(599), at(0)] {
+            assert_eq!(offered(&mut status, &cluster, api_since, 600), "abc");
+        }
+    }
+
+    #[test]
+    fn a_silent_peer_stays_until_it_answers_nobody() {
+        let (mut cluster, mut status) = (Cluster::with_peers(&["a", "b", "c"]), Status::default());
+        offered(&mut status, &cluster, at(0), 1);
+        ["a", "b"].iter().for_each(|node| cluster.armed_heartbeat(node, at(100)));
+        cluster.peer_report("a").unanswered = vec!["c".into()];
+        assert_eq!(offered(&mut status, &cluster, at(0), 100), "abc");
+        cluster.peer_report("b").unanswered = vec!["c".into()];
+        assert_eq!(offered(&mut status, &cluster, at(0), 100), "ab");
+        // Nobody tries a peer that is not offered, and that must not bring it back.
+        ["a", "b"].iter().for_each(|node| cluster.peer_report(node).unanswered.clear());
+        assert_eq!(offered(&mut status, &cluster, at(0), 100), "ab");
+    }
+
+    #[test]
+    fn the_last_report_of_an_old_agent_withdraws_no_peers_and_delays_them_only_while_it_is_recent() {
+        let (mut cluster, mut status) = (Cluster::with_peers(&["a", "b", "c", "d"]), Status::default());
+        offered(&mut status, &cluster, at(0), 1);
+        cluster.leases.get_mut("d").unwrap().peers = NodePeers::default();
+        ["a", "b", "c"].iter().for_each(|node| cluster.armed_heartbeat(node, at(100)));
+        assert_eq!(offered(&mut status, &cluster, at(99), 100), "abc");
+        assert_eq!(offered(&mut Status::default(), &cluster, at(99), 100), "");
+        assert_eq!(offered(&mut Status::default(), &cluster, at(0), 100), "abc");
     }
 }

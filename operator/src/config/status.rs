@@ -162,6 +162,8 @@ fn ready(
     } else if let Some(storage) = storage.filter(|storage| storage.reason == Cause::NotShared.as_str()) {
         let message = format!("another observer still protects each node, but {}", storage.message);
         Reason::Protected.condition(true, message)
+    } else if let Some(storage) = storage.filter(|storage| group.has_peers && storage.holds == Some(false)) {
+        Reason::Protected.condition(true, format!("every node is protected, but {}", storage.message))
     } else if let Some(peers) = peers.filter(|peers| peers.holds == Some(false)) {
         Reason::Protected.condition(true, format!("every node is protected, but {}", peers.message))
     } else {

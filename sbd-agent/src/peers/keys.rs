@@ -1,15 +1,12 @@
 //! Reads the keys that authenticate datagrams, and shares them with the UDP threads.
 
-use sbd_api::peers::{KEY_SECRET, KeyRing};
+use sbd_api::peers::{KEY_SECRET, KeyRing, MAX_KEYS};
 use sbd_protocol::peer::{Key, MIN_KEY_BYTES};
 use sbd_protocol::record;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
-
-/// Every forged datagram is checked against every key, so a longer ring is refused.
-const MAX_KEYS: usize = 8;
 
 /// The last good keys. The first one is used for sending.
 #[derive(Default)]
