@@ -11,6 +11,7 @@ image:
 imagePullSecrets: []
 
 # The spec of an SBDConfig named `default`, such as {sharedStorageClass: cephfs}. If empty, none is created.
+# For a cluster without shared storage, use {diskless: true, peerWitness: true}. docs/witnesses.md helps to choose.
 config: {}
 # More SBDConfigs: the spec of each, by its name.
 configs: {}
@@ -41,6 +42,7 @@ agent:
   # The path of sysrq-trigger on the nodes. If this is empty, only the watchdog resets a node.
   sysrqPath: /proc/sysrq-trigger
   # The agents use the host's network, and serve probes and metrics on this TCP port of each node's address.
+  # With peerWitness they also use this UDP port, which must be open between the nodes.
   port: 8082
 
 podSecurity:

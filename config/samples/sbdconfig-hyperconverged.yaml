@@ -1,5 +1,5 @@
 # Protects every node, with a block volume that those same nodes serve. One machine's death can stall both
-# the storage and the API, so the timeout is long enough for the other nodes to survive that.
+# the storage and the API, so the nodes rely on their peers, which need UDP port 8082 open between the nodes.
 apiVersion: storage-based-remediation.medik8s.io/v1alpha1
 kind: SBDConfig
 metadata:
@@ -9,4 +9,5 @@ spec:
   sharedStorageClass: ceph-block
   sharedStorageVolumeMode: Block
   nodeSelector: {}
-  sbdTimeoutSeconds: 60
+  peerWitness: true
+  hyperconverged: true

@@ -7,8 +7,8 @@ use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::peers::Unproven;
 use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::{condition, holds_for, wait_for};
-use sbd_protocol::WitnessSet;
 use sbd_protocol::observer::NoProofReason;
+use sbd_protocol::{DeviceId, WitnessSet};
 use serde_json::{Value, json};
 
 use crate::fake_agents::{Agents, boot_of, wait_for_message};
@@ -185,7 +185,7 @@ fn a_storage_outage_changes_no_peer_and_leaves_the_nodes_that_dropped_the_device
         ],
     )?;
     let ([a, b, c], agents) = Agents::create("outage", json!({"sharedStoragePVC": "outage"}))?;
-    let device = wait_for("the device's UUID", WAIT_LIMIT, || {
+    let device: DeviceId = wait_for("the device's UUID", WAIT_LIMIT, || {
         Ok(kubectl().object("sbdconfig/outage")?["status"]["deviceUUID"]
             .as_str()
             .map(str::parse)
