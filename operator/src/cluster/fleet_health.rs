@@ -3,8 +3,8 @@
 
 use super::cache::Cluster;
 use super::facts::cached_facts;
-use sbd_api::agent_pods::AgentPod;
 use super::peers::{FailingPeers, why_unprovable};
+use sbd_api::agent_pods::AgentPod;
 use sbd_api::conditions::{self, STORM};
 use sbd_api::lease::{DeviceState, Finding};
 use sbd_api::peers::NodePeers;
