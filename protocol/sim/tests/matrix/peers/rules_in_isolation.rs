@@ -26,8 +26,8 @@ fn listener(number: u16, heard_at: Time) -> Listener {
     listener
 }
 
-/// Returns a detector that has seen a Lease with three peers and a bound of 12 s since time 1.
-fn detector() -> FailureDetector {
+/// Returns a detector that has seen a Lease with this many peers and a bound of 12 s since time 1.
+fn detector(peers: u16) -> FailureDetector {
     let promise = Promise {
         node: "node".into(),
         boot: BOOT,
@@ -37,7 +37,7 @@ fn detector() -> FailureDetector {
         bound: secs(12),
     };
     let (mut detector, witnesses) =
-        (FailureDetector::default(), WitnessSet::new((0..3).map(peer).collect(), false));
+        (FailureDetector::default(), WitnessSet::new((0..peers).map(peer).collect(), false));
     detector.saw_lease_naming(Some(LeasePromise { promise, device_stamp: None }), &witnesses, at(1));
     detector
 }
@@ -57,7 +57,7 @@ fn is_silence_confirmed(detector: &FailureDetector) -> bool {
 
 #[test]
 fn a_recorded_answer_does_not_pass_for_a_later_silence() {
-    let mut detector = detector();
+    let mut detector = detector(3);
     let recorded = ask(&mut detector, listener(0, at(10)), at(40), at(40));
     detector.saw_answer(&recorded, at(40));
     let answer = ask(&mut detector, listener(1, at(50)), at(80), at(80));
@@ -74,7 +74,7 @@ fn a_recorded_answer_does_not_pass_for_a_later_silence() {
 #[test]
 fn a_peer_whose_clock_is_fast_does_not_seem_silent_from_too_early() {
     let is_confirmed = |heard_at| {
-        let mut detector = detector();
+        let mut detector = detector(3);
         let answer = ask(&mut detector, listener(0, at(10)), at(100), at(100));
         detector.saw_answer(&answer, at(100));
         let now = at(heard_at + 2000);
@@ -86,15 +86,13 @@ fn a_peer_whose_clock_is_fast_does_not_seem_silent_from_too_early() {
 }
 
 #[test]
-fn a_peer_that_has_just_ended_does_not_delay_a_proof_that_the_others_can_give() {
-    let mut detector = detector();
-    detector.ask_peers(OBSERVER_BOOT, |ended| (*ended == peer(2)).then_some(at(30)), at(30));
+fn a_peer_that_has_just_ended_does_not_delay_a_proof_that_another_can_give() {
+    let mut detector = detector(2);
+    detector.ask_peers(OBSERVER_BOOT, |ended| (*ended == peer(1)).then_some(at(30)), at(30));
     for now in [at(30), at(33)] {
         assert!(detector.next_question().is_some_and(|due| due < at(33)));
-        for number in [0, 1] {
-            let answer = ask(&mut detector, listener(number, at(20)), now, now);
-            detector.saw_answer(&answer, now);
-        }
+        let answer = ask(&mut detector, listener(0, at(20)), now, now);
+        detector.saw_answer(&answer, now);
     }
     assert!(detector.pending_proof().unwrap().due < at(33));
 }
