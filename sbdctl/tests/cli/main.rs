@@ -8,6 +8,7 @@ mod chart;
 mod commands;
 mod device;
 mod explain;
+mod failing_proxy;
 mod fence;
 mod gitops;
 mod helm_release;

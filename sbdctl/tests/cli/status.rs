@@ -1,15 +1,19 @@
 //! Tests what `sbdctl status` notes about a node, and how `--watch` follows a failover.
 
+use crate::failing_proxy::{FailingProxy, Failure};
 use crate::session::Session;
+use crate::support::sbdctl;
 use crate::test_cluster::{BOOT, TIMEOUT, TestCluster, ago};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sbd_api::lease::{Annotation, Assignment, Silences};
 use sbd_api::names;
+use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::wait_for;
 use sbd_protocol::State;
 use sbd_protocol::remediation::Strikes;
 use serde_json::{Value, json};
+use std::path::Path;
 
 pub fn status_of(cluster: &TestCluster, node: &str) -> Value {
     let mut status = cluster.sbdctl(&["status", "-o", "json"]).ok().documents().remove(0);
@@ -119,5 +123,63 @@ fn watch_follows_a_failover_and_outlasts_the_api_server() -> Result<()> {
     all.wait_for("b  cordoned by someone other")?;
     other.wait_for("b  cordoned by someone other")?;
     assert!(!other.text().contains("proven dead by b"), "{}", other.text());
+    Ok(())
+}
+
+#[test]
+fn status_is_shown_with_less_detail_if_its_optional_reads_are_forbidden_or_fail() -> Result<()> {
+    let mut cluster = TestCluster::start(&["a", "b"])?;
+    let kubectl =
+        |cluster: &TestCluster, command: &str| cluster.admin().run(&command.split(' ').collect::<Vec<_>>());
+    kubectl(&cluster, "create quota none -n sbd-system --hard=pods=0")?;
+    cluster.admin().wait_until("quota/none", |quota| quota["status"]["used"].is_object())?;
+    cluster.reboot("a")?;
+    cluster.go_diskless(json!({}))?;
+    cluster.admin().wait_for_config("default", "Ready", "Refused")?;
+    cluster.freeze_operator()?;
+    // Only the Events now name the quota, and only the kubelet's Lease shows the silence.
+    let unprotected = json!([{"node": "a", "reason": "NoAgent", "message": "its agent is not running"}]);
+    cluster.patch_status("sbdconfig/default", json!({"unprotected": unprotected}))?;
+    cluster.fall_silent("a", 600)?;
+    for command in [
+        "create serviceaccount viewer -n sbd-system",
+        "create clusterrole viewer --verb=get,list --resource=nodes",
+        "create clusterrolebinding viewer --clusterrole=viewer --serviceaccount=sbd-system:viewer",
+        "create role viewer -n sbd-system --verb=get,list --resource=leases,sbdconfigs",
+        "create rolebinding viewer -n sbd-system --role=viewer --serviceaccount=sbd-system:viewer",
+    ] {
+        kubectl(&cluster, command)?;
+    }
+    let viewer = cluster.plane.service_account_kubeconfig(NAMESPACE, "viewer")?;
+    let expect_detail = |kubeconfig: &Path, has_detail: bool| {
+        wait_for("the status", TIMEOUT, || {
+            let output = sbdctl(
+                &[
+                    "status",
+                    "-o",
+                    "json",
+                    "--request-timeout=1m",
+                    "--kubeconfig",
+                    &kubeconfig.to_string_lossy(),
+                ],
+                "",
+            );
+            ensure!(
+                output.code == Some(0) && !output.stderr.contains("no node will be fenced"),
+                output.stderr
+            );
+            let node = output.documents().remove(0)["nodes"][0].take();
+            let details =
+                [node["message"].to_string().contains("exceeded quota"), node["silentSeconds"].is_u64()];
+            ensure!(node["reason"] == "NoAgent" && details == [has_detail; 2], "{node}");
+            Ok(Some(()))
+        })
+    };
+    expect_detail(&viewer, false)?;
+    expect_detail(&FailingProxy::start(&cluster, &[], Failure::ServerError)?.kubeconfig, true)?;
+    let optional = &["/kube-node-lease/", "/pods", "/events", "/daemonsets", "/deployments"];
+    for failure in [Failure::ServerError, Failure::Disconnect] {
+        expect_detail(&FailingProxy::start(&cluster, optional, failure)?.kubeconfig, false)?;
+    }
     Ok(())
 }
