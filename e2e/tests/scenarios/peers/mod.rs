@@ -5,6 +5,7 @@ mod agent;
 mod failover;
 mod network;
 mod outages;
+mod preflight;
 
 use std::time::Duration;
 
