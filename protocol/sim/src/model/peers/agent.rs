@@ -19,6 +19,17 @@ use std::time::Duration;
 /// The value of [`Agent::last_tick`] while the watchdog is stopped.
 pub const FOR_EVER: u8 = u8::MAX;
 
+/// What is wrong with the lock file. With any of these no checkpoint is stored, since one would repair the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LockFileFault {
+    /// Writes of the terms still work.
+    SkipsCheckpoints,
+    /// Writes of the terms fail, and have no effect.
+    LosesWrites,
+    /// Writes of the terms take effect, but are reported to have failed.
+    ReportsFalseFailures,
+}
+
 #[derive(Clone, Hash)]
 pub struct Agent {
     pub node: Node,
@@ -29,8 +40,7 @@ pub struct Agent {
     pub has_restarted: bool,
     /// An agent of the first release knows no peers, and stores and reads only the terms.
     pub is_first_release: bool,
-    /// This is `Some` once writes to the lock file fail, and says whether they take effect all the same.
-    pub do_failed_writes_land: Option<bool>,
+    pub lock_file_fault: Option<LockFileFault>,
     pub is_in_maintenance: bool,
     pub has_longer_timeout: bool,
     /// The stamp of the boot's last heartbeat to any witness.
@@ -49,7 +59,7 @@ impl Agent {
             heartbeat: None,
             has_restarted: false,
             is_first_release: false,
-            do_failed_writes_land: None,
+            lock_file_fault: None,
             is_in_maintenance: false,
             has_longer_timeout: false,
             last_stamp: Time::default(),
@@ -140,7 +150,7 @@ impl Agent {
             }
         }
         if !self.is_first_release
-            && self.do_failed_writes_land.is_none()
+            && self.lock_file_fault.is_none()
             && let Some(checkpoint) = self.node.checkpoint()
         {
             self.lock_file = Some(Rc::new(checkpoint));
@@ -154,13 +164,13 @@ impl Agent {
                 return Reply::Armed(Timeouts::ideal(settings));
             }
             Call::WriteTerms(terms) => {
-                if self.do_failed_writes_land != Some(false) {
+                if self.lock_file_fault != Some(LockFileFault::LosesWrites) {
                     let terms = terms.clone();
                     let stored =
                         if self.is_first_release { terms.into() } else { self.node.checkpoint_of(terms) };
                     self.lock_file = Some(Rc::new(stored));
                 }
-                if self.do_failed_writes_land.is_some() {
+                if self.lock_file_fault.is_some_and(|fault| fault != LockFileFault::SkipsCheckpoints) {
                     return Reply::Failed;
                 }
             }

@@ -2,6 +2,7 @@
 //!
 //! A datagram that no move delivers is lost, so the search covers every partition, in either direction.
 
+use super::agent::LockFileFault;
 use sbd_protocol::node::Witness;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +45,8 @@ pub enum Move {
     Kill,
     /// The agent is killed, and one of the other release starts.
     ChangeRelease,
-    /// From now on, each write to the lock file is reported to have failed, and no checkpoint is stored.
-    BreakLockFile { do_writes_land: bool },
+    /// From now on, the lock file has this fault.
+    BreakLockFile(LockFileFault),
     /// The node enters maintenance, and so must disarm, or leaves it.
     ToggleMaintenance,
     /// The node is given its other timeout.
@@ -75,8 +76,9 @@ impl Move {
             ChangeOffer,
             Kill,
             ChangeRelease,
-            BreakLockFile { do_writes_land: false },
-            BreakLockFile { do_writes_land: true },
+            BreakLockFile(LockFileFault::SkipsCheckpoints),
+            BreakLockFile(LockFileFault::LosesWrites),
+            BreakLockFile(LockFileFault::ReportsFalseFailures),
             ToggleMaintenance,
             ChangeSettings,
             ReadLease,

@@ -106,7 +106,7 @@ impl State {
             Move::ChangeOffer => is_active && self.offer + 1 < limits.offers.len(),
             Move::Kill => is_active && budget.kills > 0,
             Move::ChangeRelease => is_active && budget.release_changes > 0,
-            Move::BreakLockFile { .. } => is_active && budget.lock_file_faults > 0,
+            Move::BreakLockFile(_) => is_active && budget.lock_file_faults > 0,
             Move::ToggleMaintenance => is_active && budget.maintenance_toggles > 0,
             Move::ChangeSettings => is_active && budget.settings_changes > 0,
             Move::See(witness) => limits.is_observer_slow && (limits.has_device || witness == Witness::Lease),
@@ -167,9 +167,7 @@ impl State {
                 agent.restart(&self.peers[0], tick);
                 self.offer_peers(limits);
             }
-            Move::BreakLockFile { do_writes_land } => {
-                self.agent().do_failed_writes_land = Some(do_writes_land)
-            }
+            Move::BreakLockFile(fault) => self.agent().lock_file_fault = Some(fault),
             Move::ToggleMaintenance | Move::ChangeSettings => {
                 let agent = self.agent();
                 agent.is_in_maintenance ^= step == Move::ToggleMaintenance;
@@ -199,7 +197,7 @@ impl State {
             Move::Restart(_) | Move::Reboot(_) | Move::Die(_) => &mut budget.peer_faults,
             Move::Kill => &mut budget.kills,
             Move::ChangeRelease => &mut budget.release_changes,
-            Move::BreakLockFile { .. } => &mut budget.lock_file_faults,
+            Move::BreakLockFile(_) => &mut budget.lock_file_faults,
             Move::ToggleMaintenance => &mut budget.maintenance_toggles,
             Move::ChangeSettings => &mut budget.settings_changes,
             Move::Ask(_) | Move::ReadLease => &mut budget.early_reads,
