@@ -136,14 +136,25 @@ async fn take_and_note_refusal(
     refresh_statuses(ctx, snapshot).await.map(|()| None)
 }
 
-/// Deletes the snapshot's pods. A late deletion is safe, but it is needless once the node is back.
+/// Deletes the snapshot's pods. The deletions may wait long for their turns, so they are dropped at any sign that
+/// the node runs. The next plan then decides on a fresh read.
 async fn delete_pods(ctx: &Context<'_>, snapshot: &Snapshot) -> Option<(String, ApiError)> {
     let (node, pods) = snapshot.node.as_ref().zip(snapshot.pods.as_ref())?;
-    let cached_boot = || ctx.cache.borrow().nodes.get(&node.name).and_then(|cached| cached.boot);
+    let signs_of_life = || {
+        let (cluster, name) = (ctx.cache.borrow(), &node.name);
+        let is_resetting = cluster.leases.get(name).is_some_and(|view| view.is_resetting);
+        (
+            cluster.nodes.get(name).and_then(|cached| cached.boot),
+            cluster.renewals.get(name).copied(),
+            is_resetting,
+        )
+    };
     // Only a change counts, because a cache that is behind must not stop the release.
-    let cached_before = cached_boot();
-    let is_wanted = || ctx.leadership.is_leader() && cached_boot() == cached_before;
-    ctx.state.releases.delete(ctx.api, node, pods, is_wanted).await
+    let before = signs_of_life();
+    let is_wanted = || ctx.leadership.is_leader() && signs_of_life() == before;
+    let is_retry =
+        ctx.timers.borrow().get(&node.name).is_some_and(|timers| timers.is_refused(WriteTarget::Pods));
+    ctx.state.releases.delete(ctx.api, node, pods, is_retry, is_wanted).await
 }
 
 /// Updates the node's timers from the snapshot, and forgets what is no longer needed. A standby replica

@@ -14,7 +14,7 @@ use kube::api::ListParams;
 use sbd_api::names;
 use sbd_api::node::NodeView;
 use sbd_protocol::remediation::{Pods, Step};
-use sbd_protocol::{BootId, Time};
+use sbd_protocol::{BootId, Seen, Time};
 use sbd_service::{ApiError, Lenient, clock};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -32,6 +32,12 @@ const RESELECT_AFTER: Duration = Duration::from_secs(10);
 
 /// The most deletions at once for one node. It leaves room for the others if that node's deletions hang.
 const CONCURRENCY_PER_NODE: usize = 12;
+
+/// How often deletions that wait for their turns are checked for being wanted still.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A list that still shows a pod as it was this long after its deletion comes from a cache that has stalled.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 /// What a release needs of a pod. In a mass release, thousands of these are in memory at once.
 pub struct PodToRelease {
@@ -92,6 +98,8 @@ struct Selection {
     was_cordoned: bool,
     /// The highest priority of those that have volumes. It is kept because they are the first to go.
     volume_priority: Option<i32>,
+    /// The UID and the listed state of the most urgent pod that was last deleted.
+    last_urgent: Seen<(Option<String>, Pods)>,
 }
 
 /// The releases that are under way.
@@ -119,6 +127,7 @@ impl Releases {
                 selected_at: now,
                 was_cordoned: node.is_cordoned,
                 volume_priority,
+                last_urgent: Seen::default(),
             }
         });
         let uids = &by_node.entry(node.name.clone()).or_insert(selection).uids;
@@ -140,9 +149,17 @@ impl Releases {
         self.by_node.borrow().get(&node.name)?.volume_priority.filter(|_| node.is_our_taint.is_none())
     }
 
+    /// Notes that `pod` has been deleted, and returns whether the lists have long failed to show that.
+    fn is_list_stalled(&self, node: &NodeView, pod: &PodToRelease) -> bool {
+        self.by_node.borrow_mut().get_mut(&node.name).is_some_and(|Selection { last_urgent, .. }| {
+            last_urgent.see((pod.uid.clone(), pod.state), clock::now());
+            clock::now() > last_urgent.since() + STALLED_AFTER
+        })
+    }
+
     /// Takes the next step in the deletion of each pod, when its turn comes. It starts no more deletions once
     /// `is_wanted` is false, or those with the most urgent purpose are done, since their next step is more urgent
-    /// than the rest.
+    /// than the rest. `is_retry` says that the node's last deletions all failed.
     ///
     /// Returns `None` if any deletion succeeds. If all fail, it returns what was tried, as words that can follow
     /// "cannot", and one of the errors.
@@ -151,6 +168,7 @@ impl Releases {
         api: &ApiClient,
         node: &NodeView,
         pods: &[PodToRelease],
+        is_retry: bool,
         is_wanted: impl Fn() -> bool,
     ) -> Option<(String, ApiError)> {
         let (batch, taint_priority) = (self.queue.new_batch(), self.taint_priority(node));
@@ -158,15 +176,16 @@ impl Releases {
         let mut pending: Vec<_> =
             pending.map(|pod| (pod.importance.rank(pod.state, taint_priority), pod)).collect();
         pending.sort_by_key(|(rank, _)| *rank);
-        let most_urgent = pending.first()?.0.purpose;
-        let is_urgent = |rank: Rank| rank.purpose == most_urgent;
+        let (most_urgent, first_pod) = *pending.first()?;
+        let is_urgent = |rank: Rank| rank.purpose == most_urgent.purpose;
         let mut urgent_left = pending.iter().filter(|(rank, _)| is_urgent(*rank)).count();
         let (mut pending, mut running) = (VecDeque::from(pending), FuturesUnordered::new());
         let (mut errors, mut has_deleted, mut has_deleted_urgent) = (Vec::new(), false, false);
         loop {
             let next = pending.front().copied().filter(|_| running.len() < CONCURRENCY_PER_NODE);
-            let turn =
-                next.map(|(rank, pod)| self.queue.turn(rank, batch).map(move |turn| (rank, pod, turn)));
+            let turn = next.map(|(rank, pod)| {
+                self.queue.turn(rank.retried_if(is_retry), batch).map(move |turn| (rank, pod, turn))
+            });
             tokio::select! {
                 Some((rank, pod, turn)) = OptionFuture::from(turn) => {
                     pending.pop_front();
@@ -182,7 +201,12 @@ impl Releases {
                     has_deleted_urgent |= result.is_ok() && is_urgent(rank);
                     errors.extend(result.err().map(|error| (pod.qualified_name(), error)));
                     // If all of the urgent ones are refused, they must not keep the others from being deleted.
-                    if urgent_left == 0 && has_deleted_urgent {
+                    if urgent_left == 0 && has_deleted_urgent && !self.is_list_stalled(node, first_pod) {
+                        pending.clear();
+                    }
+                }
+                () = tokio::time::sleep(RECHECK_INTERVAL), if !pending.is_empty() => {
+                    if !is_wanted() {
                         pending.clear();
                     }
                 }

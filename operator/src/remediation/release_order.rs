@@ -34,6 +34,8 @@ pub enum Purpose {
     /// The pod has been replaced. It may still count against a quota or an anti-affinity, and a Deployment with the
     /// strategy Recreate waits for it before a rollout.
     CleanUp,
+    /// All of the node's last deletions failed. They may hang again, and must not take the others' turns.
+    Retry,
 }
 
 /// The place of one deletion in the order. The least goes first.
@@ -43,6 +45,12 @@ pub struct Rank {
     priority: Reverse<i32>,
     /// A force deletion goes before a graceful one of the same importance, because it finishes a pod.
     is_graceful: bool,
+}
+
+impl Rank {
+    pub fn retried_if(self, is_retry: bool) -> Self {
+        Self { purpose: if is_retry { Purpose::Retry } else { self.purpose }, ..self }
+    }
 }
 
 impl Importance {
@@ -122,6 +130,7 @@ pub(super) mod tests {
             pod("Job", 0, json!([])).rank(Pods::Terminating, None),
             pod("", 0, json!([])).rank(Pods::Bound, None),
             pod("ReplicaSet", 99, json!([])).rank(Pods::Terminating, None),
+            pod("StatefulSet", 99, json!([])).rank(Pods::Bound, None).retried_if(true),
         ];
         assert!(ranks.is_sorted_by(|first, second| first < second), "{ranks:#?}");
     }

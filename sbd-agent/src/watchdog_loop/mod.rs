@@ -64,6 +64,8 @@ struct WatchdogLoop {
     settings: Option<Settings>,
     /// An earlier agent has closed the watchdog for a shutdown, and it still runs.
     has_leftover_watchdog: bool,
+    /// The loop has asked for a heartbeat that announces a reset.
+    has_announced_reset: bool,
     /// What to tell the supervisor when the loop ends.
     ending: Ending,
     links: Links,
@@ -97,6 +99,7 @@ impl WatchdogLoop {
             peer_news: PeerNews::default(),
             settings: None,
             has_leftover_watchdog,
+            has_announced_reset: false,
             ending: Ending::Stopped,
             links,
         }
@@ -163,13 +166,15 @@ impl WatchdogLoop {
         let report = Report { stalls: self.stats.stalls, ..report };
         let (timeout, name) = (self.timeout(), |peer: &Peer| peer.node.clone());
         self.shutdown.is_being_reported = self.reporter.is_shutting_down;
+        let is_resetting = self.node.may_announce_reset() && self.executor.has_sysrq();
+        self.has_announced_reset |= is_resetting;
         let heartbeat = LeaseHeartbeat {
             record: self.node.lease_record(promise),
             answered_peers: self.node.answering_peers(timeout, now).map(name).collect(),
             unanswered_peers: self.node.unanswered_peers(timeout, now).map(name).collect(),
             has_crashed: self.reporter.has_crashed(now),
             arming_problem: report::arming_problem(&report, &self.executor),
-            is_resetting: self.node.may_announce_reset() && self.executor.has_sysrq(),
+            is_resetting,
             limit: self.node.lease_round_limit(),
             report,
         };

@@ -14,6 +14,9 @@ use tokio::sync::oneshot;
 
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
+/// How long a stopping agent stays, so that it can withdraw the announcement of a reset that has not come.
+const TIME_TO_WITHDRAW: Duration = Duration::from_secs(3);
+
 /// How long an agent that has just handed over leaves the lock to the other agent.
 const SUCCESSORS_TURN: Duration = Duration::from_millis(300);
 
@@ -61,8 +64,13 @@ pub fn start(
         // An agent that hands over still has the lock when the next one starts, and one that has crashed does not.
         let follows_crash = checkpoint.is_some() && !has_waited && !role.is_retired;
         let mut watchdog_loop = WatchdogLoop::new(&options, boot, lock, checkpoint, follows_crash, links);
+        let ending = watchdog_loop.run(&inbox);
+        // The node should have reset by now. The watchdog is closed, so this wait can cause no harm.
+        if watchdog_loop.has_announced_reset {
+            std::thread::sleep(TIME_TO_WITHDRAW);
+        }
         // The main thread exits when the loop is dropped, so the supervisor is told first.
-        supervisor.report(watchdog_loop.run(&inbox));
+        supervisor.report(ending);
     };
     std::thread::Builder::new().name("watchdog-loop".into()).spawn(run)?;
     started.recv()??;
