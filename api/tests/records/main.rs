@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod laws;
+mod peers;
 #[path = "../../../protocol/tests/formats/seeded.rs"]
 mod seeded;
 
