@@ -75,10 +75,24 @@ fn decode_up_to<T: DeserializeOwned>(newest: u32, text: &str) -> Result<(u32, T)
         return Err(Error::TooLong(text.len()));
     }
     let damaged = |error: serde_json::Error| Error::Damaged(error.to_string());
-    match serde_json::from_str::<Version>(text).map_err(damaged)?.version {
+    let version = match leading_version(text) {
+        Some(version) => version,
+        None => serde_json::from_str::<Version>(text).map_err(damaged)?.version,
+    };
+    match version {
         version if (VERSION..=newest).contains(&version) => {
             Ok((version, serde_json::from_str(text).map_err(damaged)?))
         }
         other => Err(Error::Version(other)),
+    }
+}
+
+/// Returns a known version from the start of the text, where [`encode`] puts it. That saves parsing the whole
+/// text twice, which matters because the operator and the observers decode every node's heartbeats.
+fn leading_version(text: &str) -> Option<u32> {
+    match text.strip_prefix(r#"{"version":"#)?.as_bytes() {
+        [b'1', b',', ..] => Some(VERSION),
+        [b'2', b',', ..] => Some(VERSION_WITH_WITNESSES),
+        _ => None,
     }
 }
