@@ -27,7 +27,10 @@ impl Silences {
 
     /// Keeps as many of the newest silences as fit in a report.
     pub fn newest(mut all: Vec<(String, Silence)>) -> Self {
-        all.sort_by_key(|(_, silence)| std::cmp::Reverse(silence.last_heard_unix_ms));
+        // Names break ties, so that the result does not depend on the order of `all`.
+        all.sort_by(|(a_name, a), (b_name, b)| {
+            (b.last_heard_unix_ms, a_name).cmp(&(a.last_heard_unix_ms, b_name))
+        });
         let (count, mut bytes) = (all.len(), 0);
         let fitting = all.into_iter().take_while(|(name, _)| {
             bytes += name.len() + Self::ENTRY_BYTES;

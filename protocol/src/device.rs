@@ -9,11 +9,12 @@ use crate::promise::{DeviceId, Promise, Seat, State};
 use crate::time::{Time, millis};
 use alloc::format;
 use alloc::string::String;
+use core::mem::offset_of;
 use core::time::Duration;
 use crc::{CRC_32_ISCSI, CRC_64_XZ, Crc, Table};
 use uuid::Uuid;
 use zerocopy::byteorder::big_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmute};
 
 /// A record fills the start of its sector. The rest of a larger sector is zero.
 pub const RECORD_BYTES: usize = 512;
@@ -63,7 +64,7 @@ enum Kind {
 }
 
 /// The layout of every record. `head` is for ClusterLabs' tool, and is not covered by the checksum.
-#[derive(FromBytes, IntoBytes, Immutable)]
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Frame {
     head: [u8; 128],
@@ -91,16 +92,13 @@ impl Frame {
     }
 
     fn compute_checksum(&self) -> u32 {
-        let mut digest = CHECKSUM.digest();
-        for part in [&self.magic[..], &[self.version, self.kind], &self.device, &self.body] {
-            digest.update(part);
-        }
-        digest.finalize()
+        let covered = offset_of!(Self, magic)..offset_of!(Self, checksum);
+        CHECKSUM.checksum(self.as_bytes().get(covered).unwrap_or_default())
     }
 
     /// Returns the frame in a sector, if its magic number, checksum and version are ours.
-    fn check(sector: &[u8]) -> Result<Self, Error> {
-        let (frame, _) = Self::read_from_prefix(sector).map_err(|_| Error::Damaged)?;
+    fn check(sector: &[u8]) -> Result<&Self, Error> {
+        let (frame, _) = Self::ref_from_prefix(sector).map_err(|_| Error::Damaged)?;
         if frame.magic != MAGIC {
             let other = if sector.starts_with(&SBD_MAGIC) { Error::ClusterLabs } else { Error::Foreign };
             Err(if is_zeroed(sector) { Error::Blank } else { other })

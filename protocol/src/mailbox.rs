@@ -24,7 +24,7 @@ pub fn desired_content(
     mailbox: Option<Mail>,
 ) -> Option<Mail> {
     let waits_for_greeting =
-        slot.is_some_and(|slot| slot.is_same_writer(lease) && slot.state == State::Unarmed);
+        slot.is_some_and(|slot| slot.state == State::Unarmed && slot.is_same_writer(lease));
     if order == Some(lease.boot) {
         Some(Mail::Order(lease.boot))
     } else if waits_for_greeting && observer != lease.node {

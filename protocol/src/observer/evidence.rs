@@ -3,7 +3,7 @@
 
 use super::events::{Action, RemediationKey, RemediationView};
 use super::failure_detector::Proof;
-use super::timer::{RETRY, Timer};
+use super::timer::{IDLE, RETRY, Timer};
 use super::watched_node::{WatchedNode, WatchedNodes};
 use crate::promise::BootId;
 use crate::time::Time;
@@ -69,9 +69,10 @@ impl EvidenceWriter {
                 actions.push(Action::ReadNode(name.clone()));
             }
         }
+        let is_idle = actions.is_empty() && nodes.values().all(|node| node.monitor.proof().is_none());
+        let wake_at = now + if is_idle { IDLE } else { RETRY };
         // The next pass waits until each of these actions has been answered.
-        self.timer =
-            Timer { wake_at: now + RETRY, not_before: now + MIN_INTERVAL, requests_in_flight: actions.len() };
+        self.timer = Timer { wake_at, not_before: now + MIN_INTERVAL, requests_in_flight: actions.len() };
         actions
     }
 }

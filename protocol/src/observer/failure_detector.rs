@@ -47,9 +47,9 @@ pub struct DirectRead<T> {
 
 /// The proof that will hold if the node sends no further heartbeat.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct PendingProof {
+pub struct PendingProof<P = Promise> {
     /// The newest promise on any witness.
-    pub promise: Promise,
+    pub promise: P,
     pub silent_since: Time,
     /// Reads that begin after this time can prove the boot dead. It is [`Time::NEVER`] until the node's peers,
     /// if it has any, have confirmed the silence.
@@ -168,6 +168,12 @@ impl FailureDetector {
 
     /// Returns the proof that will hold if every witness that the node relies on stays silent.
     pub fn pending_proof(&self) -> Result<PendingProof, NoProofReason> {
+        let PendingProof { promise, silent_since, due, needs_slot } = self.pending_by_ref()?;
+        Ok(PendingProof { promise: promise.clone(), silent_since, due, needs_slot })
+    }
+
+    /// The same without a copy of the promise, for the passes over all nodes.
+    pub(super) fn pending_by_ref(&self) -> Result<PendingProof<&Promise>, NoProofReason> {
         let mut pending = self.pending_without_peers()?;
         if let Some(others) = self.before_peers(&pending) {
             let start = self.peers.common_start(others);
@@ -179,7 +185,7 @@ impl FailureDetector {
 
     /// The silence that the peers must confirm, or `None` if the proof needs no peers. `Dying` is the last
     /// promise of its boot, so no peer can have heard a later one.
-    fn before_peers(&self, pending: &PendingProof) -> Option<OtherWitnesses> {
+    fn before_peers(&self, pending: &PendingProof<&Promise>) -> Option<OtherWitnesses> {
         let needs_peers = !self.witnesses.peers.is_empty() && pending.promise.state != State::Dying;
         let required = required_silence(pending.promise.bound);
         needs_peers.then_some(OtherWitnesses { silent_since: pending.silent_since, required })
@@ -223,7 +229,7 @@ impl FailureDetector {
     }
 
     /// The proof that would hold if the node had no peers.
-    fn pending_without_peers(&self) -> Result<PendingProof, NoProofReason> {
+    fn pending_without_peers(&self) -> Result<PendingProof<&Promise>, NoProofReason> {
         let lease = &self.lease().ok_or(NoProofReason::NoPromise)?.promise;
         // `Dying` on the Lease is enough alone. The node has erased its terms, so it cannot feed its
         // watchdog again without first changing its Lease.

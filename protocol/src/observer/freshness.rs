@@ -124,5 +124,5 @@ fn last_heard_as_writer(detector: &FailureDetector, is_silent: bool) -> Time {
     if is_silent || has_lost_device && !has_written_since {
         return Time::default();
     }
-    if detector.pending_proof().is_ok() { Time::NEVER } else { detector.last_change() }
+    if detector.pending_by_ref().is_ok() { Time::NEVER } else { detector.last_change() }
 }

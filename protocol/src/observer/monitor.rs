@@ -32,9 +32,13 @@ impl Freshness {
     pub fn of<'a>(monitors: impl IntoIterator<Item = (&'a Monitor, bool)>) -> Self {
         let mut freshness = Self::default();
         for (monitor, is_own) in monitors {
-            freshness.add(&monitor.detector, &monitor.history, monitor.silence.is_some(), is_own);
+            freshness.add_monitor(monitor, is_own);
         }
         freshness
+    }
+
+    pub(super) fn add_monitor(&mut self, monitor: &Monitor, is_own: bool) {
+        self.add(&monitor.detector, &monitor.history, monitor.silence.is_some(), is_own);
     }
 }
 
@@ -88,7 +92,7 @@ impl Monitor {
     /// When to read the Lease directly. Returns `None` if that would lead to no proof, or has been done.
     pub fn due(&self) -> Option<Time> {
         let is_read = self.lease_read.is_some() || self.silence.is_some();
-        self.detector.pending_proof().ok().filter(|_| !is_read).map(|pending| pending.due)
+        self.detector.pending_by_ref().ok().filter(|_| !is_read).map(|pending| pending.due)
     }
 
     /// Whether the next read of the device may lead to a proof.

@@ -8,7 +8,7 @@ use super::freshness::Freshness;
 use super::mail_writer::MailWriter;
 use super::peer_silence::PeerFinding;
 use super::peer_tasks::{self, PeerTasks};
-use super::timer::{RETRY, Timer};
+use super::timer::{IDLE, RETRY, Timer};
 use super::watched_node::{WatchedNode, WatchedNodes};
 use crate::mailbox::Mail;
 use crate::peer::Listener;
@@ -159,8 +159,11 @@ impl Observer {
             }
             Event::LeaseChanged(name, Some(lease)) => {
                 self.peers.saw_lease(&lease, now);
+                let is_own = name == self.name;
                 let node = self.nodes.entry(name).or_default();
+                node.is_own = is_own;
                 node.saw_lease(lease, now);
+                self.confirm_silence.wake_after(node.monitor.due());
                 // A node arms only after an observer has seen its slot and greeted it, so scan at once.
                 if node.awaits_greeting() {
                     self.scan.wake();
@@ -278,11 +281,12 @@ impl Observer {
     /// Begins a direct read of the Lease of each other node whose proof is due.
     fn read_leases_of_silent_nodes(&mut self, now: Time) {
         let timer = &mut self.confirm_silence;
-        timer.wake_at = now + RETRY;
-        for (name, node) in self.nodes.iter().filter(|(name, _)| **name != self.name) {
+        timer.wake_at = now + IDLE;
+        for (name, node) in self.nodes.iter().filter(|(_, node)| !node.is_own) {
             match node.monitor.due() {
                 Some(due) if due < now => {
                     timer.requests_in_flight += 1;
+                    timer.wake_at = timer.wake_at.min(now + RETRY);
                     self.actions.push(Action::ReadLease(LeaseRequest::for_silence(name.clone(), now)));
                 }
                 // The read must begin after `due`, and not at it.
@@ -323,7 +327,8 @@ impl Observer {
     /// Passes each node what was read from its slot, completes the proofs that this allows, and publishes the findings.
     /// `slots` is `None` in a diskless config.
     fn end_scan(&mut self, slots: Option<&Slots>, now: Time) {
-        let mut scanned = Vec::new();
+        // The slots together show whether this read was current.
+        let (mut scanned, mut freshness) = (Vec::with_capacity(self.nodes.len()), Freshness::default());
         for (name, node) in &mut self.nodes {
             let Some(seat) = node.seat().filter(|seat| seat.device == self.device) else { continue };
             if let Some(slots) = slots {
@@ -333,11 +338,10 @@ impl Observer {
                     *mailbox,
                 );
             }
+            freshness.add_monitor(&node.monitor, node.is_own);
+            self.confirm_silence.wake_after(node.monitor.due());
             scanned.push((name, seat.slot, node));
         }
-        // The slots together show whether this read was current. Our own slot is marked, as it shows nothing.
-        let freshness =
-            Freshness::of(scanned.iter().map(|(name, _, node)| (&node.monitor, **name == self.name)));
         let (settings, mut findings) = (&self.config.settings, Vec::new());
         for (name, slot, node) in scanned {
             node.monitor.conclude(&freshness);

@@ -3,8 +3,12 @@
 use crate::time::Time;
 use core::time::Duration;
 
-/// How soon a task tries again after a failure, and how often an idle task looks for work.
+/// How soon a task tries again after a failure, and how often it checks on work that is unfinished.
 pub(super) const RETRY: Duration = Duration::from_millis(500);
+
+/// How often a task with no work looks for some. Each look is a pass over all nodes, and nothing should need
+/// it, since the events that bring work wake the task.
+pub(super) const IDLE: Duration = Duration::from_secs(5);
 
 /// The timer of one task. A task does not run again until all of its last requests have ended.
 ///
@@ -27,6 +31,11 @@ impl Timer {
     /// Makes the task run as soon as it may.
     pub fn wake(&mut self) {
         self.wake_at = Time::default();
+    }
+
+    /// Makes the task run just after `time` at the latest, if there is such a time.
+    pub fn wake_after(&mut self, time: Option<Time>) {
+        self.wake_at = self.wake_at.min(time.unwrap_or(Time::NEVER) + Duration::from_nanos(1));
     }
 
     pub fn request_ended(&mut self) {

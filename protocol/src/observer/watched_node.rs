@@ -19,6 +19,8 @@ pub(super) type WatchedNodes = BTreeMap<String, WatchedNode>;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct WatchedNode {
+    /// The observer runs on this node.
+    pub is_own: bool,
     pub monitor: Monitor,
     pub lease: LeaseView,
     /// What its mailbox holds. The outer `None` means that the mailbox has not been read yet.
@@ -100,7 +102,7 @@ impl WatchedNode {
         };
         // A node that has lost the API can disarm through the device alone.
         let has_disarmed =
-            lease.promise.state != State::Unarmed && detector.pending_proof() == Err(NoProofReason::Unarmed);
+            lease.promise.state != State::Unarmed && detector.pending_by_ref() == Err(NoProofReason::Unarmed);
         let mismatch = detector.matching_slot().err().or(has_disarmed.then_some(NoProofReason::Unarmed));
         self.mismatch.see(mismatch, now);
         // Once a slot has been found behind its Lease, its catching up later shows nothing.

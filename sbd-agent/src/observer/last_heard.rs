@@ -9,7 +9,7 @@ use sbd_api::lease::{Silence, Silences};
 use sbd_protocol::node::LEASE_INTERVAL;
 use sbd_protocol::observer::Slots;
 use sbd_protocol::{BootId, Intervals, Promise, Time};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 /// How many sightings of a node are kept. Older ones would add the drift of its clock.
@@ -87,7 +87,7 @@ impl Now {
 }
 
 pub struct LastHeard {
-    nodes: BTreeMap<String, Heard>,
+    nodes: HashMap<String, Heard>,
     /// When the Leases were first listed.
     watching_since: Time,
     /// When the device was last read.
@@ -96,7 +96,7 @@ pub struct LastHeard {
 
 impl LastHeard {
     pub fn new() -> Self {
-        Self { nodes: BTreeMap::new(), watching_since: Time::NEVER, read_at: None }
+        Self { nodes: HashMap::new(), watching_since: Time::NEVER, read_at: None }
     }
 
     pub fn saw_all_leases(&mut self, now: Now) {
@@ -155,9 +155,9 @@ impl LastHeard {
         }
     }
 
-    /// Notes which nodes have peers, by name.
-    pub fn saw_witnesses(&mut self, has_peers: impl Fn(&str) -> bool) {
-        self.nodes.iter_mut().for_each(|(name, heard)| heard.has_peers = has_peers(name));
+    /// Notes whether the Lease that was just seen names any peers.
+    pub fn saw_witnesses(&mut self, node: &str, has_peers: bool) {
+        self.nodes.get_mut(node).into_iter().for_each(|heard| heard.has_peers = has_peers);
     }
 
     /// Takes the time at which this agent's listener last heard each boot.
@@ -264,7 +264,7 @@ mod tests {
     #[test]
     fn a_node_that_reaches_only_its_peers_is_silent_from_its_last_heartbeat_to_them() {
         let mut heard = watching_from(100, 100);
-        heard.saw_witnesses(|_| true);
+        heard.saw_witnesses("n", true);
         heard.heard_as_peer(|_| Some(at(199).monotonic), at(200));
         assert_eq!(silent_since(&heard, 200), None);
         heard.heard_as_peer(|_| Some(at(199).monotonic), at(230));
@@ -275,7 +275,7 @@ mod tests {
     fn an_observer_that_is_no_peer_waits_for_the_lease_of_a_node_that_has_peers_and_loses_its_device() {
         let silences = [false, true].map(|has_peers| {
             let mut heard = watching_from(100, 100);
-            heard.saw_witnesses(|_| has_peers);
+            heard.saw_witnesses("n", has_peers);
             [101, 115].into_iter().for_each(|second| read_slot(&mut heard, 101, second));
             silent_since(&heard, 115)
         });

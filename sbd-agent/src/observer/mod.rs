@@ -36,7 +36,8 @@ struct Driver<'a> {
     agent: &'a Agent,
     observer: RefCell<Observer>,
     last_heard: RefCell<LastHeard>,
-    events: mpsc::UnboundedSender<Event>,
+    /// Takes the actions that a watch's event has led to, and wakes the event loop.
+    actions: mpsc::UnboundedSender<Vec<Action>>,
     silence_reads: Semaphore,
     order_reads: Semaphore,
     node_reads: Semaphore,
@@ -49,12 +50,12 @@ struct Driver<'a> {
 /// Observes the nodes of this agent's config, until the future is dropped.
 pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<EffectiveConfig>>) {
     let (options, Some(config)) = (&agent.options, observer_config(&configs)) else { return };
-    let (events, mut inbox) = mpsc::unbounded_channel();
+    let (actions, mut inbox) = mpsc::unbounded_channel();
     let driver = Driver {
         agent,
         observer: Observer::new(options.node_name.clone(), agent.boot, options.device_uuid, config).into(),
         last_heard: LastHeard::new().into(),
-        events,
+        actions,
         silence_reads: Semaphore::new(CONCURRENCY),
         order_reads: Semaphore::new(CONCURRENCY),
         node_reads: Semaphore::new(CONCURRENCY),
@@ -68,7 +69,10 @@ pub async fn observe(agent: &Agent, mut configs: watch::Receiver<Option<Effectiv
             let timeout = clock::until(driver.observer.borrow().next_timeout());
             // This is `None` if an action that needs no answer has ended, or the SBDConfig has been deleted.
             let event = tokio::select! {
-                Some(event) = inbox.recv() => Some(event),
+                Some(actions) = inbox.recv() => {
+                    running.extend(actions.into_iter().map(|action| driver.perform(action)));
+                    continue;
+                }
                 Some(answer) = running.next() => answer,
                 Some(answer) = agent.peers.next_answer() => Some(Event::PeerAnswered(answer)),
                 Ok(()) = configs.changed() => observer_config(&configs).map(Event::ConfigChanged),
@@ -111,8 +115,15 @@ fn lease_view(lease: &Lease) -> LeaseView {
 }
 
 impl Driver<'_> {
+    /// Passes a watch's event to the state machine. Most are heartbeats that give the event loop nothing new
+    /// to do, and then it is not woken.
     fn send(&self, event: Event) {
-        self.events.send(event).ok();
+        let mut observer = self.observer.borrow_mut();
+        let old_timeout = observer.next_timeout();
+        let actions = observer.handle(event, clock::now());
+        if !actions.is_empty() || observer.next_timeout() < old_timeout {
+            self.actions.send(actions).ok();
+        }
     }
 
     /// Carries out one action, and returns the event that answers it, if there is one.
@@ -184,6 +195,7 @@ impl Driver<'_> {
                 let promise = view.promise.as_ref().map(|last| &last.promise);
                 let renewed_at = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
                 self.last_heard.borrow_mut().saw_lease(&key.name, promise, renewed_at, Now::read());
+                self.last_heard.borrow_mut().saw_witnesses(&key.name, !view.witnesses.peers.is_empty());
                 self.send(Event::LeaseChanged(key.name, Some(view)))
             }
             Change::Set(key, None) | Change::Undecodable(key) => {
@@ -204,9 +216,6 @@ impl Driver<'_> {
         loop {
             tokio::time::sleep(SILENCES_INTERVAL).await;
             let (observer, peers) = (&self.observer, &self.agent.peers);
-            let has_peers =
-                |node: &str| observer.borrow().witnesses_of(node).is_some_and(|set| !set.peers.is_empty());
-            self.last_heard.borrow_mut().saw_witnesses(has_peers);
             peers.with_listener(|listener| {
                 self.last_heard.borrow_mut().heard_as_peer(|boot| listener.heard_at(boot), Now::read())
             });
