@@ -39,10 +39,11 @@ impl Usage {
         let cpu = clock_getcpuclockid(Pid::from_raw(pid.try_into()?))?.now()?;
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let mib = |name| field(&status, name).map(|kib| kib / 1024.0);
+        let unmapped = unmapped_program_kib(&fs::read_to_string(format!("/proc/{pid}/smaps"))?) / 1024.0;
         Ok(Self {
             taken: Instant::now(),
             cpu_seconds: std::time::Duration::from(cpu).as_secs_f64(),
-            resident_mib: mib("VmRSS")?,
+            resident_mib: mib("VmRSS")? + unmapped,
             peak_mib: mib("VmHWM")?,
             anonymous_mib: mib("RssAnon")?,
         })
@@ -51,6 +52,19 @@ impl Usage {
     pub fn millicores_since(&self, earlier: &Self) -> f64 {
         1000.0 * (self.cpu_seconds - earlier.cpu_seconds) / (self.taken - earlier.taken).as_secs_f64()
     }
+}
+
+/// Returns how much of a locked program is missing from `VmRSS`. The kernel can unmap pages of a locked file
+/// for a time, and the figure would then be too low.
+fn unmapped_program_kib(smaps: &str) -> f64 {
+    // Each mapping ends with its line of flags, so those begin the next part.
+    let parts: Vec<_> = smaps.split("VmFlags:").collect();
+    let unmapped = parts.windows(2).filter_map(|pair| {
+        let is_locked = pair[1].lines().next()?.split(' ').any(|flag| flag == "lo");
+        let unmapped = field(pair[0], "Size").ok()? - field(pair[0], "Rss").ok()?;
+        (is_locked && pair[0].contains(" /")).then_some(unmapped)
+    });
+    unmapped.sum()
 }
 
 fn parent_of(pid: u32) -> Result<u32> {
@@ -96,4 +110,17 @@ fn field(text: &str, name: &str) -> Result<f64> {
     let value =
         text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
     Ok(value.with_context(|| format!("the kernel shows no {name}"))?.parse()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_locked_program_counts_in_full_but_an_untouched_stack_does_not() {
+        let mapping =
+            |name, flags| format!("0-1 r--p 0 0:0 0 {name}\nSize: 40 kB\nRss: 8 kB\nVmFlags: {flags}\n");
+        let smaps = [mapping("/sbd-agent", "rd lo"), mapping("", "rd lo lf"), mapping("/unlocked", "rd")];
+        assert_eq!(unmapped_program_kib(&smaps.concat()), 32.0);
+    }
 }

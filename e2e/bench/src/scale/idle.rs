@@ -71,7 +71,7 @@ pub fn measure(cluster: &SimulatedCluster, runs: usize, period: Duration) -> Res
             "MiB",
             after.iter().map(|sample| sample.usage.resident_mib),
         )
-        .at_most(12.0),
+        .at_most(6.0),
         labelled_by_size(cluster, "agent's CPU", "m", agent_cpu).at_most(1.0),
         labelled_by_size(cluster, "agent's device reads", "/s", reads),
         labelled_by_size(cluster, "agent's device writes", "/s", writes),
