@@ -17,6 +17,11 @@ LAB := target/debug/lab
 ARCHIVE := target/image/sbd-operator.tar
 PROGRAMS := sbd-operator sbd-agent sbd-power sbdctl fence_sbd_k8s
 TRIPLE = $(shell rustc --print host-tuple)
+# An agent locks its whole program in memory, so the image's programs are linked to be small. A program that is linked
+# with a glibc before 2.36 cannot read packed relocations.
+GLIBC = $(word 2,$(shell getconf GNU_LIBC_VERSION))
+PACK_RELOCATIONS = $(shell printf '2.36\n%s\n' '$(GLIBC)' | sort -CV && echo ,-z,pack-relative-relocs)
+LINKER_FLAGS = --no-eh-frame-hdr,-T,sbd-agent/no-unwind-tables.ld$(PACK_RELOCATIONS)
 # buildah gets its own store, so that the user's images are untouched. The vfs driver needs no kernel support.
 BUILDAH := $(TOOLS)/buildah --root "$(CURDIR)/target/image/store" --storage-driver vfs
 # The short tests, which `make test` runs, use no Ceph.
@@ -66,7 +71,7 @@ lab-binary: tools
 	cargo build --workspace --bin lab --bin sbdctl --bin kubectl-sbd
 
 image: tools ## Build the image, as the OCI archive target/image/sbd-operator.tar
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --target $(TRIPLE) \
+	RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,$(LINKER_FLAGS)' cargo build --release --target $(TRIPLE) \
 		-p sbd-operator -p sbd-agent -p sbd-power -p sbdctl $(addprefix --bin ,$(PROGRAMS))
 	install -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,$(PROGRAMS))
 	$(BUILDAH) rmi --all --force >/dev/null

@@ -16,7 +16,7 @@ use sbd_api::lease::{
 use sbd_api::peers::PeerReport;
 use sbd_protocol::node::{LEASE_DEADLINE, RoundFailed};
 use sbd_protocol::{LeasePromise, LeaseRecord, State, record};
-use sbd_service::{Hedge, clock};
+use sbd_service::{Hedge, Lenient, clock};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -92,7 +92,8 @@ async fn write(
     note: CrashNote,
     info: &AgentInfo,
 ) -> kube::Result<NodeLease> {
-    let (leases, name) = (agent.api.namespaced::<Lease>(&agent.options.namespace), &agent.options.node_name);
+    let (leases, name) =
+        (agent.api.namespaced::<Lenient<Lease>>(&agent.options.namespace), &agent.options.node_name);
     report.findings = agent.findings.borrow().clone();
     loop {
         let known_version = agent.lease_version.borrow().clone();
@@ -103,7 +104,7 @@ async fn write(
         // The count of crashes is known only once the Lease has been read, so it is filled in here.
         report.crashes = agent.crash_loop.report(report.crashes.shaky, report.watchdog.as_ref());
         let patch = Patch::Merge(heartbeat_patch(agent, &version, promise, &report, note, info));
-        match leases.patch(name, &PatchParams::default(), &patch).await {
+        match leases.patch(name, &PatchParams::default(), &patch).await.and_then(Lenient::into_result) {
             // Forget the version that conflicted. If the watch has already brought a newer one, keep that,
             // which saves a request.
             Err(kube::Error::Api(status)) if status.code == 409 => {
@@ -118,13 +119,13 @@ async fn write(
 ///
 /// The read is an empty patch, because patches go through the agents' own queue in the API server.
 /// GETs are kept out of that queue, since observers would fill it when many nodes die.
-async fn read_or_create(agent: &Agent, leases: &Api<Lease>, name: &str) -> kube::Result<Lease> {
+async fn read_or_create(agent: &Agent, leases: &Api<Lenient<Lease>>, name: &str) -> kube::Result<Lease> {
     match leases.patch(name, &PatchParams::default(), &Patch::Merge(json!({}))).await {
         Err(kube::Error::Api(status)) if status.code == 404 && agent.options.is_standalone() => {
             let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
-            leases.create(&PostParams::default(), &Lease { metadata, spec: None }).await
+            leases.create(&PostParams::default(), &Lease { metadata, spec: None }.into()).await?.into_result()
         }
-        result => result,
+        result => result?.into_result(),
     }
 }
 

@@ -30,6 +30,7 @@ mod probes;
 mod record_file;
 mod reset_notice;
 mod shutdown;
+mod small_node;
 mod standalone;
 mod supervisor;
 mod sys;

@@ -5,11 +5,11 @@
 
 use crate::agent::Agent;
 use crate::options::StandaloneOptions;
+use crate::small_node::SmallNode;
 use crate::watchdog_loop::{DisabledBy, Input};
 use anyhow::Context;
 use futures::FutureExt;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use sbd_api::config::SBDConfigSpec;
 use sbd_api::names;
@@ -60,7 +60,7 @@ struct NodeState {
 /// Watches this agent's Node and acts on it, until the process exits.
 pub async fn run(agent: &Agent, settings: Settings, stop_signal: impl Future<Output = ()>) {
     let (options, state, is_stopping) = (&agent.options, Cell::new(None), Cell::new(false));
-    let on_change = |change: Change<Node>| match change {
+    let on_change = |change: Change<SmallNode>| match change {
         Change::Set(_, Some(node)) => state.set(Some(NodeState {
             maintenance_until: names::maintenance_until(node.annotations()),
             has_label: Some(node.labels().contains_key(&options.standalone.armed_label)),
@@ -121,6 +121,6 @@ async fn set_armed_label(agent: &Agent, is_armed: bool) -> bool {
     let (name, key) = (&agent.options.node_name, &agent.options.standalone.armed_label);
     // In a merge patch, `null` removes the label.
     let patch = json!({ "metadata": { "labels": { key: is_armed.then_some("true") } } });
-    let result = agent.api.merge(agent.api.all::<Node>(), name, patch).await;
+    let result = agent.api.merge(agent.api.all::<SmallNode>(), name, patch).await;
     result.inspect_err(|error| tracing::warn!(%error, key, "cannot change the Node's label")).is_ok()
 }

@@ -4,7 +4,7 @@
 use crate::adaptive_timeout::AdaptiveTimeout;
 use crate::api_addresses::{self, ApiAddresses};
 use crate::watch::jittered_backoff;
-use crate::{Lenient, api_connector, clock};
+use crate::{Lenient, api_connector, clock, kubeconfig};
 use anyhow::Context;
 use backon::BackoffBuilder;
 use k8s_openapi::NamespaceResourceScope;
@@ -76,8 +76,9 @@ pub struct Connection {
 impl Connection {
     /// Reads the pod's credentials or a kubeconfig. It does not need the API server to be up.
     pub async fn infer() -> anyhow::Result<Self> {
-        let config =
-            Config::infer().await.context("found no cluster credentials: run in a pod, or set KUBECONFIG")?;
+        let config = kubeconfig::infer()
+            .await
+            .context("found no cluster credentials: run in a pod, or set KUBECONFIG")?;
         Ok(Self::new(config)?)
     }
 
@@ -113,9 +114,10 @@ impl Connection {
             if self.addresses.is_falling_back() {
                 self.reconnect();
             }
-            let slices = self.namespaced::<EndpointSlice>("default");
+            let slices = self.namespaced::<Lenient<EndpointSlice>>("default");
             // With `any`, the API server answers from its cache.
-            let delay = match self.call(slices.get_with("kubernetes", &GetParams::any())).await {
+            let read = async { slices.get_with("kubernetes", &GetParams::any()).await?.into_result() };
+            let delay = match self.call(read).await {
                 Ok(slice) => {
                     let servers = api_addresses::listed_in(&slice);
                     // The list is empty while the only API server restarts, and its old address is still good.
@@ -261,7 +263,7 @@ impl Connection {
         self.call(async {
             let reply: Lenient<K> =
                 self.client().request(request.map_err(kube::Error::BuildRequest)?).await?;
-            reply.object.map_err(|error| kube::Error::SerdeError(serde::de::Error::custom(error)))
+            reply.into_result()
         })
         .await
     }

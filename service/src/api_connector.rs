@@ -35,9 +35,9 @@ const TLS_HEAD_START: Duration = Duration::from_secs(1);
 
 /// Returns a client with an empty connection pool.
 pub fn client(config: &Config, addresses: &Arc<ApiAddresses>) -> kube::Result<Client> {
-    if config.proxy_url.is_some() {
-        // A proxy must not be bypassed.
-        return Client::try_from(config.clone());
+    if let Some(proxy_url) = config.proxy_url.clone() {
+        // A proxy must not be bypassed, and kube is built without support for one.
+        return Err(kube::Error::ProxyProtocolUnsupported { proxy_url: proxy_url.into() });
     }
     let name: Arc<dyn ResolveServerName + Send + Sync> = match config.tls_server_name.clone() {
         Some(name) => {

@@ -3,11 +3,11 @@
 //! kube's `DeserializeGuard` is not enough, because it still fails on bad metadata. Any client can put a
 //! date in `managedFields` that the API server accepts and we cannot decode.
 
+use crate::untyped::Untyped;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::borrow::Cow;
 
 /// An object of kind `K`, or the reason why it could not be decoded.
@@ -21,55 +21,28 @@ pub struct Lenient<K> {
 
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Lenient<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = WithoutManagedFields::Object.deserialize(deserializer)?;
-        let field = |name: &str| Some(value.get("metadata")?.get(name)?.as_str()?.to_owned());
-        let metadata = ObjectMeta {
-            name: field("name"),
-            namespace: field("namespace"),
-            resource_version: field("resourceVersion"),
-            ..ObjectMeta::default()
-        };
-        Ok(Self { metadata, object: serde_json::from_value(value).map_err(|error| error.to_string()) })
+        let Untyped { metadata, json } = Untyped::deserialize(deserializer)?;
+        Ok(Self { metadata, object: serde_json::from_value(json).map_err(|error| error.to_string()) })
     }
 }
 
-/// Deserializes an object or its metadata as JSON, and skips `managedFields`, which would be most of the
-/// work for a Lease. The variant says which of the two maps is being read.
-#[derive(Clone, Copy)]
-enum WithoutManagedFields {
-    Object,
-    Metadata,
-}
-
-impl<'de> DeserializeSeed<'de> for WithoutManagedFields {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_map(self)
+impl<K> Lenient<K> {
+    /// Returns the object, or the error that kube would give for a reply that it cannot decode.
+    pub fn into_result(self) -> kube::Result<K> {
+        self.object.map_err(|error| kube::Error::SerdeError(serde::de::Error::custom(error)))
     }
 }
 
-impl<'de> Visitor<'de> for WithoutManagedFields {
-    type Value = Value;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("a map")
+/// With this and `Serialize`, an `Api<Lenient<K>>` can create objects.
+impl<K: Resource> From<K> for Lenient<K> {
+    fn from(object: K) -> Self {
+        Self { metadata: object.meta().clone(), object: Ok(object) }
     }
+}
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut map = Map::new();
-        while let Some(key) = entries.next_key::<String>()? {
-            let value = match (self, &*key) {
-                (Self::Object, "metadata") => entries.next_value_seed(Self::Metadata)?,
-                (Self::Metadata, "managedFields") => {
-                    entries.next_value::<IgnoredAny>()?;
-                    Value::Null
-                }
-                _ => entries.next_value()?,
-            };
-            map.insert(key, value);
-        }
-        Ok(map.into())
+impl<K: Serialize> Serialize for Lenient<K> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.object.as_ref().map_err(<S::Error as serde::ser::Error>::custom)?.serialize(serializer)
     }
 }
 

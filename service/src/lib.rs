@@ -7,9 +7,11 @@ mod api_connection;
 mod api_connector;
 pub mod clock;
 pub mod http;
+mod kubeconfig;
 mod lenient;
 pub mod logging;
 pub mod metrics;
+mod untyped;
 mod watch;
 
 pub use api_connection::{ApiError, Connection, Hedge};

@@ -2,13 +2,14 @@
 //! reports the deletions that it missed meanwhile.
 
 use crate::Lenient;
+use crate::untyped::Untyped;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::watcher::{self, Error, Event};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::collections::BTreeSet;
-use std::fmt::Debug;
 use std::time::Duration;
 
 /// The number of objects in each page of a list. It limits the memory that a list takes.
@@ -85,8 +86,20 @@ impl Watch {
     /// Calls `on_change` for each change, until the future is dropped.
     pub async fn follow<K>(self, api: Api<Lenient<K>>, mut on_change: impl FnMut(Change<K>))
     where
-        K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+        K: Resource<DynamicType = ()> + DeserializeOwned,
     {
+        let mut decode_and_report = |change| {
+            on_change(match change {
+                Change::Set(key, Some(json)) => decode(key, json),
+                Change::Set(key, None) => Change::Set(key, None),
+                Change::Undecodable(key) => Change::Undecodable(key),
+                Change::Listed => Change::Listed,
+            })
+        };
+        self.follow_untyped(Untyped::api(api), &K::kind(&()), &mut decode_and_report).await
+    }
+
+    async fn follow_untyped(self, api: Api<Untyped>, kind: &str, on_change: &mut dyn FnMut(Change<Value>)) {
         let start = || watcher::watcher(api.clone(), self.config.clone()).boxed();
         // The wait for an event is limited only during a list. After that, a long silence is normal.
         let (mut events, mut event_timeout) = (start(), Duration::MAX);
@@ -96,7 +109,7 @@ impl Watch {
         let mut retry_delays = None;
         loop {
             let Ok(Some(event)) = tokio::time::timeout(event_timeout, events.next()).await else {
-                tracing::warn!(kind = %K::kind(&()), "the API server did not answer a list; retrying");
+                tracing::warn!(kind, "the API server did not answer a list; retrying");
                 events = start();
                 continue;
             };
@@ -110,7 +123,7 @@ impl Watch {
                     let key = ObjectKey::of(&object);
                     unlisted.remove(&key);
                     known.insert(key.clone());
-                    on_change(to_change(key, object));
+                    on_change(Change::Set(key, Some(object.json)));
                     retry_delays = None;
                     false
                 }
@@ -122,7 +135,7 @@ impl Watch {
                 Ok(Event::InitDone) => true,
                 Err(error) => {
                     let delays = retry_delays.get_or_insert_with(|| {
-                        tracing::warn!(kind = %K::kind(&()), %error, "a watch failed; retrying");
+                        tracing::warn!(kind, %error, "a watch failed; retrying");
                         self.backoff.build()
                     });
                     tokio::time::sleep(delays.next().unwrap_or_default()).await;
@@ -152,11 +165,11 @@ pub(crate) fn jittered_backoff(first: Duration, max: Duration) -> ExponentialBui
 }
 
 /// Turns an object that was created or updated into a change, and logs the error if it cannot be decoded.
-fn to_change<K: Resource<DynamicType = ()>>(key: ObjectKey, object: Lenient<K>) -> Change<K> {
-    match object.object {
+fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(key: ObjectKey, json: Value) -> Change<K> {
+    match serde_json::from_value(json) {
         Ok(object) => Change::Set(key, Some(object)),
         Err(error) => {
-            tracing::error!(kind = %K::kind(&()), key.namespace, key.name, error, "cannot decode an object");
+            tracing::error!(kind = %K::kind(&()), key.namespace, key.name, %error, "cannot decode an object");
             Change::Undecodable(key)
         }
     }

@@ -8,16 +8,16 @@ mod peer_findings;
 mod remediations;
 
 use crate::agent::Agent;
+use crate::small_node::SmallNode;
 use crate::watchdog_loop::Input;
 use async_device::AsyncDevice;
 use futures::stream::{FuturesUnordered, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::Node;
 use last_heard::{LastHeard, Now};
 use sbd_api::config::EffectiveConfig;
 use sbd_api::lease::{Annotation, Assignment, Order, Report};
 use sbd_api::peers::read_promise;
-use sbd_api::{AgentReason, StorageBasedRemediation, format_duration, names, node::NodeView};
+use sbd_api::{AgentReason, StorageBasedRemediation, format_duration, names};
 use sbd_protocol::observer::{Action, Config, Event, LeaseView, Observer, WriteError};
 use sbd_service::{ApiError, Change, Lenient, Watch, clock};
 use std::cell::RefCell;
@@ -153,8 +153,8 @@ impl Driver<'_> {
             Action::ReadNode(node) => {
                 let _permit = self.node_reads.acquire().await;
                 // A Node that does not exist has no boot, so no remediation is opened for it.
-                let found = match api.get(api.all::<Node>(), &node).await {
-                    Ok(found) => NodeView::from(found.unwrap_or_default()),
+                let found = match api.get(api.all::<SmallNode>(), &node).await {
+                    Ok(found) => found.unwrap_or_default().into_view(),
                     Err(error) => return Some(log_and_answer(node, Err(error))),
                 };
                 let (boot, fenced_boot, is_excluded) = (found.boot, found.fenced, found.is_excluded());

@@ -12,7 +12,7 @@ use sbd_api::remediation::{Evidence, EvidenceKind, RemediationStatus};
 use sbd_api::{StorageBasedRemediation as Remediation, format_duration};
 use sbd_protocol::observer::{Proof, RemediationKey, RemediationView};
 use sbd_protocol::{BootId, State, Time, WitnessSet};
-use sbd_service::{ApiError, clock};
+use sbd_service::{ApiError, Lenient, clock};
 use serde_json::{Map, json};
 
 /// A remediation with one of these reasons will never release its node, whatever the evidence.
@@ -43,6 +43,7 @@ pub async fn create_passive(
     let (api, namespace) = (&agent.api, &agent.options.namespace);
     // `true` says that the death is proven, which makes the remediation passive.
     let remediation = Remediation::automatic(node, boot, true);
+    let remediation = Lenient::from(remediation);
     match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
         Err(error) if !error.is_conflict() => Err(error),
         _ => record_evidence(driver, &(namespace.clone(), remediation.name_any())).await,
@@ -83,7 +84,7 @@ pub async fn record_evidence(
     }
     let patch =
         json!({ "metadata": { "resourceVersion": remediation.metadata.resource_version }, "status": status });
-    let remediations = api.namespaced::<Remediation>(namespace);
+    let remediations = api.namespaced::<Lenient<Remediation>>(namespace);
     api.call(remediations.patch_status(name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
 }
 
