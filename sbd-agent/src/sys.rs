@@ -100,9 +100,9 @@ pub fn raise_priority(priority: Priority) -> io::Result<()> {
     Err(error)
 }
 
-/// Pages in and locks the whole program now. Memory that is mapped later is locked when first touched.
+/// Pages in and locks the whole program now. Stacks and heaps are locked when they are first touched.
 pub fn lock_memory() -> io::Result<()> {
-    mlockall(MlockAllFlags::MCL_CURRENT)?;
+    lock_program().or_else(|_| mlockall(MlockAllFlags::MCL_CURRENT))?;
     mlockall(MlockAllFlags::from_bits_retain(libc::MCL_FUTURE | libc::MCL_ONFAULT))?;
     // Under a limit on locked memory, a later allocation would fail instead of staying unlocked. A trial
     // mapping of 1 GiB detects such a limit, and then only the current memory is locked.
@@ -110,6 +110,22 @@ pub fn lock_memory() -> io::Result<()> {
         nix::sys::mman::munlockall()?;
         mlockall(MlockAllFlags::MCL_CURRENT)?;
         return Err(error);
+    }
+    Ok(())
+}
+
+/// Does what `MCL_CURRENT` does, but without paging in the unused parts of the main thread's stack and heap.
+fn lock_program() -> io::Result<()> {
+    mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT))?;
+    // The stack, the heap and the kernel's own mappings have their names in brackets.
+    for line in std::fs::read_to_string("/proc/self/maps")?.lines().filter(|line| !line.ends_with(']')) {
+        let mut addresses = line.split(['-', ' ']).map(|field| usize::from_str_radix(field, 16));
+        let (Some(Ok(start)), Some(Ok(end))) = (addresses.next(), addresses.next()) else {
+            return Err(io::ErrorKind::InvalidData.into());
+        };
+        // SAFETY: this call changes no memory, and fails if the range is not mapped.
+        let result = unsafe { libc::mlock(std::ptr::without_provenance(start), end.saturating_sub(start)) };
+        nix::errno::Errno::result(result)?;
     }
     Ok(())
 }
