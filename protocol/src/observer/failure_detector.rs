@@ -169,10 +169,11 @@ impl FailureDetector {
     /// Returns the proof that will hold if every witness that the node relies on stays silent.
     pub fn pending_proof(&self) -> Result<PendingProof, NoProofReason> {
         let PendingProof { promise, silent_since, due, needs_slot } = self.pending_by_ref()?;
-        Ok(PendingProof { promise: promise.clone(), silent_since, due, needs_slot })
+        let promise = Promise { bound: self.bound_of(promise), ..promise.clone() };
+        Ok(PendingProof { promise, silent_since, due, needs_slot })
     }
 
-    /// The same without a copy of the promise, for the passes over all nodes.
+    /// The same without a copy of the promise, for the passes over all nodes. Its bound may be padded.
     pub(super) fn pending_by_ref(&self) -> Result<PendingProof<&Promise>, NoProofReason> {
         let mut pending = self.pending_without_peers()?;
         if let Some(others) = self.before_peers(&pending) {
@@ -187,7 +188,7 @@ impl FailureDetector {
     /// promise of its boot, so no peer can have heard a later one.
     fn before_peers(&self, pending: &PendingProof<&Promise>) -> Option<OtherWitnesses> {
         let needs_peers = !self.witnesses.peers.is_empty() && pending.promise.state != State::Dying;
-        let required = required_silence(pending.promise.bound);
+        let required = required_silence(self.bound_of(pending.promise));
         needs_peers.then_some(OtherWitnesses { silent_since: pending.silent_since, required })
     }
 
@@ -248,9 +249,13 @@ impl FailureDetector {
         if newest.state == State::Unarmed {
             return Err(NoProofReason::Unarmed);
         }
-        let newest = Promise { bound: self.witnesses.without_padding(newest.bound), ..newest.clone() };
-        let due = silent_since + required_silence(newest.bound);
+        let due = silent_since + required_silence(self.bound_of(newest));
         Ok(PendingProof { promise: newest, silent_since, due, needs_slot })
+    }
+
+    /// The bound that the node keeps, without the padding that a promise with peers has.
+    fn bound_of(&self, promise: &Promise) -> Duration {
+        self.witnesses.without_padding(promise.bound)
     }
 
     /// Proves the boot dead if direct reads of the Lease and then the slot, begun after the proof was

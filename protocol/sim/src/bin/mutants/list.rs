@@ -77,7 +77,7 @@ const FALSE_PROOF: Check = Search(Progress, "a false proof");
 #[rustfmt::skip]
 const MUTANTS: &[Mutant] = &[
     mutant("a bound that is one second too short",
-        &[(DETECTOR, "required_silence(newest.bound)", "required_silence(newest.bound - Duration::from_secs(1))")],
+        &[(DETECTOR, "self.bound_of(newest)", "self.bound_of(newest) - Duration::from_secs(1)")],
         &[FEEDING, Simulator(S1)]),
     mutant("no margin for clock drift",
         &[("promise.rs", "bound + bound / 100 + Duration::from_millis(250)", "bound")],
