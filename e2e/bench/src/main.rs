@@ -29,7 +29,7 @@ const STAGGER: Duration = Duration::from_millis(3200);
 /// With default settings, a node that is cut off resets within this time, and no proof comes sooner.
 const BOUND: Duration = Duration::from_secs(32);
 /// The largest size that each binary should have.
-const SIZE_TARGETS_MIB: [(&str, f64); 2] = [("sbd-agent", 8.0), ("sbd-operator", 12.0)];
+const SIZE_TARGETS_MIB: [(&str, f64); 2] = [("sbd-agent", 5.0), ("sbd-operator", 12.0)];
 /// The cluster of the part `huge`. Kubernetes supports no more nodes than this.
 const HUGE: Layout = Layout { nodes: 5000, real_agents: 10, is_bare: true };
 /// The real agents in the part `peer-cost`. Five of them become peers.
