@@ -226,11 +226,7 @@ fn a_proof_that_met_a_conflict_is_recorded_again_soon_even_if_the_watch_is_stall
         fixture.run(60..95);
         fixture.count(|action| matches!(action, Action::OpenRemediation(..)))
     };
-    assert_eq!(
-        [attempts(Ok(())), attempts(Err(WriteError::Conflict))],
-        [1, 3],
-        "one at each tick from 93.5 s"
-    );
+    assert_eq!([attempts(Ok(())), attempts(Err(WriteError::Conflict))], [1, 4], "one at each tick from 93 s");
 }
 
 #[test]
