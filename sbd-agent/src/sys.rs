@@ -117,8 +117,10 @@ pub fn lock_memory() -> io::Result<()> {
 /// Does what `MCL_CURRENT` does, but without paging in the unused parts of the main thread's stack and heap.
 fn lock_program() -> io::Result<()> {
     mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT))?;
-    // The stack, the heap and the kernel's own mappings have their names in brackets.
-    for line in std::fs::read_to_string("/proc/self/maps")?.lines().filter(|line| !line.ends_with(']')) {
+    // The stack, the heap and the kernel's own mappings have their names in brackets. A guard page has no
+    // permissions, and cannot be paged in.
+    let is_wanted = |line: &&str| !line.ends_with(']') && !line.contains(" ---p ");
+    for line in std::fs::read_to_string("/proc/self/maps")?.lines().filter(is_wanted) {
         let mut addresses = line.split(['-', ' ']).map(|field| usize::from_str_radix(field, 16));
         let (Some(Ok(start)), Some(Ok(end))) = (addresses.next(), addresses.next()) else {
             return Err(io::ErrorKind::InvalidData.into());
