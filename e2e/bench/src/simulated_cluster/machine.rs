@@ -24,6 +24,7 @@ const KUBELET_LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-
 pub struct Machine {
     pub name: String,
     pub(super) number: usize,
+    kubelet_interval: Duration,
     /// This is `None` if the node runs the real agent.
     pub(super) stand_in: Option<StandIn>,
     state: Arc<Mutex<State>>,
@@ -43,7 +44,13 @@ impl Machine {
     pub fn new(number: usize, layout: Layout) -> Self {
         let name = format!("node-{number:04}");
         let stand_in = (number >= layout.real_agents).then(|| StandIn::new(&name));
-        Self { name, number, stand_in, state: Arc::default() }
+        Self {
+            name,
+            number,
+            kubelet_interval: layout.kubelet_interval(number),
+            stand_in,
+            state: Arc::default(),
+        }
     }
 
     /// Whether the node runs the real agent.
@@ -62,10 +69,10 @@ impl Machine {
         let labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": self.name, "node-role.kubernetes.io/worker": ""});
         let metadata = json!({"name": self.name, "labels": labels});
         api.create("/api/v1/nodes", &json!({"metadata": metadata, "status": self.status(&boot_id)}))?;
-        api.create(
-            KUBELET_LEASES,
-            &json!({"metadata": {"name": self.name}, "spec": {"holderIdentity": self.name, "renewTime": now()}}),
-        )?;
+        // A kubelet renews four times in this duration. Without it, a slow one would pass for stopped.
+        let seconds = 4 * self.kubelet_interval.as_secs();
+        let spec = json!({"holderIdentity": self.name, "leaseDurationSeconds": seconds, "renewTime": now()});
+        api.create(KUBELET_LEASES, &json!({"metadata": {"name": self.name}, "spec": spec}))?;
         self.state.lock().is_on = true;
         Ok(())
     }

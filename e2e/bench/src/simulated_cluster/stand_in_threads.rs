@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sbd_api::lease::{Annotation, Report};
+use sbd_e2e::product::NAMESPACE;
 use sbd_e2e::wait_for;
 use sbd_protocol::device::{Header, RECORD_BYTES};
 use sbd_protocol::node::LEASE_INTERVAL;
@@ -64,6 +65,14 @@ impl SimulatedCluster {
 
     /// Starts the threads. They send nothing until there is a model, and run until the process exits.
     pub(super) fn start_stand_ins(&self) -> Result<()> {
+        // A stand-in has no watch. If thousands polled for their Leases, that would slow the operator's creation of them.
+        wait_for("the operator to create the Leases", WAIT_LIMIT, || {
+            let list = self
+                .api
+                .get(&format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases?limit=1"))?;
+            let count = list["metadata"]["remainingItemCount"].as_u64().context("there is no count")? + 1;
+            Ok((count >= self.layout.nodes as u64).then_some(()))
+        })?;
         let (layout, begun) = (self.layout, Instant::now());
         let (api, machines, model) = (self.api.clone(), self.machines.clone(), self.model.clone());
         let first_runs = (layout.real_agents..layout.nodes).map(|number| (begun, number));
