@@ -80,9 +80,12 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
             // A standby replica assesses the fleet too, so that it knows when a mass failure ended.
             let health = fleet.refresh();
             if leadership.is_leader() {
-                assignment_controller.reconcile(&assignment, &health).await;
-                config_controller.reconcile(&config, &health).await;
-                remediation::prune_history(api, cache).await;
+                let writes = async {
+                    assignment_controller.reconcile(&assignment, &health).await;
+                    config_controller.reconcile(&config, &health).await;
+                    remediation::prune_history(api, cache).await;
+                };
+                fleet.keep_assessing_during(writes).await;
             } else {
                 cache.borrow_mut().key_secret.trust_stored();
             }

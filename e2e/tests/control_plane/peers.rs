@@ -141,11 +141,11 @@ fn a_blocked_port_and_a_missing_key_are_reported_by_name_and_leave_the_config_re
 
 #[test]
 fn a_node_is_not_protected_while_its_peers_cannot_reach_each_other() -> Result<()> {
-    let ([a, _, c], agents) = three_with_peers("apart")?;
+    let ([a, _, c], agents) = three_with_peers("peers-apart")?;
     agents.edit_one(0, |agent| agent.peers().unanswered = vec![c.0.clone()])?;
     agents.edit_one(2, |agent| agent.peers().unanswered = vec![a.0.clone()])?;
     let words = "apart-1: no observer reaches enough of its peers, and apart-0 gets no answer from apart-2";
-    let config = wait_for_message("apart", "Ready", "PeersUnreachable", words)?;
+    let config = wait_for_message("peers-apart", "Ready", "PeersUnreachable", words)?;
     ensure!(config["status"]["protected"] == "2/3", "{config}");
     Ok(())
 }

@@ -88,7 +88,9 @@ pub fn observers<'a>(cluster: &Cluster, config: &str, group: &'a Group, now: Tim
         };
         let zone = cluster.nodes.get(name).and_then(|node| node.labels.get("topology.kubernetes.io/zone"));
         if fitness != Fitness::Unfit || is_observer {
-            candidates.push((name, zone, fitness, is_observer));
+            // After an outage of the API every node counts as heard for a while, even one that is cut off.
+            let is_doubtful = wants_peers && !is_observer && !member.is_surely_heard;
+            candidates.push((name, zone, (fitness, is_doubtful), is_observer));
         }
     }
     let (mut chosen, mut zones) = (Vec::new(), Vec::new());

@@ -31,6 +31,14 @@ impl<'a> FleetMonitor<'a> {
         if clock::now() < self.last().assessed_at + Self::MAX_AGE { self.last() } else { self.refresh() }
     }
 
+    /// Runs `work`, and assesses the fleet meanwhile, so that writes that hang cannot hide a mass failure.
+    pub async fn keep_assessing_during(&self, work: impl Future<Output = ()>) {
+        let mut work = std::pin::pin!(work);
+        while tokio::time::timeout(2 * Self::MAX_AGE, &mut work).await.is_err() {
+            self.recent();
+        }
+    }
+
     /// Assesses every node now.
     pub fn refresh(&self) -> Rc<FleetHealth> {
         let (cluster, api_since) = (self.cache.borrow(), self.leadership.api_since());

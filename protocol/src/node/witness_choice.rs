@@ -3,6 +3,7 @@
 
 use super::armed_watchdog::Stage;
 use super::heartbeats::Heartbeats;
+use super::peer_links::PeerLink;
 use super::state_machine::{Node, Phase};
 use crate::promise::Witness;
 use crate::time::Time;
@@ -91,7 +92,7 @@ impl Node {
         }
     }
 
-    /// The set that an armed node should name, or `None` if it has had no offer yet. `timeout` is `T`.
+    /// The set that an armed node should name, or `None` if it cannot tell yet. `timeout` is `T`.
     fn wanted_witnesses(&self, heartbeats: &Heartbeats, timeout: Duration, now: Time) -> Option<WitnessSet> {
         let (offer, current) = (self.intent.peer_offer.as_ref()?, &heartbeats.sets.acknowledged);
         let is_recent = |time: Option<Time>| time.is_some_and(|time| now < time + timeout);
@@ -100,6 +101,13 @@ impl Node {
             Some(link) => is_recent(link.acknowledged.or(current.peers.contains(peer).then_some(link.since))),
             None => peer.boot == self.boot,
         };
+        // The node keeps the peers that it has until newly offered ones have had time to answer.
+        let is_new = |link: &PeerLink| {
+            link.acknowledged.is_none() && now < link.since + 2 * heartbeats.intervals.device
+        };
+        if !current.peers.is_empty() && self.peers.links.iter().any(is_new) {
+            return None;
+        }
         let peers: Vec<Peer> = offer.peers.iter().filter(answers).cloned().collect();
         if peers.len() < MIN_PEERS {
             return Some(WitnessSet::default());

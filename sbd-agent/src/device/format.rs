@@ -54,7 +54,7 @@ pub fn format(path: &Path, id: DeviceId, sbd_timeout: Duration) -> Result<(), De
 }
 
 /// Returns the device's header, or an error if the device holds anything else. Returns `None` if the
-/// device needs formatting: `is_blank` says that it is blank, or it is shorter than its header says.
+/// device needs formatting: `is_blank` says that it is blank, or it is a file that is shorter than its header says.
 pub(super) fn read_header(
     file: &mut DirectFile,
     id: DeviceId,
@@ -65,6 +65,10 @@ pub(super) fn read_header(
         Ok(header) if header.device != id => return Err(DeviceError::WrongUuid(header.device)),
         Ok(header) if usize::from(header.sector_bytes) != sector_bytes => {
             format!("was formatted with {}-byte sectors, not {sector_bytes}", header.sector_bytes)
+        }
+        // Another node may have grown an expanded block device, whose new size this node does not see yet.
+        Ok(header) if file.is_block => {
+            return Ok(Some(Header { slots: slots_that_fit(file, header.slots)?, ..header }));
         }
         Ok(header) => return Ok(file.has_length(header.device_bytes())?.then_some(header)),
         Err(error @ (Error::ClusterLabs | Error::Version(_))) => error.to_string(),

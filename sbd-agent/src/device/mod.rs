@@ -93,6 +93,8 @@ impl Device {
             Ok(found) if found.has_grown_from(&known) && self.file.has_length(found.device_bytes())? => {
                 self.header = found;
             }
+            // This node does not see the new size of an expanded block device yet, and keeps the slots that it has.
+            Ok(found) if found.has_grown_from(&known) && self.file.is_block => {}
             _ => return Err(DeviceError::Replaced),
         }
         Ok(self.file.last_read(length))
