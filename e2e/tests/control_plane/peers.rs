@@ -144,7 +144,7 @@ fn a_node_is_not_protected_while_its_peers_cannot_reach_each_other() -> Result<(
     let ([a, _, c], agents) = three_with_peers("peers-apart")?;
     agents.edit_one(0, |agent| agent.peers().unanswered = vec![c.0.clone()])?;
     agents.edit_one(2, |agent| agent.peers().unanswered = vec![a.0.clone()])?;
-    let words = "apart-1: no observer reaches enough of its peers, and apart-0 gets no answer from apart-2";
+    let words = "peers-apart-1: no observer reaches enough of its peers, and peers-apart-0 gets no answer from peers-apart-2";
     let config = wait_for_message("peers-apart", "Ready", "PeersUnreachable", words)?;
     ensure!(config["status"]["protected"] == "2/3", "{config}");
     Ok(())
