@@ -91,11 +91,12 @@ impl Observer {
         if now >= self.peers.confirm_orders.due() {
             self.actions.extend(self.peers.confirm_orders(&self.nodes, self.config.settings.timeout, now));
         }
-        if now >= self.confirm_silence.due() {
-            self.read_leases_of_silent_nodes(now);
-        }
+        // Without a device a scan ends at once, and may wake the next task.
         if now >= self.scan.due() {
             self.begin_scan(now);
+        }
+        if now >= self.confirm_silence.due() {
+            self.read_leases_of_silent_nodes(now);
         }
         if now >= self.mail.timer.due() {
             self.mail.run(&self.name, &self.nodes, now, &mut self.actions);

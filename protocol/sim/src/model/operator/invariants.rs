@@ -48,7 +48,7 @@ pub fn violation(state: &State) -> Option<Failure> {
 fn false_alarm(state: &State) -> Option<Failure> {
     let is_reported =
         state.statuses().any(|status| status.is_outlived && status.stage != Stage::AwaitingKubelet);
-    (is_reported && state.now < state.truth.may_doubt_proof_from)
+    (is_reported && !state.has_happened(Move::ProveFalsely) && state.now < state.truth.may_doubt_proof_from)
         .then_some((Progress, "a true proof was reported as false while the new boot was in time"))
 }
 
