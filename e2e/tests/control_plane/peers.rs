@@ -32,6 +32,7 @@ fn wait_for_offer(config: &str, nodes: &[&Node]) -> Result<Value> {
 fn three_with_peers(name: &str) -> Result<([Node; 3], Agents)> {
     let (nodes, agents) = Agents::create(name, json!({}))?;
     let agents = agents.run(|_, _| {})?;
+    wait_for_offer(name, &nodes.each_ref())?;
     agents.name_peers()?;
     wait_for_message(name, "PeersReady", "PeersInUse", "3 of 3 nodes")?;
     Ok((nodes, agents))
