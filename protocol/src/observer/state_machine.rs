@@ -91,12 +91,11 @@ impl Observer {
         if now >= self.peers.confirm_orders.due() {
             self.actions.extend(self.peers.confirm_orders(&self.nodes, self.config.settings.timeout, now));
         }
-        // Without a device a scan ends at once, and may wake the next task.
-        if now >= self.scan.due() {
-            self.begin_scan(now);
-        }
         if now >= self.confirm_silence.due() {
             self.read_leases_of_silent_nodes(now);
+        }
+        if now >= self.scan.due() {
+            self.begin_scan(now);
         }
         if now >= self.mail.timer.due() {
             self.mail.run(&self.name, &self.nodes, now, &mut self.actions);
@@ -338,9 +337,9 @@ impl Observer {
                     DirectRead { begun: self.scan_begun, ended: now, value: promise.clone() },
                     *mailbox,
                 );
+                self.confirm_silence.wake_after(node.monitor.due());
             }
             freshness.add_monitor(&node.monitor, node.is_own);
-            self.confirm_silence.wake_after(node.monitor.due());
             scanned.push((name, seat.slot, node));
         }
         let (settings, mut findings) = (&self.config.settings, Vec::new());

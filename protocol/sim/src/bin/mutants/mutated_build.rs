@@ -40,10 +40,12 @@ impl MutatedBuild {
         if root.exists() {
             fs::remove_dir_all(&root)?;
         }
-        for path in ["Cargo.lock", "protocol/Cargo.toml", "protocol/src", "protocol/sim"] {
+        // Cargo reads the crate that the workspace patches in, although nothing here uses it.
+        for path in ["Cargo.lock", "protocol/Cargo.toml", "protocol/src", "protocol/sim", "service/jsonpath"]
+        {
             copy_tree(&repository.join(path), &root.join(path))?;
         }
-        // The copy's workspace has only the two crates that were copied.
+        // The copy's workspace has only the protocol and the simulator.
         let manifest = fs::read_to_string(repository.join("Cargo.toml"))?;
         let (start, rest) = manifest.split_once("members = [").ok_or("the workspace lists no members")?;
         let (_, end) = rest.split_once(']').ok_or("the list of members has no end")?;
