@@ -4,7 +4,7 @@
 use anyhow::{Context, Result, ensure};
 use sbd_api::names;
 use sbd_e2e::product::{self, NAMESPACE};
-use sbd_e2e::{ControlPlane, Kubectl, Process, paths, wait_for};
+use sbd_e2e::{ControlPlane, Kubectl, Process, Watch, paths, wait_for};
 use serde_json::{Value, json};
 
 use crate::fixture::{BOOT, WAIT_LIMIT, apply_all, resource};
@@ -64,12 +64,15 @@ fn power_pod(manifests: &str, admit: impl Fn(&mut Value) -> Result<()>) -> Resul
         &json!({"status": status}).to_string(),
     ])?;
 
+    // No node can run the Job, so the operator deletes its pod within a second. Only a watch is sure to see it.
+    let pods = Watch::start(kubectl, &["pods", "-n", NAMESPACE])?;
+    pods.wait_for_first("operator", "the watch to begin", |_| true)?;
     let log = control_plane.dir().join("operator.log");
     operator.env("POD_NAME", "operator").stdout(sbd_e2e::append_to(&log)?);
     let _operator = Process::spawn(&mut operator, &log)?;
     wait_for("the pod of a power Job", WAIT_LIMIT, || {
-        let pods = kubectl.get(&["pods", "-n", NAMESPACE, "--selector", names::POWER_ACTION])?;
-        Ok(pods["items"].get(0).cloned())
+        let mut seen = pods.versions().into_iter().map(|(_, pod)| pod);
+        Ok(seen.find(|pod| pod["metadata"]["labels"][names::POWER_ACTION].is_string()))
     })
 }
 
