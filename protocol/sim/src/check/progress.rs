@@ -68,7 +68,12 @@ pub fn check_witnesses(world: &World, node: usize) {
     let is_listed = |&peer: &usize| {
         world.objects(peer).promise().map(|lease| lease.promise.boot) == world.machines[peer].borrow().boot
     };
-    let undisturbed_since = (offered.iter().map(|&peer| listener_reachable_since(world, node, peer)))
+    // A peer's new boot is offered only once it has reached the API.
+    let usable_since = |&peer: &usize| {
+        listener_reachable_since(world, node, peer)
+            .max(world.machines[peer].borrow().history.reachability.changed_at)
+    };
+    let undisturbed_since = (offered.iter().map(usable_since))
         .fold(armed_since, Time::max)
         .max(agent_undisturbed_since(world, node))
         .max(operator_undisturbed_since(world))
