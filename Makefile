@@ -70,10 +70,11 @@ build: check-tools
 lab-binary: tools
 	cargo build --workspace --bin lab --bin sbdctl --bin kubectl-sbd
 
+# Only the copies are stripped, so that `perf` finds the names of functions in cargo's own output.
 image: tools ## Build the image, as the OCI archive target/image/sbd-operator.tar
 	RUSTFLAGS='-C target-feature=+crt-static -C link-arg=-Wl,$(LINKER_FLAGS)' cargo build --release --target $(TRIPLE) \
 		-p sbd-operator -p sbd-agent -p sbd-power -p sbdctl $(addprefix --bin ,$(PROGRAMS))
-	install -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,$(PROGRAMS))
+	install --strip -D -t target/image/bin $(addprefix target/$(TRIPLE)/release/,$(PROGRAMS))
 	$(BUILDAH) rmi --all --force >/dev/null
 	$(BUILDAH) build --quiet --isolation chroot --timestamp 0 --tag sbd-operator .
 	$(BUILDAH) push --quiet sbd-operator oci-archive:$(ARCHIVE).new:localhost/sbd-operator:latest
