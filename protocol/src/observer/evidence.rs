@@ -3,6 +3,7 @@
 
 use super::events::{Action, RemediationKey, RemediationView};
 use super::failure_detector::Proof;
+use super::short_pass;
 use super::timer::{IDLE, RETRY, Timer};
 use super::watched_node::{WatchedNode, WatchedNodes};
 use crate::promise::BootId;
@@ -13,6 +14,9 @@ use core::time::Duration;
 
 /// The least time between two passes over all nodes, so that a burst of events costs only one.
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The longest time until the next pass, if this one has left work out.
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How often to ask again whether a remediation can be opened for a dead node.
 const OPEN_INTERVAL: Duration = Duration::from_secs(5);
@@ -70,7 +74,8 @@ impl EvidenceWriter {
             }
         }
         let is_idle = actions.is_empty() && nodes.values().all(|node| node.monitor.proof().is_none());
-        let wake_at = now + if is_idle { IDLE } else { RETRY };
+        let pause = if is_idle { IDLE } else { RETRY };
+        let wake_at = now + if short_pass::limit(&mut actions, now) { BACKLOG_INTERVAL } else { pause };
         // The next pass waits until each of these actions has been answered.
         self.timer = Timer { wake_at, not_before: now + MIN_INTERVAL, requests_in_flight: actions.len() };
         actions
@@ -91,4 +96,35 @@ pub(super) fn boot_to_open(
     let is_needed = unfenced_boot == Some(node.monitor.proof()?.boot());
     node.open_not_before = if is_needed { now + OPEN_INTERVAL } else { Time::NEVER };
     unfenced_boot.filter(|_| is_needed && !is_excluded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::string::{String, ToString};
+
+    #[test]
+    fn a_pass_is_short_and_writes_that_never_succeed_block_no_others() {
+        let (mut writer, mut nodes) = (EvidenceWriter::default(), WatchedNodes::new());
+        for node in (0..100).map(|number| number.to_string()) {
+            let boot = BootId::max();
+            nodes.entry(node.clone()).or_default().pill = Some((boot, Time(0)));
+            let view = RemediationView { node: node.clone(), boot, lacks_proof: true, lacks_pill_time: true };
+            writer.remediations.insert((String::new(), node), view);
+        }
+        let mut tried = BTreeSet::new();
+        for pass in 0..100 {
+            let now = Time::default() + RETRY * pass;
+            let actions = writer.run(&nodes, true, now);
+            assert_eq!(
+                (actions.len(), writer.timer.wake_at),
+                (short_pass::MAX_REQUESTS, now + BACKLOG_INTERVAL)
+            );
+            for action in actions {
+                let Action::RecordEvidence(node, _) = action else { panic!("{action:?}") };
+                tried.insert(node);
+            }
+        }
+        assert_eq!(tried.len(), 100);
+    }
 }

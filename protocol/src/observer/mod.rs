@@ -15,6 +15,7 @@ mod mail_writer;
 mod monitor;
 mod peer_silence;
 mod peer_tasks;
+mod short_pass;
 mod state_machine;
 mod timer;
 mod watched_node;

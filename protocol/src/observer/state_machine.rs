@@ -201,12 +201,12 @@ impl Observer {
             Event::LeaseRead(request, lease) if request.is_for_mail => {
                 // This read confirms an order before its pill is written or cleared. If it failed, no retry is
                 // scheduled, as the next scan wakes the task again.
-                self.mail.timer.request_ended();
                 if let (Some(node), Some(lease)) = (self.nodes.get(&request.node), lease)
                     && node.seat().is_some_and(|seat| seat.device == self.device)
                 {
                     self.mail.add(&self.name, request.node, node, lease.order);
                 }
+                self.mail.read_ended(now);
             }
             Event::LeaseRead(request, lease) => {
                 self.confirm_silence.request_ended();

@@ -12,7 +12,7 @@ use sbd_api::remediation::{Evidence, EvidenceKind, RemediationStatus};
 use sbd_api::{StorageBasedRemediation as Remediation, format_duration};
 use sbd_protocol::observer::{Proof, RemediationKey, RemediationView};
 use sbd_protocol::{BootId, State, Time, WitnessSet};
-use sbd_service::{ApiError, Lenient, clock};
+use sbd_service::{ApiError, Lenient, ObjectKey, clock};
 use serde_json::{Map, json};
 
 /// A remediation with one of these reasons will never release its node, whatever the evidence.
@@ -45,20 +45,30 @@ pub async fn create_passive(
     let remediation = Remediation::automatic(node, boot, true);
     let remediation = Lenient::from(remediation);
     match api.call(api.namespaced(namespace).create(&PostParams::default(), &remediation)).await {
+        Ok(Lenient { object: Ok(created), .. }) => record_in(driver, created).await,
         Err(error) if !error.is_conflict() => Err(error),
         _ => record_evidence(driver, &(namespace.clone(), remediation.name_any())).await,
     }
 }
 
-/// Writes the observer's new evidence into a status. It is a compare-and-swap, so the first observer wins.
+/// Reads a remediation, and writes the observer's new evidence into its status.
 pub async fn record_evidence(
-    Driver { agent, observer, last_heard, .. }: &Driver<'_>,
-    key: &RemediationKey,
+    driver: &Driver<'_>,
+    (namespace, name): &RemediationKey,
 ) -> Result<(), ApiError> {
-    let (api, (namespace, name)) = (&agent.api, key);
-    let Some(remediation) = api.get(api.namespaced::<Remediation>(namespace), name).await? else {
-        return Ok(());
-    };
+    let api = &driver.agent.api;
+    match api.get(api.namespaced::<Remediation>(namespace), name).await? {
+        Some(remediation) => record_in(driver, remediation).await,
+        None => Ok(()),
+    }
+}
+
+/// The write is a compare-and-swap, so the first observer wins.
+async fn record_in(
+    Driver { agent, observer, last_heard, .. }: &Driver<'_>,
+    remediation: Remediation,
+) -> Result<(), ApiError> {
+    let (api, ObjectKey { namespace, name }) = (&agent.api, &ObjectKey::of(&remediation));
     let Some(new) = to_view(&remediation).and_then(|view| observer.borrow().new_evidence(&view)) else {
         return Ok(());
     };

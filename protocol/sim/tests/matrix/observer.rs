@@ -183,6 +183,62 @@ fn a_pill_is_written_only_if_a_direct_read_confirms_the_order() {
     }
 }
 
+/// The answers to the reads of Leases among these actions. Each confirms an order.
+fn confirmations(actions: &[Action]) -> Vec<Event> {
+    let ordered = LeaseView { order: Some(BOOT), ..lease(State::Armed, 50_000) };
+    let confirm = |action: &Action| match action {
+        Action::ReadLease(request) => Some(Event::LeaseRead(request.clone(), Some(ordered.clone()))),
+        _ => None,
+    };
+    actions.iter().filter_map(confirm).collect()
+}
+
+/// Returns an observer that has just read the mailboxes of `count` nodes with orders, and the answers that it awaits.
+fn with_orders(count: usize) -> (Observer, Vec<Event>) {
+    let mut observer = Fixture::new(lease(State::Armed, 50_000), Vec::new()).observer;
+    for number in 0..count {
+        let ordered = LeaseView { order: Some(BOOT), ..lease(State::Armed, 50_000) };
+        observer.handle(Event::LeaseChanged(format!("ordered-{number}"), Some(ordered)), at(60_000));
+    }
+    let answers = confirmations(&scan(&mut observer, 61_000));
+    (observer, answers)
+}
+
+fn scan(observer: &mut Observer, ms: u64) -> Vec<Action> {
+    observer.handle(Event::Timeout, at(ms));
+    let slots = Some(vec![(Ok(promise(State::Armed, 50_000)), None)]);
+    observer.handle(Event::DeviceRead { slots, is_replaced: false }, at(ms))
+}
+
+#[test]
+fn a_pill_is_written_even_if_the_read_of_the_lease_takes_longer_than_a_scan() {
+    let (mut observer, mut answers) = with_orders(1);
+    scan(&mut observer, 62_000);
+    let actions = observer.handle(answers.remove(0), at(62_100));
+    assert!(matches!(actions[..], [Action::WriteMail { .. }]), "{actions:?}");
+}
+
+#[test]
+fn a_pill_that_waits_for_the_slow_read_of_another_node_expires_no_later() {
+    let (mut observer, mut answers) = with_orders(2);
+    observer.handle(answers.remove(0), at(61_100));
+    let actions = observer.handle(answers.remove(0), at(80_000));
+    let expiry = actions.iter().find_map(|action| match action {
+        Action::WriteMail { expires, .. } => Some(*expires),
+        _ => None,
+    });
+    assert_eq!(expiry, Some(at(76_100)));
+}
+
+#[test]
+fn the_pills_of_a_thousand_orders_are_written_a_few_at_a_time() {
+    let (mut observer, answers) = with_orders(1000);
+    assert_eq!(answers.len(), 16);
+    let actions: Vec<_> =
+        answers.into_iter().flat_map(|answer| observer.handle(answer, at(61_100))).collect();
+    assert!(matches!(&actions[..], [Action::WriteMail { writes, .. }] if writes.len() == 16), "{actions:?}");
+}
+
 #[test]
 fn silence_on_a_file_that_was_replaced_is_counted_from_the_start() {
     let mut fixture = Fixture::new(lease(State::Armed, 50_000), Vec::new());
