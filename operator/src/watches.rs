@@ -160,7 +160,7 @@ fn set_node(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, node: Opti
         old.resource_version.clone_from(&new.resource_version);
         old == new
     });
-    set(&mut cluster.nodes, name.clone(), node);
+    cluster.nodes.set(&name, node);
     cluster.note_change(&name);
     if is_same { Wake::Remediation(name) } else { Wake::AllForNode(name) }
 }
@@ -169,12 +169,12 @@ fn set_kubelet_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, l
     let renewed_at = lease.as_ref().and_then(renewal);
     // The measured interval is kept when the Lease is deleted, because a running kubelet creates it again.
     if let Some((lease, renewed_at)) = lease.as_ref().zip(renewed_at) {
-        let known = cluster.kubelet_leases.entry(name.clone()).or_default();
+        let known = cluster.kubelet_leases.get_or_default(&name);
         known.observe(lease_duration(lease), Duration::from_micros(renewed_at));
     } else if !cluster.nodes.contains_key(&name) {
         cluster.kubelet_leases.remove(&name);
     }
-    set(&mut cluster.renewals, name.clone(), renewed_at);
+    cluster.renewals.set(&name, renewed_at);
     cluster.note_change(&name);
     Wake::Remediation(name)
 }
@@ -189,7 +189,7 @@ fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Op
         let was_known = cluster.leases.remove(&name).is_some();
         return if was_known { Wake::AllForNode(name) } else { Wake::Remediation(name) };
     };
-    let view = cluster.leases.entry(name.clone()).or_default();
+    let view = cluster.leases.get_or_default(&name);
     view.power_record = PowerRecord::read(&lease);
     view.can_hand_over = Capabilities::read(&lease).is_some_and(|agent| agent.can_hand_over);
     view.silences = Silences::read(&lease);
@@ -230,9 +230,9 @@ fn set_remediation(cluster: &mut Cluster, key: ObjectKey, new: Option<StorageBas
     }
     let fencing = new.as_ref().filter(|new| new.is_fence()).or(old.as_ref());
     let wake = fencing.map_or(Wake::Degrade, |remediation| Wake::AllForNode(remediation.node_name().into()));
-    if let Some(new) = new {
-        let map = if new.is_fence() { &mut cluster.remediations } else { &mut cluster.degrade_requests };
-        map.insert(key, new);
+    match new {
+        Some(new) if new.is_fence() => cluster.remediations.insert(key, new),
+        new => drop(set(&mut cluster.degrade_requests, key, new)),
     }
     wake
 }

@@ -101,7 +101,8 @@ fn kube_fencing_patch(cluster: &Cluster, spec: Option<&Spec>, node: &NodeView) -
 
 /// The value of `fencing/state`, from the most advanced remediation of the node's current boot.
 fn fencing_state(cluster: &Cluster, node: &NodeView) -> Option<&'static str> {
-    let current = cluster.remediations_of(&node.name).filter(|request| targets_current_boot(request, node));
+    let current =
+        cluster.remediations.of_node(&node.name).filter(|request| targets_current_boot(request, node));
     let all: Vec<_> = current.map(progress).filter(|progress| !progress.stage.is_final()).collect();
     if all.iter().any(|progress| progress.has_succeeded()) {
         return Some("fenced");

@@ -3,12 +3,13 @@
 use super::write::Write;
 use super::{node_metadata, roles};
 use crate::cluster::{Cluster, FleetHealth, LeaseView};
+use indexmap::IndexMap;
 use sbd_api::lease::{Assignment, Finding};
 use sbd_api::protection::device_of;
 use sbd_protocol::State;
 use sbd_protocol::device::MAX_SLOTS;
 use sbd_protocol::observer::NoProofReason;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 /// The RBAC Role that lists the observers. A ValidatingAdmissionPolicy lets only those agents write
@@ -38,17 +39,17 @@ pub fn plan(cluster: &Cluster, health: &FleetHealth) -> Vec<(String, Write)> {
 
 /// The assignment (config, slot and roles) that each selected node should have. A node gets none if all
 /// slots are taken.
-fn wanted_assignments<'a>(cluster: &Cluster, health: &'a FleetHealth) -> BTreeMap<&'a String, Assignment> {
+fn wanted_assignments<'a>(cluster: &Cluster, health: &'a FleetHealth) -> IndexMap<&'a String, Assignment> {
     // Slots are unique across all configs, because two configs may share a claim. If two Leases name
     // the same slot, an armed node keeps it.
-    let (mut holders, mut taken) = (Vec::from_iter(cluster.leases.keys()), BTreeSet::new());
+    let (mut holders, mut taken) = (Vec::from_iter(cluster.leases.keys()), HashSet::new());
     holders.sort_by_cached_key(|name| !cluster.has_armed_promise(name));
     let slots = holders.into_iter().filter_map(|name| Some((name, cluster.assignment(name)?.slot)));
     // `insert` is false for a slot that an earlier holder has taken.
-    let kept_slots: BTreeMap<_, _> = slots.filter(|&(_, slot)| taken.insert(slot)).collect();
+    let kept_slots: HashMap<_, _> = slots.filter(|&(_, slot)| taken.insert(slot)).collect();
     let mut free_slots = (0..MAX_SLOTS).filter(|slot| !taken.contains(slot));
 
-    let mut wanted = BTreeMap::new();
+    let mut wanted = IndexMap::with_capacity(cluster.nodes.len());
     for (config_name, group) in &health.groups {
         let config = cluster.config(config_name).map(|view| &view.config);
         let observers = roles::observers(cluster, config_name, group, health.assessed_at);

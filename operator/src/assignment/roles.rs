@@ -144,7 +144,7 @@ mod tests {
     fn choose(cluster: &mut Cluster, health: &mut FleetHealth, second: u64) -> String {
         *health = FleetHealth::assess(cluster, health, at(0), at(second));
         let mut chosen = observers(cluster, "default", &health.groups["default"], at(second));
-        for (node, view) in &mut cluster.leases {
+        for (node, view) in cluster.leases.iter_mut() {
             view.lease.assignment.as_mut().unwrap().observer = chosen.contains(&node);
         }
         chosen.sort();

@@ -44,7 +44,7 @@ impl Write {
                 let lease = api.create(leases, &Lease { metadata, spec: None }).await?;
                 // The next pass must not give this slot out again, even if the watch is behind.
                 let mut cluster = cache.borrow_mut();
-                let view = cluster.leases.entry(name.into()).or_default();
+                let view = cluster.leases.get_or_default(name);
                 // If the watch has already brought the Lease, its version may be newer, and stays.
                 if view.lease.resource_version.is_empty() {
                     view.update((&lease).into(), assignment.config, clock::now());

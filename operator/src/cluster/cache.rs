@@ -1,10 +1,12 @@
 //! The objects that the operator caches from the API, and look-ups in them. Any of it may be stale.
 
 use super::attachments::Attachments;
+use super::by_name::ByName;
 use super::etcd_health::EtcdHealth;
 use super::key_secret::KeySecret;
 use super::peers::OperatorPod;
 use super::power_record::PowerRecord;
+use super::remediations::Remediations;
 use super::vanishing::Vanishing;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -34,19 +36,19 @@ pub struct Cluster {
     pub namespace: String,
     /// Every watch has finished its first list.
     pub is_synced: bool,
-    pub nodes: BTreeMap<String, NodeView>,
+    pub nodes: ByName<NodeView>,
     /// When each deleted Node that still has a Lease was found to be gone.
     pub node_deleted_at: BTreeMap<String, Time>,
     /// The last [`renewal`] time of each kubelet's Lease.
-    pub renewals: BTreeMap<String, u64>,
+    pub renewals: ByName<u64>,
     /// How often each kubelet renews its Lease.
-    pub kubelet_leases: BTreeMap<String, KubeletLease>,
+    pub kubelet_leases: ByName<KubeletLease>,
     /// The Leases on which the agents make their promises.
-    pub leases: BTreeMap<String, LeaseView>,
+    pub leases: ByName<LeaseView>,
     /// The value is `None` for a config that cannot be decoded.
     pub configs: BTreeMap<ObjectKey, Option<ConfigView>>,
     /// The remediations whose action is Fence.
-    pub remediations: BTreeMap<ObjectKey, Remediation>,
+    pub remediations: Remediations,
     /// The remediations whose action is Degrade or Report.
     pub degrade_requests: BTreeMap<ObjectKey, Remediation>,
     /// For each namespace that a config names: its PodTemplates, or why they cannot be read.
@@ -227,10 +229,6 @@ impl Cluster {
             |found: &&DaemonSet| found.labels().get(names::CONFIG).is_some_and(|name| name == config);
         let daemon_set = self.daemon_sets.values().find(is_ours)?;
         agent_pods::explain_refusal(daemon_set, self.pod_refusals.values(), self.agent_pods.values())
-    }
-
-    pub fn remediations_of<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Remediation> {
-        self.remediations.values().filter(move |remediation| remediation.node_name() == node)
     }
 
     pub fn is_in_our_namespace(&self, object: &impl Resource) -> bool {

@@ -34,7 +34,7 @@ impl Cluster {
             let mut node = NodeView::default();
             (node.name, node.boot) = (name, Some(BOOT));
             node.conditions.insert("Ready".into(), "True".into());
-            cluster.nodes.insert(node.name.clone(), node);
+            cluster.nodes.insert(&node.name.clone(), node);
         }
         cluster
     }
@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     pub fn edit_lease(&mut self, node: &str, now: Time, edit: impl FnOnce(&mut NodeLease)) {
-        let view = self.leases.entry(node.into()).or_default();
+        let view = self.leases.get_or_default(node);
         let mut lease = view.lease.clone();
         edit(&mut lease);
         view.update(lease, Some("default".into()), now);

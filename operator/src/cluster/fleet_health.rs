@@ -1,6 +1,7 @@
 //! An assessment of all nodes at one time: which config each belongs to, which are protected, and
 //! which are out of service. The brakes, the statuses and the metrics all use it.
 
+use super::by_name::ByName;
 use super::cache::Cluster;
 use super::facts::cached_facts;
 use super::peers::{FailingPeers, why_unprovable};
@@ -42,7 +43,9 @@ pub struct FleetHealth {
 /// The nodes of one config.
 #[derive(Default)]
 pub struct Group {
-    pub members: BTreeMap<String, Member>,
+    pub members: ByName<Member>,
+    /// Those of the members that are [out](FleetHealth::out).
+    pub out: BTreeSet<String>,
     /// The observers that send heartbeats and can prove deaths. One whose node has dropped the device may be
     /// unable to read it, and then proves only the deaths of such nodes.
     pub working_observers: Vec<String>,
@@ -97,11 +100,8 @@ impl FleetHealth {
         for name in cluster.valid_configs().filter_map(|view| view.config.metadata.name.clone()) {
             health.groups.insert(name, Group::default());
         }
-        // Most nodes have no remediation, and this set saves a search for each of them.
-        let targets: BTreeSet<_> = cluster.remediations.values().map(|request| request.node_name()).collect();
         for (name, node) in &cluster.nodes {
-            let remediations = if targets.contains(&**name) { cluster.served(name) } else { Vec::new() };
-            let facts = cached_facts(cluster, name, &remediations);
+            let facts = cached_facts(cluster, name, &cluster.served(name));
             if facts.is_out() {
                 health.out.insert(name.clone());
             }
@@ -113,6 +113,7 @@ impl FleetHealth {
             }
             if let Some(config) = cluster.config_name_of(node) {
                 let group = health.groups.entry(config.into()).or_default();
+                group.out.extend(facts.is_out().then(|| name.clone()));
                 group
                     .unhealthy
                     .extend(facts.node.is_some_and(|node| !node.is_healthy()).then(|| name.clone()));
@@ -137,11 +138,14 @@ impl FleetHealth {
     /// The rest of the cluster as the brakes of `node` see it, with `also_out` counted as out.
     pub fn fleet_for_brakes(&self, node: &str, also_out: &BTreeSet<String>) -> Fleet {
         let Some(group) = self.group_of(node) else { return Fleet::default() };
-        let others_out = || self.out.union(also_out).filter(|other| *other != node);
+        let is_further = |other: &&String| {
+            *other != node && group.members.contains_key(*other) && !group.out.contains(*other)
+        };
         let is_control_plane = self.control_plane.contains(node);
         Fleet {
             others: group.members.len() - 1,
-            others_out: others_out().filter(|other| group.members.contains_key(*other)).count(),
+            others_out: group.out.len() - usize::from(group.out.contains(node))
+                + also_out.iter().filter(is_further).count(),
             storm: group.storm,
             control_plane: is_control_plane.then(|| self.control_plane_without(node, also_out)),
         }
@@ -191,7 +195,7 @@ impl Group {
     /// Adds a node, with what its agent says of the device, and raises `failover` to that node's time.
     fn add(&mut self, cluster: &Cluster, config: Option<&SBDConfig>, node: &str, api_since: Time, now: Time) {
         self.failover = self.failover.max(cluster.kubelet_wait(node));
-        let member = self.members.entry(node.into()).or_default();
+        let member = self.members.get_or_default(node);
         let Some(view) = cluster.leases.get(node) else { return };
         let Some((promise, report)) = cluster.promise(node).zip(cluster.report(node)) else { return };
         // The long bound of a shutdown says nothing about how soon a node that fails is released.
@@ -236,7 +240,7 @@ impl Group {
             self.working_observers.iter().map(String::as_str).filter_map(with_peers).collect();
         let no_peers = NodePeers::default();
         let pods = LazyCell::new(|| pods_by_node(cluster));
-        for (name, member) in &mut self.members {
+        for (name, member) in self.members.iter_mut() {
             let Some(node) = cluster.nodes.get(name) else { continue };
             let power = cluster.power_config_under(config_view, node);
             member.power_problem = power.problem();
@@ -287,9 +291,15 @@ fn why_no_agent(
 
 /// Lists the first few names for a message, and counts the rest.
 pub fn list_names(names: &[impl AsRef<str>]) -> String {
+    list_names_with(names, |name| name.as_ref().into())
+}
+
+/// The same, with `describe` called only for the names that are shown.
+pub fn list_names_with<T>(names: &[T], describe: impl Fn(&T) -> String) -> String {
     const MAX_NAMES: usize = 5;
     const MAX_CHARS: usize = 90;
-    let first: Vec<_> = names.iter().take(MAX_NAMES).map(|name| shorten(name.as_ref(), MAX_CHARS)).collect();
+    let first: Vec<_> =
+        names.iter().take(MAX_NAMES).map(|name| shorten(&describe(name), MAX_CHARS)).collect();
     match names.len() - first.len() {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),

@@ -1,6 +1,7 @@
 //! The operator's cache of the cluster, and what can be worked out from it. Nothing here does I/O.
 
 mod attachments;
+mod by_name;
 mod cache;
 mod etcd_health;
 mod facts;
@@ -12,6 +13,7 @@ mod peers;
 mod power_config;
 mod power_record;
 mod progress;
+mod remediations;
 mod requests;
 mod vanishing;
 
@@ -20,7 +22,7 @@ pub use cache::{Cache, Cluster, ConfigView, LeaseView, is_deleting, lease_durati
 pub use etcd_health::EtcdHealth;
 pub use facts::{cached_facts, lease_facts, node_facts, remediation_facts, unhealthy_conditions};
 pub use facts::{depends_on_workloads, is_cordoned_by_others};
-pub use fleet_health::{FleetHealth, Group, Member, list_names};
+pub use fleet_health::{FleetHealth, Group, Member, list_names, list_names_with};
 pub use key_secret::KeySecret;
 pub use peers::{OPERATOR_SELECTOR, OperatorPod};
 pub use power_config::PowerMethod;

@@ -57,7 +57,7 @@ impl Cluster {
 
     /// The node's open remediations that the operator works on.
     pub fn served<'a>(&'a self, node: &'a str) -> Vec<&'a Remediation> {
-        let mut open = self.remediations_of(node).filter(|remediation| is_open(remediation)).collect();
+        let mut open = self.remediations.of_node(node).filter(|remediation| is_open(remediation)).collect();
         self.split_off_surplus(&mut open);
         open
     }

@@ -24,4 +24,4 @@ pub use workloads::{belongs_to_its_node, is_spared, tolerates_a_release};
 use sbd_protocol::remediation::Timers;
 
 /// Each node's timers, by its name. The remediation controller keeps them, and detect-only mode reads them.
-pub type NodeTimers = std::cell::RefCell<std::collections::BTreeMap<String, Timers>>;
+pub type NodeTimers = std::cell::RefCell<std::collections::HashMap<String, Timers>>;

@@ -62,8 +62,10 @@ pub struct Context<'a> {
 pub async fn run(ctx: &Context<'_>) {
     let follow_cache = async {
         loop {
-            ctx.tracker.borrow_mut().observe(ctx, Now::read());
-            tokio::time::sleep(PAUSE).await;
+            let begun = Now::read();
+            ctx.tracker.borrow_mut().observe(ctx, begun);
+            // With thousands of open incidents a pass takes long, and the releases need the thread more.
+            tokio::time::sleep(PAUSE.max(10 * clock::now().since(begun.monotonic))).await;
         }
     };
     // Records are written in a loop of their own, so that a webhook that hangs them does not stop the alerts.

@@ -48,6 +48,12 @@ impl Query {
         (may_be_replaced && names::is_name(&workload.namespace))
             .then(|| Self { namespace: workload.namespace.clone(), by })
     }
+
+    /// Whether this search would find the workload's replacement, if it has one.
+    fn covers(&self, workload: &IncidentWorkload) -> bool {
+        let (By::Labels(text) | By::Name(text)) = &self.by;
+        workload.namespace == self.namespace && workload.selector.as_ref().unwrap_or(&workload.pod) == text
+    }
 }
 
 /// The only fields of a pod that are decoded, since one selector may match thousands of pods.
@@ -127,7 +133,9 @@ fn assign(tracker: &mut Tracker, query: &Query, mut found: Vec<Candidate>) {
     let taken: BTreeSet<_> = matched.filter_map(|workload| workload.replacement.clone()).collect();
     found.retain(|pod| !taken.contains(&pod.metadata.name));
     found.sort_by_key(|pod| running_since(&pod.status).unwrap_or(jiff::Timestamp::MAX));
-    for incident in tracker.incidents.values_mut() {
+    let is_concerned =
+        |incident: &&mut Incident| incident.status.workloads.iter().any(|workload| query.covers(workload));
+    for incident in tracker.incidents.values_mut().filter(is_concerned) {
         let mut workloads = std::mem::take(&mut incident.status.workloads);
         let originals: BTreeSet<_> = workloads.iter().map(|workload| workload.uid.clone()).collect();
         for workload in &mut workloads {

@@ -10,7 +10,7 @@ use sbd_api::incident::IncidentCause;
 use sbd_api::lease::{BootState, Silence};
 use sbd_api::node::NodeView;
 use sbd_protocol::{BootId, device};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 /// A boot that ended longer ago than this gets no record any more. It may have had one that was deleted.
@@ -18,7 +18,7 @@ const MAX_AGE_OF_END: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Tracker {
-    nodes: BTreeMap<String, NodeHistory>,
+    nodes: HashMap<String, NodeHistory>,
     /// The incidents by the names of their records, whether those are stored yet or not.
     pub(super) incidents: BTreeMap<String, Incident>,
     /// This leader has tried to read the stored records. An incident that began sooner could have one already.
@@ -57,7 +57,7 @@ impl Tracker {
         for node in examined.iter().filter_map(|name| cluster.nodes.get(name)) {
             let Some(boot) = node.boot else { continue };
             let of_this_boot = remediations.get(&(&*node.name, boot)).map_or(&[][..], Vec::as_slice);
-            let has_released_pods = vanishing.pods.keys().any(|(name, id)| (name, *id) == (&node.name, boot));
+            let has_released_pods = vanishing.pods.contains_key(&(node.name.clone(), boot));
             self.open_for_ended_boot(&cluster, node, now);
             let is_fencing = has_released_pods || Situation::is_being_fenced(&cluster, node, of_this_boot);
             self.open_for_current_boot(&cluster, node, is_fencing, now);
@@ -143,10 +143,9 @@ impl Tracker {
             previous.into_iter().chain([history.current]).find(|boot| boot.id == id).unwrap_or_default();
         boot.id = id;
         let renewed_at = reported.and_then(|last| Timestamp::from_millisecond(last.renewed_unix_ms?).ok());
-        let has_record = self.incidents.values().any(|incident| {
-            let has_ended = incident.is_resolved() && incident.status.cause != IncidentCause::NotReset;
-            (&incident.node, incident.boot) == (&node.name, id) && has_ended
-        });
+        let has_record = self
+            .of_boot(&node.name, id)
+            .any(|(_, incident)| incident.is_resolved() && incident.status.cause != IncidentCause::NotReset);
         if !has_record {
             self.open(&node.name, boot, renewed_at, false, now);
         }
@@ -161,11 +160,9 @@ impl Tracker {
         needs_workloads: bool,
         now: Now,
     ) {
-        let mut of_this_boot = self
-            .incidents
-            .values_mut()
-            .filter(|incident| (&*incident.node, incident.boot) == (node, boot.id));
-        if let Some(open) = of_this_boot.find(|incident| !incident.is_resolved()) {
+        let open = self.of_boot(node, boot.id).find(|(_, incident)| !incident.is_resolved());
+        if let Some(open) = open.map(|(name, _)| name.clone()).and_then(|name| self.incidents.get_mut(&name))
+        {
             open.needs_workloads &= needs_workloads;
             return;
         }
@@ -176,21 +173,31 @@ impl Tracker {
         self.incidents.insert(self.next_name(node, boot.id), incident);
     }
 
+    /// The incidents of one boot. Their names begin alike, so this need not search thousands of others.
+    fn of_boot(&self, node: &str, boot: BootId) -> impl Iterator<Item = (&String, &Incident)> {
+        self.named_like(first_name(node, boot))
+            .filter(move |(_, incident)| incident.node == node && incident.boot == boot)
+    }
+
+    fn named_like(&self, prefix: String) -> impl Iterator<Item = (&String, &Incident)> {
+        self.incidents.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
+    }
+
     /// When the last incident of this boot ended.
     pub(super) fn last_resolved_at(&self, node: &str, boot: BootId) -> Option<Timestamp> {
-        let of_this_boot =
-            self.incidents.values().filter(|incident| (&*incident.node, incident.boot) == (node, boot));
-        of_this_boot.filter_map(|incident| Some(incident.status.resolved_at.as_ref()?.0)).max()
+        self.of_boot(node, boot)
+            .filter_map(|(_, incident)| Some(incident.status.resolved_at.as_ref()?.0))
+            .max()
     }
 
     /// The name depends only on what is stored, so two replicas that both think they lead choose the same one.
     pub(super) fn next_name(&self, node: &str, boot: BootId) -> String {
-        let first = format!("{}-{:08x}", device::short_name(node), boot.as_fields().0);
+        let first = first_name(node, boot);
         let number = |name: &String| match name.strip_prefix(&first)? {
             "" => Some(1),
             suffix => suffix.strip_prefix('-')?.parse::<u32>().ok(),
         };
-        let last = self.incidents.keys().filter_map(number).max();
+        let last = self.named_like(first.clone()).filter_map(|(name, _)| number(name)).max();
         last.map_or_else(|| first.clone(), |last| format!("{first}-{}", last.saturating_add(1)))
     }
 
@@ -205,4 +212,9 @@ impl Tracker {
         all.sort_by_key(|(_, incident)| (is_current(incident), !incident.is_resolved(), incident.began_at()));
         all.into_iter().map(|(name, incident)| (incident.node.clone(), name.clone())).collect()
     }
+}
+
+/// The name of a boot's first incident. Later ones add a number to it.
+fn first_name(node: &str, boot: BootId) -> String {
+    format!("{}-{:08x}", device::short_name(node), boot.as_fields().0)
 }

@@ -72,7 +72,8 @@ fn first_attempt(cluster: &Cluster, request: &Remediation) -> Option<PowerStatus
             matches!(progress(other).stage, PoweringOff | AwaitingKubelet | Releasing | LeftAlone);
         is_active && targets_current_boot(other, node) && !is_deleting(other)
     };
-    if cluster.remediations_of(&node.name).any(|other| is_at_work(other) && rank(other) < rank(request)) {
+    if cluster.remediations.of_node(&node.name).any(|other| is_at_work(other) && rank(other) < rank(request))
+    {
         return None;
     }
     let power = PowerStatus { config: cluster.config_name_of(node)?.into(), ..PowerStatus::default() };

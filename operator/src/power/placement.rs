@@ -78,7 +78,7 @@ impl Placement {
 /// Whether the node is fenced, or has evidence of its death that its kubelet has not disproved.
 fn is_proven_dead(cluster: &Cluster, name: &str) -> bool {
     let Some(node) = cluster.nodes.get(name) else { return false };
-    let is_proven = cluster.remediations_of(name).any(|request| {
+    let is_proven = cluster.remediations.of_node(name).any(|request| {
         let has_evidence = request.status.as_ref().is_some_and(|status| status.evidence.is_some());
         let progress = progress(request);
         let is_disproved = progress.is_outlived || progress.is_vetoed || progress.is_belied;
@@ -101,7 +101,8 @@ mod tests {
     fn observed_at(seconds: u64, api_since: Time) -> (Cluster, Placement) {
         let (mut cluster, mut placement) = (Cluster::of(["dead", "live"]), Placement::default());
         for (now, renewal) in [(0, 0), (10, 1), (seconds, 1)] {
-            cluster.renewals = [("dead".into(), 0), ("live".into(), renewal)].into();
+            cluster.renewals.insert("dead", 0);
+            cluster.renewals.insert("live", renewal);
             placement.observe(&cluster, api_since, at(now));
         }
         (cluster, placement)

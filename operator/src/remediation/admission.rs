@@ -4,14 +4,15 @@ use super::context::Context;
 use super::snapshot::Snapshot;
 use super::steps;
 use crate::cluster::progress;
-use crate::common::ApiResult;
+use crate::common::{ApiResult, Queue};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::lease::{Admission, Annotation};
+use sbd_api::node::NodeView;
 use sbd_protocol::remediation::{self, AdmissionApi, RemediationId, Step};
-use sbd_service::{ApiError, Lenient};
+use sbd_service::{ApiError, Lenient, clock};
 use serde_json::json;
 use std::time::Duration;
 
@@ -21,15 +22,27 @@ pub const LEASE: &str = "sbd-operator-admission";
 /// How long to wait for the cache when it is behind the API.
 const CACHE_WAIT: Duration = Duration::from_millis(250);
 
+/// After a longer wait for the lock, the node's objects may have changed since they were read.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+
 /// Checks the brakes again against a fresh list of remediations, and records the result.
-pub async fn admit(ctx: &Context<'_>, snapshot: &Snapshot) -> ApiResult {
-    let _lock = ctx.state.admission_lock.lock().await;
+pub async fn admit(ctx: &Context<'_>, queue: &Queue, snapshot: &Snapshot) -> ApiResult {
+    // Hundreds of requests may wait here, and the release of a dead node must not wait behind them.
+    let (begun, _lock) = (clock::now(), queue.step_aside(ctx.state.admission_lock.lock()).await);
+    if clock::now() > begun + LONG_WAIT && has_node_changed(ctx, snapshot) {
+        return Ok(());
+    }
     let has_written = remediation::admit(&Calls { ctx, snapshot }).await?;
     if !has_written {
         // The cache is behind the fresh list. Without a pause, the same admission would be tried at once.
         tokio::time::sleep(CACHE_WAIT).await;
     }
     Ok(())
+}
+
+fn has_node_changed(ctx: &Context, snapshot: &Snapshot) -> bool {
+    let version = |node: &NodeView| node.resource_version.clone();
+    ctx.cache.borrow().nodes.get(&snapshot.name).map(version) != snapshot.node.as_ref().map(version)
 }
 
 /// The API calls for one node's admission. [`AdmissionApi`] says what each must do.

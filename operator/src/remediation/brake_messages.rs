@@ -2,7 +2,7 @@
 //!
 //! No message counts a time down, because each change of a message is a write to the API.
 
-use crate::cluster::{Cluster, FleetHealth, Group, list_names, unhealthy_conditions};
+use crate::cluster::{Cluster, FleetHealth, Group, list_names, list_names_with, unhealthy_conditions};
 use sbd_api::{format_duration, names};
 use sbd_protocol::remediation::{Brake, Brakes, Storm};
 
@@ -81,18 +81,18 @@ impl BrakeInputs<'_> {
     }
 
     fn others_out(&self) -> impl Iterator<Item = &String> {
-        let members = self.group().into_iter().flat_map(|group| group.members.keys());
-        members.filter(|&other| other != self.node && self.health.out.contains(other))
+        self.group().into_iter().flat_map(|group| &group.out).filter(|&other| other != self.node)
     }
 
     /// A clause that names the nodes, each with why it is out.
     fn already_out<'a>(&self, nodes: impl Iterator<Item = &'a String>) -> String {
-        let nodes: Vec<_> = nodes.map(|node| format!("{node} ({})", self.why_out(node))).collect();
+        let nodes: Vec<_> = nodes.collect();
+        let names = list_names_with(&nodes, |node| format!("{node} ({})", self.why_out(node)));
         match nodes.len() {
             // An admission reads the API server, which can be ahead of the cache. The next write has the name.
             0 => "another node has just passed the brakes".into(),
-            1 => format!("{} is already out", list_names(&nodes)),
-            _ => format!("{} are already out", list_names(&nodes)),
+            1 => format!("{names} is already out"),
+            _ => format!("{names} are already out"),
         }
     }
 

@@ -6,6 +6,9 @@ use crate::common::{ApiClient, Task};
 use kube::ResourceExt;
 use sbd_api::{StorageBasedRemediation as Remediation, names};
 
+/// The most deletions in one pass. Thousands of nodes may recover together, and the pass has more urgent work.
+const MAX_PER_PASS: usize = 32;
+
 pub async fn prune_history(api: &ApiClient, cache: &Cache) {
     let surplus = surplus(&cache.borrow());
     for remediation in surplus {
@@ -24,7 +27,7 @@ fn surplus(cluster: &Cluster) -> Vec<Remediation> {
         .partition(|request| is_name_needed_again(cluster, request));
     history.sort_by_key(|request| std::cmp::Reverse(request.creation_timestamp()));
     surplus.extend(history.into_iter().skip(limit));
-    surplus.into_iter().cloned().collect()
+    surplus.into_iter().take(MAX_PER_PASS).cloned().collect()
 }
 
 /// Whether nothing more will happen to the remediation. One that has succeeded cannot go on to `Recovered`
@@ -75,6 +78,16 @@ mod tests {
         let finished: Vec<_> =
             (1..=51).map(|second| add(&mut cluster, boot(second), "Recovered", second)).collect();
         assert_eq!(names(&cluster), finished[..1]);
+    }
+
+    #[test]
+    fn one_pass_deletes_only_a_few_and_first_one_whose_name_is_needed() {
+        let mut cluster = Cluster::of(["a"]);
+        for second in 1..1000 {
+            add(&mut cluster, BootId::from_u128((second as u128) << 96), "Recovered", second);
+        }
+        let needed = add(&mut cluster, BOOT, "NodeGone", 0);
+        assert_eq!((names(&cluster).len(), &names(&cluster)[0]), (MAX_PER_PASS, &needed));
     }
 
     #[test]

@@ -86,7 +86,7 @@ async fn reconcile(ctx: &Context<'_>, queue: &Queue, name: &str) -> ApiResult<Ti
         }
         // An admission is the step that lets a remediation past the brakes.
         let result = if step.is_admission(&snapshot.facts) {
-            admission::admit(ctx, &snapshot).await.map(|()| None)
+            admission::admit(ctx, queue, &snapshot).await.map(|()| None)
         } else {
             take_and_note_refusal(ctx, queue, &snapshot, &step).await
         };

@@ -87,7 +87,7 @@ fn leases_outlive_their_config_until_the_agents_have_disarmed() {
 fn observers_are_spread_over_zones_and_one_that_fails_is_replaced() {
     let nodes = ["a1", "a2", "a3", "b1", "b2", "c1"];
     let mut cluster = armed(&nodes);
-    for (name, node) in &mut cluster.nodes {
+    for (name, node) in cluster.nodes.iter_mut() {
         node.labels.insert("topology.kubernetes.io/zone".into(), name.chars().take(1).collect());
     }
     apply_plan(&mut cluster, at(1));
