@@ -476,7 +476,7 @@ spec:
                     description: >-
                       The parameters that identify each node's machine, by node name. They override
                       the parameters for all nodes.
-                    maxProperties: 4096
+                    maxProperties: 8000
                     type: object
                   parameters:
                     additionalProperties:

@@ -41,7 +41,7 @@ pub struct PowerFencing {
 
     /// The parameters that identify each node's machine, by node name. They override the parameters for all nodes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(extend("maxProperties" = 4096))]
+    #[schemars(extend("maxProperties" = 8000))]
     pub nodes: BTreeMap<String, Machine>,
 
     /// Whether the fence agent turns the power on again after the workloads are released.
