@@ -198,6 +198,14 @@ mod tests {
             r#"{"version":1,"boot":"00000000-0000-0000-0000-000000000001","state":"NoWitness","stampNs":5,"unixMs":7}"#
         );
         assert_eq!(record_file::load(&path), Some(note(OLD, NoWitness, 5)));
+
+        let found = BootNote { next_boot: Some(BootId::from_u128(3)), ..note(OLD, NoWitness, 5) };
+        record_file::store(&path, &found).unwrap();
+        assert_eq!(
+            std::fs::read_to_string(&path).unwrap(),
+            r#"{"version":1,"boot":"00000000-0000-0000-0000-000000000001","state":"NoWitness","stampNs":5,"unixMs":7,"nextBoot":"00000000-0000-0000-0000-000000000003"}"#
+        );
+        assert_eq!(record_file::load(&path), Some(found));
     }
 
     #[test]

@@ -178,3 +178,27 @@ fn heartbeat_patch(
         "spec": { "holderIdentity": agent.boot, "renewTime": MicroTime(jiff::Timestamp::now()) },
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each part is decoded by its own reader, so a field that is renamed, retyped or moved changes the result.
+    #[test]
+    fn a_full_report_keeps_its_bytes() {
+        let golden = include_str!("../tests/golden/full-report.json").trim();
+        let mut lease = Lease::default();
+        lease.metadata.annotations = Some([(Report::KEY.into(), golden.into())].into());
+        let full = FullReport {
+            report: &Report::read(&lease).unwrap(),
+            capabilities: Capabilities::read(&lease).unwrap(),
+            note: CrashNote::read(&lease).unwrap(),
+            reset: ResetNotice::read(&lease).unwrap(),
+            info: &AgentInfo::read(&lease).unwrap(),
+            last_boot: LastBootReport::read(&lease).unwrap(),
+            silences: Silences::read(&lease),
+            peers: sbd_api::peers::NodePeers::read(&lease).report.unwrap(),
+        };
+        assert_eq!(record::encode(&full), golden);
+    }
+}
