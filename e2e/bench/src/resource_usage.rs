@@ -1,5 +1,6 @@
 //! Reads a process's CPU time, memory, file descriptors and I/O counts from the kernel.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::Instant;
 
@@ -71,10 +72,11 @@ fn parent_of(pid: u32) -> Result<u32> {
     Ok(field(&fs::read_to_string(format!("/proc/{pid}/status"))?, "PPid")? as u32)
 }
 
-/// Returns the worker of an agent's supervisor.
-pub fn worker_of(supervisor: u32) -> Result<u32> {
-    let mut ids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    ids.find(|&id| parent_of(id).is_ok_and(|parent| parent == supervisor)).context("the agent has no worker")
+/// Returns the worker of each of these supervisors. It reads /proc once, since that lists thousands of processes.
+pub fn workers_of(supervisors: &[u32]) -> Result<Vec<u32>> {
+    let ids = fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let children: HashMap<u32, u32> = ids.filter_map(|id| Some((parent_of(id).ok()?, id))).collect();
+    supervisors.iter().map(|id| children.get(id).copied().context("an agent has no worker")).collect()
 }
 
 /// Counts a process's open file descriptors.

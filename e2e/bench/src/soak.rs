@@ -33,8 +33,8 @@ pub fn measure(minutes: u16) -> Result<Vec<Measurement>> {
     let others: Vec<_> = others.into_iter().filter_map(in_machines).collect();
     let watched = [
         ("operator", cluster.operator.0.id()),
-        ("observer", observers[0].pid()?),
-        ("agent", others[2 * VICTIM_PAIRS].pid()?),
+        ("observer", Machine::pids(&observers)?[0]),
+        ("agent", Machine::pids(&[others[2 * VICTIM_PAIRS]])?[0]),
     ];
     let (begun, mut snapshots) = (Instant::now(), Vec::new());
     while begun.elapsed() < Duration::from_mins(minutes.into()) {

@@ -95,6 +95,10 @@ fn cut_power(cluster: &SimulatedCluster, victims: &[&Machine]) -> Result<Run> {
     let proven =
         releases.iter().map(|release| release.proven - cut_at).reduce(f64::max).context("no release")?;
     let succeeded = releases.iter().map(|release| release.released - cut_at).fold(proven, f64::max);
+    eprintln!(
+        "  The last proof came after {proven:.1} s, the last StatefulSet pod was gone after {:.1} s, and the last pod was released after {:.1} s",
+        pods.stateful_released, pods.released
+    );
     Ok(Run { proven, pods, tainted, succeeded, requests, kubernetes_cpu, operator_cpu })
 }
 

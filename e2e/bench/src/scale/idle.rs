@@ -30,7 +30,7 @@ impl AgentSnapshot {
 /// Each ordinary real agent gives one sample, over the whole period. Each observer and the operator give `runs`
 /// samples, one for each equal part of the period.
 pub fn measure(cluster: &SimulatedCluster, runs: usize, period: Duration) -> Result<Vec<Measurement>> {
-    let pids = |machines: Vec<&Machine>| machines.into_iter().map(Machine::pid).collect::<Result<Vec<_>>>();
+    let pids = |machines: Vec<&Machine>| Machine::pids(&machines);
     let (observers, agents) = cluster.observers_and_others()?;
     let (observers, agents) =
         (pids(observers)?, pids(agents.into_iter().filter(|agent| agent.is_real()).collect())?);

@@ -61,7 +61,7 @@ fn costs(cluster: &SimulatedCluster, period: Duration) -> Result<(Costs, Costs)>
         Ok(cluster.observers_and_others()?.0.iter().map(|machine| &machine.name).collect())
     };
     let real: Vec<_> = cluster.machines.iter().filter(|machine| machine.is_real()).collect();
-    let usages = || real.iter().map(|machine| Usage::of(machine.pid()?)).collect::<Result<Vec<_>>>();
+    let usages = || Machine::pids(&real)?.into_iter().map(Usage::of).collect::<Result<Vec<_>>>();
     let (chosen, before) = (observers()?, usages()?);
     sleep(period);
     let after = usages()?;

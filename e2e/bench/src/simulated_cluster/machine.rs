@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use sbd_e2e::product::NAMESPACE;
-use sbd_e2e::{ResetDevices, append_to, paths};
+use sbd_e2e::{ResetDevices, append_to, paths, sum_metric, wait_for};
 use serde_json::{Value, json};
 
 use super::stand_in::StandIn;
-use super::{ApiClient, Layout, PODS_PER_NODE, SimulatedCluster};
+use super::{ApiClient, Layout, PODS_PER_NODE, SimulatedCluster, WAIT_LIMIT};
 
 /// Each agent listens on this port plus its node's number.
 const FIRST_PORT: usize = 20_000;
@@ -139,6 +139,12 @@ impl Machine {
         Ok(())
     }
 
+    pub fn wait_until_armed(&self) -> Result<()> {
+        wait_for(&format!("{} to arm", self.name), WAIT_LIMIT, || {
+            Ok((sum_metric(&self.get_from_agent("/metrics")?, "sbd_agent_armed")? > 0.0).then_some(()))
+        })
+    }
+
     pub fn power_off(&self) -> Result<()> {
         let mut state = self.state.lock();
         let (agent, reset_devices) = (state.agent.take(), state.reset_devices.take());
@@ -153,11 +159,11 @@ impl Machine {
         Ok(agent.kill().and_then(|()| agent.wait()).map(drop)?)
     }
 
-    /// Returns the process id of the agent's worker.
-    pub fn pid(&self) -> Result<u32> {
-        crate::resource_usage::worker_of(
-            self.state.lock().agent.as_ref().map(Child::id).context("the node is off, or has a stand-in")?,
-        )
+    /// Returns the process id of the worker of each machine's agent.
+    pub fn pids(machines: &[&Self]) -> Result<Vec<u32>> {
+        let supervisors = machines.iter().map(|machine| machine.state.lock().agent.as_ref().map(Child::id));
+        let supervisors: Option<Vec<_>> = supervisors.collect();
+        crate::resource_usage::workers_of(&supervisors.context("a node is off, or has a stand-in")?)
     }
 
     pub fn resets(&self) -> usize {

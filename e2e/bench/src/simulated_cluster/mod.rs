@@ -34,6 +34,9 @@ pub const WAIT_LIMIT: Duration = Duration::from_secs(600);
 /// How long to wait before measuring, because an agent reports once more a few seconds after it arms.
 const SETTLE_TIME: Duration = Duration::from_secs(10);
 
+/// If all agents started at once, the kubelets would fall so far behind that their nodes passed for down.
+const BOOTS_AT_ONCE: usize = 50;
+
 pub fn logs_dir() -> PathBuf {
     paths::target().join("bench")
 }
@@ -108,7 +111,10 @@ impl SimulatedCluster {
             model,
         };
         fs::create_dir(cluster.volume())?;
-        for_each_in_parallel(&cluster.machines[..layout.real_agents], |machine| machine.boot(&cluster))?;
+        for batch in cluster.machines[..layout.real_agents].chunks(BOOTS_AT_ONCE) {
+            for_each_in_parallel(batch, |machine| machine.boot(&cluster))?;
+            for_each_in_parallel(batch, Machine::wait_until_armed)?;
+        }
         if layout.has_stand_ins() {
             cluster.copy_real_agent()?;
             cluster.start_stand_ins()?;
