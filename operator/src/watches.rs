@@ -12,6 +12,7 @@ use k8s_openapi::api::rbac::v1::Role;
 use kube::{Api, Resource, ResourceExt};
 use sbd_api::agent_pods::{self, AgentPod};
 use sbd_api::lease::{Annotation, Capabilities, Drained, LastBootReport, NodeLease, ResetNotice, Silences};
+use sbd_api::lease::{Report, Stalls};
 use sbd_api::node::NodeView;
 use sbd_api::peers::{KEY_SECRET, NodePeers};
 use sbd_api::{EtcdMembership, SBDConfig, StorageBasedRemediation, names};
@@ -22,6 +23,10 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
+/// How late a Lease may reach the cache in a large cluster. Every step of a failover reads the Leases directly.
+const KUBELET_LEASE_DELAY: Duration = Duration::from_millis(250);
+const AGENT_LEASE_DELAY: Duration = Duration::from_millis(100);
+
 /// Runs all watches until the process exits.
 pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
     let ctx = Context { cache, wakeups, lists_pending: 0.into() };
@@ -29,9 +34,18 @@ pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
     // A failover waits on the urgent watches, so each of them has a connection pool of its own.
     let watches = FuturesUnordered::from_iter([
         ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_node).boxed_local(),
-        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(names::KUBELET_LEASES), set_kubelet_lease)
-            .boxed_local(),
-        ctx.watch(Watch::urgent(), api.with_own_pool().namespaced(&api.namespace), set_lease).boxed_local(),
+        ctx.watch(
+            Watch::urgent().batched(KUBELET_LEASE_DELAY),
+            api.with_own_pool().namespaced(names::KUBELET_LEASES),
+            set_kubelet_lease,
+        )
+        .boxed_local(),
+        ctx.watch(
+            Watch::urgent().batched(AGENT_LEASE_DELAY),
+            api.with_own_pool().namespaced(&api.namespace),
+            set_lease,
+        )
+        .boxed_local(),
         ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_remediation).boxed_local(),
         ctx.watch(Watch::relaxed(), api.all(), set_config).boxed_local(),
         ctx.watch(Watch::relaxed(), api.all(), set_membership).boxed_local(),
@@ -197,9 +211,12 @@ fn set_lease(cluster: &mut Cluster, ObjectKey { name, .. }: ObjectKey, lease: Op
     let (new, old) = (NodeLease::from(&lease), &view.lease);
     // Most changes are plain heartbeats, which only the remediation controller needs to see.
     let state = |lease: &NodeLease| Some(lease.promise.as_ref()?.promise.state);
+    // Among many nodes, one or another always has a new longest stall. The next pass is soon enough for that.
+    let without_stalls =
+        |lease: &NodeLease| Some(Report { stalls: Stalls::default(), ..lease.report.clone()? });
     let is_news = state(&new) != state(old)
         || new.assignment != old.assignment
-        || new.report != old.report
+        || new.report != old.report && without_stalls(&new) != without_stalls(old)
         || Drained::read(&lease) != view.drained;
     view.drained = Drained::read(&lease);
     view.is_resetting = state(&new) == Some(sbd_protocol::State::Dying) && ResetNotice::is_on(&lease);
@@ -306,5 +323,20 @@ mod tests {
             matches!(wake, Wake::AllForNode(_))
         };
         assert_eq!([post("1", "True"), post("2", "True"), post("3", "False")], [true, false, true]);
+    }
+
+    #[test]
+    fn an_agents_report_starts_a_pass_over_all_nodes_unless_only_its_stalls_have_changed() {
+        let mut cluster = Cluster::new("ns");
+        let mut post = |reason: &str, api_ms| {
+            let stalls = Stalls { api_ms, ..Stalls::default() };
+            let report = Report { reason: reason.into(), stalls, ..Report::default() };
+            let lease = json!({"metadata": {"name": "a", "annotations": {Report::KEY: report.encode()}}});
+            let lease: Lease = serde_json::from_value(lease).unwrap();
+            let wake = set_lease(&mut cluster, ObjectKey::of(&lease), Some(lease));
+            assert_eq!(cluster.report("a"), Some(&report));
+            matches!(wake, Wake::AllForNode(_))
+        };
+        assert_eq!([post("Armed", 1), post("Armed", 2), post("Stopped", 2)], [true, false, true]);
     }
 }

@@ -4,12 +4,12 @@
 use crate::Lenient;
 use crate::untyped::Untyped;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::watcher::{self, Error, Event};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::time::Duration;
 
 /// The number of objects in each page of a list. It limits the memory that a list takes.
@@ -19,8 +19,14 @@ const PAGE_SIZE: u32 = 100;
 /// page from a server that has died.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A batched watch makes no pause with fewer objects than the start of this range, and its longest from the end on.
+const BATCHED_OBJECTS: std::ops::Range<usize> = 100..1000;
+
+/// A batch ends when no event has come for this long.
+const END_OF_BATCH: Duration = Duration::from_millis(1);
+
 /// The namespace and name of an object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     /// The namespace, which is empty for a cluster-scoped object.
     pub namespace: String,
@@ -48,6 +54,7 @@ pub enum Change<K> {
 pub struct Watch {
     config: watcher::Config,
     backoff: ExponentialBuilder,
+    longest_pause: Duration,
 }
 
 impl Watch {
@@ -65,7 +72,19 @@ impl Watch {
     }
 
     fn new(renew_seconds: u32, backoff: ExponentialBuilder) -> Self {
-        Self { config: watcher::Config::default().timeout(renew_seconds).page_size(PAGE_SIZE), backoff }
+        let config = watcher::Config::default().timeout(renew_seconds).page_size(PAGE_SIZE);
+        Self { config, backoff, longest_pause: Duration::ZERO }
+    }
+
+    /// In a large cluster, takes the events in batches, which delays each by up to `longest_pause`. An event that is
+    /// handled alone finds the processor's caches cold, and costs several times as much.
+    pub fn batched(self, longest_pause: Duration) -> Self {
+        Self { longest_pause, ..self }
+    }
+
+    fn pause_between_batches(&self, objects: usize) -> Duration {
+        let share = objects.saturating_sub(BATCHED_OBJECTS.start) as f64 / BATCHED_OBJECTS.len() as f64;
+        self.longest_pause.mul_f64(share.min(1.0))
     }
 
     /// Limits the watch to the object with this name.
@@ -104,11 +123,15 @@ impl Watch {
         // The wait for an event is limited only during a list. After that, a long silence is normal.
         let (mut events, mut event_timeout) = (start(), Duration::MAX);
         // During a list, `unlisted` holds the known objects that the list has not shown yet.
-        let (mut known, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
+        let (mut known, mut unlisted) = (HashSet::new(), HashSet::new());
         // This is `Some` from a failure until the next object arrives.
         let mut retry_delays = None;
         loop {
-            let Ok(Some(event)) = tokio::time::timeout(event_timeout, events.next()).await else {
+            let is_listing = event_timeout == PAGE_TIMEOUT;
+            let pause = if is_listing { Duration::ZERO } else { self.pause_between_batches(known.len()) };
+            let Ok(Some(event)) =
+                tokio::time::timeout(event_timeout, next_in_batch(&mut events, pause)).await
+            else {
                 tracing::warn!(kind, "the API server did not answer a list; retrying");
                 events = start();
                 continue;
@@ -156,6 +179,17 @@ impl Watch {
     }
 }
 
+/// Returns the next event. It pauses first only if none is waiting, so it limits no rate.
+async fn next_in_batch<T>(events: &mut (impl Stream<Item = T> + Unpin), pause: Duration) -> Option<T> {
+    if !pause.is_zero() {
+        if let Ok(event) = tokio::time::timeout(END_OF_BATCH, events.next()).await {
+            return event;
+        }
+        tokio::time::sleep(pause).await;
+    }
+    events.next().await
+}
+
 /// Returns delays that double from `first` up to `max`. Each is shortened at random by up to half, so that
 /// agents which lose the API server together do not all return together.
 pub(crate) fn jittered_backoff(first: Duration, max: Duration) -> ExponentialBuilder {
@@ -179,6 +213,7 @@ fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(key: ObjectKey, json
 mod tests {
     use super::*;
     use k8s_openapi::api::core::v1::Node;
+    use std::collections::BTreeSet;
     use std::time::Instant;
     use tokio::net::TcpListener;
 
@@ -213,6 +248,31 @@ mod tests {
             let distinct_millis: BTreeSet<_> = (0..1000).map(delay).collect();
             assert!(distinct_millis.len() > 100, "{distinct_millis:?}");
         }
+    }
+
+    #[test]
+    fn only_a_batched_watch_of_many_objects_pauses() {
+        let batched = Watch::urgent().batched(Duration::from_millis(100));
+        let pauses = [3, 100, 550, 5000].map(|objects| batched.pause_between_batches(objects).as_millis());
+        assert_eq!(pauses, [0, 0, 50, 100]);
+        assert_eq!(Watch::urgent().pause_between_batches(5000), Duration::ZERO);
+    }
+
+    #[tokio::test]
+    async fn a_batch_takes_all_waiting_events_without_a_pause_and_the_pause_loses_none() {
+        let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
+        let mut events = futures::stream::poll_fn(|task| receiver.poll_recv(task));
+        (0..100).for_each(|event| sender.send(event).unwrap());
+        for event in 0..100 {
+            let next = next_in_batch(&mut events, Duration::from_secs(3600));
+            assert_eq!(tokio::time::timeout(Duration::from_secs(30), next).await, Ok(Some(event)));
+        }
+        let pause = Duration::from_millis(50);
+        let send_later = async {
+            tokio::time::sleep(10 * END_OF_BATCH).await;
+            sender.send(100).unwrap();
+        };
+        assert_eq!(tokio::join!(next_in_batch(&mut events, pause), send_later).0, Some(100));
     }
 
     #[tokio::test]

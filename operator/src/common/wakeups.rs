@@ -28,21 +28,24 @@ impl<'a> Wakeups<'a> {
 
     /// Wakes every controller, for every node.
     pub fn wake_all(&self) {
+        self.periodic_pass.notify_one();
+        self.wake_all_but_the_periodic_pass();
+    }
+
+    fn wake_all_but_the_periodic_pass(&self) {
         let cluster = self.cache.borrow();
         // A remediation may name a node that has no Node object.
         let targets = cluster.remediations.values().map(|remediation| remediation.node_name());
         cluster.nodes.keys().for_each(|node| self.pod_readiness.add(node));
         cluster.nodes.keys().map(String::as_str).chain(targets).for_each(|node| self.remediation.add(node));
-        [&self.periodic_pass, &self.power, &self.degrade, &self.workloads]
-            .into_iter()
-            .for_each(Notify::notify_one);
+        [&self.power, &self.degrade, &self.workloads].into_iter().for_each(Notify::notify_one);
     }
 
     /// Wakes everything regularly until the process exits, so that a missed wakeup can only delay a release.
     pub async fn resync(&self) {
         loop {
             tokio::time::sleep(RESYNC_INTERVAL).await;
-            self.wake_all();
+            self.wake_all_but_the_periodic_pass();
         }
     }
 }

@@ -30,6 +30,9 @@ const CONCURRENCY: usize = 16;
 /// How often the list of silent nodes is brought up to date. Each change of it costs a heartbeat on the Lease.
 const SILENCES_INTERVAL: Duration = Duration::from_secs(2);
 
+/// How late a Lease may be seen in a large cluster. A silence is then counted from that much later.
+const LEASE_DELAY: Duration = Duration::from_millis(100);
+
 /// Carries out the state machine's actions. Each kind of action has its own limit or device handle, so that
 /// none waits for another.
 struct Driver<'a> {
@@ -207,7 +210,8 @@ impl Driver<'_> {
                 self.send(Event::LeasesListed)
             }
         };
-        let watch = Watch::urgent().labelled(&format!("{}={}", names::CONFIG, options.config));
+        let watch =
+            Watch::urgent().batched(LEASE_DELAY).labelled(&format!("{}={}", names::CONFIG, options.config));
         watch.follow::<Lease>(api.with_own_pool().namespaced(&options.namespace), on_change).await;
     }
 
