@@ -32,17 +32,18 @@ pub async fn run(api: &ApiClient, cache: &Cache, wakeups: &Wakeups<'_>) {
     let ctx = Context { cache, wakeups, lists_pending: 0.into() };
     let agents = || Watch::relaxed().labelled(config::AGENT_SELECTOR);
     // A failover waits on the urgent watches, so each of them has a connection pool of its own.
+    let (kubelet_leases, agent_leases) = (&api.with_own_pool(), &api.with_own_pool());
     let watches = FuturesUnordered::from_iter([
         ctx.watch(Watch::urgent(), api.with_own_pool().all(), set_node).boxed_local(),
         ctx.watch(
-            Watch::urgent().batched(KUBELET_LEASE_DELAY),
-            api.with_own_pool().namespaced(names::KUBELET_LEASES),
+            Watch::urgent().batched(kubelet_leases, KUBELET_LEASE_DELAY),
+            kubelet_leases.namespaced(names::KUBELET_LEASES),
             set_kubelet_lease,
         )
         .boxed_local(),
         ctx.watch(
-            Watch::urgent().batched(AGENT_LEASE_DELAY),
-            api.with_own_pool().namespaced(&api.namespace),
+            Watch::urgent().batched(agent_leases, AGENT_LEASE_DELAY),
+            agent_leases.namespaced(&api.namespace),
             set_lease,
         )
         .boxed_local(),

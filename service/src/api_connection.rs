@@ -3,6 +3,7 @@
 
 use crate::adaptive_timeout::AdaptiveTimeout;
 use crate::api_addresses::{self, ApiAddresses};
+use crate::batched_stream::ReadPause;
 use crate::watch::jittered_backoff;
 use crate::{Lenient, api_connector, clock, kubeconfig};
 use anyhow::Context;
@@ -71,6 +72,7 @@ pub struct Connection {
     addresses: Arc<ApiAddresses>,
     client: RefCell<Client>,
     timeout: Cell<AdaptiveTimeout>,
+    pub(crate) read_pause: ReadPause,
 }
 
 impl Connection {
@@ -84,18 +86,20 @@ impl Connection {
 
     pub fn new(mut config: Config) -> kube::Result<Self> {
         config.default_retry = false;
-        let addresses = Arc::default();
-        let client = api_connector::client(&config, &addresses)?.into();
-        Ok(Self { config, addresses, client, timeout: Cell::default() })
+        let (addresses, read_pause) = Default::default();
+        let client = api_connector::client(&config, &addresses, &read_pause)?.into();
+        Ok(Self { config, addresses, client, timeout: Cell::default(), read_pause })
     }
 
     /// Returns a client with a connection pool of its own, for one watch. In a shared pool, each idle
     /// connection to a dead server would cost that watch a whole timeout.
     pub fn with_own_pool(&self) -> Self {
+        let read_pause = ReadPause::default();
         // If a new client cannot be built, sharing the old pool is better than having no watch.
-        let client = api_connector::client(&self.config, &self.addresses).unwrap_or_else(|_| self.client());
+        let client = api_connector::client(&self.config, &self.addresses, &read_pause)
+            .unwrap_or_else(|_| self.client());
         let (config, addresses) = (self.config.clone(), self.addresses.clone());
-        Self { config, addresses, client: client.into(), timeout: Cell::default() }
+        Self { config, addresses, client: client.into(), timeout: Cell::default(), read_pause }
     }
 
     /// Sets the API servers' own addresses. Every call and watch falls back to them when the usual address
@@ -225,7 +229,7 @@ impl Connection {
 
     /// Drops the pooled connections, which may all lead to one dead server.
     fn reconnect(&self) {
-        if let Ok(client) = api_connector::client(&self.config, &self.addresses) {
+        if let Ok(client) = api_connector::client(&self.config, &self.addresses, &self.read_pause) {
             self.client.replace(client);
         }
     }

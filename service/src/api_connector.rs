@@ -5,6 +5,7 @@
 //! checked against the same CA and the same name as always.
 
 use crate::api_addresses::ApiAddresses;
+use crate::batched_stream::{BatchedStream, ReadPause};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -34,7 +35,7 @@ const TCP_HEAD_START: Duration = Duration::from_millis(250);
 const TLS_HEAD_START: Duration = Duration::from_secs(1);
 
 /// Returns a client with an empty connection pool.
-pub fn client(config: &Config, addresses: &Arc<ApiAddresses>) -> kube::Result<Client> {
+pub fn client(config: &Config, addresses: &Arc<ApiAddresses>, pause: &ReadPause) -> kube::Result<Client> {
     if let Some(proxy_url) = config.proxy_url.clone() {
         // A proxy must not be bypassed, and kube is built without support for one.
         return Err(kube::Error::ProxyProtocolUnsupported { proxy_url: proxy_url.into() });
@@ -46,7 +47,8 @@ pub fn client(config: &Config, addresses: &Arc<ApiAddresses>) -> kube::Result<Cl
         }
         None => Arc::new(DefaultServerNameResolver::default()),
     };
-    let (tls, addresses) = (Tls { config: config.rustls_client_config()?.into(), name }, addresses.clone());
+    let tls = Tls { config: config.rustls_client_config()?.into(), name, pause: pause.clone() };
+    let addresses = addresses.clone();
     let connector = service_fn(move |uri| connect(tls.clone(), addresses.clone(), uri).boxed());
     let pool =
         legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
@@ -59,13 +61,14 @@ pub fn client(config: &Config, addresses: &Arc<ApiAddresses>) -> kube::Result<Cl
     Ok(Client::new(service, &config.default_namespace))
 }
 
-type Stream = hyper_rustls::MaybeHttpsStream<TokioIo<TcpStream>>;
+type Stream = hyper_rustls::MaybeHttpsStream<TokioIo<BatchedStream>>;
 
-/// How a server's certificate is checked.
+/// How a TCP connection becomes a [`Stream`]: how the server's certificate is checked, and how it is read.
 #[derive(Clone)]
 struct Tls {
     config: Arc<rustls::ClientConfig>,
     name: Arc<dyn ResolveServerName + Send + Sync>,
+    pause: ReadPause,
 }
 
 /// Opens a connection. If the first address to accept it does not complete the TLS handshake, a second
@@ -94,7 +97,7 @@ async fn handshake(
 ) -> Result<(Stream, Option<SocketAddr>), BoxError> {
     let attempts = targets.into_iter().map(|target| open(uri.clone(), target).boxed()).collect();
     let (stream, target) = first_success(attempts, TCP_HEAD_START).await?;
-    let mut stream = Some(stream);
+    let mut stream = Some(TokioIo::new(BatchedStream::new(stream.into_inner(), tls.pause)));
     let tcp = service_fn(move |_| ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected))));
     let connecting = HttpsConnector::new(tcp, tls.config, false, tls.name).call(uri);
     Ok((connecting.await?, target))

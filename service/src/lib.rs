@@ -5,6 +5,7 @@ mod adaptive_timeout;
 mod api_addresses;
 mod api_connection;
 mod api_connector;
+mod batched_stream;
 pub mod clock;
 pub mod http;
 mod kubeconfig;

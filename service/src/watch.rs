@@ -1,10 +1,11 @@
 //! Turns a Kubernetes watch into a plain sequence of changes. It retries with back-off after a failure, and
 //! reports the deletions that it missed meanwhile.
 
-use crate::Lenient;
+use crate::batched_stream::ReadPause;
 use crate::untyped::Untyped;
+use crate::{Connection, Lenient};
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use kube::{Api, Resource, ResourceExt};
 use kube_runtime::watcher::{self, Error, Event};
 use serde::de::DeserializeOwned;
@@ -21,9 +22,6 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A batched watch makes no pause with fewer objects than the start of this range, and its longest from the end on.
 const BATCHED_OBJECTS: std::ops::Range<usize> = 100..1000;
-
-/// A batch ends when no event has come for this long.
-const END_OF_BATCH: Duration = Duration::from_millis(1);
 
 /// The namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +53,7 @@ pub struct Watch {
     config: watcher::Config,
     backoff: ExponentialBuilder,
     longest_pause: Duration,
+    read_pause: ReadPause,
 }
 
 impl Watch {
@@ -73,13 +72,13 @@ impl Watch {
 
     fn new(renew_seconds: u32, backoff: ExponentialBuilder) -> Self {
         let config = watcher::Config::default().timeout(renew_seconds).page_size(PAGE_SIZE);
-        Self { config, backoff, longest_pause: Duration::ZERO }
+        Self { config, backoff, longest_pause: Duration::ZERO, read_pause: ReadPause::default() }
     }
 
-    /// In a large cluster, takes the events in batches, which delays each by up to `longest_pause`. An event that is
-    /// handled alone finds the processor's caches cold, and costs several times as much.
-    pub fn batched(self, longest_pause: Duration) -> Self {
-        Self { longest_pause, ..self }
+    /// In a large cluster, takes the events in batches, which delays each by up to `longest_pause` and saves CPU.
+    /// `connection` is the one that the watch will use, and must [have its own pool](Connection::with_own_pool).
+    pub fn batched(self, connection: &Connection, longest_pause: Duration) -> Self {
+        Self { longest_pause, read_pause: connection.read_pause.clone(), ..self }
     }
 
     fn pause_between_batches(&self, objects: usize) -> Duration {
@@ -129,9 +128,8 @@ impl Watch {
         loop {
             let is_listing = event_timeout == PAGE_TIMEOUT;
             let pause = if is_listing { Duration::ZERO } else { self.pause_between_batches(known.len()) };
-            let Ok(Some(event)) =
-                tokio::time::timeout(event_timeout, next_in_batch(&mut events, pause)).await
-            else {
+            self.read_pause.set(pause);
+            let Ok(Some(event)) = tokio::time::timeout(event_timeout, events.next()).await else {
                 tracing::warn!(kind, "the API server did not answer a list; retrying");
                 events = start();
                 continue;
@@ -177,17 +175,6 @@ impl Watch {
             }
         }
     }
-}
-
-/// Returns the next event. It pauses first only if none is waiting, so it limits no rate.
-async fn next_in_batch<T>(events: &mut (impl Stream<Item = T> + Unpin), pause: Duration) -> Option<T> {
-    if !pause.is_zero() {
-        if let Ok(event) = tokio::time::timeout(END_OF_BATCH, events.next()).await {
-            return event;
-        }
-        tokio::time::sleep(pause).await;
-    }
-    events.next().await
 }
 
 /// Returns delays that double from `first` up to `max`. Each is shortened at random by up to half, so that
@@ -252,27 +239,10 @@ mod tests {
 
     #[test]
     fn only_a_batched_watch_of_many_objects_pauses() {
-        let batched = Watch::urgent().batched(Duration::from_millis(100));
+        let batched = Watch { longest_pause: Duration::from_millis(100), ..Watch::urgent() };
         let pauses = [3, 100, 550, 5000].map(|objects| batched.pause_between_batches(objects).as_millis());
         assert_eq!(pauses, [0, 0, 50, 100]);
         assert_eq!(Watch::urgent().pause_between_batches(5000), Duration::ZERO);
-    }
-
-    #[tokio::test]
-    async fn a_batch_takes_all_waiting_events_without_a_pause_and_the_pause_loses_none() {
-        let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
-        let mut events = futures::stream::poll_fn(|task| receiver.poll_recv(task));
-        (0..100).for_each(|event| sender.send(event).unwrap());
-        for event in 0..100 {
-            let next = next_in_batch(&mut events, Duration::from_secs(3600));
-            assert_eq!(tokio::time::timeout(Duration::from_secs(30), next).await, Ok(Some(event)));
-        }
-        let pause = Duration::from_millis(50);
-        let send_later = async {
-            tokio::time::sleep(10 * END_OF_BATCH).await;
-            sender.send(100).unwrap();
-        };
-        assert_eq!(tokio::join!(next_in_batch(&mut events, pause), send_later).0, Some(100));
     }
 
     #[tokio::test]

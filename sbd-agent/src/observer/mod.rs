@@ -210,9 +210,13 @@ impl Driver<'_> {
                 self.send(Event::LeasesListed)
             }
         };
-        let watch =
-            Watch::urgent().batched(LEASE_DELAY).labelled(&format!("{}={}", names::CONFIG, options.config));
-        watch.follow::<Lease>(api.with_own_pool().namespaced(&options.namespace), on_change).await;
+        let api = &api.with_own_pool();
+        let watch = Watch::urgent().batched(api, LEASE_DELAY).labelled(&format!(
+            "{}={}",
+            names::CONFIG,
+            options.config
+        ));
+        watch.follow::<Lease>(api.namespaced(&options.namespace), on_change).await;
     }
 
     /// Keeps the silent nodes in this agent's report up to date, and those whose peers prevent a proof.
