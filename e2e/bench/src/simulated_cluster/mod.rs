@@ -121,6 +121,9 @@ impl SimulatedCluster {
         }
         cluster.wait_until_protected()?;
         cluster.time_to_protect = begun.elapsed();
+        if !layout.is_bare {
+            cluster.wait_for_agent_pods()?;
+        }
         sleep(SETTLE_TIME);
         Ok(cluster)
     }
@@ -153,6 +156,21 @@ impl SimulatedCluster {
                 condition(&config, "Ready")["message"]
             );
             Ok(Some(()))
+        })
+    }
+
+    /// Waits until the DaemonSet has a pod on every node. None of them runs, but the operator follows them until they are scheduled.
+    fn wait_for_agent_pods(&self) -> Result<()> {
+        let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/sbd-agent-default");
+        wait_for("the agents' pods", WAIT_LIMIT, || {
+            let status = &self.api.get(&path)?["status"];
+            ensure!(status["currentNumberScheduled"] == self.machines.len(), "{status}");
+            let unbound =
+                format!("/api/v1/namespaces/{NAMESPACE}/pods?resourceVersion=0&fieldSelector=spec.nodeName=");
+            sleep(Duration::from_secs(2));
+            let pods = self.api.get(&unbound)?;
+            let is_agent = |pod: &Value| pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet";
+            Ok((!pods["items"].as_array().into_iter().flatten().any(is_agent)).then_some(()))
         })
     }
 
