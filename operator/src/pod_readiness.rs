@@ -24,6 +24,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// A pod that is being deleted needs no mark, and a mark costs as much as a deletion. So a release gets this long
 /// to delete the pods first.
 const RELEASE_WAIT: Duration = Duration::from_secs(1);
+/// The same in a mass release, which the marks would only slow. Kubernetes' node controller marks pods meanwhile.
+const MASS_RELEASE_WAIT: Duration = Duration::from_secs(60);
 
 /// The most nodes at once, and the most writes at once for each. With few, the deletions of a mass failure go
 /// ahead, and leave fewer pods to mark.
@@ -60,12 +62,9 @@ pub async fn run(ctx: &Context<'_>, queue: &Queue) {
             return Time::NEVER;
         }
         let since = *down_since.borrow_mut().entry(node.to_owned()).or_insert_with(clock::now);
-        if !occasion.is_tainted && clock::now() < since + RELEASE_WAIT {
-            return since + RELEASE_WAIT;
-        }
-        // The marks would only slow the deletions. Until the taint, Kubernetes' node controller marks pods as usual.
-        if !occasion.is_tainted && ctx.cache.borrow().is_mass_release() {
-            return clock::now() + RETRY_INTERVAL;
+        let wait = if ctx.cache.borrow().is_mass_release() { MASS_RELEASE_WAIT } else { RELEASE_WAIT };
+        if !occasion.is_tainted && clock::now() < since + wait {
+            return (since + wait).min(clock::now() + RELEASE_WAIT);
         }
         let _permit = permits.acquire().await;
         let work = mark_pods(&connection, node, occasion.boot);

@@ -4,7 +4,7 @@
 //! several times as much as to decode it. So after each batch, the socket is taken out of the runtime for a while.
 
 use hyper_util::client::legacy::connect::{Connected, Connection};
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -73,13 +73,25 @@ impl AsyncRead for BatchedStream {
 }
 
 impl AsyncWrite for BatchedStream {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, task: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(task, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
         if self.paused.is_some() {
             // The task that writes also reads. It must now wait for the socket again, and not for the timer.
             task.waker().wake_by_ref();
         }
         self.batch_bytes = 0;
-        self.resume()?.poll_write(task, bytes)
+        self.resume()?.poll_write_vectored(task, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
     }
 
     /// A TCP socket has nothing to flush.

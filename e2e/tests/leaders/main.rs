@@ -52,6 +52,37 @@ fn an_operator_whose_every_write_takes_six_seconds_leads_and_gives_its_order() -
     wait_for("the order", WAIT_LIMIT, || node.annotation::<Order>()).map(drop)
 }
 
+/// The operator reconciles 32 nodes at once. If the requests kept their places while they waited, 16 of them would
+/// be admitted before the dead node had its turn.
+#[test]
+fn requests_that_wait_for_their_admission_do_not_hold_up_the_release_of_a_dead_node() -> Result<()> {
+    let _one_at_a_time = ONE_AT_A_TIME.lock();
+    let nodes: [Node; 49] = armed_nodes("queued", json!({"brakes": {"maxUnhealthy": "100%"}}))?;
+    let [dead, live @ ..] = &nodes;
+    dead.stop_kubelet();
+    let (listener, _webhook) =
+        delay_writes(4, &["storagebasedremediations/status"], "has(object.status.orderedAt)")?;
+    let request = |node: &Node| resource("StorageBasedRemediation", NAMESPACE, &node.0, json!({}));
+    let _requests = Applied::new(live.iter().map(request).collect())?;
+    let _first = wait_for("an admission to be held", WAIT_LIMIT, || Ok(listener.accept().ok()))?;
+
+    // The node dies while its own request is the last in the line.
+    kubectl().request_remediation(&dead.0, json!({}))?;
+    kubectl().wait_for_remediation(&dead.0, |status| status["bootID"].is_string())?;
+    dead.write_proof(&dead.0)?;
+    kubectl().wait_for_reason(&dead.0, "Released")?;
+    let all = kubectl().get(&["sbr", "-n", NAMESPACE])?;
+    let is_admitted = |status: &&Value| {
+        status["orderedAt"].is_string() && live.iter().any(|node| status["nodeName"] == node.0)
+    };
+    let statuses = all["items"].as_array().into_iter().flatten().map(|remediation| &remediation["status"]);
+    let admitted = statuses.filter(is_admitted).count();
+    nodes.iter().for_each(Node::stop_kubelet);
+    kubectl().run(&["delete", "nodes", "--selector=test=queued", "--wait=false"])?;
+    ensure!(admitted < 16, "{admitted} requests were admitted before the release");
+    Ok(())
+}
+
 #[test]
 fn when_no_operator_can_lead_the_config_says_so_and_why() -> Result<()> {
     let _one_at_a_time = ONE_AT_A_TIME.lock();

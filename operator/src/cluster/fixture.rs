@@ -50,7 +50,7 @@ impl Cluster {
             let assignment = Assignment { config, slot, observer: slot < 3, ..Assignment::default() };
             cluster.edit_lease(node, at(0), |lease| lease.assignment = Some(assignment));
             cluster.armed_heartbeat(node, at(0));
-            let peers = &mut cluster.leases.get_mut(*node).unwrap().peers;
+            let peers = &mut cluster.leases.get_mut(node).unwrap().peers;
             peers.witnesses.peers = nodes.iter().take(3).map(peer).collect();
             let report = peers.report.insert(PeerReport::default());
             (report.address, report.key_generation) = (Some(address), Some(1));

@@ -10,11 +10,12 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta, Patch, PatchParams, PostParams};
 use sbd_api::StorageBasedRemediation as Remediation;
 use sbd_api::lease::{Admission, Annotation};
-use sbd_api::node::NodeView;
 use sbd_protocol::remediation::{self, AdmissionApi, RemediationId, Step};
 use sbd_service::{ApiError, Lenient, clock};
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::time::Duration;
+use tokio::sync::MutexGuard;
 
 /// The Lease on which each admission is announced first, so that two replicas cannot admit at once.
 pub const LEASE: &str = "sbd-operator-admission";
@@ -22,16 +23,23 @@ pub const LEASE: &str = "sbd-operator-admission";
 /// How long to wait for the cache when it is behind the API.
 const CACHE_WAIT: Duration = Duration::from_millis(250);
 
-/// After a longer wait for the lock, the node's objects may have changed since they were read.
+/// How often a node that waits for its turn is checked for new evidence. After such a wait, it is read again.
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// Checks the brakes again against a fresh list of remediations, and records the result.
 pub async fn admit(ctx: &Context<'_>, queue: &Queue, snapshot: &Snapshot) -> ApiResult {
     // Hundreds of requests may wait here, and the release of a dead node must not wait behind them.
-    let (begun, _lock) = (clock::now(), queue.step_aside(ctx.state.admission_lock.lock()).await);
-    if clock::now() > begun + LONG_WAIT && has_node_changed(ctx, snapshot) {
-        return Ok(());
+    let begun = clock::now();
+    let Some(_lock) = queue.step_aside(wait_for_turn(ctx, snapshot)).await else { return Ok(()) };
+    let mut reread = None;
+    if clock::now() > begun + LONG_WAIT {
+        let fresh = reread.insert(Snapshot::fresh(ctx, &snapshot.name, false).await?);
+        super::update_timers(ctx, fresh);
+        if !fresh.next_step(ctx, &ctx.fleet.recent(), &BTreeSet::new()).is_admission(&fresh.facts) {
+            return Ok(());
+        }
     }
+    let snapshot = reread.as_ref().unwrap_or(snapshot);
     let has_written = remediation::admit(&Calls { ctx, snapshot }).await?;
     if !has_written {
         // The cache is behind the fresh list. Without a pause, the same admission would be tried at once.
@@ -40,9 +48,28 @@ pub async fn admit(ctx: &Context<'_>, queue: &Queue, snapshot: &Snapshot) -> Api
     Ok(())
 }
 
-fn has_node_changed(ctx: &Context, snapshot: &Snapshot) -> bool {
-    let version = |node: &NodeView| node.resource_version.clone();
-    ctx.cache.borrow().nodes.get(&snapshot.name).map(version) != snapshot.node.as_ref().map(version)
+/// Waits for the lock. Returns `None` if evidence comes meanwhile, since a dead node needs no admission.
+async fn wait_for_turn<'a>(ctx: &'a Context<'_>, snapshot: &Snapshot) -> Option<MutexGuard<'a, ()>> {
+    let has_evidence =
+        |request: &Remediation| request.status.as_ref().is_some_and(|status| status.evidence.is_some());
+    let known = snapshot.remediations.iter().filter(|request| has_evidence(request)).count();
+    let mut lock = std::pin::pin!(ctx.state.admission_lock.lock());
+    loop {
+        if let Ok(guard) = tokio::time::timeout(LONG_WAIT, &mut lock).await {
+            return Some(guard);
+        }
+        if ctx
+            .cache
+            .borrow()
+            .served(&snapshot.name)
+            .into_iter()
+            .filter(|request| has_evidence(request))
+            .count()
+            > known
+        {
+            return None;
+        }
+    }
 }
 
 /// The API calls for one node's admission. [`AdmissionApi`] says what each must do.
