@@ -181,3 +181,13 @@ fn losing_the_storage_then_the_api_then_the_config_resets_nobody() -> Result<()>
     nobody_resets_for(&lab, DEFAULT_TIMEOUT / 2)?;
     lab.finish(&[])
 }
+
+/// The image's programs have no unwind tables, which a backtrace needs.
+#[test]
+fn an_error_is_reported_even_if_backtraces_are_asked_for() -> Result<()> {
+    let mut sbdctl = std::process::Command::new(sbd_e2e::paths::shipped_binary("sbdctl"));
+    let output = sbdctl.args(["device", "dump", "/nonexistent"]).env("RUST_BACKTRACE", "1").output()?;
+    let stderr = String::from_utf8(output.stderr)?;
+    ensure!(output.status.code() == Some(1) && stderr.contains("cannot read"), "{}: {stderr}", output.status);
+    Ok(())
+}

@@ -44,8 +44,10 @@ fn a_node_whose_packets_are_dropped_is_reset_and_then_released() -> Result<()> {
     sbdctl(lab.kubectl(), "status --check")?.success()?;
     sbdctl(lab.kubectl(), "preflight")?.success()?;
     let agent = metrics(&lab, &pods(&lab, "sbd-agent")?[0])?;
+    let of_device: Vec<_> = agent.lines().filter(|line| line.contains(r#"witness="device""#)).collect();
     ensure!(
-        agent.contains("sbd_agent_status_healthy 1") && !agent.contains(r#"witness="device""#),
+        agent.contains("sbd_agent_status_healthy 1")
+            && of_device == [r#"sbd_witness_in_use{witness="device"} 0"#],
         "{agent}"
     );
     let victim = node_without_leader(&lab)?;
